@@ -1,0 +1,220 @@
+"""A broad sample of public calls. They use only what the release offered, and must not change."""
+
+import functools
+import pathlib
+import subprocess
+import sys
+import tempfile
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+
+import olearn_jax as ol
+from olearn_jax.adversaries import Table
+
+_SPACES = ol, ol.adversaries, ol.comparators, ol.families, ol.losses, ol.sets
+_NAMES = {name: getattr(space, name) for space in _SPACES for name in space.__all__}
+ROUNDS, HALF = 40, 20
+
+
+def numbers(*shape, seed=0):
+    """Spread over (0, 1) without ties. NumPy's generators may change between its releases."""
+    index = np.arange(1, 1 + np.prod(shape), dtype=np.int64) + 1000 * seed
+    return ((index**3 * 7919 % 1000003 + 0.5) / 1000003).reshape(shape)
+
+
+def build(expression):
+    return eval(expression, _NAMES | {"np": np, "optax": optax, "numbers": numbers})
+
+
+_X, _Y = numbers(ROUNDS, 3), numbers(ROUNDS, seed=1)
+_GAPPED = np.where((numbers(ROUNDS, 3, seed=2) < 0.3) & (np.arange(3) > 0), np.nan, _X)
+_CLASSES = numbers(ROUNDS, 3, 2, seed=3)
+TABLES = {
+    "losses": Table(_X),
+    "gaps": Table(_GAPPED),
+    "levels": Table(_X, awake=np.ceil(4 * numbers(ROUNDS, 3, seed=4)) / 4),
+    "hints": Table(_X, hint=_X + numbers(ROUNDS, 3, seed=5) / 4),
+    "gradients": Table(_X - 0.45),
+    "relatives": Table(_X + 0.5),
+    "advice": Table(_Y, advice=_X),
+    "gapped advice": Table(_Y, advice=_GAPPED),
+    "votes": Table(1.0 * (_Y > 0.5), advice=1.0 * (_X > 0.5)),
+    "classes": Table(np.eye(2)[1 * (_Y > 0.5)], advice=_CLASSES / _CLASSES.sum(2, keepdims=True)),
+    "features": Table(_Y - 0.5, features=_X - 0.5),
+    "labels": Table(np.sign(_Y - 0.5), features=_X - 0.5),
+}
+_LEARNERS = {
+    "losses": """
+        Hedge(); Hedge(0.7, prior=[0.5, 0.3, 0.2]); Hedge(horizon=40, span=2)
+        Hedge(optax.exponential_decay(2.0, 1, 0.9)); AggregatingAlgorithm(); FollowTheLeader()
+        FixedShare(1.5, 0.1); FixedShare(1.5, 0.1, mix=True); AdaHedge(); FlipFlop(); Squint()
+        AdaptMLProd(); BOA(); BOA(0.3); AdaNormalHedge(); MLPoly(); RegretMatching()
+        MLPoly(scale_free=True, discount=0.9); RegretMatching(plus=True); OptimisticHedge(0.8)
+        MultiplicativeWeights(0.4); Doubling(Hedge()); Delayed(AdaHedge(), 2); Rescaled(Squint())
+        Rescaled(AggregatingAlgorithm(2), -1, 3); Randomised(Hedge(0.7))
+        Pool([Hedge(0.25), Hedge(4), Squint()], AdaHedge())
+    """,
+    "gaps": "Specialists(AggregatingAlgorithm(1.5)); Randomised(Specialists(Hedge(0.5)))",
+    "levels": "Specialists(Hedge(0.7)); Specialists(BOA())",
+    "hints": "OptimisticHedge(0.5, prior=[0.5, 0.3, 0.2])",
+    "gradients": """
+        GradientDescent(Ball(1), lipschitz=1.5); GradientDescent(Simplex(), 0.3)
+        GradientDescent(Ball(0.5, 1), 0.3); GradientDescent(HalfSpace([1, 2, 3], 0.1), 0.3)
+        GradientDescent(Subspace([[1, 1, 0], [0, 1, 2]]), 0.3)
+        GradientDescent(Cone([[1, 1, 0], [0, 1, 2]]), 0.3)
+        GradientDescent(Polyhedron(np.vstack([np.eye(3), -np.ones(3)]), [0.2, 0.3, 0.1, 0.4]), 0.3)
+        StronglyConvexDescent(Ball(1), 0.5); MirrorDescent(Simplex(), 0.7, regulariser="entropic")
+        FollowTheRegularisedLeader(Ball(1), lipschitz=0.9); AdaGrad(Ball(1))
+        AdaGrad(Box(-1, 0.5), diagonal=True); OnlineNewtonStep(Ball(1), 0.4)
+        OnlineNewtonStep(Box(-1, 0.5), 0.4); CoinBetting(Ball(1), lipschitz=1.5, wealth=2.0)
+        MetaGrad(Ball(1), horizon=40); Ader(Ball(1), horizon=40)
+        FromOptax(Ball(1), optax.adam, eta=0.1)
+    """,
+    "relatives": """
+        GradientTrick(Hedge(0.5), LogWealth()); UniversalPortfolio(resolution=4)
+        SoftBayes(horizon=40); PortfolioNewtonStep(); TradingCosts(SoftBayes(0.25), 0.01)
+    """,
+    "advice": """
+        Convex(Hedge(), Absolute(0, 1)); ExpConcave(AggregatingAlgorithm(), Square(0, 1))
+        GradientTrick(Delayed(Hedge(0.8), 2), Pinball(0.9))
+        Pool([Convex(Hedge(1), Square()), GradientTrick(BOA(), Square())], Convex(BOA(), Square()))
+    """,
+    "gapped advice": """
+        Mixable(Specialists(AggregatingAlgorithm()), Square(0, 1))
+        Convex(Specialists(AggregatingAlgorithm()), Square(0, 1))
+        GradientTrick(Specialists(Rescaled(Squint(), -2, 2)), Square())
+    """,
+    "votes": "WeightedMajority(0.3); Randomised(Hedge(0.5), ZeroOne())",
+    "classes": "Mixable(AggregatingAlgorithm(), Log()); Mixable(AggregatingAlgorithm(), Brier())",
+    "features": "VovkAzouryWarmuth(0.5); GradientTrick(AdaGrad(Ball(1)), Square())",
+    "labels": """
+        Classifiers(Hedge(0.5), Stumps(3)); Classifiers(WeightedMajority(), LinearGrid(3))
+        GradientTrick(GradientDescent(Ball(2), 0.5), Logistic())
+        GradientTrick(GradientDescent(Ball(2), 0.5), Hinge())
+    """,
+}
+LEARNERS = {
+    expression.strip(): TABLES[table]
+    for table, text in _LEARNERS.items()
+    for expression in text.strip().replace("\n", ";").split(";")
+}
+
+_RATES = "Hedge(grid([0.1, 0.7]))"
+_DESCENT = "GradientTrick(GradientDescent(Ball(1), grid([0.1, 0.7])), Square())"
+_INVESTOR = f"GradientTrick({_RATES}, LogWealth())"
+ADVERSARIES = {
+    "Alternating()": _RATES,
+    "Bernoulli(5, grid([0.05, 0.2]))": _RATES,
+    "Switching(5, period=7)": f"Randomised({_RATES})",
+    "SmallLosses(5)": _RATES,
+    "ChargeHeaviest(5)": _RATES,
+    "SpareLightest(5)": "AggregatingAlgorithm(grid([0.1, 0.7]))",
+    "Sleepy(Bernoulli(5))": f"Specialists({_RATES})",
+    "NoisyAdvice(5)": f"Convex({_RATES}, Square(0, 1))",
+    "BinaryAdvice(5)": "WeightedMajority(grid([0.3, 0.6]))",
+    "Contrarian()": f"Randomised({_RATES}, ZeroOne())",
+    "ProbabilityAdvice(5)": "Mixable(AggregatingAlgorithm(), Log())",
+    "Robot(3)": f"Classifiers({_RATES}, Stumps(4))",
+    "LinearRegression(4)": _DESCENT,
+    "LogisticRegression(4)": _DESCENT,
+    "DriftingOptimum(4, period=11)": _DESCENT,
+    "RandomMarket(4)": _INVESTOR,
+    "Market(prices=1 + numbers(41, 3))": _INVESTOR,
+    "numbers(2, 40, 3)": _RATES,
+}
+COMPARATORS = {
+    "BestExpert()": "Hedge(0.5)",
+    "BestMixture()": "GradientTrick(Hedge(0.5), LogWealth())",
+    "BestSequence(2)": "FixedShare(1.5, 0.1)",
+    "BestPoint()": "AdaGrad(Ball(1))",
+    "Moving((numbers(40, 3, seed=6) - 0.5) / 9)": "Ader(Ball(1), horizon=40, lipschitz=3)",
+}
+
+
+def of_result(result):
+    found = {x: getattr(result, x) for x in ("loss", "regret", "expected_regret", "expert_regret")}
+    found |= {x: getattr(result.bound, x) for x in ("value", "valid", "per_expert")}
+    found |= {f"history of {name}": rows for name, rows in result.history.items()}
+    found["comparator"] = result.comparator
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def of_study(study):
+    return {name: x.values for name, x in study.variables.items()} | {"axes": study["loss"].dims}
+
+
+def of_frame(frame):
+    return {str(name): column.to_numpy() for name, column in frame.items()}
+
+
+def played(expression):
+    with jax.enable_x64(True):
+        record = "actions", "regret", "bound"
+        return of_result(ol.run(build(expression), LEARNERS[expression], seed=5, record=record))
+
+
+def swept(adversary, dtype):
+    game = build(ADVERSARIES[adversary]), build(adversary)
+    options = {"seeds": [0, 7, 2**32 - 1], "checkpoints": [1, 13, ROUNDS], "record": "weights"}
+    return of_study(ol.sweep(*game, rounds=ROUNDS, dtype=dtype, **options))
+
+
+def compared(comparator):
+    with jax.enable_x64(True):
+        game = build(COMPARATORS[comparator]), TABLES["relatives"]
+        return of_result(ol.run(*game, comparator=build(comparator)))
+
+
+def forecasts_and_outcomes():
+    days = pd.date_range("2024-01-01", periods=ROUNDS, name="day")
+    return pd.DataFrame(_GAPPED + _Y[:, None], days, list("abc")), pd.Series(_Y + 0.4, days)
+
+
+def combined(options):
+    result = ol.combine(*forecasts_and_outcomes(), **build(f"dict({options})"))
+    return of_frame(result.weights) | {"predictions": result.predictions.to_numpy()}
+
+
+def commanded(line, output):
+    with tempfile.TemporaryDirectory() as folder:
+        forecasts, outcomes = forecasts_and_outcomes()
+        forecasts.assign(y=outcomes).to_csv(pathlib.Path(folder, "forecasts.csv"))
+        pd.DataFrame(_X, columns=list("abc")).to_csv(f"{folder}/losses.csv", index=False)
+        words = [word.replace("DIR", folder) for word in f"{line} --out DIR".split()]
+        subprocess.run([sys.executable, "-m", "olearn_jax", *words], check=True, stdout=-3)
+        return of_frame(pd.read_csv(pathlib.Path(folder, output)))
+
+
+def analysed():
+    with jax.enable_x64(True):
+        matrix = np.array([[0, 2, -1], [-1, 0, 1], [1, -1, 0]])
+        game = ol.zero_sum(ol.OptimisticHedge(0.2), ol.Hedge(0.1), matrix, rounds=50)
+        tuned = ol.tune(ol.Hedge(0.1), _X, "eta", steps=3)
+        worst = ol.worst_case(ol.Hedge(1.0), experts=2, rounds=3, budget=20_000)
+        return {"value": game.value, "gap": game.gap, "tuned": tuned.history, "worst": worst.regret}
+
+
+_SHORT = "--rounds 40 --seeds 2 --dtype float64"
+COMMANDS = {
+    f"sweep {_SHORT}": "results.csv",
+    f"sweep --study specialists {_SHORT}": "results.csv",
+    f"sweep --study portfolios {_SHORT}": "results.csv",
+    "sweep --losses DIR/losses.csv": "results.csv",
+    "combine DIR/forecasts.csv --target y --learner BOA --delay 1": "predictions.csv",
+}
+COMBINATIONS = "", "learner=Hedge(0.5), gradient=False, delay=2", "learner=BOA(), loss=Absolute()"
+CALLS = {
+    **{f"run {x}": functools.partial(played, x) for x in LEARNERS},
+    **{
+        f"sweep {x} in {dtype}": functools.partial(swept, x, dtype)
+        for x in ADVERSARIES
+        for dtype in ("float32", "float64")
+    },
+    **{f"compare with {x}": functools.partial(compared, x) for x in COMPARATORS},
+    **{f"combine {x}": functools.partial(combined, x) for x in COMBINATIONS},
+    **{f"olearn {x}": functools.partial(commanded, x, file) for x, file in COMMANDS.items()},
+    "analyse": analysed,
+}

@@ -1,0 +1,55 @@
+"""The states, combinations and studies that the release stored, and how each goes on."""
+
+import jax
+import numpy as np
+
+import olearn_jax as ol
+from tests.release.calls import HALF, LEARNERS, build, forecasts_and_outcomes
+
+STATES = {f"state-{index:02}.npz": expression for index, expression in enumerate(LEARNERS)}
+
+
+def first_half(expression):
+    return ol.run(build(expression), LEARNERS[expression], rounds=HALF, seed=5).state
+
+
+def second_half(expression, state):
+    """The actions and the last bound of a learner that goes on from a state."""
+    learner, table = build(expression), LEARNERS[expression]
+    context = ol.Context(table.advice, table.awake, table.hint, table.features)
+
+    def step(state, row):
+        return learner.update(state, *row), learner.predict(state, row[1])
+
+    def play(state, rows):
+        state, actions = jax.lax.scan(step, state, rows)
+        return {"actions": actions, "bound": learner.bound(state).value}
+
+    return jax.jit(play)(state, jax.tree.map(lambda x: x[HALF:], (table.outcomes, context)))
+
+
+COMBINATIONS = {
+    "default": {},
+    "delay": {"learner": ol.BOA(), "delay": 3},
+    "batch": {
+        "learner": ol.MLPoly(scale_free=True),
+        "loss": {"low": ol.losses.Pinball(0.1), "high": ol.losses.Pinball(0.9)},
+        "delay": 1,
+    },
+}
+
+
+def combination(name, start=None):
+    """The first half, whose last three rows wait for their outcomes, or else the rest."""
+    forecasts, outcomes = forecasts_and_outcomes()
+    if start is None:
+        forecasts, outcomes = forecasts[:HALF], outcomes[:HALF].where(np.arange(HALF) < HALF - 3)
+    if name == "batch":
+        forecasts = {"low": forecasts - 0.2, "high": forecasts + 0.2}
+    return ol.combine(forecasts, outcomes, start=start, **COMBINATIONS[name])
+
+
+def study(folder):
+    learners = {"hedge": ol.Hedge(ol.grid([0.1, 0.5, 2])), "squint": ol.Squint()}
+    options = {"rounds": 30, "seeds": 7, "checkpoints": 3, "record": ("weights", "expert_regret")}
+    return ol.sweep(learners, ol.adversaries.Bernoulli(3), folder=folder, **options)
