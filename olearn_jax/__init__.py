@@ -14,7 +14,8 @@ from olearn_jax._core.grid import grid
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import field
 from olearn_jax._engine.folder import load_study
-from olearn_jax._engine.run import Result, run
+from olearn_jax._engine.result import Result
+from olearn_jax._engine.run import run
 from olearn_jax._engine.saving import load_state, save_state
 from olearn_jax._engine.sweep import sweep
 from olearn_jax._forecasts.combined import Combined

@@ -14,7 +14,7 @@ from olearn_jax._cli.expressions import Grids, parse_learner
 from olearn_jax._cli.studies import STUDIES
 from olearn_jax._cli.sweep import _by_name
 from olearn_jax._core.module import fill_grids
-from olearn_jax._engine.match import Match
+from olearn_jax._engine.match import begin
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_every_study_is_a_game(name):
         sides = fill_grids(
             (learner, adversaries[index % len(adversaries)]), lambda _, x: x.values[0]
         )
-        start = jax.eval_shape(lambda sides=sides: Match.of(*sides, 0, np.float32).start())
+        start = jax.eval_shape(lambda sides=sides: begin(*sides, 0, np.float32)[2])
         assert start.totals.high.loss.shape == ()
 
 

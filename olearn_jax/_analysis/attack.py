@@ -10,7 +10,7 @@ from jax import Array, lax
 from olearn_jax._core.context import EMPTY
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Record, field
-from olearn_jax._engine.match import Carry, Match, is_bad
+from olearn_jax._engine.match import Carry, Match, begin, is_bad
 from olearn_jax.adversaries import Table
 
 # How far regret must pass a bound for that to be more than rounding.
@@ -58,11 +58,12 @@ class Attack(Record):
 
     @property
     def _match(self) -> Match:
-        table = Table(jnp.zeros((1, self.experts)))
-        return Match.of(self.learner, table, jnp.uint32(0), table.outcomes.dtype)
+        return Match.of(self.learner, None, jnp.result_type(float))
 
     def _start(self) -> Position:
-        return Position(self._match.start(), jnp.zeros(self.experts), jnp.zeros(()))
+        zeros = jnp.zeros(self.experts)
+        _, _, carry = begin(self.learner, Table(zeros[None]), jnp.uint32(0), zeros.dtype)
+        return Position(carry, zeros, jnp.zeros(()))
 
     def _step(self, before: Position, losses: Array) -> tuple[Position, Reading]:
         carry, _ = self._match.step(before.carry, (losses, EMPTY))

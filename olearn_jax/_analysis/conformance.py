@@ -14,7 +14,8 @@ from olearn_jax._core.learner import Learner, size_of
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._engine.limits import require_learner
-from olearn_jax._engine.run import Result, run
+from olearn_jax._engine.result import Result
+from olearn_jax._engine.run import run
 from olearn_jax._engine.sweep import sweep
 from olearn_jax.adversaries._table import Table, as_adversary
 

@@ -65,7 +65,7 @@ class Findings:
         rivals = " or the ".join(dict.fromkeys(self.runs["comparator"]))
         say(
             f"Regret is against the {rivals}"
-            + (f", after {self.study.attrs['rounds']:,} rounds" if self.study.attrs else "")
+            + (f", after {rounds:,} rounds" if (rounds := self.study.attrs.get("rounds")) else "")
             + (f": its mean and its worst over {seeds} seeds." if seeds > 1 else ".")
         )
         if self.runs["in_expectation"].any():

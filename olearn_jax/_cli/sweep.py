@@ -39,6 +39,7 @@ def sweep(
     seeds: Annotated[int | None, flag(f"How many; by default {_SEEDS}, or 1 on a table.")] = None,
     comparator: Annotated[str | None, flag("Such as BestMixture.", "EXPRESSION")] = None,
     dtype: Annotated[str | None, flag("float32, or float64 as for a table.", "TYPE")] = None,
+    engine: Annotated[str, flag("auto, kernel or xla.", "NAME")] = "auto",
     out: options.Out = Path("results"),
     resume: Annotated[
         bool, Option("--resume", help="Save progress in DIR/study, and go on from what is there.")
@@ -99,6 +100,7 @@ def sweep(
         comparator=rival,
         dtype=dtype,
         folder=out / "study" if resume else None,
+        engine=engine.lower(),
     )
     findings = Findings(results, learners, adversaries)
     findings.write(out / "results.csv")

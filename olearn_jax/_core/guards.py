@@ -14,6 +14,7 @@ from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import grids
 from olearn_jax._core.ranges import is_concrete, require_count
+from olearn_jax._core.tracing import jit_method
 
 
 @jax.jit
@@ -80,7 +81,7 @@ def _guard_init(method: Callable) -> Callable:
 
 
 def _guard_predict(method: Callable) -> Callable:
-    compiled = jax.jit(_with_context(method, 2))
+    compiled = jit_method(_with_context(method, 2))
 
     @functools.wraps(method)
     def predict(self: Any, state: Any, context: Context | None = None) -> Array:
@@ -92,7 +93,7 @@ def _guard_predict(method: Callable) -> Callable:
 def _guard_update(method: Callable) -> Callable:
     rule = _with_context(method, 3)
 
-    @jax.jit
+    @jit_method
     def compiled(self: Any, state: Any, outcome: Array, context: Context) -> Any:
         if self.feedback != "outcome":
             weights = jax.eval_shape(type(self).weights, self, state, context)

@@ -15,6 +15,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
+@jax.jit
 def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """Encrypt counters, which are pairs of uint32, under the two words of a key."""
     words = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(_PARITY))

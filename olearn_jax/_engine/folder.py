@@ -4,7 +4,6 @@ import hashlib
 import os
 import pathlib
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,20 +17,23 @@ from olearn_jax._core.storage import (
     write_archive,
 )
 from olearn_jax._engine.axes import Design
-from olearn_jax._engine.tile import Layout, match_of
-from olearn_jax._engine.tiling import TiledJob
+from olearn_jax._engine.layouts import Tile
+from olearn_jax._engine.tiling import Corner, TiledJob
 from olearn_jax._engine.workers import Report
+from olearn_jax._engine.xla_tiles import Inputs, first_run
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
     import xarray
 
 FORMAT_VERSION = 1
+# In version 1, a plan hashed another program and had more about its tiles, which XLA played.
+_PROGRESS_VERSION = 2
 _PLAN, _STUDY = "plan.npz", "study.npz"
 
 
 class Folder:
-    """Claims a folder for one study. If it has begun there, the jobs take the layouts it had."""
+    """Claims a folder for one study. If it has begun there, the jobs take the tiles it had."""
 
     def __init__(
         self,
@@ -49,7 +51,7 @@ class Folder:
         settings |= {
             "axes": list(design.coordinates),
             "seeds": describe(design.seeds),
-            "rounds": [job.work.rounds for job in tiled],
+            "rounds": [job.rounds for job in tiled],
             "checkpoints": describe(checkpoints),
             "record": sorted(tiled[0].names),
             "comparator": describe(comparator),
@@ -59,18 +61,18 @@ class Folder:
             "settings": settings,
             "libraries": library_versions(),
             "programs": [_program_hash(job) for job in tiled],
-            "layouts": [job.layout._asdict() for job in tiled],
+            "layouts": [job.tile._asdict() for job in tiled],
         }
         self.path.mkdir(parents=True, exist_ok=True)
         if (self.path / _PLAN).exists():
-            saved, _ = read_archive(self.path / _PLAN, "study plan", FORMAT_VERSION)
+            saved, _ = read_archive(self.path / _PLAN, "study plan", _PROGRESS_VERSION)
             self._require_same(saved)
             for job, layout in zip(tiled, saved["layouts"], strict=True):
-                job.layout = Layout(**layout)
+                job.tile = Tile(layout["settings"], layout["sequences"])
         elif jax.process_count() == 1 and any(self.path.glob("tile-*.npz")):
             raise ValueError(f"{self.path} has tiles but no {_PLAN}; choose another folder")
         else:
-            write_archive(self.path / _PLAN, "study plan", FORMAT_VERSION, self.plan, {})
+            write_archive(self.path / _PLAN, "study plan", _PROGRESS_VERSION, self.plan, {})
 
     def _require_same(self, saved: dict[str, Any]) -> None:
         changed = [
@@ -79,6 +81,7 @@ class Folder:
         # Traces differ between library versions, so only then must the settings alone decide.
         if (
             not changed
+            and saved["version"] == _PROGRESS_VERSION
             and saved["libraries"] == self.plan["libraries"]
             and saved["programs"] != self.plan["programs"]
         ):
@@ -89,14 +92,16 @@ class Folder:
                 f"{' and the '.join(changed)}. Choose another folder"
             )
 
-    def tile(self, name: tuple[int, ...], play: Callable[[Any], Report], device: Any) -> Report:
+    def tile(self, index: int, job: TiledJob, corner: Corner, device: Any) -> Report:
         """A tile's report: the saved one, or else one that is played and saved now."""
-        path = self.path / f"tile-{'-'.join(map(str, name))}.npz"
-        if path.exists():
-            return read_archive(path, "tile", FORMAT_VERSION)[1]
-        report = play(device)
-        write_archive(path, "tile", FORMAT_VERSION, {}, report)
-        return report
+        path = self.path / f"tile-{index}-{corner[0]}-{corner[1]}.npz"
+        if not path.exists():
+            write_archive(path, "tile", _PROGRESS_VERSION, {}, report := job.play(corner, device))
+            return report
+        header, report = read_archive(path, "tile", _PROGRESS_VERSION)
+        if header["version"] == 1:
+            report["on_kernel"] = np.zeros_like(report["valid"])
+        return job.trimmed(corner, report)
 
     def finish(self, study: "xarray.Dataset") -> None:
         if jax.process_index() > 0:
@@ -143,13 +148,13 @@ def load_study(folder: str | os.PathLike) -> "xarray.Dataset":
 def _program_hash(job: TiledJob) -> str:
     """A hash of one traced round, which tells apart functions and code that share a name."""
 
-    def one_round(inputs: Any, first_run: tuple[Any, Any], t: jax.Array) -> Any:
-        match = match_of(inputs, *first_run, dtype=job.dtype)
-        return match.standing(match.step(match.start(), match.draw(t))[0], inputs.movement)
+    def one_round(inputs: Inputs, run: tuple[Any, Any], t: jax.Array) -> Any:
+        draws, match, carry = inputs.begin(*run, dtype=job.dtype)
+        return match.standing(match.step(carry, draws.at(t))[0], inputs.movement)
 
     lowered = (
         jax.jit(one_round)
-        .trace(job.inputs, job.first_run, np.int32(0))
+        .trace(Inputs.of(job.job, job.stops, job.movement), first_run(job.job), np.int32(0))
         .lower(lowering_platforms=("cpu",))
     )
     # The numbers in the names of inner functions depend on what else the process has traced.

@@ -1,88 +1,68 @@
-"""The choice of a layout for a job, on a CPU or on an accelerator."""
+"""The size of a job's tiles, on each engine. It changes results only by rounding."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from olearn_jax._engine.tile import Layout
+import jax
+import numpy as np
+
+# A tile is what is saved, shown as progress and handed to a thread. Its work is in elements.
+_LEAST_WORK, _MOST_WORK, _MOST_GROUPS = 2**22, 2**28, 2048
+_TILES_FOR_A_WORKER = 4
 
 # On a CPU, a tile's arrays should stay in the second-level cache, and yet be large enough for the
-# work in an operation to outweigh its dispatch.
-_CPU_STATE_BYTES = 2**18
-_CPU_DRAWN_BYTES = 2**19
-_CPU_MOST_RUNS = 2048
-_CPU_LONGEST_BLOCK = 128
-_VECTOR = 16
-# Leaping costs a longer compilation, which only a long game of few runs repays.
-_CPU_MOST_BYTES_TO_LEAP = 2**14
-_CPU_LEAP_BYTES = 2**19
-FEWEST_ROUNDS_TO_LEAP = 4096
-LONGEST_LEAP = 1024
-
+# work in one of XLA's operations to outweigh its dispatch.
+_CPU_STATE_BYTES, _CPU_DRAWN_BYTES, _CPU_MOST_RUNS = 2**18, 2**19, 2048
+_LONGEST_BLOCK = 128
 _ASSUMED_DEVICE_BYTES = 8 * 2**30
 # How many arrays of a state's size a round may hold at once, with room to spare.
 _COPIES = 32
-_UNROLL = 8
 
 
-class Work(NamedTuple):
-    """The size of a job. The bytes are those of one run."""
+class Tile(NamedTuple):
+    """So many of a learner's settings, by so many of an adversary's settings and seeds."""
 
     settings: int
     sequences: int
-    rounds: int
-    stops: int
-    state_bytes: int
-    round_bytes: int
-    can_leap: bool
 
 
-def choose_layout(work: Work, device: Any, workers: int) -> Layout:
-    """A layout with at least a tile for each worker, if there are runs enough."""
-    if device.platform == "cpu":
-        return for_cpu(work, workers)
-    memory = (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_DEVICE_BYTES)
-    return for_accelerator(work, memory, workers)
+def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers: int) -> Tile:
+    """A tile that wastes few lanes. With `shares`, each sequence has groups of lanes of its own."""
+    each = lanes * work_of_a_run
+    total = -(-job.settings // lanes) * job.sequences if shares else -(-np.prod(job) // lanes)
+    groups = max(total // (workers * _TILES_FOR_A_WORKER), _LEAST_WORK // each)
+    groups = int(max(1, min(groups, -(-total // workers), _MOST_WORK // each, _MOST_GROUPS)))
+    if shares:
+        along = _even_share(-(-job.settings // lanes), groups)
+        return Tile(min(job.settings, along * lanes), _even_share(job.sequences, groups // along))
+    settings = np.arange(min(job.settings, groups * lanes), 0, -1)
+    sequences = np.minimum(groups * lanes // settings, job.sequences)
+    best = (-(-job.settings // settings) * -(-job.sequences // sequences)).argmin()
+    return Tile(int(settings[best]), int(sequences[best]))
 
 
-def for_cpu(work: Work, workers: int) -> Layout:
-    most = min(_CPU_MOST_RUNS, _CPU_STATE_BYTES // work.state_bytes)
-    settings, sequences = _tile(work, _power_of_two(most), workers)
-    tile_bytes = settings * sequences * work.state_bytes
-    is_long = work.rounds // work.stops >= FEWEST_ROUNDS_TO_LEAP
-    lanes = max(settings, sequences) >= _VECTOR // 2
-    if work.can_leap and is_long and tile_bytes <= _CPU_MOST_BYTES_TO_LEAP:
-        block = _block(work, min(LONGEST_LEAP, _CPU_LEAP_BYTES // tile_bytes))
-        return Layout(settings, sequences, block, lanes, True, 1)
-    most = min(_CPU_LONGEST_BLOCK, _CPU_DRAWN_BYTES // (sequences * work.round_bytes))
-    return Layout(settings, sequences, _block(work, most), lanes, False, 1)
+def for_xla(job: Tile, state_bytes: int, round_bytes: int, workers: int) -> Tile:
+    """A tile for each worker if there are runs enough. Settings go first: they share their losses."""
+    if (room := _accelerator_room()) is None:
+        most = min(_CPU_MOST_RUNS, _CPU_STATE_BYTES // state_bytes)
+    else:
+        most = room // (state_bytes + round_bytes)
+    most = max(1, min(most, -(-job.settings * job.sequences // workers)))
+    settings = _even_share(job.settings, most)
+    return Tile(settings, _even_share(job.sequences, most // settings))
 
 
-def for_accelerator(work: Work, memory: int, workers: int) -> Layout:
-    """As many runs as fit, and then as many rounds at once as fit beside them."""
-    room = memory // _COPIES
-    settings, sequences = _tile(work, room // (work.state_bytes + work.round_bytes), workers)
-    each = sequences * (work.round_bytes + work.can_leap * settings * work.state_bytes)
-    most = LONGEST_LEAP if work.can_leap else _CPU_LONGEST_BLOCK
-    block = _block(work, min(most, room // each))
-    leap = work.can_leap and block > 1
-    return Layout(settings, sequences, block, False, leap, 1 if leap else min(_UNROLL, block))
+def xla_block(tile: Tile, round_bytes: int, between_stops: int) -> int:
+    """How many rounds to draw at once. What is drawn beyond a stop is wasted."""
+    most = (_accelerator_room() or _CPU_DRAWN_BYTES) // (tile.sequences * round_bytes)
+    return _even_share(between_stops, max(1, min(_LONGEST_BLOCK, most)))
 
 
-def _tile(work: Work, most: int, workers: int) -> tuple[int, int]:
-    """Settings go first, because they share their losses."""
-    most = max(1, min(most, -(-work.settings * work.sequences // workers)))
-    settings = _even_share(work.settings, most)
-    return settings, _even_share(work.sequences, most // settings)
-
-
-def _block(work: Work, most: int) -> int:
-    """What is drawn beyond a checkpoint is wasted, so a block divides the stretch between two."""
-    return _even_share(max(1, -(-work.rounds // work.stops)), max(1, most))
+def _accelerator_room() -> int | None:
+    if (device := jax.local_devices()[0]).platform == "cpu":
+        return None
+    return (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_DEVICE_BYTES) // _COPIES
 
 
 def _even_share(total: int, most: int) -> int:
     parts = -(-total // most)
     return -(-total // parts)
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most.bit_length() - 1, 0)

@@ -36,41 +36,57 @@ class Standing(NamedTuple):
     bound: Bound
 
 
-class Match(Record):
-    learner: Learner
+class Draws(Record):
+    """An adversary that is prepared for one seed. It knows the learner only by `marks_sleepers`."""
+
     adversary: Adversary
     words: Array
-    learner_words: Array
     dtype: Any = field(static=True)
+    marks_sleepers: bool = field(default=False, static=True)
 
     @classmethod
-    def of(cls, learner: Learner, adversary: Adversary, seed: Any, dtype: Any) -> "Match":
-        words, learner_words = split_seed(seed)
+    def of(
+        cls, adversary: Adversary, seed: Any, dtype: Any, marks_sleepers: bool = False
+    ) -> "Draws":
+        words, _ = split_seed(seed)
         # Index -1 is no round's, so what is drawn once is independent of the rounds.
         prepared = cast_floats(adversary, dtype).prepare(as_key(round_words(words, jnp.array(-1))))
-        return cls(cast_floats(learner, dtype), prepared, words, learner_words, dtype)
+        return cls(prepared, words, dtype, marks_sleepers)
 
-    def draw(self, t: Array) -> Round:
+    def at(self, t: Array) -> Round:
         drawn = self.adversary.draw(t, as_key(round_words(self.words, t)))
         outcome, context = drawn if isinstance(drawn, tuple) else (drawn, EMPTY)
         outcome, context = cast_floats((as_float(outcome), as_arrays(context)), self.dtype)
-        if "awake" in self.learner.reads and context.awake is None and inputs(context) is None:
+        if self.marks_sleepers and context.awake is None and inputs(context) is None:
             context = context.replace(awake=present(outcome))
         return outcome, context
 
-    def draw_many(self, first: Array | int, count: int) -> Round:
-        return jax.vmap(self.draw)(first + jnp.arange(count, dtype=jnp.int32))
+    def block(self, first: Array | int, count: int) -> Round:
+        return jax.vmap(self.at)(first + jnp.arange(count, dtype=jnp.int32))
 
-    def start(self) -> Carry:
-        outcome, context = jax.eval_shape(self.draw, jnp.int32(0))
-        size = self.adversary.size or size_of(outcome, context)
-        state = cast_floats(self.learner.init(size, as_key(self.learner_words)), self.dtype)
+    def first_memory(self) -> Any:
+        return cast_floats(self.adversary.first_memory(), self.dtype)
+
+
+class Match(Record):
+    """A learner, and the prepared adversary if that reacts. The rounds are drawn elsewhere."""
+
+    learner: Learner
+    reacting: Adversary | None
+    dtype: Any = field(static=True)
+
+    @classmethod
+    def of(cls, learner: Learner, draws: Draws | None, dtype: Any) -> "Match":
+        reacting = draws.adversary if draws is not None and draws.adversary.reacts else None
+        return cls(cast_floats(learner, dtype), reacting, dtype)
+
+    def start(self, seed: Any, drawn: Round, size: int | None, memory: Any) -> Carry:
+        """The carry before round 1. It reads only the shapes of `drawn`."""
+        key = as_key(split_seed(seed)[1])
+        state = cast_floats(self.learner.init(size or size_of(*drawn), key), self.dtype)
         # `update` goes first, because it has the checks that explain a wrong shape.
-        jax.eval_shape(type(self.learner).update, self.learner, state, outcome, context)
-        memory = cast_floats(self.adversary.first_memory(), self.dtype)
-        return Carry(
-            state, memory, Sum.zeros_like(jax.eval_shape(self.score, state, outcome, context))
-        )
+        jax.eval_shape(self.update, state, *drawn)
+        return Carry(state, memory, Sum.zeros_like(jax.eval_shape(self.score, state, *drawn)))
 
     def score(self, state: Any, outcome: Array, context: Context) -> Score:
         return cast_floats(self.learner.score(state, outcome, context), self.dtype)
@@ -78,9 +94,9 @@ class Match(Record):
     def reveal(self, state: Any, memory: Any, drawn: Round) -> tuple[Array, Any]:
         """The round's outcome, and what the adversary then remembers."""
         outcome, context = drawn
-        if self.adversary.reacts:
+        if self.reacting is not None:
             weights = self.learner.weights(state, context)
-            outcome, memory = self.adversary.react(outcome, weights, context, memory)
+            outcome, memory = self.reacting.react(outcome, weights, context, memory)
         return cast_floats((as_float(outcome), memory), self.dtype)
 
     def update(self, state: Any, outcome: Array, context: Context) -> Any:
@@ -95,25 +111,6 @@ class Match(Record):
     def step(self, carry: Carry, drawn: Round) -> tuple[Carry, Array]:
         state, memory, score, outcome = self.play(carry.state, carry.memory, drawn)
         return Carry(state, memory, carry.totals.add(score)), outcome
-
-    @property
-    def can_leap(self) -> bool:
-        return self.learner.additive and not self.adversary.reacts
-
-    def leap(self, carry: Carry, drawn: Round, count: Array | int) -> Carry:
-        """Play the first `count` of the drawn rounds all at once.
-
-        The result holds only if its loss is finite; otherwise they must be played one by one.
-        """
-        states = cast_floats(self.learner.states_along(carry.state, *drawn), self.dtype)
-        scores = jax.vmap(self.score)(jax.tree.map(lambda x: x[:-1], states), *drawn)
-
-        def total(values: Array) -> Array:
-            played = jnp.expand_dims(jnp.arange(len(values)) < count, range(1, values.ndim))
-            return jnp.where(played, values, 0).sum(0)
-
-        totals = carry.totals.add(jax.tree.map(total, scores))
-        return Carry(row(states, count), carry.memory, totals)
 
     def standing(self, carry: Carry, movement: Movement | None = None) -> Standing:
         learner, (high, low) = self.learner, carry.totals
@@ -137,6 +134,29 @@ class Match(Record):
         bound = bound.replace(value=value, valid=valid, per_expert=each)
         return Standing(high.loss + low.loss, regret, expected, expert_regret, bound)
 
+    def report(
+        self, carry: Carry, coming: Round | None, movement: Movement | None, names: tuple[str, ...]
+    ) -> dict[str, Array]:
+        """What a sweep keeps of a run at a stop. Moves are those of the round that is `coming`."""
+        standing = self.standing(carry, movement)
+        report = {
+            "loss": standing.loss,
+            "regret": standing.regret,
+            "expected_regret": standing.expected_regret,
+            "bound": standing.bound.value,
+            "valid": standing.bound.valid,
+            "in_expectation": jnp.array(standing.bound.in_expectation),
+            "is_bad": is_bad(carry),
+        }
+        if "expert_regret" in names:
+            if standing.expert_regret is None:
+                raise ValueError(
+                    f"{type(self.learner).__name__} has no experts, so no expert_regret"
+                )
+            report["expert_regret"] = standing.expert_regret
+        moves = [name for name in names if name != "expert_regret"]
+        return report | (self.observe(moves, carry, *coming, carry) if moves and coming else {})
+
     def observe(
         self, names: Iterable[str], before: Carry, outcome: Array, context: Context, after: Carry
     ) -> dict[str, Any]:
@@ -152,14 +172,14 @@ class Match(Record):
         return {name: readers[name]() for name in names}
 
 
+def begin(
+    learner: Learner, adversary: Adversary, seed: Any, dtype: Any
+) -> tuple[Draws, Match, Carry]:
+    """All that a game needs, for a loop that draws its own rounds."""
+    draws = Draws.of(adversary, seed, dtype, "awake" in learner.reads)
+    match, drawn = Match.of(learner, draws, dtype), jax.eval_shape(draws.at, jnp.int32(0))
+    return draws, match, match.start(seed, drawn, draws.adversary.size, draws.first_memory())
+
+
 def is_bad(carry: Carry) -> Array:
     return has_nan(carry.state) | jnp.isnan(carry.totals.high.loss)
-
-
-def row(tree: Any, index: Array | int) -> Any:
-    return jax.tree.map(
-        lambda x: jax.lax.dynamic_index_in_dim(
-            x, index, keepdims=False, allow_negative_indices=False
-        ),
-        tree,
-    )

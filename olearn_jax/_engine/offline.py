@@ -10,8 +10,9 @@ from jax import Array
 from olearn_jax._core.context import Context
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.tracing import compiled
 from olearn_jax._engine import limits
-from olearn_jax._engine.match import Match, Round
+from olearn_jax._engine.match import Draws, Round
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Comparator
 
@@ -26,19 +27,19 @@ def sequence_of(
             "call ol.run outside jit and vmap, or use ol.sweep"
         )
     with jax.core.eval_context():
-        drawn, context = jax.device_get(_draw_all(adversary, seed, rounds, dtype))
+        drawn, context = jax.device_get(_draw_all(adversary, seed, rounds=rounds, dtype=dtype))
     return drawn if outcomes is None else np.asarray(outcomes), context
 
 
-@jax.jit(static_argnums=(2, 3))
+@compiled
 def _draw_all(adversary: Adversary, seed: Any, rounds: int, dtype: Any) -> Round:
-    match = Match.of(Learner(), adversary, seed, dtype)
+    draws = Draws.of(adversary, seed, dtype)
     limits.require_room(
         f"the {rounds:,} rounds that a comparator needs",
-        rounds * limits.bytes_in(jax.eval_shape(match.draw, jnp.int32(0))),
+        rounds * limits.bytes_in(jax.eval_shape(draws.at, jnp.int32(0))),
         "play fewer rounds, or keep the default regret",
     )
-    return match.draw_many(0, rounds)
+    return draws.block(0, rounds)
 
 
 def judged(comparator: Comparator, learner: Learner, best: Any, kept: Any, valid: Any) -> tuple:

@@ -12,11 +12,13 @@ from numpy.typing import DTypeLike
 
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import cast_floats
-from olearn_jax._engine import labels, layouts, limits, requests
+from olearn_jax._core.tracing import one_call
+from olearn_jax._engine import labels, limits, requests
 from olearn_jax._engine.axes import Design, Job
 from olearn_jax._engine.folder import Folder
 from olearn_jax._engine.judging import judge_job
 from olearn_jax._engine.run import run
+from olearn_jax._engine.stages import ENGINES
 from olearn_jax._engine.tiling import TiledJob
 from olearn_jax._engine.workers import Report, local_workers, work_through
 from olearn_jax.adversaries._base import Adversary
@@ -39,6 +41,7 @@ def sweep(
     comparator: Comparator | None = None,
     dtype: DTypeLike | None = None,
     folder: str | os.PathLike | None = None,
+    engine: str = "auto",
 ) -> "xarray.Dataset":
     """Play every learner, at every setting, against every adversary and seed.
 
@@ -59,14 +62,19 @@ def sweep(
         dtype: float32 or float64. By default that of the tables, and otherwise JAX's default.
         folder: Where to save each finished tile. The same call then resumes from there, and
             `load_study` opens the finished study.
+        engine: "kernel" plays each run in a native loop on the CPU, and "xla" in `vmap` of `scan`.
+            "auto" takes XLA only for what the kernel lacks or would run more slowly. They agree
+            to rounding, and a seed gives the same draws on both.
 
     Returns:
         A dataset with "loss", "regret", "expected_regret", "bound", "valid" and "in_expectation",
         as in `Result` and `Bound`, and the coordinate "comparator". With checkpoints, the first
-        five also come as "regret_curve" and so on, along the axis "round".
+        five also come as "regret_curve" and so on, along the axis "round". The attribute
+        "engine" says what ran: "kernel", "xla" or "mixed".
 
     Raises:
         ValueError: If a run gives a NaN. The message names the run and the round.
+        NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
     sides = requests.learners_in(learner), requests.adversaries_in(adversary)
     design = Design(*sides, requests.seeds_in(seeds))
@@ -74,10 +82,12 @@ def sweep(
     if comparator is not None and checkpoints is not None:
         raise ValueError("a comparator is solved for the last round only, so it has no checkpoints")
     limits.require_comparator(comparator)
+    if engine not in ENGINES:
+        raise ValueError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
     precision = requests.dtype_in(dtype, design)
     x64 = precision == np.float64
 
-    with jax.enable_x64(x64):
+    with jax.enable_x64(x64), one_call():
         jobs = list(design.jobs())
         lengths = [limits.rounds_to_play(job.sequences.at(0), rounds) for job in jobs]
         marks = requests.checkpoints_in(checkpoints, lengths, names)
@@ -88,24 +98,23 @@ def sweep(
                 None if comparator is None else comparator.movement(length),
                 names,
                 precision,
+                engine,
             )
             for job, length in zip(jobs, lengths, strict=True)
         ]
         _require_room(design, tiled)
-        workers = local_workers()
+        workers = -(-len(local_workers()) * jax.process_count() // len(tiled))
         for job in tiled:
-            job.layout = layouts.choose_layout(
-                job.work, workers[0], -(-len(workers) * jax.process_count() // len(tiled))
-            )
+            job.tile = job.player.choose_tile(workers)
         store = None if folder is None else Folder(folder, design, tiled, marks, comparator)
         reports = _play(tiled, store, x64)
         for job, report in zip(tiled, reports, strict=True):
             _refuse_bad_runs(design, job, report)
             if comparator is not None:
-                judge_job(job.job, report, comparator, job.work.rounds, precision)
+                judge_job(job.job, report, comparator, job.rounds, precision)
 
     results = [
-        (job.job, labels.variables_of(report, job.inputs.stops, marks, checkpoints is not None))
+        (job.job, labels.variables_of(report, job.stops, marks, checkpoints is not None))
         for job, report in zip(tiled, reports, strict=True)
     ]
     rivals = [
@@ -119,9 +128,8 @@ def sweep(
         x.comparator == "best expert" for x in design.sides["learner"].values()
     ):
         extra["expert"] = list(adversary.columns)
-    study = labels.as_dataset(
-        design, results, extra, {"rounds": lengths[0]} if len(set(lengths)) == 1 else {}
-    )
+    attributes: dict[str, Any] = {"rounds": lengths[0]} if len(set(lengths)) == 1 else {}
+    study = labels.as_dataset(design, results, extra, attributes | {"engine": _engine_of(reports)})
     if store is not None:
         store.finish(study)
     return study
@@ -130,14 +138,19 @@ def sweep(
 def _play(tiled: list[TiledJob], store: Folder | None, x64: bool) -> list[Report]:
     tasks, shapes = [], []
     for index, job in enumerate(tiled):
+        job.player.prepare(job.tile)
         for corner in job.corners():
-            task: Any = functools.partial(job.play, corner)
-            tasks.append(
-                task if store is None else functools.partial(store.tile, (index, *corner), task)
-            )
-        shapes += [job.shapes(*job.layout[:2])] * len(job.corners())
+            play = job.play if store is None else functools.partial(store.tile, index, job)
+            tasks.append(functools.partial(play, corner))
+            shapes.append(functools.partial(job.shapes_at, corner))
     reports = iter(work_through(tasks, x64, shapes))
     return [job.assemble(list(itertools.islice(reports, len(job.corners())))) for job in tiled]
+
+
+def _engine_of(reports: list[Report]) -> str:
+    if all(report["on_kernel"].all() for report in reports):
+        return "kernel"
+    return "mixed" if any(report["on_kernel"].any() for report in reports) else "xla"
 
 
 def _require_room(design: Design, tiled: list[TiledJob]) -> None:
@@ -145,7 +158,7 @@ def _require_room(design: Design, tiled: list[TiledJob]) -> None:
     each = max(limits.bytes_in(job.shapes(1, 1)) for job in tiled)
     # The tiles, the assembled reports and the dataset are held side by side.
     limits.require_room(
-        f"the results of {runs:,} runs at {tiled[0].work.stops:,} rounds each",
+        f"the results of {runs:,} runs at {len(tiled[0].stops):,} rounds each",
         runs * each,
         "record less, or ask for fewer checkpoints or runs",
         copies=4,
@@ -162,7 +175,7 @@ def _refuse_bad_runs(design: Design, tiled: TiledJob, report: Report) -> None:
         )
         sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), tiled.dtype)
         try:
-            run(*sides, rounds=tiled.work.rounds, seed=int(job.seed_at(sequence)))
+            run(*sides, rounds=tiled.rounds, seed=int(job.seed_at(sequence)))
         except ValueError as error:
             raise ValueError(f"{error} (in the run with {where})" if where else error) from None
         raise ValueError(f"the run with {where} reached NaN; try dtype=float64")

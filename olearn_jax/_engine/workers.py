@@ -27,9 +27,12 @@ def local_workers() -> list[Any]:
 
 
 def work_through(
-    tasks: Sequence[Callable[[Any], Report]], x64: bool, shapes: Sequence[Any]
+    tasks: Sequence[Callable[[Any], Report]], x64: bool, shapes: Sequence[Callable]
 ) -> list[Report]:
-    """Call each task with a device, in some thread of some process, and return every report."""
+    """Call each task with a device, in some thread of some process, and return every report.
+
+    `shapes` give those of the reports, which other processes need to know.
+    """
     own = tasks[jax.process_index() :: jax.process_count()]
     idle: queue.SimpleQueue = queue.SimpleQueue()
     for device in (workers := local_workers()):
@@ -52,7 +55,7 @@ def work_through(
         finally:
             stopped.set()  # After an error or Ctrl-C, only the tiles under way are finished.
     reports = [future.result() for future in futures]
-    return reports if jax.process_count() == 1 else _exchange(reports, shapes)
+    return reports if jax.process_count() == 1 else _exchange(reports, [x() for x in shapes])
 
 
 def _await(futures: list) -> None:

@@ -1,0 +1,216 @@
+"""Tracing that is never stale, and compiled programs that are found by what they compute.
+
+`jax.jit` knows a function by its identity. So it misses an edit to a global that a user's code
+reads, compiles again for an equal lambda, and keeps every program. Here a user's code is traced on
+every call, the trace is the key of its compiled program, and only the recent programs are kept.
+"""
+
+import contextlib
+import contextvars
+import enum
+import functools
+import hashlib
+import pathlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, jaxpr_as_fun
+
+from olearn_jax._core.module import Module
+from olearn_jax._core.ranges import is_concrete
+
+Value = TypeVar("Value")
+_PLAIN = int, float, str, type(None), np.dtype, enum.Enum
+_ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
+_DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_LIBRARIES = str(pathlib.Path(jax.__file__).parent), str(pathlib.Path(__file__).parents[1])
+
+
+class Cache(Generic[Value]):
+    """Keeps the values that were used last."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self._lock = size, threading.Lock()
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key]
+        value = make()
+        with self._lock:
+            self._values[key] = value
+            while len(self._values) > self.size:
+                self._values.popitem(last=False)
+        return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+
+
+_of_library: Cache[Any] = Cache(1024)
+_of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVar(
+    "call", default=None
+)
+# Each holds tens or hundreds of memory mappings, of which Linux allows a process 65,530.
+_programs: Cache[Callable] = Cache(64)
+
+
+def settings() -> tuple:
+    """JAX's settings that change what a function computes."""
+    names = "enable_x64", "threefry_partitionable", "default_prng_impl", "default_matmul_precision"
+    return tuple(getattr(jax.config, f"jax_{name}") for name in (*names, "random_seed_offset"))
+
+
+def holds_users_code(tree: Any) -> bool:
+    """Whether there is a class or a function in it that is not this library's."""
+    if isinstance(tree, Module):
+        is_ours = type(tree).__module__.startswith("olearn_jax.")
+        return not is_ours or any(map(holds_users_code, vars(tree).values()))
+    if isinstance(tree, tuple | list | dict):
+        return any(map(holds_users_code, tree.values() if isinstance(tree, dict) else tree))
+    return not isinstance(tree, _PLAIN + _ARRAYS)
+
+
+@contextlib.contextmanager
+def one_call() -> Iterator[None]:
+    """Within this, a user's code cannot have changed, so its traces are used again."""
+    token = _of_this_call.set(_of_this_call.get() or Cache(1024))
+    try:
+        yield
+    finally:
+        _of_this_call.reset(token)
+
+
+def remembered(make: Callable[..., Value], *arguments: Any, **static: Hashable) -> Value:
+    """make(*arguments, **static), for a function that reads only its arguments' shapes."""
+    leaves, structure = jax.tree.flatten(arguments)
+    key = make, structure, *map(_type_of, leaves), *static.items(), settings()
+    with one_call():
+        cache = (holds_users_code(arguments) and _of_this_call.get()) or _of_library
+        return cache.get(key, lambda: make(*arguments, **static))
+
+
+def _type_of(leaf: Any) -> tuple:
+    aval = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
+    return aval.shape, aval.dtype, aval.weak_type
+
+
+def jit_method(method: Callable) -> Callable:
+    """`jax.jit`, except that `one_call` never meets an earlier call's trace of a user's code."""
+    compiled = jax.jit(method)
+
+    def call(self: Any, *arguments: Any) -> Any:
+        if (cache := _of_this_call.get()) is None or not holds_users_code(self):
+            return compiled(self, *arguments)
+        return cache.get(method, lambda: jax.jit(lambda *given: method(*given)))(self, *arguments)
+
+    return call
+
+
+class Trace:
+    """A function's jaxpr, the shapes of its results, and a key that equal jaxprs share."""
+
+    def __init__(self, *arguments: Any, function: Callable, **static: Any) -> None:
+        traced = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)
+        self.jaxpr, self.shapes = traced(*arguments)
+        self.structure = jax.tree.structure(self.shapes)
+
+    @functools.cached_property
+    def _digest(self) -> "_Digest":
+        return _Digest()
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        return self._digest.of(self.jaxpr), *self._digest.objects, settings()
+
+    def compiled(self) -> Callable:
+        """The function on XLA. It takes arguments like those that were traced."""
+        program = _programs.get(self.key, lambda: jax.jit(jaxpr_as_fun(self.jaxpr)))
+        return functools.partial(self._through, program)
+
+    def _through(self, program: Callable, *arguments: Any) -> Any:
+        return jax.tree.unflatten(self.structure, program(*jax.tree.leaves(arguments)))
+
+    def __call__(self, *arguments: Any) -> Any:
+        # The key leaves out custom derivatives, so a user's must not come from an earlier call.
+        if is_concrete(self.jaxpr.consts):
+            compiled = self.compiled()
+            if not self._digest.has_users_derivative or is_concrete(arguments):
+                return compiled(*arguments)
+        return self._through(jaxpr_as_fun(self.jaxpr), *arguments)
+
+
+def trace(function: Callable, *arguments: Any, **static: Hashable) -> Trace:
+    return remembered(Trace, *arguments, function=function, **static)
+
+
+def compiled(function: Callable[..., Value]) -> Callable[..., Value]:
+    """As `jax.jit`, with the cache described above. Arguments that are given by name are static."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **static: Hashable) -> Value:
+        if jax.config.jax_disable_jit:
+            return function(*arguments, **static)
+        return trace(function, *arguments, **static)(*arguments)
+
+    return call
+
+
+class _Digest:
+    """Hashes jaxprs with their constants. What has no text of its own is kept in `objects`."""
+
+    def __init__(self) -> None:
+        self.objects: list[Any] = []
+        self.has_users_derivative = False
+        self._done: dict[int, str] = {}
+
+    def of(self, closed: Any) -> str:
+        if id(closed) not in self._done:
+            jaxpr = getattr(closed, "jaxpr", closed)
+            names = {var: n for n, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+            text = [[(x.aval.shape, str(x.aval.dtype)) for x in names]]
+            text.append(self._text(tuple(getattr(closed, "consts", ()))))
+
+            def named(atoms: list) -> list:
+                return [
+                    (self._text(x.val), str(x.aval.dtype)) if isinstance(x, Literal) else names[x]
+                    for x in atoms
+                ]
+
+            for equation in jaxpr.eqns:
+                text.append(
+                    [equation.primitive.name, named(equation.invars), self._params(equation)]
+                )
+                names |= {var: (len(text), n) for n, var in enumerate(equation.outvars)}
+            text.append(named(jaxpr.outvars))
+            self._done[id(closed)] = hashlib.sha256(repr(text).encode()).hexdigest()
+        return self._done[id(closed)]
+
+    def _params(self, equation: Any) -> list:
+        params = equation.params
+        if not _DERIVATIVES.isdisjoint(params):
+            inner = getattr(params["call_jaxpr"], "jaxpr", params["call_jaxpr"])
+            is_known = (inner.debug_info.func_filename or "").startswith(_LIBRARIES)
+            self.has_users_derivative |= not is_known
+        return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]
+
+    def _text(self, value: Any) -> Any:
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if isinstance(value, tuple):
+            return [self._text(item) for item in value]
+        if hasattr(value, "eqns"):
+            return self.of(value)
+        if hasattr(value, "__array__") and not isinstance(value, type):
+            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(value) if is_key else value, order="C")
+            return array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).hexdigest()
+        self.objects.append(value if isinstance(value, Hashable) else object())
+        return None

@@ -1,0 +1,119 @@
+"""What one game returns, and the steps that make it, on either engine."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from olearn_jax._core.bound import Bound, Movement, provided
+from olearn_jax._core.learner import Learner
+from olearn_jax._core.module import Record, field
+from olearn_jax._core.score import Sum
+from olearn_jax._engine.match import Carry, Match, Round, is_bad
+from olearn_jax.comparators import Solution
+
+
+class _Rest(NamedTuple):
+    """What else a game needs to go on."""
+
+    seed: Array
+    memory: Any
+    totals: Sum
+    learner: Learner
+    is_unchanged: Array
+
+
+class Result(Record):
+    """What came of one game. It is a pytree, so it can pass through `jit` and `vmap`.
+
+    Attributes:
+        loss: The learner's total loss.
+        regret: That minus the comparator's. It can be negative.
+        expected_regret: For a learner that samples, the regret with each round's loss averaged
+            over that round's draw. For any other, the same as `regret`.
+        expert_regret: The regret against each expert, over the rounds in which it was awake. None
+            for a learner on a convex set.
+        bound: The learner's guarantee for this run.
+        comparator: The name of what `regret` is measured against.
+        solution: The best of the comparator that was asked for, if one was.
+        state: The learner's state after the last round.
+        rounds: The number of rounds, those of earlier results included.
+        history: An array for each name in `record`, with a row for each round of this call.
+        bad_round: The first round, counted from 1, that gave a NaN, or 0 if none did. Only a
+            traced run returns with one; otherwise it raises.
+    """
+
+    loss: Array
+    regret: Array
+    expected_regret: Array
+    expert_regret: Array | None
+    bound: Bound
+    comparator: str = field(static=True)
+    solution: Solution | None
+    state: Any
+    rounds: Array
+    history: dict[str, Array]
+    bad_round: Array
+    _rest: "_Rest"
+    _columns: tuple | None = field(default=None, static=True)
+
+    def __repr__(self) -> str:
+        shown = ("loss", "regret", "comparator", "rounds")
+        parts = [f"{name}={getattr(self, name)}" for name in shown]
+        return f"Result({', '.join(parts)}, bound={self.bound.value}, valid={self.bound.valid})"
+
+
+class Progress(NamedTuple):
+    carry: Carry
+    done: Array
+    bad_round: Array
+
+
+def resumed(fresh: Carry, start: Result | None) -> Progress:
+    if start is None:
+        return Progress(fresh, jnp.int32(0), jnp.int32(0))
+    carry = Carry(start.state, start._rest.memory, start._rest.totals)
+    ours, theirs = (jax.tree.leaves_with_path(x) for x in (fresh, carry))
+    if [(at, x.shape) for at, x in ours] != [(at, jnp.shape(x)) for at, x in theirs]:
+        raise ValueError("start= comes from another kind of learner, or another number of experts")
+    return Progress(carry, start.rounds, start.bad_round)
+
+
+def advance(
+    match: Match, names: tuple[str, ...], progress: Progress, drawn: Round
+) -> tuple[Progress, dict[str, Array]]:
+    """Play a round, and return what `names` asks to know about it."""
+    before, done, bad_round = progress
+    after, outcome = match.step(before, drawn)
+    bad_round = jnp.where((bad_round == 0) & is_bad(after), done + 1, bad_round)
+    return Progress(after, done + 1, bad_round), match.observe(
+        names, before, outcome, drawn[1], after
+    )
+
+
+def concluded(
+    match: Match, progress: Progress, seed: Array, start: Result | None, movement: Movement | None
+) -> Result:
+    """The result, without its history."""
+    carry, done, bad_round = progress
+    standing, is_unchanged = match.standing(carry, movement), _is_unchanged(match.learner, start)
+    return Result(
+        **standing._replace(bound=provided(standing.bound, is_unchanged))._asdict(),
+        comparator=match.learner.comparator,
+        solution=None,
+        state=carry.state,
+        rounds=done,
+        history={},
+        bad_round=bad_round,
+        _rest=_Rest(seed, carry.memory, carry.totals, match.learner, is_unchanged),
+    )
+
+
+def _is_unchanged(learner: Learner, start: Result | None) -> Array:
+    if start is None:
+        return jnp.array(True)
+    (now, kind), (then, earlier_kind) = map(jax.tree.flatten, (learner, start._rest.learner))
+    if [kind] != [earlier_kind]:
+        return jnp.array(False)
+    return jnp.array([start._rest.is_unchanged, *map(jnp.array_equal, now, then)]).all()

@@ -1,0 +1,157 @@
+"""The loop of one game: a `lax.scan`, or the kernel where the data is concrete."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from olearn_jax._core.bound import Movement
+from olearn_jax._core.learner import Learner
+from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.tracing import compiled, one_call
+from olearn_jax._engine import limits, stages
+from olearn_jax._engine.match import Match, Round, begin
+from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
+from olearn_jax._kernel.memory import Layout
+from olearn_jax._kernel.program import Launch, Program
+from olearn_jax.adversaries._base import Adversary
+
+_LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
+_ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
+
+
+@one_call()
+def play(
+    learner: Learner,
+    adversary: Adversary,
+    seed: Array,
+    start: Result | None,
+    movement: Movement | None,
+    *,
+    rounds: int,
+    names: tuple[str, ...],
+    dtype: Any,
+) -> Result:
+    # No program should depend on the length of an earlier history.
+    start = start and start.replace(history={}, solution=None)
+    given = learner, adversary, seed, start, movement
+    # Under `jit`, even placing a number gives a tracer.
+    if stages.prefers_kernel() and is_concrete(given, jax.device_put(np.int32(0))):
+        source = stages.Source.of(learner, adversary, dtype)
+        shapes = jax.tree.map(lambda x: stages.shape_of(x, dtype), (learner, seed, start, movement))
+        shapes = shapes[0], source.shapes(adversary), *shapes[1:]
+        program = stages.program_or_lack(_program, *shapes, source=source, names=names)
+        if isinstance(program, Program) and program.caveat is None:
+            return _on_kernel(program, given, rounds, dtype)
+    return _scan(*given, rounds=rounds, names=names, dtype=dtype)
+
+
+def first_index(adversary: Adversary, done: Any) -> Any:
+    """A generated game goes on where it stopped; a table starts at its own first row."""
+    return done if adversary.rounds is None else 0 * done
+
+
+def _require_room(rounds: int, row: dict[str, Any]) -> None:
+    limits.require_room(
+        f"recording {' and '.join(row)} for {rounds:,} rounds",
+        rounds * limits.bytes_in(row),
+        "record less, or use the checkpoints of ol.sweep",
+    )
+
+
+@compiled
+def _scan(
+    learner: Learner,
+    adversary: Adversary,
+    seed: Array,
+    start: Result | None,
+    movement: Movement | None,
+    rounds: int,
+    names: tuple[str, ...],
+    dtype: Any,
+) -> Result:
+    draws, match, fresh = begin(learner, adversary, seed, dtype)
+    progress, step = resumed(fresh, start), functools.partial(advance, match, names)
+    first = first_index(adversary, progress.done)
+
+    # A gradient keeps one carry for each block, and plays the block again on the way back.
+    @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
+    def play_block(progress: Progress, t: Array, count: int) -> tuple[Progress, dict[str, Array]]:
+        return lax.scan(step, progress, draws.block(t, count))
+
+    drawn = jax.eval_shape(draws.at, first)
+    if names:
+        _require_room(rounds, jax.eval_shape(step, progress, drawn)[1])
+    block = _block_length(rounds, limits.bytes_in(drawn))
+    starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
+    progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
+    history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
+    if rest := rounds % block:
+        progress, tail = play_block(progress, first + rounds - rest, rest)
+        history = {name: jnp.concatenate([history[name], tail[name]]) for name in names}
+    return concluded(match, progress, seed, start, movement).replace(history=history)
+
+
+def _block_length(rounds: int, bytes_a_round: int) -> int:
+    """How many rounds to draw at once. A divisor of the rounds saves compiling a last block."""
+    most = max(1, min(_LONGEST_BLOCK, _BLOCK_BYTES // bytes_a_round, rounds))
+    return next((n for n in range(most, most // 8, -1) if rounds % n == 0), most)
+
+
+def _program(program: Program, source: stages.Source, names: tuple[str, ...]) -> Program:
+    learner, _, seed, start, movement = program.arguments
+    players, drawn, fresh = stages.add_opening(program, source)
+    progress = program.add("resume", _resume, rows=(fresh, start))
+    history = program.add(
+        "play", _advance, players, progress, drawn, names=names, dtype=source.dtype
+    )
+    given = learner, progress, seed, start, movement
+    result = program.add("conclude", _conclude, rows=given, dtype=source.dtype)
+    program.results = result.replace(history=history)
+    return program
+
+
+def _resume(_: tuple, carried: tuple, given: tuple, t: Array) -> tuple[tuple, Progress]:
+    return (), resumed(*given)
+
+
+def _advance(
+    players: Any, progress: Progress, drawn: Round, t: Array, names: tuple[str, ...], dtype: Any
+) -> tuple[Progress, dict[str, Array]]:
+    return advance(stages.match_of(players, dtype), names, progress, drawn)
+
+
+def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> tuple[tuple, Result]:
+    return (), concluded(Match.of(given[0], None, dtype), *given[1:])
+
+
+def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Result:
+    history, drawn = program.results.history, program.stages["draw"].written
+    if history:
+        _require_room(rounds, {name: slot.aval for name, slot in history.items()})
+    leaves = [stages.on_host(x, dtype) for x in jax.tree.leaves(given)]
+    block = stages.block_length(sum(slot.bytes for slot in drawn))
+    launch = Launch(
+        program.plan([Layout.SHARED] * len(leaves), 1),
+        1,
+        {x: y.ctypes.data for x, y in zip(jax.tree.leaves(program.arguments), leaves, strict=True)},
+        dict.fromkeys(drawn, block),
+        dict.fromkeys(jax.tree.leaves(program.results), 1)
+        | dict.fromkeys(history.values(), rounds),
+    )
+    _, adversary, _, start, _ = given
+    first = first_index(adversary, 0 if start is None else int(start.rounds))
+    launch.play(launch.opening("remember", "start", "resume"))
+    blocks = int(np.clip(_ELEMENTS_IN_A_CALL // (block * program.largest), 1, _BLOCKS_IN_A_CALL))
+    for done in range(0, rounds, block * blocks):  # Between two calls, Python can take Ctrl-C.
+        rows = np.arange(done, min(done + block * blocks, rounds), block)
+        turns = first + rows, np.minimum(block, rounds - rows)
+        calls = launch.calls("draw", *turns, read=rows), launch.calls("play", *turns, write=rows)
+        launch.play(np.stack(calls, 1))
+    launch.play(launch.calls("conclude"))
+    found = jax.tree.map(lambda slot: launch.result(slot)[0, 0, 0, ...], program.results)
+    rows = {name: launch.result(slot)[0, 0] for name, slot in history.items()}
+    return jax.device_put(found.replace(history=rows))

@@ -1,0 +1,166 @@
+"""A game as the stages of a kernel program: draw a block of rounds, play it, and report.
+
+The rounds are drawn apart from the play, so one learner's kernel serves every adversary of one
+shape that does not react, and a table's length is no part of any kernel.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from olearn_jax._core.bound import Movement
+from olearn_jax._core.learner import Learner
+from olearn_jax._core.module import Record, field
+from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.tracing import remembered
+from olearn_jax._engine.match import Carry, Draws, Match, Round
+from olearn_jax._kernel import cpu
+from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._kernel.lowering import to_memory
+from olearn_jax._kernel.program import Program
+from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._table import Table
+
+ENGINES = "auto", "kernel", "xla"
+# Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
+_LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
+
+
+class Drawn(Record):
+    round: Round
+    size: int | None = field(static=True)
+
+
+class Source(NamedTuple):
+    """What the stages know of an adversary. Of a table they get one row at a time."""
+
+    is_table: bool
+    reacts: bool
+    marks_sleepers: bool
+    dtype: Any
+
+    @classmethod
+    def of(cls, learner: Learner, adversary: Adversary, dtype: Any) -> "Source":
+        return cls(type(adversary) is Table, adversary.reacts, "awake" in learner.reads, dtype)
+
+    def draws(self, adversary: Adversary, seed: Array) -> Draws:
+        if self.is_table:
+            adversary = jax.tree.map(lambda row: row[None], adversary)
+        return Draws.of(adversary, seed, self.dtype, self.marks_sleepers)
+
+    def shapes(self, adversary: Adversary) -> Adversary:
+        return jax.tree.map(lambda x: shape_of(x, self.dtype, self.is_table), adversary)
+
+
+def shape_of(leaf: Any, dtype: Any, without_rows: bool = False) -> jax.ShapeDtypeStruct:
+    """A leaf's type in the kernel, where every float has the game's precision."""
+    aval = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
+    is_float = jax.dtypes.issubdtype(aval.dtype, np.floating)
+    return jax.ShapeDtypeStruct(aval.shape[without_rows:], dtype if is_float else aval.dtype)
+
+
+def on_host(leaf: Any, dtype: Any) -> np.ndarray:
+    """A leaf as the kernel reads it. It is not copied if it is so already."""
+    return np.asarray(to_memory(leaf, shape_of(leaf, dtype)), order="C")
+
+
+def block_length(round_bytes: int) -> int:
+    return int(np.clip(_BLOCK_BYTES // max(round_bytes, 1), 1, _LONGEST_BLOCK))
+
+
+def prefers_kernel() -> bool:
+    """Not on an accelerator, and not while JAX's own aids to debugging are on."""
+    config = jax.config
+    is_debugging = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
+    return jax.default_backend() == "cpu" and not is_debugging
+
+
+def program_or_lack(build: Callable[..., Program], *shapes: Any, **static: Any) -> Program | str:
+    """The program, or else what the kernel lacks for it. Either is remembered."""
+    return remembered(_attempt, *shapes, build=build, **static)
+
+
+def _attempt(*shapes: Any, build: Callable[..., Program], **static: Any) -> Program | str:
+    try:
+        cpu.driver()
+        return build(Program(*shapes), **static)
+    except Unsupported as lack:
+        return str(lack)
+
+
+def add_opening(program: Program, source: Source) -> tuple[Any, Round, Carry]:
+    """Add "draw", "remember" and "start" to a program of (learner, adversary, seed, ...).
+
+    Returns the slots that `match_of` takes, those of the drawn rounds, and those of the carry.
+    """
+    learner, adversary, seed, *_ = program.arguments
+    sides = adversary, seed
+    given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
+    drawn = program.add("draw", _draw, **given, source=source)
+    memory = program.add("remember", _remember, rows=sides, source=source)
+    state, totals = program.add("start", _start, rows=(learner, seed, drawn), dtype=source.dtype)
+    return (learner, sides if source.reacts else None), drawn.round, Carry(state, memory, totals)
+
+
+def match_of(players: Any, dtype: Any) -> Match:
+    learner, sides = players
+    return Match.of(learner, sides and Draws.of(*sides, dtype), dtype)
+
+
+def _draw(sides: Any, carried: tuple, row: Any, t: Array, source: Source) -> tuple[tuple, Drawn]:
+    draws = source.draws(*(sides or (*row, jnp.uint32(0))))
+    return (), Drawn(draws.at(t), draws.adversary.size)
+
+
+def _remember(_: tuple, carried: tuple, sides: Any, t: Array, source: Source) -> tuple[tuple, Any]:
+    return (), source.draws(*sides).first_memory()
+
+
+def _start(_: tuple, carried: tuple, given: Any, t: Array, dtype: Any) -> tuple[tuple, tuple]:
+    learner, seed, drawn = given
+    carry = Match.of(learner, None, dtype).start(seed, drawn.round, drawn.size, ())
+    return (), (carry.state, carry.totals)
+
+
+def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> Program:
+    """For (learner, adversary, seed, movement). "play" sums a block, which "total" then adds."""
+    players, drawn, carry = add_opening(program, source)
+    block = program.add("clear", _clear, rows=carry.totals.high)
+    program.add(
+        "play", _play, players, (carry.state, carry.memory, block), drawn, dtype=source.dtype
+    )
+    program.add("total", _total, carried=(carry.totals, block))
+    coming = drawn if set(names) - {"expert_regret"} else None
+    given = players[0], carry._replace(memory=()), coming, program.arguments[3]
+    program.results = program.add("report", _report, rows=given, names=names, dtype=source.dtype)
+    return program
+
+
+def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Score]:
+    return (), Sum.zeros_like(like).high
+
+
+def _play(players: Any, carried: tuple, drawn: Round, t: Array, dtype: Any) -> tuple[tuple, tuple]:
+    state, memory, block = carried
+    state, memory, score, _ = match_of(players, dtype).play(state, memory, drawn)
+    return (state, memory, jax.tree.map(jnp.add, block, score)), ()
+
+
+def _total(_: tuple, carried: tuple[Sum, Score], row: tuple, t: Array) -> tuple[tuple, tuple]:
+    totals, block = carried
+    return (totals.add(block), Sum.zeros_like(block).high), ()
+
+
+def _report(
+    _: tuple,
+    carried: tuple,
+    given: tuple[Learner, Carry, Round | None, Movement | None],
+    t: Array,
+    names: tuple[str, ...],
+    dtype: Any,
+) -> tuple[tuple, dict[str, Array]]:
+    return (), Match.of(given[0], None, dtype).report(*given[1:], names)

@@ -1,0 +1,139 @@
+"""A sweep's tiles on XLA: `vmap` over settings and sequences, of one run's `scan`."""
+
+import functools
+import threading
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from olearn_jax._core.bound import Movement
+from olearn_jax._core.module import Path, with_leaves
+from olearn_jax._core.score import Sum
+from olearn_jax._core.tracing import trace
+from olearn_jax._engine import layouts, limits
+from olearn_jax._engine.axes import Job
+from olearn_jax._engine.layouts import Tile
+from olearn_jax._engine.match import Carry, Draws, Match, begin
+from olearn_jax._engine.workers import Report
+
+Swept = dict[Path, Array]
+
+
+class Inputs(NamedTuple):
+    """What all of a job's tiles share. The two pytrees have None in place of each grid."""
+
+    learner: Any
+    adversary: Any
+    stops: Any
+    movement: Movement | None
+
+    @classmethod
+    def of(cls, job: Job, stops: np.ndarray, movement: Movement | None) -> "Inputs":
+        return cls(job.settings.shared(), job.sequences.shared(), stops.astype(np.int32), movement)
+
+    def begin(self, setting: Swept, sequence: tuple[Swept, Array], dtype: Any) -> tuple:
+        sides = with_leaves(self.learner, setting), with_leaves(self.adversary, sequence[0])
+        return begin(*sides, sequence[1], dtype)
+
+
+def swept(job: Job, settings: np.ndarray, sequences: np.ndarray) -> tuple:
+    return job.settings.swept(settings), (job.sequences.swept(sequences), job.seed_at(sequences))
+
+
+def first_run(job: Job) -> tuple:
+    return jax.tree.map(lambda x: x[0], swept(job, np.zeros(1, int), np.zeros(1, int)))
+
+
+class XlaTiles:
+    """Plays tiles of one job, from any thread."""
+
+    def __init__(
+        self,
+        job: Job,
+        stops: np.ndarray,
+        movement: Movement | None,
+        names: tuple[str, ...],
+        dtype: np.dtype,
+    ) -> None:
+        self.job, self.inputs = job, Inputs.of(job, stops, movement)
+        self.static: dict[str, Any] = {"names": names, "dtype": dtype}
+        outline = trace(_outline, self.inputs, *first_run(job), **self.static).shapes
+        self.state_bytes, self.round_bytes = (max(limits.bytes_in(x), 1) for x in outline[:2])
+        self.report_shapes = outline[2]
+        self._on_device: dict[Any, Inputs] = {}
+        self._lock = threading.Lock()
+
+    def choose_tile(self, workers: int) -> Tile:
+        sizes = Tile(len(self.job.settings), len(self.job.sequences))
+        return layouts.for_xla(sizes, self.state_bytes, self.round_bytes, workers)
+
+    def prepare(self, tile: Tile) -> None:
+        stops = self.inputs.stops
+        block = layouts.xla_block(tile, self.round_bytes, -(-int(stops[-1]) // len(stops)))
+        first = swept(self.job, *(np.zeros(size, int) for size in tile))
+        self.tile = tile
+        self.program = trace(_play_tile, self.inputs, *first, block=block, **self.static).compiled()
+
+    def play(self, settings: np.ndarray, sequences: np.ndarray, device: Any) -> Report:
+        # A ragged tile repeats its last run, so that every tile has one shape.
+        sides = zip((settings, sequences), self.tile, strict=True)
+        given = swept(self.job, *(np.pad(x, (0, size - len(x)), "edge") for x, size in sides))
+        with (
+            self._lock
+        ):  # The first call on a device compiles, which other threads must not repeat.
+            if device not in self._on_device:
+                self._on_device[device] = jax.device_put(self.inputs, device)
+            report = self.program(self._on_device[device], *given)
+        return jax.device_get(report)
+
+
+def _outline(inputs: Inputs, *run: Any, names: tuple[str, ...], dtype: Any) -> tuple:
+    draws, match, carry = inputs.begin(*run, dtype=dtype)
+    drawn = draws.at(jnp.int32(0))
+    return carry.state, drawn, match.report(carry, drawn, inputs.movement, names)
+
+
+def _play_tile(
+    inputs: Inputs, settings: Swept, sequences: tuple, **static: Any
+) -> dict[str, Array]:
+    """Reports with the leading axes (settings, sequences, stops)."""
+    play = jax.vmap(functools.partial(_play_run, inputs, **static), (None, 0))
+    if not settings:
+        return jax.tree.map(lambda x: x[None], play(settings, sequences))
+    return jax.vmap(play, (0, None))(settings, sequences)
+
+
+def _play_run(
+    inputs: Inputs, *run: Any, block: int, names: tuple[str, ...], dtype: Any
+) -> dict[str, Array]:
+    draws, match, start = inputs.begin(*run, dtype=dtype)
+
+    def play_to(progress: tuple[Array, Carry], stop: Array) -> tuple[tuple, dict[str, Array]]:
+        def play_block(progress: tuple[Array, Carry]) -> tuple[Array, Carry]:
+            done, carry = progress
+            count = jnp.minimum(block, stop - done)
+            return done + count, _play_block(draws, match, carry, done, count, block)
+
+        done, carry = lax.while_loop(lambda progress: progress[0] < stop, play_block, progress)
+        return (done, carry), match.report(carry, draws.at(done), inputs.movement, names)
+
+    return lax.scan(play_to, (jnp.int32(0), start), inputs.stops)[1]
+
+
+def _play_block(
+    draws: Draws, match: Match, carry: Carry, first: Array, count: Array, block: int
+) -> Carry:
+    """A block is short, so plain sums serve within it."""
+    drawn = draws.block(first, block)
+
+    def play(index: Array, progress: tuple) -> tuple:
+        row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
+        state, memory, score, _ = match.play(*progress[:2], row)
+        return state, memory, jax.tree.map(jnp.add, progress[2], score)
+
+    zero = Sum.zeros_like(carry.totals.high).high
+    state, memory, total = lax.fori_loop(0, count, play, (carry.state, carry.memory, zero))
+    return Carry(state, memory, carry.totals.add(total))

@@ -1,0 +1,271 @@
+"""LLVM's instructions as text, on scalars and vectors alike."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from olearn_jax._kernel.graph import BOOL, INDEX
+
+BYTE = np.dtype(np.uint8)
+# For floats, for signed and for unsigned whole numbers.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "popcount": "ctpop", "leading_zeros": "ctlz"}
+_KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
+
+
+class Value(NamedTuple):
+    """A register or a constant. It is a vector if its width is above 1."""
+
+    name: str
+    dtype: np.dtype
+    width: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.dtype, self.width)
+
+    @property
+    def typed(self) -> str:
+        return f"{type_of(self.dtype, self.width)} {self.name}"
+
+
+def type_of(dtype: np.dtype, width: int = 1) -> str:
+    kind, bits = dtype.kind, 8 * dtype.itemsize
+    one = (
+        "i1" if kind == "b" else f"i{bits}" if kind != "f" else "float" if bits == 32 else "double"
+    )
+    return one if width == 1 else f"<{width} x {one}>"
+
+
+def _suffix(dtype: np.dtype, width: int) -> str:
+    one = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
+    return one if width == 1 else f"v{width}{one}"
+
+
+def literal(number: Any, dtype: np.dtype = INDEX) -> Value:
+    if dtype.kind == "f":
+        return Value("0x" + struct.pack(">d", dtype.type(number)).hex().upper(), dtype)
+    return Value(str(bool(number)).lower() if dtype == BOOL else str(int(number)), dtype)
+
+
+def counting(width: int, step: int = 1) -> Value:
+    return Value(f"<{', '.join(f'i32 {step * n}' for n in range(width))}>", INDEX, width)
+
+
+class Assembly:
+    """The text of one function's body. No instruction has a fast-math flag."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.block = "entry"
+        self._names = 0
+        self._in_block: dict[str, str] = {}
+
+    def fresh(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def effect(self, instruction: str) -> str:
+        """Add an instruction whose result depends on when it runs."""
+        name = f"%{self.fresh()}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        if (name := self._in_block.get(instruction)) is None:
+            name = self._in_block[instruction] = self.effect(instruction)
+        return name
+
+    def begin(self, block: str, branch: str) -> None:
+        """End the current block with a branch, and start another."""
+        self.lines += [branch, f"{block}:"]
+        self.block, self._in_block = block, {}
+
+    def call(self, result: str, function: str, *arguments: str) -> str:
+        """The text of a call. An argument is its type, a space, and its value."""
+        types = (x[: x.index(">") + 1] if x[0] == "<" else x.split()[0] for x in arguments)
+        self.declarations[f"declare {result} @{function}({', '.join(types)})"] = None
+        return f"call {result} @{function}({', '.join(arguments)})"
+
+    def widen(self, value: Value, width: int) -> Value:
+        if value.width == width:
+            return value
+        if value.name[0] != "%":
+            return Value(f"splat ({value.typed})", value.dtype, width)
+        wide = type_of(value.dtype, width)
+        first = self.pure(f"insertelement {wide} poison, {value.typed}, i32 0")
+        spread = f"shufflevector {wide} {first}, {wide} poison, <{width} x i32> zeroinitializer"
+        return Value(self.pure(spread), value.dtype, width)
+
+    def apply(self, op: str, *values: Value) -> Value:
+        if op in ("max", "min"):
+            return self._extreme(op, *values)
+        width, dtype = max([x.width for x in values]), values[-1].dtype
+        values = tuple([self.widen(x, width) for x in values])
+        if op in _INSTRUCTIONS:
+            text = f"{_INSTRUCTIONS[op][_KINDS[dtype.kind]]} {values[0].typed}, {values[1].name}"
+            return Value(self.pure(text), BOOL if text[1:4] == "cmp" else dtype, width)
+        arguments = [x.typed for x in values]
+        if op in ("select", "neg"):
+            text = f"{'fneg' if op == 'neg' else op} {', '.join(arguments)}"
+        elif op.startswith("libm."):
+            text = self._from_libm(op.removeprefix("libm."), values)
+        else:
+            arguments += ["i1 false"] * (op == "leading_zeros")
+            function = f"llvm.{_INTRINSICS.get(op, op)}.{_suffix(dtype, width)}"
+            text = self.call(values[0].type, function, *arguments)
+        return Value(self.pure(text), dtype, width)
+
+    def _extreme(self, op: str, kept: Value, other: Value) -> Value:
+        """NaN passes on. Only the test of `other` costs a step, and not even that for a constant."""
+        if kept.name[0] != "%":
+            kept, other = other, kept
+        wins = self.apply("lt", *((kept, other) if op == "max" else (other, kept)))
+        best = self.apply("select", wins, other, kept)
+        if best.dtype.kind != "f" or (other.name[0] == "0" and not _is_nan(other)):
+            return best
+        return self.apply("select", self.apply("ne", other, other), other, best)
+
+    def _from_libm(self, name: str, values: Sequence[Value]) -> str:
+        """A call of the C library for each lane, in a function of its own to keep the code small."""
+        dtype, width, wide = values[0].dtype, values[0].width, values[0].type
+        name, one = name + "f" * (dtype.itemsize == 4), type_of(dtype)
+        if width == 1:
+            return self.call(one, name, *(x.typed for x in values))
+        places = range(len(values))
+        lines = [
+            f"define internal {wide} @{name}.{width}({', '.join(f'{wide} %x{n}' for n in places)})",
+            "noinline #0 { entry: br label %lane",
+            "lane: %i = phi i32 [0, %entry], [%next, %lane]",
+            f"%before = phi {wide} [zeroinitializer, %entry], [%after, %lane]",
+            *(f"%a{n} = extractelement {wide} %x{n}, i32 %i" for n in places),
+            f"%y = {self.call(one, name, *(f'{one} %a{n}' for n in places))}",
+            f"%after = insertelement {wide} %before, {one} %y, i32 %i",
+            f"%next = add i32 %i, 1 %more = icmp ult i32 %next, {width}",
+            f"br i1 %more, label %lane, label %end end: ret {wide} %after }}",
+        ]
+        self.declarations["\n".join(lines)] = None
+        return f"call {wide} @{name}.{width}({', '.join(x.typed for x in values)})"
+
+    def cast(self, value: Value, dtype: np.dtype, same_bits: bool = False) -> Value:
+        old, new = value.dtype, type_of(dtype, value.width)
+        grows = dtype.itemsize > old.itemsize or old == BOOL
+        if new == value.type:
+            return value._replace(dtype=dtype)
+        if same_bits:
+            how = "bitcast"
+        elif old.kind == "f":
+            how = f"fpto{dtype.kind}i".replace("toi", "tos")
+            how = ("fpext" if grows else "fptrunc") if dtype.kind == "f" else how
+        elif dtype.kind == "f":
+            how = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            how = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
+        return Value(self.pure(f"{how} {value.typed} to {new}"), dtype, value.width)
+
+    def across(self, op: str, value: Value) -> Value:
+        """Reduce a vector's elements."""
+        if value.dtype == BOOL and value.width > 1:
+            function = f"llvm.vector.reduce.{op}.{_suffix(BOOL, value.width)}"
+            return Value(self.pure(self.call("i1", function, value.typed)), BOOL)
+        while value.width > 1:
+            half = value.width // 2
+            value = self.apply(op, self._part(value, 0, half), self._part(value, half, half))
+        return value
+
+    def _part(self, value: Value, start: int, width: int) -> Value:
+        if width == 1:
+            return Value(self.pure(f"extractelement {value.typed}, i32 {start}"), value.dtype)
+        places = ", ".join(f"i32 {start + n}" for n in range(width))
+        text = f"shufflevector {value.typed}, {value.type} poison, <{width} x i32> <{places}>"
+        return Value(self.pure(text), value.dtype, width)
+
+    def offset(self, pointer: str, dtype: np.dtype, index: Value) -> str:
+        """The address of an element, or a vector of them. `pointer` comes with its type."""
+        if index.name == "0":
+            return pointer
+        address = self.pure(f"getelementptr {type_of(_held(dtype))}, {pointer}, {index.typed}")
+        kind = pointer[: pointer.rindex(" ")] if index.width == 1 else f"<{index.width} x ptr>"
+        return f"{kind} {address}"
+
+    def load(self, address: str, dtype: np.dtype, width: int, mask: Value | None = None) -> Value:
+        """Neighbours from one address, or an element from each of a vector of addresses."""
+        held = _held(dtype)
+        kind, align = type_of(held, width), held.itemsize
+        if address[0] != "<" and mask is None:
+            text = f"load {kind}, {address}, align {align}"
+        else:
+            function, mask = self._masked("load", "gather", address, held, width, mask)
+            text = self.call(
+                kind, function, address, f"i32 {align}", mask.typed, f"{kind} zeroinitializer"
+            )
+        value = Value(self.effect(text), held, width)
+        return self.apply("ne", value, literal(0, held)) if dtype == BOOL else value
+
+    def store(self, address: str, value: Value, mask: Value | None = None) -> None:
+        value = self.cast(value, _held(value.dtype))
+        align = value.dtype.itemsize
+        if address[0] != "<" and mask is None:
+            self.lines.append(f"store {value.typed}, {address}, align {align}")
+            return
+        function, mask = self._masked("store", "scatter", address, value.dtype, value.width, mask)
+        self.lines.append(
+            self.call("void", function, value.typed, address, f"i32 {align}", mask.typed)
+        )
+
+    def _masked(
+        self, near: str, apart: str, address: str, dtype: np.dtype, width: int, mask: Value | None
+    ) -> tuple[str, Value]:
+        how, pointer = (apart, f"v{width}p0") if address[0] == "<" else (near, "p0")
+        mask = mask or self.widen(literal(True, BOOL), width)
+        return f"llvm.masked.{how}.{_suffix(dtype, width)}.{pointer}", mask
+
+    def count(
+        self,
+        end: Value,
+        step: int,
+        first: Sequence[Value],
+        body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """values = body(i, values), for i from 0 to below `end`, which is positive."""
+        before, top, after = self.block, self.fresh(), self.fresh()
+        self.begin(top, f"br label %{top}")
+        place, first = len(self.lines), [literal(0), *first]
+        now = [x._replace(name=f"%{self.fresh()}") for x in first]
+        results = body(now[0], now[1:])
+        following = Value(self.pure(f"add nuw nsw {now[0].typed}, {step}"), INDEX)
+        self.lines[place:place] = [
+            f"{x.name} = phi {x.type} [{old.name}, %{before}], [{new.name}, %{self.block}]"
+            for x, old, new in zip(now, first, [following, *results], strict=True)
+        ]
+        self.begin(
+            after, f"br {self.apply('lt', following, end).typed}, label %{top}, label %{after}"
+        )
+        return results
+
+
+def _held(dtype: np.dtype) -> np.dtype:
+    """A boolean takes a byte in memory, as in NumPy."""
+    return BYTE if dtype == BOOL else dtype
+
+
+def _is_nan(value: Value) -> bool:
+    return bool(np.isnan(struct.unpack(">d", bytes.fromhex(value.name[2:]))[0]))

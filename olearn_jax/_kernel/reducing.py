@@ -1,0 +1,133 @@
+"""The rules of sums, products and running totals, and the scan that the last are made of."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from olearn_jax._kernel import maths
+from olearn_jax._kernel.elementwise import convert
+from olearn_jax._kernel.graph import BOOL, INDEX, Array, Axis, Graph, Part, Unsupported, identity
+from olearn_jax._kernel.indexing import transpose
+
+# Terms are added one by one, so a longer float32 sum is kept in float64.
+_MOST_FLOAT32_TERMS = 256
+# Beyond this many multiplications, XLA's blocked product of two matrices is faster.
+_LARGEST_MATRIX_PRODUCT = 48**3
+_ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+
+Step = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
+
+
+def scan(
+    graph: Graph,
+    step: Step,
+    carry: Sequence[Array],
+    rows: Sequence[Array],
+    stacked: Sequence[Array],
+    length: int,
+    reverse: bool,
+) -> list[Array]:
+    """As `lax.scan`: step(carry, row) returns the next carry, and then a row of each `stacked`."""
+
+    def turn(_: Array, done: Array, *values: Array) -> list[Array]:
+        at = length - 1 - done if reverse else done
+
+        def row_of(x: Array) -> list[Axis]:
+            return [Axis(start=at), *map(Axis, range(len(x.shape) - 1))]
+
+        count = len(carry)
+        found = step(values[:count], [x.read(x.shape[1:], row_of(x)) for x in rows])
+        pairs = zip(values[count:], found[count:], strict=True)
+        written = [graph.write(whole, [Part(row, row_of(whole))]) for whole, row in pairs]
+        return [done + 1 < length, done + 1, *found[:count], *written]
+
+    first = graph.full((), length > 0, BOOL), graph.full((), 0, INDEX), *carry, *stacked
+    return graph.loop(first, turn)[2:]
+
+
+def _widened(x: Array, op: str, terms: int) -> Array:
+    is_long = op == "add" and x.dtype == np.float32 and terms > _MOST_FLOAT32_TERMS
+    return x.cast(np.float64) if is_long else x
+
+
+def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
+    op = _ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op
+    return _widened(x, op, math.prod(x.shape[n] for n in axes)).reduce(op, axes).cast(x.dtype)
+
+
+def _reduction(op: str) -> Callable[..., Array]:
+    return lambda x, axes: reduce(op, x, axes)
+
+
+def _first_extreme(op: str) -> Callable[..., Array]:
+    def rule(x: Array, axes: Sequence[int], index_dtype: Any) -> Array:
+        (axis,), rank = axes, len(x.shape)
+        best = reduce(op, x, axes).broadcast(x.shape, [n for n in range(rank) if n != axis])
+        places = (x.eq(best) | x.ne(x)).select(x.graph.index(x.shape, axis), x.shape[axis] - 1)
+        return places.reduce("min", axes).cast(index_dtype)
+
+    return rule
+
+
+def _log_add_exp(x: Array, y: Array) -> Array:
+    gap = abs(x - y)
+    return gap.eq(gap).select(x.max(y) + maths.log1p(maths.exp(-gap)), x + y)
+
+
+def _running(op: str, combine: Callable[[Array, Array], Array] | None = None) -> Callable:
+    def rule(x: Array, axis: int, reverse: bool) -> Array:
+        order = [axis, *(n for n in range(len(x.shape)) if n != axis)]
+        rows, how = transpose(x, order), _ON_BOOLEANS[op] if x.dtype == BOOL else op
+
+        def step(carry: Sequence[Array], row: Sequence[Array]) -> list[Array]:
+            term = row[0].cast(dtype)
+            total = combine(carry[0], term) if combine else carry[0].apply(how, term)
+            return [total, total.cast(x.dtype)]
+
+        dtype = _widened(x, op, x.shape[axis]).dtype
+        first = x.graph.full(rows.shape[1:], identity(how, dtype), dtype)
+        blank = x.graph.full(rows.shape, 0, x.dtype)
+        totals = scan(x.graph, step, [first], [rows], [blank], x.shape[axis], reverse)[1]
+        return transpose(totals, np.argsort(order).tolist())
+
+    return rule
+
+
+def dot(
+    x: Array, y: Array, dimension_numbers: Any, precision: Any, preferred_element_type: Any
+) -> Array:
+    """A product over the axes (batch, x's own, summed, y's own), which is never held."""
+    if not isinstance(precision, tuple | None):
+        raise Unsupported(f"a product by the algorithm {precision}")
+    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+    x_own = [n for n in range(len(x.shape)) if n not in (*x_summed, *x_batch)]
+    y_own = [n for n in range(len(y.shape)) if n not in (*y_summed, *y_batch)]
+    x, y = transpose(x, [*x_batch, *x_own, *x_summed]), transpose(y, [*y_batch, *y_summed, *y_own])
+    shape = (*x.shape, *y.shape[len(y.shape) - len(y_own) :])
+    if max(x.size, y.size) < math.prod(shape) > _LARGEST_MATRIX_PRODUCT:
+        x.graph.caveat = f"a product of matrices of shapes {x.shape} and {y.shape}"
+    dtype = preferred_element_type or np.result_type(x.dtype, y.dtype)
+    first_summed = len(x_batch) + len(x_own)
+    left = convert(x, dtype).broadcast(shape, range(len(x.shape)))
+    right = convert(y, dtype).broadcast(
+        shape, [*range(len(y_batch)), *range(first_summed, len(shape))]
+    )
+    terms = left & right if left.dtype == BOOL else left * right
+    return reduce("add", terms, range(first_summed, len(x.shape)))
+
+
+RULES: dict[str, Callable[..., Array]] = {
+    "reduce_sum": _reduction("add"),
+    "reduce_prod": _reduction("mul"),
+    **{f"reduce_{op}": _reduction(op) for op in ("max", "min", "and", "or", "xor")},
+    "argmax": _first_extreme("max"),
+    "argmin": _first_extreme("min"),
+    "cumsum": _running("add"),
+    "cumprod": _running("mul"),
+    "cummax": _running("max"),
+    "cummin": _running("min"),
+    "cumlogsumexp": _running("max", _log_add_exp),
+    "dot_general": dot,
+}

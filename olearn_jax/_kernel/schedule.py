@@ -1,0 +1,248 @@
+"""The order of the work: which values vary among the lanes, and which arrays share a pass.
+
+An array is computed an element at a time, inside the pass that needs it. It is held in memory only
+if it is read at other positions, if it enters a loop, or if a later pass would have to repeat it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from olearn_jax._kernel.graph import BOOL, Graph, Node, Part, Shape, operands_of, trace_back
+
+_IN_MEMORY = {"argument", "table", "result", "reduce", "write"}
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "and", "or", "xor", "bitcast"}
+# A stage counts the rounds of varying work, and then the shared passes since the last of them.
+_Stage: TypeAlias = tuple[int, float]
+_Move: TypeAlias = tuple[Node, Node]
+
+
+@dataclass
+class Pass:
+    """One loop nest over an extent. At each position it computes `nodes`, and then uses them."""
+
+    extent: Shape
+    varies: bool
+    reduced: tuple[int, ...] = ()
+    reductions: list[Node] = field(default_factory=list)
+    stores: list[_Move] = field(default_factory=list)  # A value, and the node to store it as.
+    write: tuple[Part, Node] | None = None
+    nodes: list[Node] = field(default_factory=list)
+
+
+class Repeat(NamedTuple):
+    """A loop's body. Its carried nodes have been stored."""
+
+    carried: list[Node]
+    steps: list["Step"]
+
+
+Step: TypeAlias = Node | Pass | Repeat  # A bare node is a scalar.
+
+
+def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> set[Node]:
+    """All that varies among the lanes if the sources do. `feedback` is what the kernel carries."""
+    feeds: dict[Node, list[Node]] = defaultdict(list)
+    moves = list(feedback)
+    for node in graph.nodes:
+        if node.op == "loop":
+            first, carried, following = node.params
+            moves += [*zip(first, carried, strict=True), *zip(following, carried, strict=True)]
+            # Lanes that leave a loop at different times hold different values.
+            feeds[carried[0]] += carried
+        else:
+            for operand in [node.params] if node.op == "result" else node.operands:
+                feeds[operand].append(node)
+    for value, target in moves:
+        feeds[value].append(target)
+    varying, waiting = set(), list(sources)
+    while waiting:
+        if (node := waiting.pop()) not in varying:
+            varying.add(node)
+            waiting += feeds[node]
+    return varying
+
+
+def _is_computed(node: Node) -> bool:
+    return bool(node.extent) and node.op not in _IN_MEMORY and not node.is_view
+
+
+def _aligned_operands(node: Node) -> Sequence[Node]:
+    """The operands that a node needs only at its own position."""
+    return node.operands[1:] if node.op in ("read", "reshape") else node.operands
+
+
+class Schedule:
+    """The steps of one body, which end with `moves`. The arrays in `held` stay in memory."""
+
+    def __init__(
+        self, depth: int, varying: set[Node], moves: Sequence[_Move], held: Iterable[Node] = ()
+    ) -> None:
+        self.depth, self.varying = depth, varying
+        self.steps: list[Step] = []
+        self._computed_by: dict[Node, Pass] = {}
+        self._stored: set[Node] = set()
+
+        moves, writes = self._without_hazards([x for x in moves if x[0] is not x[1]])
+        uses = moves + [(x, target) for part, target in writes for x in operands_of(part)]
+        held = list(held)
+        nodes, self.outside = trace_back([*held, *(value for value, _ in uses)], depth)
+        self._add_in_stages(nodes, self._to_hold(nodes, uses) | set(held))
+        for part, target in writes:
+            self._add(Pass(part.extent, target in varying, write=(part, target)))
+        self._add_moves(moves)
+
+    def _is_lazy(self, node: Node) -> bool:
+        return _is_computed(node) and node.depth >= self.depth
+
+    def _without_hazards(self, moves: list[_Move]) -> tuple[list[_Move], list[tuple[Part, Node]]]:
+        """Moves overwrite what the body reads, so one that would read a changed element is copied
+        first. A write to part of a carried array is made in place, before the moves.
+        """
+        changed = {target for _, target in moves}
+        in_place = {b: a for a, b in moves if a.op == "write" and a.params[0] is b and b.extent}
+
+        def is_exposed(value: Node) -> bool:
+            seen, waiting = set(), [(value, False)]
+            while waiting:
+                node, is_moved = entry = waiting.pop()
+                if entry in seen or not node.extent:
+                    continue
+                seen.add(entry)
+                if node in in_place or (is_moved and node in changed):
+                    return True
+                if node.is_view or (self._is_lazy(node) and not is_moved and node.op != "copy"):
+                    waiting += [(x, is_moved) for x in _aligned_operands(node)]
+                    if node.op in ("read", "reshape"):
+                        waiting.append((node.operands[0], True))
+            return False
+
+        def safe(value: Node | None) -> Node | None:
+            if value is None or not is_exposed(value):
+                return value
+            copy = Node("copy", (value,), value.extent, value.dtype, ())
+            copy.order, copy.depth = value.order + 0.5, self.depth
+            self.varying.update([copy] if value in self.varying else [])
+            return copy
+
+        def safe_part(part: Part) -> Part:
+            access = [axis._replace(start=safe(axis.start)) for axis in part.access]
+            return part._replace(values=safe(part.values), access=access, keep=safe(part.keep))
+
+        writes = [(safe_part(x), b) for b, a in in_place.items() for x in a.params[1]]
+        return [(safe(a) or a, b) for a, b in moves if b not in in_place], writes
+
+    def _to_hold(self, nodes: list[Node], uses: list[_Move]) -> set[Node]:
+        held, uses = set(), list(uses)
+        for node in nodes:
+            if node.op == "loop":
+                first, carried, _ = node.params
+                held.update(node.operands[len(first) :])
+                uses += zip(first, carried, strict=True)
+                continue
+            if node.op in ("read", "reshape"):
+                held.add(node.operands[0])
+            elif node.op == "copy":
+                held.add(node)
+            uses += [(x, node) for x in node.operands]
+        # A shared array has a pass of its own, whose vectors lie along its elements.
+        held.update(x for x, user in uses if user in self.varying and x not in self.varying)
+        return held
+
+    def _add_in_stages(self, nodes: list[Node], held: set[Node]) -> None:
+        """Start each piece of work as early as can be, and let those that start together fuse."""
+        computable: dict[Node, _Stage] = defaultdict(lambda: (0, 0))
+        available: dict[Node, _Stage] = defaultdict(lambda: (0, 0))
+        scalars, tasks = defaultdict(list), defaultdict(list)
+        for node in nodes:
+            varies, fuses = node in self.varying, node.op == "reduce" or _is_computed(node)
+            aligned = _aligned_operands(node) if fuses else ()
+            stages = [
+                computable[x] if x in aligned and (x in self.varying) == varies else available[x]
+                for x in node.operands
+            ]
+            if node.op == "read":
+                stages.append(available[node.operands[0]])
+            stage = computable[node] = available[node] = max(stages, default=(0, 0))
+            if node.op in ("reduce", "write", "loop") or (node in held and _is_computed(node)):
+                is_late = varies or node.op == "loop"  # After all the shared work that is ready.
+                tasks[(stage[0], math.inf) if is_late else stage].append(node)
+                available[node] = (stage[0] + 1, 0) if is_late else (stage[0], stage[1] + 1)
+                if not _is_computed(node):
+                    computable[node] = available[node]
+            if not node.extent and node.op not in ("loop", "reduce", "literal"):
+                scalars[available[node]].append(node)
+        for stage in sorted({*scalars, *tasks}):
+            self.steps += scalars[stage]
+            self._add_fused([x for x in tasks[stage] if x.op not in ("write", "loop")])
+            for node in tasks[stage]:
+                if node.op == "write":
+                    self._add_write(node)
+                elif node.op == "loop":
+                    self._add_loop(node)
+
+    def _add_fused(self, nodes: list[Node]) -> None:
+        passes: dict[tuple, Pass] = {}
+        for node in [x for x in nodes if x.op == "reduce"]:
+            key = node.params[1], node in self.varying, node.params[2]
+            passes.setdefault(key, Pass(*key)).reductions.append(node)
+        for node in [x for x in nodes if x.op != "reduce"]:
+            start = node.extent, node in self.varying
+            key = next((key for key in passes if key[:2] == start), (*start, ()))
+            passes.setdefault(key, Pass(*key)).stores.append((node, node))
+        for each in passes.values():
+            self._add(each)
+
+    def _add_write(self, node: Node) -> None:
+        base, parts = node.params
+        if base is not None:
+            self._add_moves([(base, node)])
+        for part in parts:
+            self._add(Pass(part.extent, node in self.varying, write=(part, node)))
+
+    def _add_loop(self, node: Node) -> None:
+        first, carried, following = node.params
+        self._add_moves(list(zip(first, carried, strict=True)))
+        body = Schedule(self.depth + 1, self.varying, list(zip(following, carried, strict=True)))
+        self.steps.append(Repeat(carried, body.steps))
+
+    def _add_moves(self, moves: list[_Move]) -> None:
+        """Varying passes go first, since they may read what the shared ones overwrite."""
+        passes: dict[tuple, Pass] = {}
+        for value, target in sorted(moves, key=lambda move: move[1] not in self.varying):
+            key = target.extent, target in self.varying
+            passes.setdefault(key, Pass(*key)).stores.append((value, target))
+        for each in passes.values():
+            self._add(each)
+
+    def _add(self, new: Pass) -> None:
+        """Find what a pass must compute. An earlier pass stores what is too costly to repeat."""
+        new.stores = [(a, b) for a, b in new.stores if a is not b or a not in self._stored]
+        waiting = [value for value, _ in new.stores] + [x.operands[0] for x in new.reductions]
+        waiting += operands_of(new.write[0]) if new.write else []
+        if not waiting:
+            return
+        own, found = {a for a, b in new.stores if a is b}, set()
+        while waiting:
+            node = waiting.pop()
+            if node in found or node in self._stored or not self._is_lazy(node):
+                continue
+            if node in self._computed_by and node not in own and self._is_costly(node):
+                self._computed_by[node].stores.append((node, node))
+                self._stored.add(node)
+            else:
+                found.add(node)
+                waiting += _aligned_operands(node)
+        new.nodes = sorted(found, key=lambda node: node.order)
+        self._computed_by |= dict.fromkeys(found, new)
+        self._stored |= own
+        self.steps.append(new)
+
+    def _is_costly(self, node: Node) -> bool:
+        """A comparison is cheaper to repeat than to store, and so is one step from memory."""
+        if node.op in ("eq", "ne", "lt", "le") or (node.dtype == BOOL and node.op == "xor"):
+            return False
+        is_near = not any(self._is_lazy(x) and x not in self._stored for x in node.operands)
+        return not (node.op in _CHEAP and is_near)
