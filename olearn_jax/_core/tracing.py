@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxpr_as_fun
+from jax.extend.core import Literal, find_top_trace, jaxpr_as_fun
 
 from olearn_jax._core.module import Module
 from olearn_jax._core.ranges import is_concrete
@@ -66,6 +66,13 @@ def settings() -> tuple:
     """JAX's settings that change what a function computes."""
     names = "enable_x64", "threefry_partitionable", "default_prng_impl", "default_matmul_precision"
     return tuple(getattr(jax.config, f"jax_{name}") for name in (*names, "random_seed_offset"))
+
+
+def is_tracing() -> bool:
+    """Whether the caller is under `jit`, `vmap`, `grad` or the like."""
+    current = find_top_trace(())
+    with jax.core.eval_context():
+        return current is not find_top_trace(())
 
 
 def holds_users_code(tree: Any) -> bool:

@@ -61,7 +61,7 @@ class KernelTiles:
             (learner, adversary, seed, movement),
         )
         one = jax.tree.map(lambda x: _first(x, dtype), (learner, adversary, seed, movement))
-        first = job.settings.at(0), job.sequences.at(0)
+        first = jax.tree.map(lambda x: x.values[0] if isinstance(x, _Swept) else x, arguments[:2])
         source = stages.Source.of(*first, dtype)
         shapes = one[0], source.shapes(one[1]), *one[2:]
         program = stages.program_or_lack(stages.sweep_program, *shapes, source=source, names=names)
@@ -102,8 +102,9 @@ class KernelTiles:
 
     def prepare(self, tile: Tile) -> None:
         self.plan = self.program.plan(self.layouts, self.lanes)
-        self.drawn = self.program.stages["draw"].written
-        self.block = stages.block_length(sum(map(self.plan.bytes_of, self.drawn)))
+        slices = self._slices()
+        calls = next(slices)
+        self.all_calls = calls if next(slices, None) is None else None
 
     def play(self, settings: np.ndarray, sequences: np.ndarray, device: Any) -> Report:
         # Each row of runs is padded to whole groups, by repeating its last run.
@@ -114,58 +115,44 @@ class KernelTiles:
         indices = settings[runs % len(settings)], sequences[runs // len(settings)]
         places = [batch.position(x) for batch, x in zip(self.batches, indices, strict=True)]
 
-        slots = jax.tree.leaves(self.program.arguments)
         memory = [_laid_out(x, y, places) for x, y in zip(self.leaves, self.layouts, strict=True)]
-        launch = Launch(
-            self.plan,
-            len(runs),
-            {slot: addresses for slot, (_, addresses) in zip(slots, memory, strict=True)},
-            dict.fromkeys(self.drawn, self.block),
-            dict.fromkeys(self.program.results.values(), len(self.stops)),
-        )
-        self._play(launch, len(runs))
-
-        def arranged(values: np.ndarray) -> np.ndarray:
-            rest = values.shape[2:]
-            played = values.reshape(rows, len(padded), *rest)[:, :length]
-            return played.reshape(len(sequences), len(settings), *rest).swapaxes(0, 1)
-
-        return {name: arranged(launch.result(x)) for name, x in self.program.results.items()}
-
-    def _play(self, launch: Launch, groups: int) -> None:
-        """Short games go many groups to a call. A long one goes a slice of rounds at a time."""
-        each = self.block * self.lanes * self.program.largest
-        blocks = int(np.clip(_WORK_IN_A_CALL // each, 1, _BLOCKS_IN_A_CALL))
-        slices = self._slices(launch, blocks)
-        whole, is_long = next(slices), next(slices, None) is not None
+        counts = [len(self.stops)] * len(self.report_shapes)
+        launch = Launch(self.plan, len(runs), [addresses for _, addresses in memory], counts)
+        # Short games go many groups to a call. A long one goes a slice of rounds at a time.
+        is_long = self.all_calls is None
         together = 1 if is_long else max(1, _WORK_IN_A_CALL // (self.lanes * self.work_of_a_run))
-        for first in range(0, groups, together):
-            for calls in self._slices(launch, blocks) if is_long else [whole]:
+        for first in range(0, len(runs), together):
+            for calls in self._slices() if is_long else [self.all_calls]:
                 launch.play(calls, slice(first, first + together))
 
-    def _slices(self, launch: Launch, blocks: int) -> Iterator[np.ndarray]:
+        order = np.arange(runs.size).reshape(rows, -1)[:, :length].reshape(-1, len(settings)).T
+        group, lane = np.divmod(order, self.lanes)
+        found = [x[group, ..., lane if x.shape[-1] > 1 else 0 * lane] for x in launch.results()]
+        return dict(zip(sorted(self.report_shapes), found, strict=True))
+
+    def _slices(self) -> Iterator[np.ndarray]:
         """The calls of one group. A block ends at a multiple of its length, or at a stop."""
-        stops, done, reported = self.stops, 0, 0
-        opening = launch.opening("remember", "start", "clear")
+        plan, stops, done, reported = self.plan, self.stops, 0, 0
+        each = plan.block * self.lanes * self.program.largest
+        blocks = min(max(_WORK_IN_A_CALL // each, 1), _BLOCKS_IN_A_CALL)
+        opening = plan.opening("remember", "start", "clear")
         while reported < len(stops):
-            multiples = self.block * (done // self.block + np.arange(1, blocks + 1))
-            ends = np.union1d(multiples[multiples < stops[-1]], stops[reported : reported + blocks])
-            ends = ends[:blocks]
+            first = (done // plan.block + 1) * plan.block
+            multiples = np.arange(first, min(first + blocks * plan.block, stops[-1]), plan.block)
+            ends = np.union1d(multiples, stops[reported : reported + blocks])[:blocks]
             firsts, rows = np.append(done, ends[:-1]), np.searchsorted(stops, ends)
             counts, is_stop = ends - firsts, stops[rows] == ends
+            coming = plan.calls("draw", ends, 1, np.minimum(ends, self.last_row))
             steps = [
-                (launch.calls("draw", firsts, counts, firsts), counts > 0),
-                (launch.calls("play", firsts, counts), counts > 0),
-                (launch.calls("total", firsts), counts > 0),
-                (
-                    launch.calls("draw", ends, 1, np.minimum(ends, self.last_row)),
-                    is_stop & self.has_moves,
-                ),
-                (launch.calls("report", write=rows), is_stop),
+                (plan.calls("draw", firsts, counts, firsts), counts > 0),
+                (plan.calls("play", firsts, counts), counts > 0),
+                (plan.calls("total", firsts), counts > 0),
+                (coming, is_stop & self.has_moves),
+                (plan.calls("report", write=rows), is_stop),
             ]
             calls, wanted = (np.stack(x, 1) for x in zip(*steps, strict=True))
             yield np.concatenate([opening, calls[wanted]])
-            opening, done, reported = opening[:0], ends[-1], reported + is_stop.sum()
+            opening, done, reported = opening[:0], int(ends[-1]), reported + is_stop.sum()
 
 
 def _marked(batch: Batch, side: int, dtype: np.dtype) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.learner import Learner
-from olearn_jax._core.module import walk
+from olearn_jax._core.module import unchecked_replace, walk
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._engine import labels, limits
 from olearn_jax._engine.axes import Design
@@ -47,7 +47,10 @@ def _as_adversaries(source: Any) -> Adversary:
     tables = adversary.outcomes
     if np.ndim(tables) > 3:
         raise ValueError(f"tables must have shape (T, K) or (N, T, K), not {tables.shape}")
-    return Table(Grid(np.asarray(tables), "sequence")) if np.ndim(tables) == 3 else adversary
+    if np.ndim(tables) < 3:
+        return adversary
+    # The tables have one shape, so the check of the whole array was that of each.
+    return unchecked_replace(adversary, outcomes=Grid(np.asarray(tables), "sequence"))
 
 
 def seeds_in(seeds: int | Sequence[int] | None) -> np.ndarray | None:

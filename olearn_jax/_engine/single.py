@@ -10,11 +10,12 @@ from jax import Array, lax
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.learner import Learner
-from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import compiled, one_call
+from olearn_jax._core.module import unchecked_replace
+from olearn_jax._core.tracing import compiled, is_tracing, one_call
 from olearn_jax._engine import limits, stages
 from olearn_jax._engine.match import Match, Round, begin
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
+from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Layout
 from olearn_jax._kernel.program import Launch, Program
 from olearn_jax.adversaries._base import Adversary
@@ -38,8 +39,7 @@ def play(
     # No program should depend on the length of an earlier history.
     start = start and start.replace(history={}, solution=None)
     given = learner, adversary, seed, start, movement
-    # Under `jit`, even placing a number gives a tracer.
-    if stages.prefers_kernel() and is_concrete(given, jax.device_put(np.int32(0))):
+    if stages.prefers_kernel() and not is_tracing():
         source = stages.Source.of(learner, adversary, dtype)
         shapes = jax.tree.map(lambda x: stages.shape_of(x, dtype), (learner, seed, start, movement))
         shapes = shapes[0], source.shapes(adversary), *shapes[1:]
@@ -109,8 +109,7 @@ def _program(program: Program, source: stages.Source, names: tuple[str, ...]) ->
         "play", _advance, players, progress, drawn, names=names, dtype=source.dtype
     )
     given = learner, progress, seed, start, movement
-    result = program.add("conclude", _conclude, rows=given, dtype=source.dtype)
-    program.results = result.replace(history=history)
+    program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
     return program
 
 
@@ -129,29 +128,27 @@ def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> t
 
 
 def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Result:
-    history, drawn = program.results.history, program.stages["draw"].written
-    if history:
+    if history := program.results[0]:
         _require_room(rounds, {name: slot.aval for name, slot in history.items()})
-    leaves = [stages.on_host(x, dtype) for x in jax.tree.leaves(given)]
-    block = stages.block_length(sum(slot.bytes for slot in drawn))
-    launch = Launch(
-        program.plan([Layout.SHARED] * len(leaves), 1),
-        1,
-        {x: y.ctypes.data for x, y in zip(jax.tree.leaves(program.arguments), leaves, strict=True)},
-        dict.fromkeys(drawn, block),
-        dict.fromkeys(jax.tree.leaves(program.results), 1)
-        | dict.fromkeys(history.values(), rounds),
-    )
+    slots = jax.tree.leaves(program.arguments)
+    pairs = zip(jax.tree.leaves(given), slots, strict=True)
+    leaves = [np.asarray(to_memory(leaf, slot.aval), order="C") for leaf, slot in pairs]
+    plan = program.plan([Layout.SHARED] * len(leaves), 1)
+    rows = [rounds if index < len(history) else 1 for index in range(len(plan.results))]
+    launch = Launch(plan, 1, [x.ctypes.data for x in leaves], rows)
+
     _, adversary, _, start, _ = given
     first = first_index(adversary, 0 if start is None else int(start.rounds))
-    launch.play(launch.opening("remember", "start", "resume"))
-    blocks = int(np.clip(_ELEMENTS_IN_A_CALL // (block * program.largest), 1, _BLOCKS_IN_A_CALL))
-    for done in range(0, rounds, block * blocks):  # Between two calls, Python can take Ctrl-C.
-        rows = np.arange(done, min(done + block * blocks, rounds), block)
-        turns = first + rows, np.minimum(block, rounds - rows)
-        calls = launch.calls("draw", *turns, read=rows), launch.calls("play", *turns, write=rows)
-        launch.play(np.stack(calls, 1))
-    launch.play(launch.calls("conclude"))
-    found = jax.tree.map(lambda slot: launch.result(slot)[0, 0, 0, ...], program.results)
-    rows = {name: launch.result(slot)[0, 0] for name, slot in history.items()}
-    return jax.device_put(found.replace(history=rows))
+    blocks = min(max(_ELEMENTS_IN_A_CALL // (plan.block * program.largest), 1), _BLOCKS_IN_A_CALL)
+    launch.play(plan.opening("remember", "start", "resume"))
+    for done in range(0, rounds, plan.block * blocks):  # Between calls, Python can take Ctrl-C.
+        starts = np.arange(done, min(done + plan.block * blocks, rounds), plan.block)
+        turns = first + starts, np.minimum(plan.block, rounds - starts)
+        calls = plan.calls("draw", *turns, read=starts), plan.calls("play", *turns, write=starts)
+        launch.play(np.concatenate(calls, 1))
+    launch.play(plan.calls("conclude"))
+
+    found = [x[0, ..., 0] if n < len(history) else x[0, 0, ..., 0] for n, x in enumerate(launch.results())]
+    history, result = jax.tree.unflatten(jax.tree.structure(program.results), found)
+    shown = jax.device_put(unchecked_replace(result, history=history, _rest=None))
+    return unchecked_replace(shown, _rest=jax.tree.map(lambda x: x.copy(), result._rest))

@@ -26,8 +26,6 @@ from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
 
 ENGINES = "auto", "kernel", "xla"
-# Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
-_LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
 
 
 class Drawn(Record):
@@ -68,10 +66,6 @@ def on_host(leaf: Any, dtype: Any) -> np.ndarray:
     return np.asarray(to_memory(leaf, shape_of(leaf, dtype)), order="C")
 
 
-def block_length(round_bytes: int) -> int:
-    return int(np.clip(_BLOCK_BYTES // max(round_bytes, 1), 1, _LONGEST_BLOCK))
-
-
 def prefers_kernel() -> bool:
     """Not on an accelerator, and not while JAX's own aids to debugging are on."""
     config = jax.config
@@ -100,7 +94,7 @@ def add_opening(program: Program, source: Source) -> tuple[Any, Round, Carry]:
     learner, adversary, seed, *_ = program.arguments
     sides = adversary, seed
     given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
-    drawn = program.add("draw", _draw, **given, source=source)
+    drawn = program.window = program.add("draw", _draw, **given, source=source)
     memory = program.add("remember", _remember, rows=sides, source=source)
     state, totals = program.add("start", _start, rows=(learner, seed, drawn), dtype=source.dtype)
     return (learner, sides if source.reacts else None), drawn.round, Carry(state, memory, totals)

@@ -41,8 +41,8 @@ class TiledJob:
         return list(itertools.product(*map(range, (0, 0), self.size, self.tile)))
 
     def _part(self, corner: Corner) -> tuple[slice, ...]:
-        ends = np.minimum(np.add(corner, self.tile), self.size)
-        return tuple(map(slice, corner, ends))
+        sides = zip(corner, self.tile, self.size, strict=True)
+        return tuple(slice(first, min(first + count, size)) for first, count, size in sides)
 
     def shapes(self, settings: int, sequences: int) -> dict[str, jax.ShapeDtypeStruct]:
         leading = settings, sequences, len(self.stops)
@@ -52,7 +52,7 @@ class TiledJob:
         }
 
     def shapes_at(self, corner: Corner) -> dict[str, jax.ShapeDtypeStruct]:
-        return self.shapes(*(int(x.stop - x.start) for x in self._part(corner)))
+        return self.shapes(*(x.stop - x.start for x in self._part(corner)))
 
     def play(self, corner: Corner, device: Any) -> Report:
         report = self.player.play(*(np.arange(x.start, x.stop) for x in self._part(corner)), device)

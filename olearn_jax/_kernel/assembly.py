@@ -142,7 +142,7 @@ class Assembly:
         best = self.apply("select", wins, other, kept)
         if best.dtype.kind != "f" or (other.name[0] == "0" and not _is_nan(other)):
             return best
-        return self.apply("select", self.apply("ne", other, other), other, best)
+        return self.apply("select", self.apply("eq", other, other), best, other)
 
     def _from_libm(self, name: str, values: Sequence[Value]) -> str:
         """A call of the C library for each lane, in a function of its own to keep the code small."""

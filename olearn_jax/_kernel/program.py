@@ -1,5 +1,6 @@
 """Kernels that hand arrays to one another, and their calls on groups of lanes."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import trace
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.kernel import Body, Kernel, body_of
 from olearn_jax._kernel.lowering import dtype_of, from_memory
 from olearn_jax._kernel.memory import ALIGNMENT, Layout, padded
 
+# Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
+_LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
 _TURN = jax.ShapeDtypeStruct((), np.int32)
 
 
@@ -40,6 +42,7 @@ class Program:
         self.arguments = jax.tree.map(Slot, arguments)
         self.stages: dict[str, Stage] = {}
         self.results: Any = None  # The slots that its caller reads, in any pytree.
+        self.window: Any = None  # The slots that hold a row for each turn of a block.
         self._plans: dict[tuple, Plan] = {}
 
     def add(
@@ -57,8 +60,6 @@ class Program:
         """
         given = fixed, carried, rows
         traced = trace(function, *jax.tree.map(lambda x: x.aval, given), _TURN, **static)
-        if not is_concrete(traced.jaxpr.consts):
-            raise Unsupported("a value that an outer transformation traces")
         inputs, kept = jax.tree.leaves(given), jax.tree.leaves(carried)
         _require_same_types(jax.tree.map(lambda x: x.aval, carried), traced.shapes[0])
         body = body_of(traced, len(jax.tree.leaves(fixed)), len(kept))
@@ -66,7 +67,7 @@ class Program:
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
         return written
 
-    @property
+    @functools.cached_property
     def largest(self) -> int:
         """The number of elements in the largest array of a turn."""
         return max(stage.body.largest for stage in self.stages.values())
@@ -78,8 +79,7 @@ class Program:
     def plan(self, layouts: Sequence[Layout], lanes: int) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
         if (key := (*layouts, lanes, cpu.host())) not in self._plans:
-            given = zip(jax.tree.leaves(self.arguments), layouts, strict=True)
-            self._plans[key] = Plan(self.stages, dict(given), lanes)
+            self._plans[key] = Plan(self, layouts, lanes)
         return self._plans[key]
 
 
@@ -92,30 +92,62 @@ def _require_same_types(before: Any, after: Any) -> None:
 
 
 class Plan:
-    """A program's kernels, for one layout of each slot."""
+    """A program's kernels and the map of its memory, for one layout of its arguments."""
 
-    def __init__(self, stages: Mapping[str, Stage], given: dict[Slot, Layout], lanes: int) -> None:
-        self.stages, self.lanes = stages, lanes
-        self.layouts = layouts = given | {
-            x: Layout.SHARED for s in stages.values() for x in s.written
-        }
-        before = None
-        while before != (before := list(layouts.values())):  # What varies spreads among stages.
-            for body, inputs, carried, written in stages.values():
-                found = body.output_layouts([layouts[x] for x in inputs])
-                layouts |= {
-                    x: max(layouts[x], y) for x, y in zip(carried + written, found, strict=True)
-                }
+    def __init__(self, program: Program, given: Sequence[Layout], lanes: int) -> None:
+        self.lanes, stages = lanes, program.stages
+        arguments, self.results = map(jax.tree.leaves, (program.arguments, program.results))
+        self.layouts = layouts = _spread(stages, dict(zip(arguments, given, strict=True)))
         self.kernels: dict[str, Kernel] = {
-            name: x.body.kernel(
-                *([layouts[s] for s in part] for part in (x.inputs, x.written)), lanes
-            )
-            for name, x in stages.items()
-            if x.carried or x.written
+            name: body.kernel([layouts[x] for x in inputs], [layouts[x] for x in written], lanes)
+            for name, (body, inputs, carried, written) in stages.items()
+            if carried or written
         }
+        self.row_bytes = {x: x.bytes * (lanes if layouts[x] == Layout.LANES else 1) for x in layouts}
+        window = jax.tree.leaves(program.window)
+        most = _BLOCK_BYTES // max(sum(self.row_bytes[x] for x in window), 1)
+        self.block = min(max(most, 1), _LONGEST_BLOCK)
 
-    def bytes_of(self, slot: Slot) -> int:
-        return slot.bytes * (self.lanes if self.layouts[slot] == Layout.LANES else 1)
+        # An owner of memory is a slot, a kernel's name for its scratch, or a table's address.
+        sizes: dict[Any, int] = {name: x.scratch_bytes for name, x in self.kernels.items()}
+        for slot in layouts:
+            if slot not in (*arguments, *self.results):
+                sizes[slot] = padded(self.row_bytes[slot] * (self.block if slot in window else 1))
+        self.offsets = np.cumsum([0, *sizes.values()])
+        self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
+        owners = {x: n for n, x in enumerate([*arguments, *self.results, *sizes, *self.tables])}
+        self._entries, columns = {}, []
+        for name, kernel in self.kernels.items():
+            self._entries[name] = kernel.function.address, len(columns)
+            tables = [table.ctypes.data for table in kernel.tables]
+            columns += [owners[x] for x in (name, *stages[name].inputs, *stages[name].written, *tables)]
+        self.columns = np.array(columns)
+
+    def calls(self, name: str, first: Any = 0, count: Any = 1, read: Any = 0, write: Any = 0) -> Any:
+        """Calls that play `count` turns from `first`, and read and write from the given rows."""
+        columns = *self._entries[name], first, count, read, write
+        rows = np.empty((max(getattr(x, "size", 1) for x in columns), len(columns)), np.int64)
+        for index, column in enumerate(columns):
+            rows[:, index] = column
+        return rows
+
+    def opening(self, *names: str) -> np.ndarray:
+        """The calls that begin a group: every kernel's set-up, and a turn of each of these."""
+        setups = [(*entry, 0, 0, 0, 0) for entry in self._entries.values()]
+        turns = [(*self._entries[name], 0, 1, 0, 0) for name in names if name in self._entries]
+        return np.array(setups + turns, np.int64)
+
+
+def _spread(stages: Mapping[str, Stage], given: dict[Slot, Layout]) -> dict[Slot, Layout]:
+    """Every slot's layout. What varies among the lanes in one stage does so in all."""
+    layouts = given | {slot: Layout.SHARED for x in stages.values() for slot in x.written}
+    while True:
+        before = dict(layouts)
+        for body, inputs, carried, written in stages.values():
+            found = body.output_layouts([layouts[x] for x in inputs])
+            layouts |= {x: max(layouts[x], y) for x, y in zip(carried + written, found, strict=True)}
+        if layouts == before:
+            return layouts
 
 
 class Launch:
@@ -124,76 +156,38 @@ class Launch:
     Args:
         plan: The plan.
         groups: The number of groups.
-        given: For each argument's slot, its address, or an array of one for each group. The caller
-            keeps that memory alive.
-        windows: The number of rows in each slot that has more than one, and serves all groups.
-        results: The number of rows in each slot that is kept for every group.
+        given: The address of each of the arguments' leaves, or an array of one for each group. The
+            caller keeps that memory alive.
+        rows: The number of rows in each of the results' leaves.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        groups: int,
-        given: Mapping[Slot, Any],
-        windows: Mapping[Slot, int],
-        results: Mapping[Slot, int],
-    ) -> None:
-        self.plan, self._results = plan, {}
-        sizes: dict[Any, int] = {name: x.scratch_bytes for name, x in plan.kernels.items()}
-        for slot in plan.layouts:
-            if slot not in given and slot not in results:
-                sizes[slot] = padded(windows.get(slot, 1) * plan.bytes_of(slot))
-        self._memory = _aligned(sum(sizes.values()))
-        addresses, free = dict(given), self._memory.ctypes.data
-        for owner, size in sizes.items():
-            addresses[owner], free = free, free + size
-        for slot, rows in results.items():
-            size = rows * plan.bytes_of(slot)
-            self._results[slot] = rows, (memory := _aligned(groups * size))
-            addresses[slot] = memory.ctypes.data + (size * np.arange(groups) if groups > 1 else 0)
-
-        columns: list[Any] = []
-        self._entries = {}
-        for name, kernel in plan.kernels.items():
-            self._entries[name], stage = (kernel.function.address, len(columns)), plan.stages[name]
-            columns += [addresses[owner] for owner in (name, *stage.inputs, *stage.written)]
-            columns += [table.ctypes.data for table in kernel.tables]
-        self._addresses = np.empty((groups, len(columns)), np.int64)
-        for index, column in enumerate(columns):
-            self._addresses[:, index] = column
-
-    def calls(
-        self, name: str, first: Any = 0, count: Any = 1, read: Any = 0, write: Any = 0
-    ) -> Any:
-        """Rows for `play`: `count` turns from `first`, which read and write from the given rows."""
-        columns = *self._entries[name], first, count, read, write
-        rows = np.empty((max(map(np.size, columns)), len(columns)), np.int64)
-        for index, column in enumerate(columns):
-            rows[:, index] = column
-        return rows
-
-    def opening(self, *names: str) -> np.ndarray:
-        """The calls that begin a group: every kernel's set-up, and a turn of each of these."""
-        setups = [(*entry, 0, 0, 0, 0) for entry in self._entries.values()]
-        return np.array(
-            setups + [(*self._entries[x], 0, 1, 0, 0) for x in names if x in self._entries]
-        )
+    def __init__(self, plan: Plan, groups: int, given: Sequence[Any], rows: Sequence[int]) -> None:
+        self.plan, self.groups, self.rows = plan, groups, rows
+        self._sizes = [count * plan.row_bytes[x] for count, x in zip(rows, plan.results, strict=True)]
+        self._starts = np.cumsum([0, *(padded(groups * size) for size in self._sizes)])
+        # Apart, so that a result that is kept does not keep the scratch.
+        self._work, self._kept = _aligned(plan.offsets[-1]), _aligned(self._starts[-1])
+        work = np.append(self._work.ctypes.data + plan.offsets[:-1], np.array(plan.tables, np.int64))
+        kept = self._kept.ctypes.data + self._starts[:-1] + np.outer(range(groups), self._sizes)
+        owners = np.empty((groups, len(given) + len(rows) + len(work)), np.int64)
+        for index, addresses in enumerate(given):
+            owners[:, index] = addresses
+        owners[:, len(given) : -len(work)], owners[:, -len(work) :] = kept, work
+        self._addresses = np.ascontiguousarray(owners[:, plan.columns])
 
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         cpu.drive(calls, self._addresses[groups])
 
-    def result(self, slot: Slot) -> Any:
-        """A view of a kept slot, with the axes (groups, lanes, rows, ...)."""
-        rows, memory = self._results[slot]
-        lanes, groups = self.plan.lanes, len(self._addresses)
-        width = lanes if self.plan.layouts[slot] == Layout.LANES else 1
-        values = memory.view(slot.dtype).reshape(groups, rows, *slot.aval.shape, width)
-        values = values.transpose(0, -1, *range(1, values.ndim - 1))
-        if width < lanes:
-            values = np.broadcast_to(values, (groups, lanes, *values.shape[2:]))
-        return from_memory(values, slot.aval)
+    def results(self) -> list[Any]:
+        """Views of the results' leaves, with the axes (groups, rows, ..., lanes or 1)."""
+        found = []
+        for slot, rows, start in zip(self.plan.results, self.rows, self._starts, strict=False):
+            width = self.plan.lanes if self.plan.layouts[slot] == Layout.LANES else 1
+            shape = self.groups, rows, *slot.aval.shape, width
+            found.append(from_memory(np.ndarray(shape, slot.dtype, self._kept, start), slot.aval))
+        return found
 
 
 def _aligned(size: int) -> np.ndarray:
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
     return memory[(start := -memory.ctypes.data % ALIGNMENT) : start + size]

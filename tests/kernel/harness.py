@@ -17,13 +17,13 @@ def on_kernel(function, arguments, layouts, fixed=False):
     lanes = cpu.host().lanes(np.dtype(np.float32)) if any(layouts) else 1
     groups = -(-runs // lanes)
     program = Program(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
-    written = program.add(
+    program.results = program.add(
         "only",
         lambda once, _, row, turn: ((), function(*once, *row)),
         **{"fixed" if fixed else "rows": program.arguments},
     )
     index = np.minimum(np.arange(groups * lanes), runs - 1).reshape(groups, lanes)
-    alive, given = [], {}
+    alive, given = [], []
     for slot, values, layout in zip(program.arguments, arguments, layouts, strict=True):
         values = np.ascontiguousarray(to_memory(values, slot.aval))
         alive.append(values)
@@ -33,13 +33,13 @@ def on_kernel(function, arguments, layouts, fixed=False):
             values = np.ascontiguousarray(np.moveaxis(values[index], 1, -1))
         alive.append(values)
         steps = np.arange(groups) if layout or lanes == 1 else 0
-        given[slot] = values.ctypes.data + steps * values[0].nbytes
-    results = dict.fromkeys(jax.tree.leaves(written), 1)
-    launch = Launch(program.plan(layouts, lanes), groups, given, {}, results)
-    launch.play(launch.opening("only"))
-    return jax.tree.map(
-        lambda x: launch.result(x).reshape(groups * lanes, *x.aval.shape)[:runs], written
-    )
+        given.append(values.ctypes.data + steps * values[0].nbytes)
+    plan = program.plan(layouts, lanes)
+    launch = Launch(plan, groups, given, [1] * len(plan.results))
+    launch.play(plan.opening("only"))
+    group, lane = np.divmod(np.arange(runs), lanes)
+    found = [x[group, 0, ..., lane % x.shape[-1]] for x in launch.results()]
+    return jax.tree.unflatten(jax.tree.structure(program.results), found)
 
 
 def assert_same(found, expected, tolerance=0.0, floor=0.0):

@@ -81,7 +81,7 @@ def exponential_weights(eta: Scalar, behind: Array, prior: Array | None = None) 
     else:
         # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
         masses = prior * jnp.exp(jnp.minimum(exponents(eta, behind), 80))
-    return masses / masses.sum()
+    return masses * (1 / masses.sum())  # A division costs as much as an exponential.
 
 
 def exponential_log_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
