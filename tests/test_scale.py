@@ -13,22 +13,23 @@ import pytest
 import xarray as xr
 
 import olearn_jax as ol
-from olearn_jax._engine import folder, layouts
-from olearn_jax._engine.tile import Layout
+from olearn_jax._engine import folder
+from olearn_jax._engine.kernel_tiles import KernelTiles
+from olearn_jax._engine.layouts import Tile
 from olearn_jax._engine.tiling import TiledJob
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
-STUDY = "ol.sweep(ol.Hedge(ol.grid([0.1, 1, 3])), ol.adversaries.Bernoulli(3), rounds=30, seeds=7)"
+GAME = "ol.Hedge(ol.grid([0.1, 1, 3])), ol.adversaries.Bernoulli(3), rounds=30, seeds=70"
 
 
-def study(rounds=30, **options):
+def study(rounds=30, seeds=7, **options):
     learner = ol.Hedge(ol.grid([0.1, 1, 3]))
-    return ol.sweep(learner, ol.adversaries.Bernoulli(3), rounds=rounds, seeds=7, **options)
+    return ol.sweep(learner, ol.adversaries.Bernoulli(3), rounds=rounds, seeds=seeds, **options)
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
 def test_a_sweep_resumes_with_identical_results(monkeypatch, tmp_path, fault):
-    monkeypatch.setattr(layouts, "choose_layout", lambda *_: Layout(2, 2, 8, True, False, 1))
+    monkeypatch.setattr(KernelTiles, "choose_tile", lambda *_: Tile(2, 2))
     unbroken, flush, play, played = study(), os.fsync, TiledJob.play, []
 
     def fail_after_three_tiles(file):
@@ -44,7 +45,7 @@ def test_a_sweep_resumes_with_identical_results(monkeypatch, tmp_path, fault):
     saved = len(list(tmp_path.glob("tile-*")))
     (tmp_path / ".tile-0-2-6.npz.0.partial").write_bytes(b"what a kill leaves")
 
-    monkeypatch.setattr(layouts, "choose_layout", lambda *_: Layout(3, 7, 8, True, False, 1))
+    monkeypatch.setattr(KernelTiles, "choose_tile", lambda *_: Tile(3, 7))
     monkeypatch.setattr(TiledJob, "play", lambda *given: played.append(1) or play(*given))
     xr.testing.assert_identical(study(folder=tmp_path), unbroken)
     assert len(played) == 8 - saved
@@ -78,7 +79,10 @@ jax.distributed.initialize("{address}", 2, int(sys.argv[1]), coordinator_bind_ad
                            cluster_detection_method="deactivate")
 play, used = TiledJob.play, []
 TiledJob.play = lambda job, corner, device: used.append(device.id) or play(job, corner, device)
-print(json.dumps([{STUDY}["regret"].values.tolist(), used]))
+on_xla = ol.sweep({GAME}, engine="xla")["regret"].values.tolist()
+devices = list(used)
+on_kernel = ol.sweep({GAME}, engine="kernel")["regret"].values.tolist()
+print(json.dumps([[on_xla, on_kernel], devices]))
 """
     environment = {k: x for k, x in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
@@ -90,5 +94,5 @@ print(json.dumps([{STUDY}["regret"].values.tolist(), used]))
         for child in children:
             child.kill()
     for regret, _ in outputs:
-        np.testing.assert_allclose(regret, study()["regret"], 1e-5)
+        np.testing.assert_allclose(regret, [study(seeds=70)["regret"]] * 2, 1e-5, 1e-5)
     assert len({device for _, used in outputs for device in used}) == 4

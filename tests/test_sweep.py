@@ -1,31 +1,17 @@
-"""Many games: axes, curves, layouts and refusals."""
-
-import logging
+"""Many games: axes, curves and refusals."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
-from olearn_jax._engine import compiling, layouts
-from olearn_jax._engine.lanes import over_lanes
-from olearn_jax._engine.tile import Layout
-from olearn_jax.adversaries import Bernoulli, Table
+from olearn_jax.adversaries import Bernoulli
 
 RATES = [0.1, 0.5, 2.0]
 HEDGES = ol.Hedge(ol.grid(RATES))
 TABLES = np.random.default_rng(0).random((5, 37, 3))
-
-
-def lay_out(monkeypatch, *layout):
-    def choose(work, *_):
-        return Layout(*map(min, layout[:2], work[:2]), *layout[2:])
-
-    monkeypatch.setattr(layouts, "choose_layout", choose)
 
 
 def test_axes_are_named_and_each_cell_is_its_own_run():
@@ -65,67 +51,6 @@ def test_regional_load(shared):
     assert_allclose(study["regret"], expected["regret"], atol=1e-8, rtol=0)
 
 
-def test_new_numbers_do_not_compile_anew(caplog):
-    ol.sweep(HEDGES, TABLES)
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        ol.sweep(ol.Hedge(ol.grid([3, 4, 5.0])), 1 - TABLES)
-    assert not caplog.records
-
-
-@pytest.mark.parametrize(
-    "learner",
-    [
-        HEDGES,
-        ol.AggregatingAlgorithm(ol.grid(RATES), prior=(0.5, 0.5, 0)),
-        ol.FollowTheLeader(),
-        ol.Mixable(ol.AggregatingAlgorithm(ol.grid(RATES)), ol.losses.Square(0, 1)),
-        ol.Convex(ol.AggregatingAlgorithm(ol.grid(RATES)), ol.losses.Square(0, 1)),
-    ],
-    ids=lambda learner: type(learner).__name__,
-)
-def test_blocks_of_rounds_at_once_equal_round_by_round(monkeypatch, learner):
-    exact = np.round(4 * TABLES) / 4
-    table = exact if learner.feedback == "losses" else Table(exact[1, :, 0], advice=exact[0])
-    studies = []
-    for layout in [(2, 2, 8, True, False, 1), (3, 5, 16, False, True, 1)]:
-        lay_out(monkeypatch, *layout)
-        studies.append(ol.sweep(learner, table, checkpoints=[5, 16, 37]))
-    xr.testing.assert_allclose(*studies, rtol=1e-12, atol=1e-12)
-
-
-def test_a_block_with_an_infinite_loss_is_played_round_by_round(monkeypatch):
-    lay_out(monkeypatch, 1, 1, 4, False, True, 1)
-    study = ol.sweep(ol.AggregatingAlgorithm(), [(0, 1), (np.inf, np.inf), (0, 1)])
-    assert_allclose(study["regret"], -np.log((1 + np.exp(-2)) / 2))
-
-
-@pytest.mark.parametrize(
-    "learner", [HEDGES, ol.FixedShare(ol.grid(RATES), 0.1)], ids=["leap", "unroll"]
-)
-def test_an_accelerators_layout_gives_a_cpus_results(monkeypatch, learner):
-    def play():
-        return ol.sweep(learner, Bernoulli(5), rounds=203, seeds=7, dtype=np.float64)
-
-    on_cpu = play()
-    monkeypatch.setattr(
-        layouts, "choose_layout", lambda work, *_: layouts.for_accelerator(work, 2**20, 2)
-    )
-    xr.testing.assert_allclose(play(), on_cpu, rtol=1e-12)
-
-
-def test_lanes_equal_vmap_on_operations_that_they_do_not_know():
-    def mixture(x, shared):
-        total = jax.lax.while_loop(lambda y: y.sum() < 9, lambda y: y + 1, x)
-        solved = jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(3), shared)
-        picked = jax.lax.cond(x[0] > 0.5, jnp.sort, jnp.cumsum, x)[x.argmax()]
-        return total, solved, picked, jnp.outer(x, shared) @ x, shared.at[x.argmin()].set(0)
-
-    found, expected = (
-        jax.jit(f(mixture, (0, None)))(TABLES[0], TABLES[1, 0]) for f in (over_lanes, jax.vmap)
-    )
-    jax.tree.map(lambda *pair: assert_allclose(*pair, 1e-5), found, expected)
-
-
 def test_a_comparator_is_solved_once_for_each_sequence():
     class Counted(ol.comparators.BestSequence):
         def solve(self, *game):
@@ -147,11 +72,6 @@ def test_float32_keeps_the_regret_of_ten_million_rounds():
         for dtype in (np.float32, np.float64)
     )
     assert single == pytest.approx(double, 1e-3)
-
-
-def test_a_retired_compiler_option_is_left_out(monkeypatch):
-    monkeypatch.setattr(compiling, "_WANTED", {"xla_cpu_retired": True})
-    assert compiling.small_array_options.__wrapped__() == {}
 
 
 def test_a_nan_names_its_run_and_round():

@@ -10,6 +10,7 @@ from jax import Array, lax
 from olearn_jax._core.context import EMPTY
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Record, field
+from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.match import Carry, Match, begin, is_bad
 from olearn_jax.adversaries import Table
 
@@ -85,13 +86,13 @@ class Attack(Record):
         merits = _ratio(regrets, bounds) if self.by_ratio else regrets
         return Reading(*(x[merits.argmax()] for x in (merits, regrets, bounds)))
 
-    @jax.jit
+    @compiled
     def start(self) -> tuple[Position, Array]:
         """The position before round 1, and the learner's weights in it."""
         position = self._start()
         return position, self.learner.weights(position.carry.state)
 
-    @jax.jit
+    @compiled
     def branch(self, positions: Position, moves: Array) -> tuple[Position, Array, Array]:
         """Play each position's own moves. Returns the positions, their weights and merits."""
         after, reading = jax.vmap(jax.vmap(self._step, (None, 0)))(positions, moves)
@@ -105,12 +106,12 @@ class Attack(Record):
         merits = self._readings(table).merit
         return merits.max() if self.anytime else merits[-1]
 
-    @jax.jit
+    @compiled
     def replay(self, tables: Array) -> Reading:
         """The reading after each round of each table."""
         return jax.vmap(self._readings)(tables)
 
-    @jax.jit
+    @compiled
     def slopes(self, tables: Array) -> Array:
         return jax.vmap(jax.grad(self._merit))(tables)
 

@@ -22,6 +22,8 @@ from olearn_jax.adversaries._table import Table, as_adversary
 _ROUNDS, _SIZE = 24, 3
 _COVER_ROUNDS = 6
 _TOLERANCE = 1e-8
+# Which of two settings and sequences each run has. They fill more than one group of lanes.
+_SETTINGS, _SEQUENCES = np.array([0, 1, 1]), np.arange(37) % 3 % 2
 
 
 def check_learner(
@@ -34,7 +36,7 @@ def check_learner(
     """Raise an AssertionError that names the first check that a learner fails. Call it in a test.
 
     It checks stable dtypes, one trace for new settings, the reference, the bound, no look-ahead,
-    step by step against `run`, the tuned path of `sweep` against `jit(vmap(run))`, and `grad`
+    step by step against `run`, both engines of `sweep` against `jit(vmap(run))`, and `grad`
     against finite differences. For a learner on a table of losses it also checks the weights,
     one expert, and Cover's identity. All but the dtypes and the last two are in float64.
 
@@ -152,22 +154,48 @@ def _check_batches(learner: Learner, table: Table) -> Result:
     results = jax.device_get(plain(settings, sequences, np.arange(2)))
     _require(results.bad_round == 0, f"it gives a NaN in round {results.bad_round.max()}")
 
-    study = sweep(
-        jax.tree.map(lambda x: Grid(x, "setting"), settings),
-        table.replace(outcomes=Grid(sequences, "sequence")),
-        checkpoints=table.rounds,
-        dtype=np.float64,
-    )
-    if not results.bound.in_expectation:
-        kept = study["regret_curve"] <= study["bound_curve"] + _TOLERANCE
-        _require(kept | ~study["valid_curve"], "it exceeds its bound in some round")
-    expected = {"loss": results.loss, "regret": results.regret, "bound": results.bound.value}
-    for name, values in (expected | {"valid": results.bound.valid}).items():
-        swept = study[name].transpose("sequence", ...).values.reshape(2, -1)
-        _require_close(
-            f"sweep and vmap(run) differ in the {name}", swept, values[:, : swept.shape[1]]
-        )
+    _check_engines(settings, table, sequences, results)
     return results
+
+
+def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, results: Result) -> None:
+    """Each engine, and each way in which the kernel arranges runs, against `vmap` of `run`."""
+    expected = {"loss": results.loss, "regret": results.regret, "bound": results.bound.value}
+    expected["valid"] = results.bound.valid
+
+    def check_sweep(engine: str, outcomes: Any, rows: np.ndarray) -> None:
+        study = sweep(
+            jax.tree.map(lambda x: Grid(x[_SETTINGS], "setting"), settings),
+            table.replace(outcomes=outcomes),
+            checkpoints=table.rounds,
+            dtype=np.float64,
+            engine=engine,
+        )
+        for name, values in expected.items():
+            swept = study[name].transpose(..., *["setting"] * ("setting" in study.dims))
+            swept = swept.values.reshape(len(rows), -1)
+            wanted = values[rows][:, _SETTINGS[: swept.shape[1]]]
+            _require_close(f"sweep on {engine} and vmap(run) differ in the {name}", swept, wanted)
+        if not results.bound.in_expectation:
+            kept = study["regret_curve"] <= study["bound_curve"] + _TOLERANCE
+            _require(kept | ~study["valid_curve"], "it exceeds its bound in some round")
+
+    many = Grid(sequences[_SEQUENCES], "sequence"), _SEQUENCES
+    check_sweep("xla", *many)
+    try:
+        check_sweep("kernel", *many)
+    except NotImplementedError:  # It needs what the kernel lacks, so it always runs on XLA.
+        return
+    check_sweep("kernel", table.outcomes, np.zeros(1, int))
+    alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions")
+    for name in ("loss", "regret"):
+        found = getattr(alone, name)
+        _require_close(f"run and vmap(run) differ in the {name}", found, expected[name][0, 0])
+    _require_close(
+        "run and vmap(run) differ in the actions",
+        alone.history["actions"],
+        results.history["actions"][0, 0],
+    )
 
 
 def _check_reference(result: Result, expected: Mapping[str, Any]) -> None:

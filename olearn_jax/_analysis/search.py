@@ -11,6 +11,7 @@ from olearn_jax._analysis.attack import Attack, Reading
 from olearn_jax._analysis.beam import beam_search
 from olearn_jax._core.guards import refuse_grids
 from olearn_jax._core.ranges import require_count
+from olearn_jax._core.tracing import one_call
 from olearn_jax._engine.limits import SEEDS, require_learner
 
 DEFAULT_BUDGET = 20_000_000
@@ -36,6 +37,7 @@ def checked_request(learner: Any, experts: Any, rounds: Any, budget: Any, seed: 
     return [*counts, require_count("seed", seed, SEEDS)]
 
 
+@one_call()
 def search(
     attack: Attack, rounds: int, budget: int, seed: int, enough: float = 1e30
 ) -> tuple[np.ndarray, Reading]:

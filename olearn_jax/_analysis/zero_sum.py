@@ -15,6 +15,7 @@ from olearn_jax._core.module import Record, cast_floats
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Sum
+from olearn_jax._core.tracing import compiled
 from olearn_jax._engine import limits
 from olearn_jax.sets import Simplex
 
@@ -65,14 +66,14 @@ def zero_sum(
     rounds = require_count("rounds", rounds, f"[1, {limits.MOST_ROUNDS}]")
     size = rounds * matrix[..., 0, 0].nbytes
     limits.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
-    found = _play_all(row, column, matrix, jnp.uint32(seed), rounds)
+    found = _play_all(row, column, matrix, jnp.uint32(seed), rounds=rounds)
     if is_concrete(found) and jnp.isnan(found.gap).any():
         first = jnp.isnan(found.gap_curve).reshape(-1, rounds).any(0).argmax() + 1
         raise ValueError(f"a learner's weights are NaN in round {first}")
     return found
 
 
-@functools.partial(jax.jit, static_argnames="rounds")
+@compiled
 def _play_all(
     row: Learner, column: Learner, matrix: Array, seed: Array, rounds: int
 ) -> Equilibrium:

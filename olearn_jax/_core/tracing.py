@@ -59,7 +59,7 @@ _of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVa
     "call", default=None
 )
 # Each holds tens or hundreds of memory mappings, of which Linux allows a process 65,530.
-_programs: Cache[Callable] = Cache(64)
+_programs: Cache[Callable] = Cache(128)
 
 
 def settings() -> tuple:
@@ -128,14 +128,11 @@ class Trace:
         traced = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)
         self.jaxpr, self.shapes = traced(*arguments)
         self.structure = jax.tree.structure(self.shapes)
-
-    @functools.cached_property
-    def _digest(self) -> "_Digest":
-        return _Digest()
-
-    @functools.cached_property
-    def key(self) -> Hashable:
-        return self._digest.of(self.jaxpr), *self._digest.objects, settings()
+        self._digest = _Digest()
+        # The library's own code is traced once, so its trace serves as its key.
+        self.key: Hashable = object()
+        if holds_users_code(arguments) and is_concrete(self.jaxpr.consts):
+            self.key = self._digest.of(self.jaxpr), *self._digest.objects, settings()
 
     def compiled(self) -> Callable:
         """The function on XLA. It takes arguments like those that were traced."""

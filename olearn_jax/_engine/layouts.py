@@ -1,13 +1,13 @@
 """The size of a job's tiles, on each engine. It changes results only by rounding."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 # A tile is what is saved, shown as progress and handed to a thread. Its work is in elements.
-_LEAST_WORK, _MOST_WORK, _MOST_GROUPS = 2**22, 2**28, 2048
-_TILES_FOR_A_WORKER = 4
+_MOST_WORK, _MOST_GROUPS = 2**28, 2048
 
 # On a CPU, a tile's arrays should stay in the second-level cache, and yet be large enough for the
 # work in one of XLA's operations to outweigh its dispatch.
@@ -28,9 +28,10 @@ class Tile(NamedTuple):
 def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers: int) -> Tile:
     """A tile that wastes few lanes. With `shares`, each sequence has groups of lanes of its own."""
     each = lanes * work_of_a_run
-    total = -(-job.settings // lanes) * job.sequences if shares else -(-np.prod(job) // lanes)
-    groups = max(total // (workers * _TILES_FOR_A_WORKER), _LEAST_WORK // each)
-    groups = int(max(1, min(groups, -(-total // workers), _MOST_WORK // each, _MOST_GROUPS)))
+    total = -(-job.settings // lanes) * job.sequences if shares else -(-math.prod(job) // lanes)
+    # As few tiles as can be, and as many for one worker as for another.
+    most = max(1, min(_MOST_WORK // each, _MOST_GROUPS))
+    groups = -(-total // (workers * -(-total // (workers * most))))
     if shares:
         along = _even_share(-(-job.settings // lanes), groups)
         return Tile(min(job.settings, along * lanes), _even_share(job.sequences, groups // along))

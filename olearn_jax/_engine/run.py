@@ -11,6 +11,7 @@ from jax import Array
 from olearn_jax._core.guards import cause_of_nan, refuse_grids
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.ranges import is_concrete, require_count
+from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import limits, single
 from olearn_jax._engine.match import Draws
 from olearn_jax._engine.offline import judged, sequence_of
@@ -22,6 +23,7 @@ from olearn_jax.comparators import Comparator
 RECORDS = ("actions", "weights", "outcomes", "losses", "regret", "bound")
 
 
+@one_call()
 def run(
     learner: Learner,
     adversary: Adversary | Any,

@@ -11,12 +11,12 @@ from jax import Array, lax
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import unchecked_replace
-from olearn_jax._core.tracing import compiled, is_tracing, one_call
+from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import limits, stages
 from olearn_jax._engine.match import Match, Round, begin
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
-from olearn_jax._kernel.lowering import to_memory
-from olearn_jax._kernel.memory import Layout
+from olearn_jax._kernel.lowering import from_memory, to_memory
+from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Program
 from olearn_jax.adversaries._base import Adversary
 
@@ -24,7 +24,6 @@ _LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
 _ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
 
 
-@one_call()
 def play(
     learner: Learner,
     adversary: Adversary,
@@ -133,9 +132,9 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
     slots = jax.tree.leaves(program.arguments)
     pairs = zip(jax.tree.leaves(given), slots, strict=True)
     leaves = [np.asarray(to_memory(leaf, slot.aval), order="C") for leaf, slot in pairs]
-    plan = program.plan([Layout.SHARED] * len(leaves), 1)
+    plan = program.plan([Layout.SHARED] * len(leaves), Lanes(1, 1))
     rows = [rounds if index < len(history) else 1 for index in range(len(plan.results))]
-    launch = Launch(plan, 1, [x.ctypes.data for x in leaves], rows)
+    launch = Launch(plan, [1], [x.ctypes.data for x in leaves], rows)
 
     _, adversary, _, start, _ = given
     first = first_index(adversary, 0 if start is None else int(start.rounds))
@@ -148,7 +147,10 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
         launch.play(np.concatenate(calls, 1))
     launch.play(plan.calls("conclude"))
 
-    found = [x[0, ..., 0] if n < len(history) else x[0, 0, ..., 0] for n, x in enumerate(launch.results())]
+    found = [
+        from_memory(values[0, ..., 0] if index < len(history) else values[0, 0, ..., 0], slot.aval)
+        for index, (slot, values) in enumerate(zip(plan.results, launch.results(), strict=True))
+    ]
     history, result = jax.tree.unflatten(jax.tree.structure(program.results), found)
     shown = jax.device_put(unchecked_replace(result, history=history, _rest=None))
     return unchecked_replace(shown, _rest=jax.tree.map(lambda x: x.copy(), result._rest))

@@ -75,13 +75,13 @@ def prefers_kernel() -> bool:
 
 def program_or_lack(build: Callable[..., Program], *shapes: Any, **static: Any) -> Program | str:
     """The program, or else what the kernel lacks for it. Either is remembered."""
-    return remembered(_attempt, *shapes, build=build, **static)
+    return remembered(_attempt, *shapes, build=build, target=cpu.host(), **static)
 
 
-def _attempt(*shapes: Any, build: Callable[..., Program], **static: Any) -> Program | str:
+def _attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -> Program | str:
     try:
         cpu.driver()
-        return build(Program(*shapes), **static)
+        return build(Program(target, *shapes), **static)
     except Unsupported as lack:
         return str(lack)
 

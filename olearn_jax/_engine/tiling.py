@@ -75,12 +75,8 @@ class TiledJob:
 
 def _player(engine: str, job: Job, *details: Any) -> KernelTiles | XlaTiles:
     try:
-        if engine == "kernel":
-            return KernelTiles(job, *details)
-        if engine == "auto" and prefers_kernel():
-            player = KernelTiles(job, *details)
-            if player.program.caveat is None:
-                return player
+        if engine == "kernel" or (engine == "auto" and prefers_kernel()):
+            return KernelTiles(job, *details, is_forced=engine == "kernel")  # type: ignore[misc]
     except Unsupported as lack:
         if engine == "kernel":
             learner, adversary = (type(x.template).__name__ for x in (job.settings, job.sequences))

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from olearn_jax._core.tracing import compiled, one_call
 from olearn_jax._forecasts.tables import Forecasts
 
 _CELLS_AT_ONCE = 2**14
@@ -62,13 +63,13 @@ def losses_of(loss: Any, actions: np.ndarray, outcomes: np.ndarray) -> np.ndarra
     """The loss of each action in each row, in pieces of one size so that it compiles once."""
     flat, losses = actions.reshape(-1), np.empty(actions.size)
     per_row = actions.shape[1] if actions.ndim == 2 else 1
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), one_call():
         for first in range(0, flat.size, _CELLS_AT_ONCE):
             cells = np.minimum(first + np.arange(_CELLS_AT_ONCE), flat.size - 1)
             losses[cells] = _losses(loss, flat[cells], outcomes[cells // per_row])
     return losses.reshape(actions.shape)
 
 
-@jax.jit
+@compiled
 def _losses(loss: Any, actions: jax.Array, outcomes: jax.Array) -> jax.Array:
     return jax.vmap(loss)(actions, outcomes)

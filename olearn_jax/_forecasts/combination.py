@@ -63,7 +63,7 @@ def combine_tables(
     learners = jax.tree.map(lambda *x: np.stack(x), *(by_series[name] for name in series))
     packing = Packing.of(learners, len(experts))
     if earlier is None:
-        states = packing.pack(jax.device_get(kernel.start(learners, len(experts))))[None]
+        states = packing.pack(jax.device_get(kernel.start(learners, experts=len(experts))))[None]
     else:
         waiting = _updated(earlier.waiting, late[:, inward], len(experts))
         states = _restored(earlier, learners, packing, len(experts))
@@ -182,7 +182,7 @@ def _restored(earlier: Progress, learners: Learner, packing: Packing, experts: i
     like = jax.tree.unflatten(packing.structure, packing.leaves)
     states = from_named_leaves(like, earlier.states, _EARLIER)
     if newcomers := experts - len(earlier.experts):
-        states = jax.device_get(kernel.admit(learners, states, newcomers))
+        states = jax.device_get(kernel.admit(learners, states, count=newcomers))
     return packing.pack(states)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from olearn_jax._core.ranges import require_count
+from olearn_jax._core.tracing import one_call
 from olearn_jax._forecasts.progress import Progress, write_progress
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ class Combined:
 
         return Accounts.of(self._forecasts, self.predictions, self.outcomes, self._losses[""])
 
+    @one_call()
     def _by_series(self, tabulate: Any) -> pd.DataFrame:
         import pandas as pd
 

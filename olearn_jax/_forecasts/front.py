@@ -7,6 +7,7 @@ import jax
 
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.ranges import require_count
+from olearn_jax._core.tracing import one_call
 from olearn_jax._forecasts.combined import Combined
 from olearn_jax._forecasts.progress import Progress, read_progress
 
@@ -61,5 +62,5 @@ def combine(
         earlier = None if start is None else start._to_continue()
     else:
         raise TypeError(f"start must be a result of combine or a path, not {type(start).__name__}")
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), one_call():
         return combine_tables(forecasts, outcomes, awake, learner, loss, gradient, delay, earlier)

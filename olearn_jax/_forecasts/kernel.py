@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from olearn_jax._core.context import Context
 from olearn_jax._core.learner import Learner
+from olearn_jax._core.tracing import compiled, trace
 
 
 class Packing(NamedTuple):
@@ -23,7 +24,7 @@ class Packing(NamedTuple):
 
     @classmethod
     def of(cls, learners: Learner, experts: int) -> "Packing":
-        leaves, structure = jax.tree.flatten(start.eval_shape(learners, experts))
+        leaves, structure = jax.tree.flatten(trace(_start, learners, experts=experts).shapes)
         return cls(structure, tuple(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in leaves))
 
     def pack(self, state: Any, xp: Any = np) -> Any:
@@ -48,21 +49,22 @@ class Rows(NamedTuple):
     awake: Any
 
 
-@jax.jit(static_argnums=1)
-def start(learners: Learner, experts: int) -> Any:
+def _start(learners: Learner, experts: int) -> Any:
     return jax.vmap(lambda learner: learner.init(experts))(learners)
 
 
-@jax.jit(static_argnums=2)
+start = compiled(_start)
+
+
+@compiled
 def admit(learners: Learner, states: Any, count: int) -> Any:
     """For states of shape (n, B, ...)."""
     for_series = jax.vmap(lambda learner, state: learner.admit(state, count))
     return jax.vmap(for_series, (None, 0))(learners, states)
 
 
-@jax.jit(static_argnums=0, donate_argnames="bank")
+@compiled
 def play_chunk(
-    packing: Packing,
     learners: Learner,
     state: Array,
     steps: Array,
@@ -71,6 +73,7 @@ def play_chunk(
     learnt: Rows,
     outcomes: Array,
     asked: Rows,
+    packing: Packing,
 ) -> tuple[Array, Array, Array]:
     """Step i learns `learnt[i]`, which was forecast from `bank[sources[i]]`, and stores the new
     state in `bank[i]`. Returns the bank, and what its states forecast and weigh on `asked`.

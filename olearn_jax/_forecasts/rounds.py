@@ -102,7 +102,8 @@ def play(
 
         given = bank, sources, ledger.take(learnt), told, ledger.take(asked)
         after, actions, shares = (
-            np.asarray(x)[:steps] for x in play_chunk(packing, learners, state, steps, *given)
+            np.asarray(x)[:steps]
+            for x in play_chunk(learners, state, steps, *given, packing=packing)
         )
         state = after[-1].copy()
         if np.isnan(state).any() or np.isnan(shares).any():

@@ -120,6 +120,8 @@ class Assembly:
             return self._extreme(op, *values)
         width, dtype = max([x.width for x in values]), values[-1].dtype
         values = tuple([self.widen(x, width) for x in values])
+        if op in ("scale", "fraction"):
+            return self._on_avx512(op, values)
         if op in _INSTRUCTIONS:
             text = f"{_INSTRUCTIONS[op][_KINDS[dtype.kind]]} {values[0].typed}, {values[1].name}"
             return Value(self.pure(text), BOOL if text[1:4] == "cmp" else dtype, width)
@@ -143,6 +145,23 @@ class Assembly:
         if best.dtype.kind != "f" or (other.name[0] == "0" and not _is_nan(other)):
             return best
         return self.apply("select", self.apply("eq", other, other), best, other)
+
+    def _on_avx512(self, op: str, values: Sequence[Value]) -> Value:
+        """LLVM takes these only in whole registers. The fraction of inf is 0, and NaN 2^inf is inf."""
+        dtype, width = values[0].dtype, values[0].width
+        if width > (full := 64 // dtype.itemsize):
+            low, high = (
+                self._on_avx512(op, [self._part(x, start, width // 2) for x in values])
+                for start in (0, width // 2)
+            )
+            joined = f"shufflevector {low.typed}, {high.typed}, {counting(width).typed}"
+            return Value(self.pure(joined), dtype, width)
+        whole = [self.widen(x, full) if width == 1 else self._part(x, 0, full) for x in values]
+        name, second = ("scalef", whole[-1].typed) if op == "scale" else ("reduce", "i32 9")
+        function = f"llvm.x86.avx512.mask.{name}.p{'s' if full == 16 else 'd'}.512"
+        arguments = whole[0].typed, second, whole[0].typed, f"i{full} -1", "i32 4"
+        result = self.pure(self.call(whole[0].type, function, *arguments))
+        return self._part(Value(result, dtype, full), 0, width)
 
     def _from_libm(self, name: str, values: Sequence[Value]) -> str:
         """A call of the C library for each lane, in a function of its own to keep the code small."""
@@ -192,9 +211,12 @@ class Assembly:
         return value
 
     def _part(self, value: Value, start: int, width: int) -> Value:
+        """Some elements of a vector. Those past its end are repeats."""
+        if width == value.width:
+            return value
         if width == 1:
             return Value(self.pure(f"extractelement {value.typed}, i32 {start}"), value.dtype)
-        places = ", ".join(f"i32 {start + n}" for n in range(width))
+        places = ", ".join(f"i32 {(start + n) % value.width}" for n in range(width))
         text = f"shufflevector {value.typed}, {value.type} poison, <{width} x i32> <{places}>"
         return Value(self.pure(text), value.dtype, width)
 

@@ -1,8 +1,12 @@
 """The CPU as a target: its vectors, the compiling of a kernel's text, and the calls of kernels."""
 
+import collections
+import contextlib
 import ctypes
 import functools
 import itertools
+import threading
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -12,7 +16,9 @@ from olearn_jax._kernel.emit import NAME
 from olearn_jax._kernel.graph import Unsupported
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
-_libraries = itertools.count()
+_BYTE_MASKS = "avx512bw", "avx512vbmi", "avx512bitalg", "avx512bf16", "avx512fp16", "avx10", "amx"
+_names, _compiling = itertools.count(), threading.Lock()
+_waiting: collections.deque["Function"] = collections.deque()
 
 # Calls kernels: for each row of `addresses`, each row of `calls`, as `drive` describes them.
 _DRIVER = """
@@ -85,6 +91,10 @@ class Target(NamedTuple):
     def vector(self) -> int:
         return self.register_bytes // 4
 
+    @property
+    def has_scale(self) -> bool:
+        return self.register_bytes == 64
+
 
 @functools.cache
 def host() -> Target:
@@ -92,7 +102,9 @@ def host() -> Target:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # Not every system lists them. The processor's name then implies them.
         features = llvm.FeatureMap()
-    width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
+    # With masks of 64 bits, LLVM joins those of four registers and parts them again in every loop.
+    features |= {name: False for name in features if name.startswith(_BYTE_MASKS)}
+    width = 64 if features.get("avx512dq") else 32 if features.get("avx2") else 16
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
 
 
@@ -121,16 +133,50 @@ def _linker() -> Any:
 
 
 class Function:
-    """A kernel in this process's memory, which is freed with this object."""
+    """A kernel in this process's memory. It is compiled when it is first needed, or in advance.
 
-    def __init__(self, text: str, target: Target) -> None:
-        library = llvm.JITLibraryBuilder().add_object_img(machine_code(text, target))
-        library.add_current_process().export_symbol(NAME)
-        try:
-            self._library = library.link(_linker(), f"olearn_jax_{next(_libraries)}")
-        except RuntimeError as error:
-            raise Unsupported(f"a function that this system does not link: {error}") from None
-        self.address: int = self._library[NAME]
+    All that wait are compiled together, and their code is freed with the last of them.
+    """
+
+    def __init__(self, text: str, declarations: Iterable[str], target: Target) -> None:
+        self.name, self.target = f"{NAME}{next(_names)}", target
+        self.text = text.replace(f"@{NAME}(", f"@{self.name}(")
+        self.declarations, self.library = tuple(declarations), None
+        _waiting.append(self)
+
+    @functools.cached_property
+    def address(self) -> int:
+        _compile_waiting()
+        with _compiling:
+            return (self.library or _link([self]))[self.name]
+
+
+def _link(functions: list[Function]) -> Any:
+    declarations = dict.fromkeys(line for x in functions for line in x.declarations)
+    text = "\n".join([*declarations, *(x.text for x in functions)])
+    builder = llvm.JITLibraryBuilder().add_object_img(machine_code(text, functions[0].target))
+    for function in functions:
+        builder.export_symbol(function.name)
+    library = builder.add_current_process().link(_linker(), f"olearn_jax{next(_names)}")
+    for function in functions:
+        function.library, function.text = library, ""
+    return library
+
+
+def _compile_waiting() -> None:
+    with _compiling:
+        while _waiting:
+            batch = [_waiting.popleft() for _ in range(len(_waiting))]
+            for _, functions in itertools.groupby(batch, lambda function: function.target):
+                # The function that is at fault is compiled again for its caller, and raises then.
+                with contextlib.suppress(RuntimeError):
+                    _link(list(functions))
+
+
+def compile_in_advance() -> None:
+    """Let LLVM work on another core, while this thread traces the next job."""
+    if _waiting and not _compiling.locked():
+        threading.Thread(target=_compile_waiting).start()
 
 
 def driver_text(target: Target) -> str:
@@ -143,8 +189,11 @@ def driver_text(target: Target) -> str:
 
 @functools.cache
 def driver() -> Any:
-    function = Function(driver_text(host()), host())
-    call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)(function.address)
+    function = Function(driver_text(host()), (), host())
+    try:
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)(function.address)
+    except RuntimeError as error:
+        raise Unsupported(f"a way to load code on this system ({error})") from None
     call.function = function  # type: ignore[attr-defined]
     return call
 

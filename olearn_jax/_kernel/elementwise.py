@@ -85,6 +85,8 @@ def integer_power(x: Array, y: int) -> Array:
 
 
 def select(which: Array, *cases: Array) -> Array:
+    if which.dtype == BOOL and cases[-1].literal == 0 and cases[0].node.extent > which.node.extent:
+        return (~which).select(cases[0], cases[-1])  # A mask, which is negated outside the pass.
     if which.dtype == BOOL:
         return which.select(cases[-1], cases[0])
     chosen = cases[0]

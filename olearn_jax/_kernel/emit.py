@@ -4,7 +4,8 @@
 
 It plays `count` turns of the body, numbered from `first`. With a count of 0 it computes what is the
 same in every turn, which must be done before the others. The addresses are those of its scratch
-memory, of the body's inputs, of the arrays that it writes, and of its tables of constants.
+memory, of the body's inputs, of the arrays that it writes, and of its tables of constants. Before
+them all stands the number of lanes that hold a run.
 """
 
 import math
@@ -14,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from olearn_jax._kernel.assembly import BYTE, Assembly, Value, counting, literal
-from olearn_jax._kernel.graph import INDEX, Access, Node, Part, Shape, identity
-from olearn_jax._kernel.memory import Buffer, Layout, Memory, Position, padded
+from olearn_jax._kernel.graph import BOOL, INDEX, Access, Node, Part, Shape, identity
+from olearn_jax._kernel.memory import Buffer, Lanes, Layout, Memory, Position, padded
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
 
 NAME = "kernel"
@@ -36,14 +37,15 @@ class Signature(NamedTuple):
 
 class Source(NamedTuple):
     text: str
+    declarations: list[str]
     scratch_bytes: int
     tables: list[np.ndarray]
 
 
 class Emitter:
-    """`lanes` runs are played at once. A register holds `vector` elements of a shared array."""
+    """Writes one kernel. A register holds `vector` elements of a shared array."""
 
-    def __init__(self, varying: set[Node], lanes: int, vector: int) -> None:
+    def __init__(self, varying: set[Node], lanes: Lanes, vector: int) -> None:
         self.varying, self.lanes, self.vector = varying, lanes, vector
         self.code = Assembly()
         self.memory = Memory(self.code, lanes)
@@ -53,43 +55,52 @@ class Emitter:
         self.elements: dict[Node, Value] = {}  # Those at the current position of a pass.
         self.tables: list[np.ndarray] = []
         self.scratch_bytes = self.addresses = 0
+        self.is_playing = False
         # The lanes that are still in the innermost loop that lanes leave at different times.
         self.active: Value | None = None
         self.masks: dict[Node, Value] = {}
 
     def source(self, nodes: Signature, layouts: Mapping[Node, Layout]) -> Source:
-        code, self.scratch = self.code, self._next_address()
+        code, memory = self.code, self.memory
+        used = self._at_entry("i32", f"ptrtoint {self._next_address()} to i32").split()[1]
+        self.used_lanes, self.scratch = Value(used, INDEX), self._next_address()
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
-            pointer = self._next_address()
-            if layouts[node] == Layout.APART:
-                kind = f"<{self.lanes} x ptr>"
-                pointer = self._at_entry(kind, f"load {kind}, {pointer}, align 8")
-            self.buffers[node] = Buffer(pointer, node.dtype, layouts[node], node in nodes.carried)
+            is_padded = node in nodes.carried
+            self.buffers[node] = Buffer(self._next_address(), node.dtype, layouts[node], is_padded)
         moves = zip(nodes.results, [*nodes.carried, *nodes.written], strict=True)
         body = Schedule(1, self.varying, list(moves))
-        saved = {x: self._allocate(x) for x in body.outside if not x.extent and x.op != "literal"}
+        scalars = [x for x in body.outside if not x.extent and x.op != "literal"]
+        saved = {node: self._allocate(node) for node in scalars}
+
+        def save(varies: bool) -> None:
+            for node in (x for x in saved if (x in self.varying) == varies):
+                memory.store(saved[node], Position(), self.scalars[node])
+
+        def restore(varies: bool) -> None:
+            for node in (x for x in saved if (x in self.varying) == varies):
+                self.scalars[node] = memory.load(saved[node], Position())
 
         starts = code.pure("icmp eq i32 %count, 0")
         code.begin("setup", f"br i1 {starts}, label %setup, label %play")
-        self._steps(Schedule(0, self.varying, [], body.outside).steps)
-        for node, buffer in saved.items():
-            self.memory.store(buffer, Position(), self.scalars[node])
+        self._in_vectors(Schedule(0, self.varying, [], body.outside).steps, after=save)
+        save(False)
         code.begin("play", "ret void")
-        self.scalars = {x: self.memory.load(buffer, Position()) for x, buffer in saved.items()}
+        restore(False)
+        self.is_playing = True
 
         def turn(count: Value, _: Sequence[Value]) -> Sequence[Value]:
             self.scalars[nodes.turn] = code.apply("add", Value("%first", INDEX), count)
             for first, group in (("%read", nodes.rows), ("%write", nodes.written)):
                 row = code.apply("add", Value(first, _ROW), code.cast(count, _ROW))
                 self.buffers |= {node: self._row(node, row) for node in group}
-            self._steps([step for step in body.steps if step is not nodes.turn])
+            self._in_vectors([x for x in body.steps if x is not nodes.turn], before=restore)
             return ()
 
         code.count(Value("%count", INDEX), 1, (), turn)
         parameters = "ptr %addresses, i32 %first, i32 %count, i64 %read, i64 %write"
-        head = [*code.declarations, f"define void @{NAME}({parameters}) #0 {{", "entry:"]
+        head = [f"define void @{NAME}({parameters}) #0 {{", "entry:"]
         text = "\n".join([*head, *self.entry, *code.lines, "ret void }"])
-        return Source(text, self.scratch_bytes, self.tables)
+        return Source(text, list(code.declarations), self.scratch_bytes, self.tables)
 
     def _at_entry(self, kind: str, instruction: str) -> str:
         name = f"%{self.code.fresh()}"
@@ -101,22 +112,23 @@ class Emitter:
         self.addresses += 1
         return self._at_entry("ptr", f"load ptr, {place}")
 
-    def _bytes(self, node: Node, layout: Layout) -> int:
-        lanes = self.lanes if layout == Layout.LANES else 1
+    def _bytes(self, node: Node, buffer: Buffer) -> int:
+        lanes = self.lanes[buffer.is_local] if buffer.layout == Layout.LANES else 1
         return math.prod(node.extent) * node.dtype.itemsize * lanes
 
     def _row(self, node: Node, row: Value) -> Buffer:
         buffer = self.buffers[node]
-        start = self.code.apply("mul", row, literal(self._bytes(node, buffer.layout), _ROW))
+        start = self.code.apply("mul", row, literal(self._bytes(node, buffer), _ROW))
+        if buffer.layout == Layout.APART:
+            return buffer._replace(skip=start)
         return buffer._replace(pointer=self.code.offset(buffer.pointer, BYTE, start))
 
     def _allocate(self, node: Node) -> Buffer:
-        layout = Layout.LANES if node in self.varying else Layout.SHARED
-        pointer = self._at_entry(
-            "ptr", f"getelementptr i8, {self.scratch}, i64 {self.scratch_bytes}"
-        )
-        self.scratch_bytes += padded(self._bytes(node, layout))
-        return Buffer(pointer, node.dtype, layout, True)
+        """What a turn computes is used up before the next vector of lanes needs the room."""
+        start = self._at_entry("ptr", f"getelementptr i8, {self.scratch}, i64 {self.scratch_bytes}")
+        buffer = Buffer(start, node.dtype, Layout(node in self.varying), True, self.is_playing)
+        self.scratch_bytes += padded(self._bytes(node, buffer))
+        return buffer
 
     def _buffer(self, node: Node) -> Buffer:
         node = node.params if node.op == "result" else node
@@ -130,6 +142,32 @@ class Emitter:
             self.buffers[node] = self._allocate(node)
         return self.buffers[node]
 
+    def _in_vectors(
+        self, steps: Sequence[Step], before: Callable = bool, after: Callable = bool
+    ) -> None:
+        """The steps from the first that varies to the last are taken for each vector of lanes."""
+        places = [index for index, step in enumerate(steps) if self._varies(step)]
+        start, end = (places[0], places[-1] + 1) if places else (0, 0)
+
+        def for_vector(first_lane: Value | int, _: Sequence[Value]) -> Sequence[Value]:
+            self.memory.first_lane = Position(first_lane)
+            before(True)
+            self._steps(steps[start:end])
+            after(True)
+            return ()
+
+        self._steps(steps[:start])
+        if places and self.lanes.count > self.lanes.width:
+            self.code.count(self.used_lanes, self.lanes.width, (), for_vector)
+        elif places:
+            for_vector(0, ())
+        self._steps(steps[end:])
+
+    def _varies(self, step: Step) -> bool:
+        if isinstance(step, Repeat):
+            return any(map(self._varies, step.steps))
+        return step.varies if isinstance(step, Pass) else step in self.varying
+
     def _steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Pass):
@@ -139,7 +177,10 @@ class Emitter:
             elif step.op in ("argument", "result", "write"):
                 self.scalars[step] = self.memory.load(self._buffer(step), Position())
             else:
-                self.scalars[step] = self._compute(step, ())
+                self.scalars[step] = value = self._compute(step, ())
+                if step.dtype == BOOL and value.width > 1:
+                    # LLVM would repeat a bare comparison inside every loop that reads it.
+                    self.scalars[step] = self.code.apply("and", value, value)
 
     def _repeat(self, loop: Repeat) -> None:
         code, outer = self.code, self.active
@@ -159,7 +200,7 @@ class Emitter:
         if extent and not work.varies and not (work.write and _may_collide(work.write[0])):
             widest = self.vector * (2 if extent[-1] >= 4 * self.vector else 1)
             memory.width = min(widest, 1 << (extent[-1] - 1).bit_length())
-        width = self.lanes if work.varies else memory.width
+        width = self.lanes.width if work.varies else memory.width
         kept = [axis for axis in range(len(extent)) if axis not in work.reduced]
         index = [Position()] * len(extent)
         empty = [literal(identity(x.params[0], x.dtype), x.dtype) for x in work.reductions]
@@ -168,18 +209,20 @@ class Emitter:
             self.elements = {}
             for node in work.nodes:
                 self.elements[node] = self._compute(node, index)
-            terms = [self._element(x.operands[0], index) for x in work.reductions]
+            is_ragged = memory.mask is not None and len(extent) - 1 in work.reduced
+            pairs = list(zip(work.reductions, totals, strict=True))
+            following = [self._accumulate(node, total, index, work.nodes) for node, total in pairs]
             values = [self._element(value, index) for value, _ in work.stores]
             for value, (_, target) in zip(values, work.stores, strict=True):
                 self._store(target, index, value)
             if work.write:
                 self._write(*work.write, index)
-            if memory.mask and len(extent) - 1 in work.reduced:
-                terms = [
-                    code.apply("select", memory.mask, *x) for x in zip(terms, empty, strict=True)
+            if is_ragged:
+                return [
+                    code.apply("select", memory.mask, *x)
+                    for x in zip(following, totals, strict=True)
                 ]
-            pairs = zip(work.reductions, totals, terms, strict=True)
-            return [code.apply(node.params[0], total, term) for node, total, term in pairs]
+            return following
 
         def at_kept_position(_: Sequence[Value]) -> Sequence[Value]:
             first = [code.widen(x, width) for x in empty]
@@ -195,6 +238,21 @@ class Emitter:
 
         self._nest(extent, kept, index, (), at_kept_position)
         memory.width, self.elements = 1, {}
+
+    def _accumulate(self, node: Node, total: Value, index: Index, computed: list[Node]) -> Value:
+        """A sum takes a product in one step, and leaves out a term that is selected to be 0."""
+        code, op, term, kept = self.code, node.params[0], node.operands[0], None
+        fuses = op == "add" and term.dtype.kind == "f" and term in computed
+        if fuses and term.op == "select" and term.operands[1].is_zero:
+            test, _, otherwise = term.operands
+            if test.op == "eq" and test in computed:
+                term = otherwise
+                kept = code.apply("ne", *(self._element(x, index) for x in test.operands))
+        if fuses and term.op == "mul" and term in computed:
+            added = code.apply("fma", *(self._element(x, index) for x in term.operands), total)
+        else:
+            added = code.apply(op, total, self._element(term, index))
+        return added if kept is None else code.apply("select", kept, added, total)
 
     def _nest(
         self,

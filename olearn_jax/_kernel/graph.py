@@ -46,6 +46,10 @@ class Node:
         self.order = 0
 
     @property
+    def is_zero(self) -> bool:
+        return self.op == "literal" and self.params == 0
+
+    @property
     def is_view(self) -> bool:
         """Whether it is an array whose elements can be looked up, with nothing to compute."""
         if self.op == "read":
@@ -189,9 +193,16 @@ class Array:
 
 
 class Graph:
-    """Makes nodes. `caveat` names an operation that the kernel has, but XLA does better."""
+    """Makes nodes.
 
-    def __init__(self) -> None:
+    Attributes:
+        has_scale: Whether the device has one instruction for each of the operations "scale",
+            x 2^floor(y), and "fraction", y - floor(y).
+        caveat: Names an operation in the graph that XLA does better, if there is one.
+    """
+
+    def __init__(self, has_scale: bool) -> None:
+        self.has_scale = has_scale
         self.nodes: list[Node] = []
         self.depth = 0
         self.caveat: str | None = None

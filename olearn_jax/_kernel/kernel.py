@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +10,15 @@ import numpy as np
 
 from olearn_jax._core.tracing import Cache, Trace
 from olearn_jax._kernel import cpu
-from olearn_jax._kernel.emit import Emitter, Signature
+from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import INDEX, Graph, Node
 from olearn_jax._kernel.lowering import Lowering, dtype_of
-from olearn_jax._kernel.memory import Layout
-from olearn_jax._kernel.schedule import spread
+from olearn_jax._kernel.memory import Lanes, Layout
+from olearn_jax._kernel.schedule import contract, spread
 
 _bodies: Cache["Body"] = Cache(512)
 # Different functions often come to the same text. An entry lasts as long as a body uses it.
 _functions: weakref.WeakValueDictionary[tuple, cpu.Function] = weakref.WeakValueDictionary()
-_compiling = threading.Lock()
 
 
 class Kernel(NamedTuple):
@@ -38,8 +36,9 @@ class Body:
         Unsupported: If it needs something that the kernel lacks.
     """
 
-    def __init__(self, jaxpr: Any, fixed: int, carried: int) -> None:
-        self.graph = graph = Graph()
+    def __init__(self, jaxpr: Any, fixed: int, carried: int, target: cpu.Target) -> None:
+        self.target = target
+        self.graph = graph = Graph(target.has_scale)
         self.inputs, self.outputs = jaxpr.in_avals[:-1], jaxpr.out_avals
         arguments = [graph.argument(x.shape, dtype_of(x)) for x in self.inputs[:fixed]]
         graph.depth = 1
@@ -55,6 +54,7 @@ class Body:
             [graph.argument(x.shape, x.dtype).node for x in results[carried:]],
             [x.node for x in results],
         )
+        contract(self.nodes.results)
         self._given, self._targets = nodes, self.nodes.carried + self.nodes.written
         self.largest = max(math.prod(x.extent) for x in graph.nodes if x.depth)
         self._varying: dict[tuple, set[Node]] = {}
@@ -71,27 +71,23 @@ class Body:
         varying = self._spread(tuple(map(bool, inputs)))
         return [Layout(node in varying) for node in self._targets]
 
-    def source(
-        self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: int, vector: int
-    ) -> Any:
+    def source(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: Lanes) -> Source:
         layouts = dict(zip([*self._given, *self.nodes.written], [*inputs, *written], strict=True))
         varying = self._spread(tuple(map(bool, inputs))) | {x for x in layouts if layouts[x]}
         if any(x in varying and not layouts[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")
-        return Emitter(varying, lanes, vector).source(self.nodes, layouts)
+        return Emitter(varying, lanes, self.target.vector).source(self.nodes, layouts)
 
-    def kernel(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: int) -> Kernel:
-        target = cpu.host()
-        key = *inputs, *written, lanes, target
-        if key not in self._kernels:
-            text, scratch_bytes, tables = self.source(inputs, written, lanes, target.vector)
-            name = hashlib.sha256(text.encode()).digest(), target
-            with _compiling:
-                function = _functions[name] = _functions.get(name) or cpu.Function(text, target)
+    def kernel(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: Lanes) -> Kernel:
+        if (key := (*inputs, *written, lanes)) not in self._kernels:
+            text, declarations, scratch_bytes, tables = self.source(inputs, written, lanes)
+            name = hashlib.sha256(text.encode()).digest(), self.target
+            function = _functions.get(name) or cpu.Function(text, declarations, self.target)
+            _functions[name] = function
             self._kernels[key] = Kernel(function, scratch_bytes, tables)
         return self._kernels[key]
 
 
-def body_of(trace: Trace, fixed: int, carried: int) -> Body:
-    key = trace.key, fixed, carried
-    return _bodies.get(key, lambda: Body(trace.jaxpr, fixed, carried))
+def body_of(trace: Trace, fixed: int, carried: int, target: cpu.Target) -> Body:
+    key = trace.key, fixed, carried, target
+    return _bodies.get(key, lambda: Body(trace.jaxpr, fixed, carried, target))

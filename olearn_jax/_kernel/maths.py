@@ -1,6 +1,6 @@
 """exp, log and their kin in plain arithmetic, so that they vectorise as any other code does.
 
-Each is within a few units of the last place. The polynomials are Chebyshev fits, from the lowest
+Each is within a few units of the last place. The polynomials are minimax or Chebyshev fits, from the lowest
 power up, of the function and on the interval that their comments give.
 """
 
@@ -17,7 +17,9 @@ class _Precision(NamedTuple):
     integer: type
     ln2: tuple[float, float]  # A part with few digits, whose multiples are exact, and the rest.
     underflow: float  # exp is 0 here.
-    exp: Sequence[float]  # (exp(r) - 1 - r) / r^2, for r in [-ln(2) / 2, ln 2].
+    expm1: Sequence[float]  # (exp(r) - 1 - r) / r^2, for r in [-ln(2) / 2, ln 2].
+    exp: Sequence[float]  # The same for |r| < ln(2) / 2. Its degree is even.
+    exp2: Sequence[float]  # (2^f - 1) / f, for f in [0, 1]. It is exact at both ends.
     log: Sequence[float]  # (2 atanh(s) / s - 2) / s^2, in s^2, for |s| < 0.172.
     erf: Sequence[float]  # erf(x) / x, in x^2, for |x| < 1.
     pivot: float
@@ -28,7 +30,9 @@ class _Precision(NamedTuple):
 _PRECISIONS = {
     4: _Precision(
         np.int32, (0.693359375, -2.12194440e-4), -88.0,
-        exp=(0.499999992, 0.166666854, 0.041667203, 0.00832844108, 0.00138709101, 0.000227310725),
+        expm1=(0.499999992, 0.166666854, 0.041667203, 0.00832844108, 0.00138709101, 0.000227310725),
+        exp=(0.499999935, 0.166665207, 0.0416683875, 0.0083687103, 0.00138146083),
+        exp2=(0.693151739, 0.240159272, 0.0558186738, 0.00899099867, 0.00187931687),
         log=(0.66666685, 0.399887806, 0.295799494),
         erf=(1.12837917, -0.376126267, 0.112835947, -0.026854212, 0.00518908742, -0.000801686429,
              7.87587506e-05),
@@ -38,10 +42,18 @@ _PRECISIONS = {
     ),
     8: _Precision(
         np.int64, (0.6931471803691238, 1.9082149292705877e-10), -709.0,
-        exp=(0.5, 0.1666666666666667, 0.041666666666666206, 0.008333333333328712,
-             0.0013888888889153112, 0.000198412698516424, 2.4801586723488057e-05,
-             2.755731344633437e-06, 2.755784816872472e-07, 2.5049016574856115e-08,
-             2.071980988514104e-09, 1.870542667666268e-10),
+        expm1=(0.5, 0.1666666666666667, 0.041666666666666206, 0.008333333333328712,
+               0.0013888888889153112, 0.000198412698516424, 2.4801586723488057e-05,
+               2.755731344633437e-06, 2.755784816872472e-07, 2.5049016574856115e-08,
+               2.071980988514104e-09, 1.870542667666268e-10),
+        exp=(0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326136,
+             0.0013888888888883748, 0.00019841269874820627, 2.4801587325547743e-05,
+             2.7557255400206422e-06, 2.75572736431103e-07, 2.5105217004720745e-08,
+             2.0914686968086876e-09),
+        exp2=(0.693147180559946, 0.24022650695906156, 0.05550410866563527, 0.00961812909924552,
+              0.0013333558645625308, 0.000154035117914172, 1.5253185671424192e-05,
+              1.3208228827392568e-06, 1.0254325809503083e-07, 6.554499994409575e-09,
+              6.273227379118714e-10),
         log=(0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
              0.18182889125261723, 0.15331721600556042, 0.14616449685043406),
         erf=(1.1283791670955126, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
@@ -79,27 +91,51 @@ def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
     return total
 
 
-def _reduced(x: Array) -> tuple[Array, Array]:
-    """2^n and r, for x = n ln 2 + r. Below the normal numbers 2^n is 0; above them, r grows."""
+def _reduced(x: Array, is_capped: bool) -> tuple[Array, Array, Array]:
+    """n, r and 2^n, for x = n ln 2 + r. Below the normal numbers 2^n is 0.
+
+    Above them it is right only if n is capped, and then r grows instead.
+    """
     precision, limits = _PRECISIONS[x.dtype.itemsize], np.finfo(x.dtype)
     bias = limits.maxexp - 1
     # Adding this rounds to a whole number, and leaves the exponent of 2^n in the low bits.
     rounder = 1.5 * 2.0**limits.nmant + bias
     x = x.max(precision.underflow)
-    rounded = fma(x, 1 / math.log(2), rounder).min(rounder + bias)
+    rounded = fma(x, 1 / math.log(2), rounder)
+    rounded = rounded.min(rounder + bias) if is_capped else rounded
     n = rounded - rounder
     r = fma(n, -precision.ln2[1], fma(n, -precision.ln2[0], x))
-    return (rounded.bitcast(precision.integer) << limits.nmant).bitcast(x.dtype), r
+    return n, r, (rounded.bitcast(precision.integer) << limits.nmant).bitcast(x.dtype)
+
+
+def _exp_of_product(rate: Array, values: Array) -> Array:
+    """exp(rate * values) in half the steps, as 2^(rate / ln 2 * values).
+
+    That rounds the exponent once more than the product itself does.
+    """
+    largest, binary = np.finfo(rate.dtype).max, rate * (1 / math.log(2))
+    power = (abs(rate) < np.inf).select(binary.min(largest).max(-largest), rate) * values
+    coefficients = 1, *_PRECISIONS[rate.dtype.itemsize].exp2
+    return polynomial(power.apply("fraction"), coefficients).apply("scale", power)
 
 
 def exp(x: Array) -> Array:
-    scale, r = _reduced(x)
-    return scale * polynomial(r, (1, 1, *_PRECISIONS[x.dtype.itemsize].exp))
+    if x.graph.has_scale and x.node.op == "mul":
+        rate, values = sorted(x.node.operands, key=lambda node: len(node.extent))
+        is_exact = rate.op == "literal" and abs(math.frexp(rate.params)[0]) == 0.5
+        if values.extent and not rate.extent and not is_exact:
+            return _exp_of_product(Array(x.graph, rate, ()), Array(x.graph, values, x.shape))
+    precision = _PRECISIONS[x.dtype.itemsize]
+    n, r, power_of_two = _reduced(x, is_capped=not x.graph.has_scale)
+    if x.graph.has_scale:
+        return polynomial(r, (1, 1, *precision.exp)).apply("scale", n)
+    return power_of_two * polynomial(r, (1, 1, *precision.expm1))
 
 
 def expm1(x: Array) -> Array:
-    scale, r = _reduced(x)
-    return fma(scale, fma(r * r, polynomial(r, _PRECISIONS[x.dtype.itemsize].exp), r), scale - 1)
+    _, r, power_of_two = _reduced(x, is_capped=True)
+    rest = fma(r * r, polynomial(r, _PRECISIONS[x.dtype.itemsize].expm1), r)
+    return fma(power_of_two, rest, power_of_two - 1)
 
 
 def _exponent(x: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.assembly import Assembly, Value, counting, literal
+from olearn_jax._kernel.assembly import BYTE, Assembly, Value, counting, literal
 from olearn_jax._kernel.graph import INDEX, Shape
 
 # A cache line, and at least the widest vector that a pass along an array's elements uses.
@@ -23,11 +23,23 @@ class Layout(enum.IntEnum):
     """Each lane has its own array, wherever that lies. The address is that of their addresses."""
 
 
+class Lanes(NamedTuple):
+    """A group has up to `count` runs, of which a vector holds `width`.
+
+    A turn computes what they share once, and then the rest for one vector after another.
+    """
+
+    count: int
+    width: int
+
+
 class Buffer(NamedTuple):
     pointer: str
     dtype: np.dtype
     layout: Layout
     is_padded: bool  # Whether a vector may run past its end.
+    is_local: bool = False  # Whether it has room for one vector of lanes only.
+    skip: Value = literal(0)  # The bytes to add to each lane's address, if they lie apart.
 
 
 class Position(NamedTuple):
@@ -45,8 +57,9 @@ def padded(size: int) -> int:
 class Memory:
     """Loads and stores for the current pass, whose vectors have `width` elements under `mask`."""
 
-    def __init__(self, code: Assembly, lanes: int) -> None:
+    def __init__(self, code: Assembly, lanes: Lanes) -> None:
         self.code, self.lanes = code, lanes
+        self.first_lane = Position()
         self.width = 1
         self.mask: Value | None = None
 
@@ -71,7 +84,7 @@ class Memory:
         return Value(self.code.pure(f"{op}{flag} {a.typed}, {b.name}"), INDEX, a.width)
 
     def flat(self, index: Sequence[Position], extent: Shape) -> Position:
-        if math.prod(extent) * self.lanes >= 2**31:
+        if math.prod(extent) * self.lanes.count >= 2**31:
             raise MemoryError(
                 f"an array of shape {extent} is too large to have a copy for each lane"
             )
@@ -88,14 +101,20 @@ class Memory:
 
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         """One address of neighbours or a vector of addresses, and the number of elements."""
-        index = self.value(at._replace(ramp=0) if at.ramp == 1 and _is_one(at.base) else at)
-        width = self.width if at.ramp else index.width
-        if buffer.layout == Layout.LANES:
-            index = self.value(self.scaled(at, self.lanes))
-            if index.width > 1:
-                index = self._arithmetic("add", index, counting(self.lanes))
-        width = width if buffer.layout == Layout.SHARED else self.lanes
-        return self.code.offset(buffer.pointer, buffer.dtype, index), width
+        code, pointer, (count, width) = self.code, buffer.pointer, self.lanes
+        if buffer.layout == Layout.SHARED:
+            index = self.value(at._replace(ramp=0) if at.ramp == 1 and _is_one(at.base) else at)
+            return code.offset(pointer, buffer.dtype, index), self.width if at.ramp else index.width
+        first = literal(0) if buffer.is_local else self.value(self.first_lane)
+        if buffer.layout == Layout.APART:
+            kind, place = f"<{width} x ptr>", code.offset(pointer, np.dtype(np.int64), first)
+            starts = code.pure(f"load {kind}, {place}, align 8")
+            pointer, index = code.offset(f"{kind} {starts}", BYTE, buffer.skip), self.value(at)
+        else:
+            pointer = code.offset(pointer, buffer.dtype, first)
+            index = self.value(self.scaled(at, width if buffer.is_local else count))
+            index = self._arithmetic("add", index, counting(width)) if index.width > 1 else index
+        return code.offset(pointer, buffer.dtype, index), width
 
     def load(self, buffer: Buffer, at: Position) -> Value:
         address, width = self._address(buffer, at)

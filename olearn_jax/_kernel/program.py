@@ -11,8 +11,8 @@ import numpy as np
 from olearn_jax._core.tracing import trace
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.kernel import Body, Kernel, body_of
-from olearn_jax._kernel.lowering import dtype_of, from_memory
-from olearn_jax._kernel.memory import ALIGNMENT, Layout, padded
+from olearn_jax._kernel.lowering import dtype_of
+from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
 
 # Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
 _LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
@@ -38,7 +38,8 @@ class Stage(NamedTuple):
 class Program:
     """Stages, each a loop over turns, which read and write slots."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, target: cpu.Target, *arguments: Any) -> None:
+        self.target = target
         self.arguments = jax.tree.map(Slot, arguments)
         self.stages: dict[str, Stage] = {}
         self.results: Any = None  # The slots that its caller reads, in any pytree.
@@ -62,7 +63,7 @@ class Program:
         traced = trace(function, *jax.tree.map(lambda x: x.aval, given), _TURN, **static)
         inputs, kept = jax.tree.leaves(given), jax.tree.leaves(carried)
         _require_same_types(jax.tree.map(lambda x: x.aval, carried), traced.shapes[0])
-        body = body_of(traced, len(jax.tree.leaves(fixed)), len(kept))
+        body = body_of(traced, len(jax.tree.leaves(fixed)), len(kept), self.target)
         written = jax.tree.map(Slot, traced.shapes[1])
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
         return written
@@ -76,9 +77,9 @@ class Program:
     def caveat(self) -> str | None:
         return next(filter(None, (x.body.graph.caveat for x in self.stages.values())), None)
 
-    def plan(self, layouts: Sequence[Layout], lanes: int) -> "Plan":
+    def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
-        if (key := (*layouts, lanes, cpu.host())) not in self._plans:
+        if (key := (*layouts, lanes)) not in self._plans:
             self._plans[key] = Plan(self, layouts, lanes)
         return self._plans[key]
 
@@ -94,7 +95,7 @@ def _require_same_types(before: Any, after: Any) -> None:
 class Plan:
     """A program's kernels and the map of its memory, for one layout of its arguments."""
 
-    def __init__(self, program: Program, given: Sequence[Layout], lanes: int) -> None:
+    def __init__(self, program: Program, given: Sequence[Layout], lanes: Lanes) -> None:
         self.lanes, stages = lanes, program.stages
         arguments, self.results = map(jax.tree.leaves, (program.arguments, program.results))
         self.layouts = layouts = _spread(stages, dict(zip(arguments, given, strict=True)))
@@ -103,27 +104,41 @@ class Plan:
             for name, (body, inputs, carried, written) in stages.items()
             if carried or written
         }
-        self.row_bytes = {x: x.bytes * (lanes if layouts[x] == Layout.LANES else 1) for x in layouts}
+        self.row_bytes = {
+            x: x.bytes * (lanes.count if layouts[x] == Layout.LANES else 1) for x in layouts
+        }
         window = jax.tree.leaves(program.window)
         most = _BLOCK_BYTES // max(sum(self.row_bytes[x] for x in window), 1)
         self.block = min(max(most, 1), _LONGEST_BLOCK)
 
         # An owner of memory is a slot, a kernel's name for its scratch, or a table's address.
+        # None stands for the number of lanes in use.
         sizes: dict[Any, int] = {name: x.scratch_bytes for name, x in self.kernels.items()}
         for slot in layouts:
             if slot not in (*arguments, *self.results):
                 sizes[slot] = padded(self.row_bytes[slot] * (self.block if slot in window else 1))
         self.offsets = np.cumsum([0, *sizes.values()])
         self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
-        owners = {x: n for n, x in enumerate([*arguments, *self.results, *sizes, *self.tables])}
-        self._entries, columns = {}, []
+        owners = {
+            x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
+        }
+        self._first_columns, columns = {}, []
         for name, kernel in self.kernels.items():
-            self._entries[name] = kernel.function.address, len(columns)
+            self._first_columns[name] = len(columns)
             tables = [table.ctypes.data for table in kernel.tables]
-            columns += [owners[x] for x in (name, *stages[name].inputs, *stages[name].written, *tables)]
+            columns += [
+                owners[x]
+                for x in (None, name, *stages[name].inputs, *stages[name].written, *tables)
+            ]
         self.columns = np.array(columns)
 
-    def calls(self, name: str, first: Any = 0, count: Any = 1, read: Any = 0, write: Any = 0) -> Any:
+    @functools.cached_property
+    def _entries(self) -> dict[str, tuple[int, int]]:
+        return {x: (self.kernels[x].function.address, n) for x, n in self._first_columns.items()}
+
+    def calls(
+        self, name: str, first: Any = 0, count: Any = 1, read: Any = 0, write: Any = 0
+    ) -> Any:
         """Calls that play `count` turns from `first`, and read and write from the given rows."""
         columns = *self._entries[name], first, count, read, write
         rows = np.empty((max(getattr(x, "size", 1) for x in columns), len(columns)), np.int64)
@@ -145,46 +160,54 @@ def _spread(stages: Mapping[str, Stage], given: dict[Slot, Layout]) -> dict[Slot
         before = dict(layouts)
         for body, inputs, carried, written in stages.values():
             found = body.output_layouts([layouts[x] for x in inputs])
-            layouts |= {x: max(layouts[x], y) for x, y in zip(carried + written, found, strict=True)}
+            layouts |= {
+                x: max(layouts[x], y) for x, y in zip(carried + written, found, strict=True)
+            }
         if layouts == before:
             return layouts
 
 
 class Launch:
-    """The memory in which a plan plays some groups of lanes, one group after another.
+    """The memory in which a plan plays groups of lanes, one group after another.
 
     Args:
         plan: The plan.
-        groups: The number of groups.
+        used: For each group, how many of its lanes hold a run. The others must hold valid input.
         given: The address of each of the arguments' leaves, or an array of one for each group. The
             caller keeps that memory alive.
         rows: The number of rows in each of the results' leaves.
+        together: For how many groups there is room for results. Group g uses place g % together.
     """
 
-    def __init__(self, plan: Plan, groups: int, given: Sequence[Any], rows: Sequence[int]) -> None:
-        self.plan, self.groups, self.rows = plan, groups, rows
-        self._sizes = [count * plan.row_bytes[x] for count, x in zip(rows, plan.results, strict=True)]
-        self._starts = np.cumsum([0, *(padded(groups * size) for size in self._sizes)])
+    def __init__(
+        self, plan: Plan, used: Any, given: Sequence[Any], rows: Sequence[int], together: int = 1
+    ) -> None:
+        self.plan, self.rows, self.together = plan, rows, together
+        sizes = [count * plan.row_bytes[x] for count, x in zip(rows, plan.results, strict=True)]
+        self._starts = np.cumsum([0, *(padded(together * size) for size in sizes)])
         # Apart, so that a result that is kept does not keep the scratch.
         self._work, self._kept = _aligned(plan.offsets[-1]), _aligned(self._starts[-1])
-        work = np.append(self._work.ctypes.data + plan.offsets[:-1], np.array(plan.tables, np.int64))
-        kept = self._kept.ctypes.data + self._starts[:-1] + np.outer(range(groups), self._sizes)
-        owners = np.empty((groups, len(given) + len(rows) + len(work)), np.int64)
-        for index, addresses in enumerate(given):
+        work = np.append(
+            self._work.ctypes.data + plan.offsets[:-1], np.array(plan.tables, np.int64)
+        )
+        places = np.outer(np.arange(len(used)) % together, sizes)
+        owners = np.empty((len(used), 1 + len(given) + len(rows) + len(work)), np.int64)
+        for index, addresses in enumerate([used, *given]):
             owners[:, index] = addresses
-        owners[:, len(given) : -len(work)], owners[:, -len(work) :] = kept, work
+        owners[:, 1 + len(given) : -len(work)] = self._kept.ctypes.data + self._starts[:-1] + places
+        owners[:, -len(work) :] = work
         self._addresses = np.ascontiguousarray(owners[:, plan.columns])
 
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         cpu.drive(calls, self._addresses[groups])
 
-    def results(self) -> list[Any]:
-        """Views of the results' leaves, with the axes (groups, rows, ..., lanes or 1)."""
+    def results(self) -> list[np.ndarray]:
+        """Views of the results' leaves in memory, with the axes (places, rows, ..., lanes or 1)."""
         found = []
         for slot, rows, start in zip(self.plan.results, self.rows, self._starts, strict=False):
-            width = self.plan.lanes if self.plan.layouts[slot] == Layout.LANES else 1
-            shape = self.groups, rows, *slot.aval.shape, width
-            found.append(from_memory(np.ndarray(shape, slot.dtype, self._kept, start), slot.aval))
+            width = self.plan.lanes.count if self.plan.layouts[slot] == Layout.LANES else 1
+            shape = self.together, rows, *slot.aval.shape, width
+            found.append(np.ndarray(shape, slot.dtype, self._kept, start))
         return found
 
 

@@ -5,7 +5,7 @@ if it is read at other positions, if it enters a loop, or if a later pass would 
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -13,9 +13,11 @@ from typing import NamedTuple, TypeAlias
 from olearn_jax._kernel.graph import BOOL, Graph, Node, Part, Shape, operands_of, trace_back
 
 _IN_MEMORY = {"argument", "table", "result", "reduce", "write"}
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "and", "or", "xor", "bitcast"}
+_CHEAP = {"add", "sub", "mul", "fma", "neg", "abs", "and", "or", "xor", "bitcast"}
+_LONG_ARRAY = 64
 # A stage counts the rounds of varying work, and then the shared passes since the last of them.
-_Stage: TypeAlias = tuple[int, float]
+_Stage: TypeAlias = tuple[float, float]
+_LAST: _Stage = math.inf, math.inf
 _Move: TypeAlias = tuple[Node, Node]
 
 
@@ -65,6 +67,25 @@ def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> 
     return varying
 
 
+def contract(outputs: Sequence[Node]) -> None:
+    """Make a b + c one operation, where nothing else uses a b.
+
+    It is done here and not left to LLVM, so a value that is computed twice is the same both times.
+    """
+    uses, waiting = Counter(outputs), list(set(outputs))
+    while waiting:
+        node = waiting.pop()
+        for operand in [*node.operands, *(node.params.following if node.op == "loop" else ())]:
+            uses[operand] += 1
+            waiting += [operand] * (uses[operand] == 1)
+    for node in (x for x in uses if x.op == "add" and x.dtype.kind == "f"):
+        for product, other in (node.operands, node.operands[::-1]):
+            is_beside = (product.depth, product.extent) == (node.depth, node.extent)
+            if product.op == "mul" and uses[product] == 1 and is_beside:
+                node.op, node.operands = "fma", (*product.operands, other)
+                break
+
+
 def _is_computed(node: Node) -> bool:
     return bool(node.extent) and node.op not in _IN_MEMORY and not node.is_view
 
@@ -90,9 +111,10 @@ class Schedule:
         held = list(held)
         nodes, self.outside = trace_back([*held, *(value for value, _ in uses)], depth)
         self._add_in_stages(nodes, self._to_hold(nodes, uses) | set(held))
-        for part, target in writes:
-            self._add(Pass(part.extent, target in varying, write=(part, target)))
-        self._add_moves(moves)
+        for varies in (True, False):  # Varying passes may read what the shared ones overwrite.
+            for part, target in (x for x in writes if (x[1] in varying) == varies):
+                self._add(Pass(part.extent, varies, write=(part, target)))
+            self._add_moves([move for move in moves if (move[1] in varying) == varies])
 
     def _is_lazy(self, node: Node) -> bool:
         return _is_computed(node) and node.depth >= self.depth
@@ -151,29 +173,42 @@ class Schedule:
         held.update(x for x, user in uses if user in self.varying and x not in self.varying)
         return held
 
-    def _add_in_stages(self, nodes: list[Node], held: set[Node]) -> None:
-        """Start each piece of work as early as can be, and let those that start together fuse."""
+    def _stages(self, nodes: list[Node], held: set[Node]) -> tuple[dict, dict]:
+        """Each pass and loop starts as early as it can, so that those that can fuse meet.
+
+        Returns those stages, and the stage from which each node is available.
+        """
         computable: dict[Node, _Stage] = defaultdict(lambda: (0, 0))
         available: dict[Node, _Stage] = defaultdict(lambda: (0, 0))
-        scalars, tasks = defaultdict(list), defaultdict(list)
+        stages = {}
         for node in nodes:
             varies, fuses = node in self.varying, node.op == "reduce" or _is_computed(node)
             aligned = _aligned_operands(node) if fuses else ()
-            stages = [
+            needs = [
                 computable[x] if x in aligned and (x in self.varying) == varies else available[x]
                 for x in node.operands
             ]
-            if node.op == "read":
-                stages.append(available[node.operands[0]])
-            stage = computable[node] = available[node] = max(stages, default=(0, 0))
+            needs += [available[node.operands[0]]] if node.op == "read" else []
+            stage = computable[node] = available[node] = max(needs, default=(0, 0))
             if node.op in ("reduce", "write", "loop") or (node in held and _is_computed(node)):
                 is_late = varies or node.op == "loop"  # After all the shared work that is ready.
-                tasks[(stage[0], math.inf) if is_late else stage].append(node)
+                stages[node] = (stage[0], math.inf) if is_late else stage
                 available[node] = (stage[0] + 1, 0) if is_late else (stage[0], stage[1] + 1)
-                if not _is_computed(node):
-                    computable[node] = available[node]
+                computable[node] = stage if _is_computed(node) else available[node]
+        return stages, available
+
+    def _add_in_stages(self, nodes: list[Node], held: set[Node]) -> None:
+        """A scalar that varies takes whole registers, so it is computed only when it is needed."""
+        (stages, available), needed = self._stages(nodes, held), dict.fromkeys(nodes, _LAST)
+        for node in reversed(nodes):
+            for operand in (x for x in node.operands if x in needed):
+                needed[operand] = min(needed[operand], needed[node], stages.get(node, _LAST))
+        scalars, tasks = defaultdict(list), defaultdict(list)
+        for node in nodes:
+            if node in stages:
+                tasks[stages[node]].append(node)
             if not node.extent and node.op not in ("loop", "reduce", "literal"):
-                scalars[available[node]].append(node)
+                scalars[needed[node] if node in self.varying else available[node]].append(node)
         for stage in sorted({*scalars, *tasks}):
             self.steps += scalars[stage]
             self._add_fused([x for x in tasks[stage] if x.op not in ("write", "loop")])
@@ -209,9 +244,8 @@ class Schedule:
         self.steps.append(Repeat(carried, body.steps))
 
     def _add_moves(self, moves: list[_Move]) -> None:
-        """Varying passes go first, since they may read what the shared ones overwrite."""
         passes: dict[tuple, Pass] = {}
-        for value, target in sorted(moves, key=lambda move: move[1] not in self.varying):
+        for value, target in moves:
             key = target.extent, target in self.varying
             passes.setdefault(key, Pass(*key)).stores.append((value, target))
         for each in passes.values():
@@ -241,8 +275,18 @@ class Schedule:
         self.steps.append(new)
 
     def _is_costly(self, node: Node) -> bool:
-        """A comparison is cheaper to repeat than to store, and so is one step from memory."""
+        """A comparison is cheaper to repeat than to store, and so is a step from memory.
+
+        A long array would leave the first-level cache, so for that two steps are.
+        """
         if node.op in ("eq", "ne", "lt", "le") or (node.dtype == BOOL and node.op == "xor"):
             return False
-        is_near = not any(self._is_lazy(x) and x not in self._stored for x in node.operands)
-        return not (node.op in _CHEAP and is_near)
+        steps, waiting = 0, [node]
+        while waiting:
+            node = waiting.pop()
+            is_mask = node.op == "select" and not node.operands[0].extent
+            steps += 0.25 if is_mask else 1 if node.op in _CHEAP else math.inf
+            if steps >= (3 if math.prod(node.extent) >= _LONG_ARRAY else 2):
+                return True
+            waiting += [x for x in node.operands if self._is_lazy(x) and x not in self._stored]
+        return False

@@ -13,17 +13,18 @@ from olearn_jax._core.learner import size_of
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.module import Module
 from olearn_jax._core.score import Game
+from olearn_jax._core.tracing import compiled
 from olearn_jax.losses import Dot
 from olearn_jax.sets import Simplex
 
 
 def on_host(function: Callable) -> Callable:
     """Compile once for each shape, compute in float64, and return NumPy arrays."""
-    compiled = jax.jit(function)
+    on_device = compiled(function)
 
     def call(*arguments: Any) -> Any:
         with jax.core.eval_context(), jax.enable_x64(True):
-            return jax.device_get(compiled(*arguments))
+            return jax.device_get(on_device(*arguments))
 
     return call
 

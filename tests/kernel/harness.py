@@ -4,19 +4,20 @@ import jax
 import numpy as np
 
 from olearn_jax._kernel import cpu
-from olearn_jax._kernel.lowering import to_memory
-from olearn_jax._kernel.memory import Layout
+from olearn_jax._kernel.lowering import from_memory, to_memory
+from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Program
 
 SHARED, LANES, APART = Layout
 
 
-def on_kernel(function, arguments, layouts, fixed=False):
+def on_kernel(function, arguments, layouts, fixed=False, vectors=1):
     """function(*arguments) for each run along the first axis. A shared argument is the first run's."""
     runs = len(arguments[0])
-    lanes = cpu.host().lanes(np.dtype(np.float32)) if any(layouts) else 1
+    width = cpu.host().lanes(np.dtype(np.float32))
+    lanes, width = (vectors * width, width) if any(layouts) else (1, 1)
     groups = -(-runs // lanes)
-    program = Program(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
+    program = Program(cpu.host(), *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
     program.results = program.add(
         "only",
         lambda once, _, row, turn: ((), function(*once, *row)),
@@ -34,11 +35,14 @@ def on_kernel(function, arguments, layouts, fixed=False):
         alive.append(values)
         steps = np.arange(groups) if layout or lanes == 1 else 0
         given.append(values.ctypes.data + steps * values[0].nbytes)
-    plan = program.plan(layouts, lanes)
-    launch = Launch(plan, groups, given, [1] * len(plan.results))
+    plan = program.plan(layouts, Lanes(lanes, width))
+    launch = Launch(
+        plan, np.minimum(runs - index[:, 0], lanes), given, [1] * len(plan.results), groups
+    )
     launch.play(plan.opening("only"))
     group, lane = np.divmod(np.arange(runs), lanes)
     found = [x[group, 0, ..., lane % x.shape[-1]] for x in launch.results()]
+    found = [from_memory(x, slot.aval) for x, slot in zip(found, plan.results, strict=True)]
     return jax.tree.unflatten(jax.tree.structure(program.results), found)
 
 
@@ -72,5 +76,7 @@ def assert_agrees(function, *arguments, ulps=0, floor=0.0):
             x.dtype for x in jax.tree.leaves(wanted) if jax.dtypes.issubdtype(x.dtype, np.floating)
         ]
         eps = max((np.finfo(x).eps for x in floats), default=0)
-        found = on_kernel(function, arguments, layouts, fixed=layouts[0] == LANES)
+        found = on_kernel(
+            function, arguments, layouts, fixed=layouts[0] == LANES, vectors=1 + all(layouts)
+        )
         assert_same(found, wanted, ulps * eps, floor * eps)

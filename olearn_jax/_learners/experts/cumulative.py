@@ -74,14 +74,18 @@ def _exponents_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return exponents(*primals), -(tangents[0] * behind + eta * tangents[1])
 
 
-def exponential_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
-    """Weights proportional to prior * exp(-eta * behind). The leader's term cannot underflow."""
-    if prior is None:
-        masses = jnp.exp(exponents(eta, behind))
-    else:
-        # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
-        masses = prior * jnp.exp(jnp.minimum(exponents(eta, behind), 80))
-    return masses * (1 / masses.sum())  # A division costs as much as an exponential.
+def exponential_weights(
+    eta: Scalar, behind: Array, prior: Array | None = None, masses: Array | None = None
+) -> Array:
+    """Weights proportional to masses * exp(-eta * behind). By default the masses are the prior.
+
+    The leader's term cannot underflow.
+    """
+    powers, masses = exponents(eta, behind), prior if masses is None else masses
+    # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
+    terms = jnp.exp(powers if prior is None else jnp.minimum(powers, 80))
+    terms = terms if masses is None else masses * terms
+    return terms * (1 / terms.sum())  # A division costs more than an exponential.
 
 
 def exponential_log_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:

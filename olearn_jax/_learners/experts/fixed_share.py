@@ -74,7 +74,8 @@ class FixedShare(Learner):
         posterior = exponential_weights(
             self.eta,
             jnp.where(afresh, behind, fall_behind(jnp.zeros_like(excess), excess, self.prior)),
-            jnp.where(afresh, prior, state.weights),
+            self.prior,
+            masses=jnp.where(afresh, prior, state.weights),
         )
         weights = (1 - self.alpha) * posterior + self.alpha * prior
         return ShareState(weights, behind, state.seen.add(losses, context))
