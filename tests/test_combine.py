@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
-from olearn_jax._forecasts import kernel, rounds
+from olearn_jax._forecasts import rounds
 from olearn_jax.losses import Absolute, Percentage, Pinball, Square
 
 NAN = np.nan
@@ -110,11 +110,11 @@ def test_column_order_only_permutes_the_weights():
     assert_allclose(second.weights, first.weights[["c", "a", "b"]], atol=1e-10)
 
 
-def test_new_lengths_and_rates_do_not_recompile():
+def test_new_lengths_and_rates_do_not_recompile(compilations):
     ol.combine(*table(5), learner=HEDGE)
-    programs = kernel.play_chunk._cache_size()
+    compilations.clear()
     ol.combine(*table(2500), learner=ol.Hedge(0.3), delay=7)
-    assert kernel.play_chunk._cache_size() == programs
+    assert not compilations
 
 
 def test_a_delay_longer_than_a_chunk(monkeypatch):

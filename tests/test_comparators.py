@@ -211,11 +211,8 @@ def test_games_without_an_answer_are_refused():
         BestPoint(1.0)
 
 
-def test_a_sweep_compiles_nothing_for_further_sequences():
-    traces = []
-
+def test_a_sweep_compiles_nothing_for_further_sequences(compilations):
     def loss(weights, target):
-        traces.append(1)
         return ((weights - target) ** 2).sum()
 
     learner = ol.GradientTrick(ol.Hedge(0.5), loss)
@@ -223,9 +220,10 @@ def test_a_sweep_compiles_nothing_for_further_sequences():
     study = ol.sweep(learner, targets[:2], comparator=BestMixture())
     least = ((targets - targets.mean(1, keepdims=True)) ** 2).sum((1, 2))
     np.testing.assert_allclose(study["loss"] - study["regret"], least[:2], atol=1e-9)
-    traces.clear()
+    assert "xla" in compilations
+    compilations.clear()
     with jax.enable_x64(True):
         assert BestMixture().solve(learner.game, targets[3], NOTHING).loss == pytest.approx(
             least[3]
         )
-    assert not traces
+    assert not compilations

@@ -11,6 +11,7 @@ from tests import surface
 PACKAGE = pathlib.Path(ol.__file__).parent
 LAYERS = [
     {"_core"},
+    {"_kernel"},
     {"sets", "curvature", "losses", "families"},
     {"_learners", "adversaries", "comparators"},
     {"_engine"},

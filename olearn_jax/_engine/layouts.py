@@ -1,4 +1,7 @@
-"""The size of a job's tiles, on each engine. It changes results only by rounding."""
+"""How a job's runs are laid in tiles and lanes. That changes results only by rounding.
+
+Work is counted in elements: the runs, times the rounds, times the size of a round's largest array.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,7 +9,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-# A tile is what is saved, shown as progress and handed to a thread. Its work is in elements.
+from olearn_jax._kernel.memory import Lanes
+
+# Below this, a second kernel that shares work among settings would not repay its compilation.
+_WORK_TO_SHARE = 2**26
+# A long array fills vectors by itself. Lanes of it must then be full, and fit the cache.
+_SHORT_ARRAY, _LONG_ARRAY, _MOST_LANE_BYTES = 32, 256, 2**19
+# A tile is what is saved, shown as progress and handed to a thread.
 _MOST_WORK, _MOST_GROUPS = 2**28, 2048
 
 # On a CPU, a tile's arrays should stay in the second-level cache, and yet be large enough for the
@@ -23,6 +32,27 @@ class Tile(NamedTuple):
 
     settings: int
     sequences: int
+
+
+def lanes_for(
+    job: Tile, has_axes: tuple[bool, bool], size: int, rounds: int, width: int, itemsize: int
+) -> tuple[bool, Lanes]:
+    """Whether the runs of a group share a sequence, with all that follows from it, and the lanes.
+
+    Each answer has its own kernel. So the numbers of settings, seeds and rounds have a say only in
+    a large sweep, or where a round's arrays, of `size` elements, are long.
+    """
+    runs = job.settings * job.sequences
+    suits_lanes = size < _LONG_ARRAY or (
+        runs >= width and size * width * itemsize <= _MOST_LANE_BYTES
+    )
+    if not (any(has_axes) and suits_lanes):
+        return False, Lanes(1, 1)
+    is_large = runs * rounds * size >= _WORK_TO_SHARE
+    if is_large and job.settings >= 2 * width:
+        # Where arrays are short, what the runs share would otherwise be much of the work.
+        return True, Lanes(width * (8 if size <= _SHORT_ARRAY else 2), 2 * width)
+    return not has_axes[1] or (is_large and 2 * job.settings >= width), Lanes(width, width)
 
 
 def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers: int) -> Tile:
@@ -42,7 +72,7 @@ def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers:
 
 
 def for_xla(job: Tile, state_bytes: int, round_bytes: int, workers: int) -> Tile:
-    """A tile for each worker if there are runs enough. Settings go first: they share their losses."""
+    """A tile for each worker, if there are runs enough. Settings go first: they share losses."""
     if (room := _accelerator_room()) is None:
         most = min(_CPU_MOST_RUNS, _CPU_STATE_BYTES // state_bytes)
     else:

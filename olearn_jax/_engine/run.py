@@ -60,10 +60,10 @@ def run(
     refuse_grids(learner, adversary)
     rounds = limits.rounds_to_play(adversary, rounds)
     names = limits.names_to_record(record, RECORDS)
-    if seed is None:
-        seed = 0 if start is None else start._rest.seed
-    if not isinstance(seed, Array):
-        seed = np.uint32(require_count("seed", seed, limits.SEEDS))
+    if seed is None and start is not None:
+        seed = start._rest.seed
+    elif not isinstance(seed, Array):
+        seed = np.uint32(require_count("seed", 0 if seed is None else seed, limits.SEEDS))
     dtype = _dtype_of((learner, adversary) if start is None else start.loss)
     game: tuple = learner, adversary, seed
 

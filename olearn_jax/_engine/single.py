@@ -40,10 +40,8 @@ def play(
     given = learner, adversary, seed, start, movement
     if stages.prefers_kernel() and not is_tracing():
         source = stages.Source.of(learner, adversary, dtype)
-        shapes = jax.tree.map(lambda x: stages.shape_of(x, dtype), (learner, seed, start, movement))
-        shapes = shapes[0], source.shapes(adversary), *shapes[1:]
-        program = stages.program_or_lack(_program, *shapes, source=source, names=names)
-        if isinstance(program, Program) and program.caveat is None:
+        program = stages.program_or_lack(_program, given, source, names)
+        if isinstance(program, Program) and not stages.caveat_of(program):
             return _on_kernel(program, given, rounds, dtype)
     return _scan(*given, rounds=rounds, names=names, dtype=dtype)
 
@@ -131,14 +129,15 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
         _require_room(rounds, {name: slot.aval for name, slot in history.items()})
     slots = jax.tree.leaves(program.arguments)
     pairs = zip(jax.tree.leaves(given), slots, strict=True)
-    leaves = [np.asarray(to_memory(leaf, slot.aval), order="C") for leaf, slot in pairs]
+    leaves = [to_memory(leaf, slot.aval) for leaf, slot in pairs]
     plan = program.plan([Layout.SHARED] * len(leaves), Lanes(1, 1))
     rows = [rounds if index < len(history) else 1 for index in range(len(plan.results))]
     launch = Launch(plan, [1], [x.ctypes.data for x in leaves], rows)
 
     _, adversary, _, start, _ = given
     first = first_index(adversary, 0 if start is None else int(start.rounds))
-    blocks = min(max(_ELEMENTS_IN_A_CALL // (plan.block * program.largest), 1), _BLOCKS_IN_A_CALL)
+    most = _ELEMENTS_IN_A_CALL // (plan.block * stages.round_size(program))
+    blocks = max(1, min(most, _BLOCKS_IN_A_CALL))
     launch.play(plan.opening("remember", "start", "resume"))
     for done in range(0, rounds, plan.block * blocks):  # Between calls, Python can take Ctrl-C.
         starts = np.arange(done, min(done + plan.block * blocks, rounds), plan.block)

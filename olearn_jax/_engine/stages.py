@@ -20,12 +20,13 @@ from olearn_jax._core.tracing import remembered
 from olearn_jax._engine.match import Carry, Draws, Match, Round
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
-from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.program import Program
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
 
 ENGINES = "auto", "kernel", "xla"
+# Beyond this XLA does better: it reuses its buffers, and spreads one run over the cores.
+_LARGEST_ROUND = 2**22
 
 
 class Drawn(Record):
@@ -43,27 +44,15 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, learner: Learner, adversary: Adversary, dtype: Any) -> "Source":
-        return cls(type(adversary) is Table, adversary.reacts, "awake" in learner.reads, dtype)
+        is_table = type(adversary) is Table and all(
+            np.shape(x)[:1] == (adversary.rounds,) for x in jax.tree.leaves(adversary)
+        )
+        return cls(is_table, adversary.reacts, "awake" in learner.reads, dtype)
 
     def draws(self, adversary: Adversary, seed: Array) -> Draws:
         if self.is_table:
             adversary = jax.tree.map(lambda row: row[None], adversary)
         return Draws.of(adversary, seed, self.dtype, self.marks_sleepers)
-
-    def shapes(self, adversary: Adversary) -> Adversary:
-        return jax.tree.map(lambda x: shape_of(x, self.dtype, self.is_table), adversary)
-
-
-def shape_of(leaf: Any, dtype: Any, without_rows: bool = False) -> jax.ShapeDtypeStruct:
-    """A leaf's type in the kernel, where every float has the game's precision."""
-    aval = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
-    is_float = jax.dtypes.issubdtype(aval.dtype, np.floating)
-    return jax.ShapeDtypeStruct(aval.shape[without_rows:], dtype if is_float else aval.dtype)
-
-
-def on_host(leaf: Any, dtype: Any) -> np.ndarray:
-    """A leaf as the kernel reads it. It is not copied if it is so already."""
-    return np.asarray(to_memory(leaf, shape_of(leaf, dtype)), order="C")
 
 
 def prefers_kernel() -> bool:
@@ -73,9 +62,21 @@ def prefers_kernel() -> bool:
     return jax.default_backend() == "cpu" and not is_debugging
 
 
-def program_or_lack(build: Callable[..., Program], *shapes: Any, **static: Any) -> Program | str:
-    """The program, or else what the kernel lacks for it. Either is remembered."""
-    return remembered(_attempt, *shapes, build=build, target=cpu.host(), **static)
+def program_or_lack(build: Callable, given: tuple, source: Source, names: tuple) -> Program | str:
+    """The program for (learner, adversary, seed, ...), or else what the kernel lacks for it.
+
+    Every float has the game's precision in it.
+    """
+
+    def shape_of(leaf: Any, has_rows: bool = False) -> jax.ShapeDtypeStruct:
+        aval = jax.typeof(leaf)
+        dtype = source.dtype if jax.dtypes.issubdtype(aval.dtype, np.floating) else aval.dtype
+        return jax.ShapeDtypeStruct(aval.shape[has_rows:], dtype)
+
+    learner, *rest = jax.tree.map(shape_of, (given[0], *given[2:]))
+    adversary = jax.tree.map(lambda x: shape_of(x, source.is_table), given[1])
+    static = {"build": build, "target": cpu.host(), "source": source, "names": names}
+    return remembered(_attempt, learner, adversary, *rest, **static)
 
 
 def _attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -> Program | str:
@@ -84,6 +85,22 @@ def _attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -
         return build(Program(target, *shapes), **static)
     except Unsupported as lack:
         return str(lack)
+
+
+def round_size(program: Program) -> int:
+    """The number of elements in a round's largest array, which measures its work."""
+    return max(program.stages[name].body.turn_size for name in ("draw", "play"))
+
+
+def caveat_of(program: Program) -> str | None:
+    """What XLA would do better, if anything."""
+    caveats = [stage.body.graph.caveat for stage in program.stages.values()]
+    caveats += ["a very large array"] * (round_size(program) > _LARGEST_ROUND)
+    return next(filter(None, caveats), None)
+
+
+def records_moves(names: tuple[str, ...]) -> bool:
+    return any(name != "expert_regret" for name in names)
 
 
 def add_opening(program: Program, source: Source) -> tuple[Any, Round, Carry]:
@@ -128,7 +145,7 @@ def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> P
         "play", _play, players, (carry.state, carry.memory, block), drawn, dtype=source.dtype
     )
     program.add("total", _total, carried=(carry.totals, block))
-    coming = drawn if set(names) - {"expert_regret"} else None
+    coming = drawn if records_moves(names) else None
     given = players[0], carry._replace(memory=()), coming, program.arguments[3]
     program.results = program.add("report", _report, rows=given, names=names, dtype=source.dtype)
     return program

@@ -8,7 +8,7 @@ import numpy as np
 
 from olearn_jax._kernel.graph import BOOL, INDEX
 
-BYTE = np.dtype(np.uint8)
+BYTE, WORD = np.dtype(np.uint8), np.dtype(np.int64)
 # For floats, for signed and for unsigned whole numbers.
 _INSTRUCTIONS = {
     "add": ("fadd", "add", "add"),
@@ -118,6 +118,8 @@ class Assembly:
     def apply(self, op: str, *values: Value) -> Value:
         if op in ("max", "min"):
             return self._extreme(op, *values)
+        if op in ("div", "rem") and values[0].dtype.kind != "f":
+            values = values[0], self._safe_divisor(*values)
         width, dtype = max([x.width for x in values]), values[-1].dtype
         values = tuple([self.widen(x, width) for x in values])
         if op in ("scale", "fraction"):
@@ -136,8 +138,19 @@ class Assembly:
             text = self.call(values[0].type, function, *arguments)
         return Value(self.pure(text), dtype, width)
 
+    def _safe_divisor(self, x: Value, y: Value) -> Value:
+        """1 where the division would trap, as it might on the masked elements of any vector."""
+        if y.name.isdigit() and y.name != "0":
+            return y
+        traps = self.apply("eq", y, literal(0, y.dtype))
+        if y.dtype.kind == "i":
+            is_least = self.apply("eq", x, literal(np.iinfo(x.dtype).min, x.dtype))
+            overflows = self.apply("and", is_least, self.apply("eq", y, literal(-1, y.dtype)))
+            traps = self.apply("or", traps, overflows)
+        return self.apply("select", traps, literal(1, y.dtype), y)
+
     def _extreme(self, op: str, kept: Value, other: Value) -> Value:
-        """NaN passes on. Only the test of `other` costs a step, and not even that for a constant."""
+        """NaN passes on. Only the test of `other` costs a step, and a constant needs none."""
         if kept.name[0] != "%":
             kept, other = other, kept
         wins = self.apply("lt", *((kept, other) if op == "max" else (other, kept)))
@@ -147,7 +160,7 @@ class Assembly:
         return self.apply("select", self.apply("eq", other, other), best, other)
 
     def _on_avx512(self, op: str, values: Sequence[Value]) -> Value:
-        """LLVM takes these only in whole registers. The fraction of inf is 0, and NaN 2^inf is inf."""
+        """LLVM takes only whole registers. The fraction of inf is 0, and NaN 2^inf is inf."""
         dtype, width = values[0].dtype, values[0].width
         if width > (full := 64 // dtype.itemsize):
             low, high = (
@@ -164,7 +177,7 @@ class Assembly:
         return self._part(Value(result, dtype, full), 0, width)
 
     def _from_libm(self, name: str, values: Sequence[Value]) -> str:
-        """A call of the C library for each lane, in a function of its own to keep the code small."""
+        """A call of the C library for each lane, in a function that keeps the code small."""
         dtype, width, wide = values[0].dtype, values[0].width, values[0].type
         name, one = name + "f" * (dtype.itemsize == 4), type_of(dtype)
         if width == 1:

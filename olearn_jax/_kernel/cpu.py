@@ -119,17 +119,17 @@ def _machine(target: Target) -> Any:
 
 def machine_code(text: str, target: Target) -> bytes:
     """An object file. The schedule has done what LLVM's optimiser would, so that is not run."""
-    with llvm.create_context() as context:
-        with llvm.parse_assembly(f"{text}\n{_ATTRIBUTES}", context) as module:
-            module.triple = target.triple
-            module.data_layout = str(_machine(target).target_data)
-            module.verify()
-            return _machine(target).emit_object(module)
+    machine, text = _machine(target), f"{text}\n{_ATTRIBUTES}"
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return machine.emit_object(module)
 
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    """JITLink keeps code beside its constants. The older linker aborts if they land far apart."""
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 class Function:

@@ -1,4 +1,4 @@
-"""The rules of the elementwise primitives. Where LLVM leaves a result undefined, they give XLA's."""
+"""The rules of the elementwise primitives. They give XLA's result where LLVM defines none."""
 
 import operator
 from collections.abc import Callable
@@ -38,23 +38,17 @@ def bitcast(x: Array, new_dtype: Any) -> Array:
     return x.bitcast(new_dtype)
 
 
-def _safe_divisor(x: Array, y: Array) -> Array:
-    overflows = y.eq(-1) & x.eq(np.iinfo(x.dtype).min) if x.dtype.kind == "i" else False
-    is_safe = y.literal is not None and y.literal > 0
-    return y if is_safe else (y.eq(0) | overflows).select(1, y)
-
-
 def divide(x: Array, y: Array) -> Array:
     """A whole number over 0 has all its bits set."""
     if x.dtype.kind == "f":
         return x / y
-    return y.eq(0).select(~x.dtype.type(0), x / _safe_divisor(x, y))
+    return y.eq(0).select(~x.dtype.type(0), x / y)
 
 
 def remainder(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return x.apply("libm.fmod", y)
-    return y.eq(0).select(x, x.apply("rem", _safe_divisor(x, y)))
+    return y.eq(0).select(x, x.apply("rem", y))
 
 
 def _shift(shift: Callable[[Array, Array], Array], kind: str) -> Callable[[Array, Array], Array]:

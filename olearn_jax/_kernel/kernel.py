@@ -32,6 +32,10 @@ class Kernel(NamedTuple):
 class Body:
     """One turn of a loop: f(fixed, carried, rows, turn) -> (carried, written), as flat lists.
 
+    Attributes:
+        turn_size: The number of elements in the largest array of a turn.
+        most_elements: That in the largest array, those of the set-up included.
+
     Raises:
         Unsupported: If it needs something that the kernel lacks.
     """
@@ -39,24 +43,25 @@ class Body:
     def __init__(self, jaxpr: Any, fixed: int, carried: int, target: cpu.Target) -> None:
         self.target = target
         self.graph = graph = Graph(target.has_scale)
-        self.inputs, self.outputs = jaxpr.in_avals[:-1], jaxpr.out_avals
-        arguments = [graph.argument(x.shape, dtype_of(x)) for x in self.inputs[:fixed]]
+        avals = jaxpr.in_avals[:-1]
+        arguments = [graph.argument(x.shape, dtype_of(x)) for x in avals[:fixed]]
         graph.depth = 1
-        arguments += [graph.argument(x.shape, dtype_of(x)) for x in self.inputs[fixed:]]
+        arguments += [graph.argument(x.shape, dtype_of(x)) for x in avals[fixed:]]
         turn = graph.argument((), INDEX)
-        results = Lowering(graph).call(jaxpr, [*arguments, turn])
-        nodes = [x.node for x in arguments]
-        self.nodes = Signature(
-            nodes[:fixed],
-            nodes[fixed : fixed + carried],
-            nodes[fixed + carried :],
-            turn.node,
-            [graph.argument(x.shape, x.dtype).node for x in results[carried:]],
-            [x.node for x in results],
-        )
-        contract(self.nodes.results)
-        self._given, self._targets = nodes, self.nodes.carried + self.nodes.written
-        self.largest = max(math.prod(x.extent) for x in graph.nodes if x.depth)
+        # An empty array has no memory to read or write.
+        given = [x if x.size else graph.full(x.shape, 0, x.dtype) for x in arguments]
+        results = Lowering(graph).call(jaxpr, [*given, turn])
+        self._given = nodes = [x.node for x in arguments]
+        written = [graph.argument(x.shape, x.dtype).node for x in results[carried:]]
+        self._targets = nodes[fixed : fixed + carried] + written
+        values = [x.node if x.size else y for x, y in zip(results, self._targets, strict=True)]
+        inputs = nodes[:fixed], nodes[fixed : fixed + carried], nodes[fixed + carried :]
+        self.nodes = Signature(*inputs, turn.node, written, values)
+        contract(values)
+        arrays = [x for x in graph.nodes if not x.is_view and (x.operands or x.op == "argument")]
+        sizes = [(math.prod(x.extent), x) for x in arrays]
+        self.turn_size = max(size for size, x in sizes if x.depth)
+        self.most_elements = max(size for size, x in sizes if x.operands or x.depth)
         self._varying: dict[tuple, set[Node]] = {}
         self._kernels: dict[tuple, Kernel] = {}
 

@@ -56,9 +56,10 @@ def _held_as(dtype: Any) -> np.dtype:
 
 
 def to_memory(value: Any, aval: Any) -> np.ndarray:
+    """An array as the kernel reads it. It is not copied if it is so already."""
     if _held_as(aval.dtype) == aval.dtype:
-        return np.asarray(value, aval.dtype)
-    return np.ascontiguousarray(jax.random.key_data(value)).view(_KEY)[..., 0]
+        return np.require(value, aval.dtype, ("C", "A", "E"))
+    return np.array(jax.random.key_data(value), order="C").view(_KEY)[..., 0]
 
 
 def from_memory(values: np.ndarray, aval: Any) -> Any:
@@ -178,7 +179,7 @@ class Lowering:
     def _cond(
         self, outputs: list, which: Array, *operands: Array, branches: Sequence, **platforms: Any
     ) -> list[Array]:
-        """Each branch is a loop that turns once or never, so it costs nothing if no lane takes it."""
+        """Each branch is a loop that turns once or never, so one that no lane takes is free."""
         if which.literal is not None:
             return self.call(branches[np.clip(which.literal, 0, len(branches) - 1)], operands)
 

@@ -1,7 +1,7 @@
 """exp, log and their kin in plain arithmetic, so that they vectorise as any other code does.
 
-Each is within a few units of the last place. The polynomials are minimax or Chebyshev fits, from the lowest
-power up, of the function and on the interval that their comments give.
+Each is within a few units of the last place. The polynomials are nearly minimax fits, from the
+lowest power up, of the function and on the interval that their comments give.
 """
 
 import math

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.assembly import BYTE, Assembly, Value, counting, literal
-from olearn_jax._kernel.graph import INDEX, Shape
+from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, counting, literal
+from olearn_jax._kernel.graph import INDEX, Node, Shape
 
-# A cache line, and at least the widest vector that a pass along an array's elements uses.
+# A cache line, and the widest vector that a pass along an array's elements uses.
 ALIGNMENT, _SPARE_BYTES = 64, 256
 
 
@@ -24,12 +24,12 @@ class Layout(enum.IntEnum):
 
 
 class Lanes(NamedTuple):
-    """A group has up to `count` runs, of which a vector holds `width`.
+    """A group has up to `total` runs, of which a vector holds `width`.
 
     A turn computes what they share once, and then the rest for one vector after another.
     """
 
-    count: int
+    total: int
     width: int
 
 
@@ -37,7 +37,7 @@ class Buffer(NamedTuple):
     pointer: str
     dtype: np.dtype
     layout: Layout
-    is_padded: bool  # Whether a vector may run past its end.
+    is_padded: bool = False  # Whether a vector may run past its end.
     is_local: bool = False  # Whether it has room for one vector of lanes only.
     skip: Value = literal(0)  # The bytes to add to each lane's address, if they lie apart.
 
@@ -55,39 +55,95 @@ def padded(size: int) -> int:
 
 
 class Memory:
-    """Loads and stores for the current pass, whose vectors have `width` elements under `mask`."""
+    """The buffers of one kernel, and its loads and stores.
 
-    def __init__(self, code: Assembly, lanes: Lanes) -> None:
-        self.code, self.lanes = code, lanes
-        self.first_lane = Position()
-        self.width = 1
+    Attributes:
+        entry: The instructions that find the buffers, which begin the kernel.
+        is_local: Whether a new buffer is used up before the next vector of lanes needs the room.
+        first_lane: That of the current vector of lanes.
+        width, mask: The current pass's vector along a shared array, and its elements in bounds.
+    """
+
+    def __init__(self, code: Assembly, lanes: Lanes, varying: set[Node]) -> None:
+        self.code, self.lanes, self.varying = code, lanes, varying
+        self.entry: list[str] = []
+        self.buffers: dict[Node, Buffer] = {}
+        self.tables: list[np.ndarray] = []
+        self.scratch_bytes = self._addresses = 0
+        self.used_lanes = Value(self._at_entry(f"ptrtoint {self._next_address()} to i32"), INDEX)
+        self._scratch = self._next_address()
+        self.is_local, self.first_lane, self.width = False, literal(0), 1
         self.mask: Value | None = None
 
+    def _at_entry(self, instruction: str) -> str:
+        name = f"%{self.code.fresh()}"
+        self.entry.append(f"{name} = {instruction}")
+        return name
+
+    def _next_address(self) -> str:
+        place = self._at_entry(f"getelementptr i64, ptr %addresses, i32 {self._addresses}")
+        self._addresses += 1
+        return f"ptr {self._at_entry(f'load ptr, ptr {place}')}"
+
+    def bind(self, node: Node, layout: Layout, is_padded: bool = False) -> None:
+        """The kernel's next address is that of this node."""
+        self.buffers[node] = Buffer(self._next_address(), node.dtype, layout, is_padded)
+
+    def move_to_row(self, node: Node, row: Value) -> None:
+        buffer = self.buffers[node]
+        start = self.code.apply("mul", row, literal(self._bytes(node, buffer), WORD))
+        if buffer.layout == Layout.APART:
+            self.buffers[node] = buffer._replace(skip=start)
+        else:
+            pointer = self.code.offset(buffer.pointer, BYTE, start)
+            self.buffers[node] = buffer._replace(pointer=pointer)
+
+    def allocate(self, node: Node) -> Buffer:
+        start = self._at_entry(f"getelementptr i8, {self._scratch}, i64 {self.scratch_bytes}")
+        layout = Layout(node in self.varying)
+        buffer = Buffer(f"ptr {start}", node.dtype, layout, True, self.is_local)
+        self.scratch_bytes += padded(self._bytes(node, buffer))
+        return buffer
+
+    def _bytes(self, node: Node, buffer: Buffer) -> int:
+        lanes = self._stride(buffer) if buffer.layout == Layout.LANES else 1
+        return math.prod(node.extent) * node.dtype.itemsize * lanes
+
+    def _stride(self, buffer: Buffer) -> int:
+        return self.lanes.width if buffer.is_local else self.lanes.total
+
+    def source(self, node: Node) -> Buffer:
+        node = node.params if node.op == "result" else node
+        if node.op == "table" and node not in self.buffers:
+            self.tables.append(node.params)
+            self.bind(node, Layout.SHARED)
+        return self.buffers[node]
+
+    def target(self, node: Node) -> Buffer:
+        if node not in self.buffers:
+            self.buffers[node] = self.allocate(node)
+        return self.buffers[node]
+
     def scaled(self, position: Position, factor: int) -> Position:
-        base = position.base
-        if isinstance(base, int) or factor == 1:
-            return Position(base * factor if factor != 1 else base, position.ramp * factor)
-        return Position(self._arithmetic("mul", base, factor), position.ramp * factor)
+        base, ramp = position
+        if isinstance(base, int):
+            return Position(base * factor, ramp * factor)
+        return Position(base if factor == 1 else self._apply("mul", base, factor), ramp * factor)
 
     def added(self, left: Position, right: Position) -> Position:
-        a, b = left.base, right.base
+        a, b, ramp = left.base, right.base, left.ramp + right.ramp
         if isinstance(a, int) and isinstance(b, int):
-            return Position(a + b, left.ramp + right.ramp)
-        base = a if b == 0 else b if a == 0 else self._arithmetic("add", a, b)
-        return Position(base, left.ramp + right.ramp)
+            return Position(a + b, ramp)
+        return Position(a if b == 0 else b if a == 0 else self._apply("add", a, b), ramp)
 
-    def _arithmetic(self, op: str, *operands: int | Value) -> Value:
+    def _apply(self, op: str, *operands: int | Value) -> Value:
         values = [literal(x) if isinstance(x, int) else x for x in operands]
         a, b = (self.code.widen(x, max(x.width for x in values)) for x in values)
-        # Only in a scalar can no element be a masked one, which may hold anything.
+        # A scalar is in bounds, but the masked elements of a vector may hold anything.
         flag = " nsw" if a.width == 1 else ""
         return Value(self.code.pure(f"{op}{flag} {a.typed}, {b.name}"), INDEX, a.width)
 
     def flat(self, index: Sequence[Position], extent: Shape) -> Position:
-        if math.prod(extent) * self.lanes.count >= 2**31:
-            raise MemoryError(
-                f"an array of shape {extent} is too large to have a copy for each lane"
-            )
         total = Position()
         for position, size in zip(index, extent, strict=True):
             total = self.added(self.scaled(total, size), position)
@@ -97,26 +153,27 @@ class Memory:
         base = literal(position.base) if isinstance(position.base, int) else position.base
         if not position.ramp:
             return base
-        return self._arithmetic("add", base, counting(self.width, position.ramp))
+        return self._apply("add", base, counting(self.width, position.ramp))
 
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         """One address of neighbours or a vector of addresses, and the number of elements."""
-        code, pointer, (count, width) = self.code, buffer.pointer, self.lanes
+        code, pointer, width = self.code, buffer.pointer, self.lanes.width
         if buffer.layout == Layout.SHARED:
-            index = self.value(at._replace(ramp=0) if at.ramp == 1 and _is_one(at.base) else at)
-            return code.offset(pointer, buffer.dtype, index), self.width if at.ramp else index.width
-        first = literal(0) if buffer.is_local else self.value(self.first_lane)
-        if buffer.layout == Layout.APART:
-            kind, place = f"<{width} x ptr>", code.offset(pointer, np.dtype(np.int64), first)
+            are_neighbours = at.ramp == 1 and (isinstance(at.base, int) or at.base.width == 1)
+            index = self.value(at._replace(ramp=0) if are_neighbours else at)
+            width = self.width if at.ramp else index.width
+        elif buffer.layout == Layout.APART:
+            kind, place = f"<{width} x ptr>", code.offset(pointer, WORD, self.first_lane)
             starts = code.pure(f"load {kind}, {place}, align 8")
             pointer, index = code.offset(f"{kind} {starts}", BYTE, buffer.skip), self.value(at)
         else:
-            pointer = code.offset(pointer, buffer.dtype, first)
-            index = self.value(self.scaled(at, width if buffer.is_local else count))
-            index = self._arithmetic("add", index, counting(width)) if index.width > 1 else index
+            if not buffer.is_local:
+                pointer = code.offset(pointer, buffer.dtype, self.first_lane)
+            index = self.value(self.scaled(at, self._stride(buffer)))
+            index = self._apply("add", index, counting(width)) if index.width > 1 else index
         return code.offset(pointer, buffer.dtype, index), width
 
-    def load(self, buffer: Buffer, at: Position) -> Value:
+    def load(self, buffer: Buffer, at: Position = Position()) -> Value:
         address, width = self._address(buffer, at)
         is_safe = width == 1 or (buffer.is_padded and address[0] != "<")
         return self.code.load(address, buffer.dtype, width, None if is_safe else self.mask)
@@ -129,7 +186,3 @@ class Memory:
         address, width = self._address(buffer, at)
         is_safe = width == 1 or (buffer.is_padded and ends_array)
         self.code.store(address, self.code.widen(value, width), None if is_safe else self.mask)
-
-
-def _is_one(base: int | Value) -> bool:
-    return isinstance(base, int) or base.width == 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from olearn_jax._core.tracing import trace
 from olearn_jax._kernel import cpu
+from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.kernel import Body, Kernel, body_of
 from olearn_jax._kernel.lowering import dtype_of
 from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
@@ -68,15 +69,6 @@ class Program:
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
         return written
 
-    @functools.cached_property
-    def largest(self) -> int:
-        """The number of elements in the largest array of a turn."""
-        return max(stage.body.largest for stage in self.stages.values())
-
-    @property
-    def caveat(self) -> str | None:
-        return next(filter(None, (x.body.graph.caveat for x in self.stages.values())), None)
-
     def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
         if (key := (*layouts, lanes)) not in self._plans:
@@ -104,8 +96,10 @@ class Plan:
             for name, (body, inputs, carried, written) in stages.items()
             if carried or written
         }
+        if any(x.body.most_elements * lanes.total >= 2**31 for x in stages.values()):
+            raise Unsupported("indices of more than 32 bits")
         self.row_bytes = {
-            x: x.bytes * (lanes.count if layouts[x] == Layout.LANES else 1) for x in layouts
+            x: x.bytes * (lanes.total if layouts[x] == Layout.LANES else 1) for x in layouts
         }
         window = jax.tree.leaves(program.window)
         most = _BLOCK_BYTES // max(sum(self.row_bytes[x] for x in window), 1)
@@ -205,7 +199,7 @@ class Launch:
         """Views of the results' leaves in memory, with the axes (places, rows, ..., lanes or 1)."""
         found = []
         for slot, rows, start in zip(self.plan.results, self.rows, self._starts, strict=False):
-            width = self.plan.lanes.count if self.plan.layouts[slot] == Layout.LANES else 1
+            width = self.plan.lanes.total if self.plan.layouts[slot] == Layout.LANES else 1
             shape = self.together, rows, *slot.aval.shape, width
             found.append(np.ndarray(shape, slot.dtype, self._kept, start))
         return found

@@ -35,9 +35,10 @@ class Pass:
 
 
 class Repeat(NamedTuple):
-    """A loop's body. Its carried nodes have been stored."""
+    """A loop: the steps that store what it carries, and then those of its body."""
 
     carried: list[Node]
+    opening: list["Step"]
     steps: list["Step"]
 
 
@@ -239,9 +240,10 @@ class Schedule:
 
     def _add_loop(self, node: Node) -> None:
         first, carried, following = node.params
+        before, self.steps = self.steps, []
         self._add_moves(list(zip(first, carried, strict=True)))
         body = Schedule(self.depth + 1, self.varying, list(zip(following, carried, strict=True)))
-        self.steps.append(Repeat(carried, body.steps))
+        self.steps = [*before, Repeat(carried, self.steps, body.steps)]
 
     def _add_moves(self, moves: list[_Move]) -> None:
         passes: dict[tuple, Pass] = {}

@@ -11,43 +11,62 @@ from olearn_jax._kernel.program import Launch, Program
 SHARED, LANES, APART = Layout
 
 
-def on_kernel(function, arguments, layouts, fixed=False, vectors=1):
-    """function(*arguments) for each run along the first axis. A shared argument is the first run's."""
-    runs = len(arguments[0])
-    width = cpu.host().lanes(np.dtype(np.float32))
-    lanes, width = (vectors * width, width) if any(layouts) else (1, 1)
-    groups = -(-runs // lanes)
-    program = Program(cpu.host(), *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
-    program.results = program.add(
-        "only",
-        lambda once, _, row, turn: ((), function(*once, *row)),
-        **{"fixed" if fixed else "rows": program.arguments},
-    )
-    index = np.minimum(np.arange(groups * lanes), runs - 1).reshape(groups, lanes)
+def program_for(arguments):
+    """The arguments have the runs along their first axis."""
+    return Program(cpu.host(), *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
+
+
+def launched(program, arguments, layouts, calls, rows=1, vectors=1):
+    """The results of calls(plan), with the axes (runs, rows, ...).
+
+    If any argument varies, a shared one is the first run's.
+    """
+    runs, width = len(arguments[0]), cpu.host().lanes(np.dtype(np.float32))
+    lanes = Lanes(vectors * width, width) if any(layouts) else Lanes(1, 1)
+    groups = -(-runs // lanes.total)
+    index = np.minimum(np.arange(groups * lanes.total), runs - 1).reshape(groups, -1)
     alive, given = [], []
     for slot, values, layout in zip(program.arguments, arguments, layouts, strict=True):
-        values = np.ascontiguousarray(to_memory(values, slot.aval))
-        alive.append(values)
+        alive.append(values := to_memory(values, slot.aval))
         if layout == APART:
-            values = values.ctypes.data + index * slot.bytes
+            alive.append(values := values.ctypes.data + index * slot.bytes)
         elif layout == LANES:
-            values = np.ascontiguousarray(np.moveaxis(values[index], 1, -1))
-        alive.append(values)
-        steps = np.arange(groups) if layout or lanes == 1 else 0
+            alive.append(values := np.ascontiguousarray(np.moveaxis(values[index], 1, -1)))
+        steps = np.arange(groups) if layout or not any(layouts) else 0
         given.append(values.ctypes.data + steps * values[0].nbytes)
-    plan = program.plan(layouts, Lanes(lanes, width))
-    launch = Launch(
-        plan, np.minimum(runs - index[:, 0], lanes), given, [1] * len(plan.results), groups
-    )
-    launch.play(plan.opening("only"))
-    group, lane = np.divmod(np.arange(runs), lanes)
-    found = [x[group, 0, ..., lane % x.shape[-1]] for x in launch.results()]
-    found = [from_memory(x, slot.aval) for x, slot in zip(found, plan.results, strict=True)]
+    plan, used = program.plan(layouts, lanes), np.minimum(runs - index[:, 0], lanes.total)
+    launch = Launch(plan, used, given, [rows] * len(plan.results), groups)
+    launch.play(calls(plan))
+    group, lane = np.divmod(np.arange(runs), lanes.total)
+    found = [
+        from_memory(values[group, ..., lane % values.shape[-1]], slot.aval)
+        for values, slot in zip(launch.results(), plan.results, strict=True)
+    ]
     return jax.tree.unflatten(jax.tree.structure(program.results), found)
 
 
-def assert_same(found, expected, tolerance=0.0, floor=0.0):
-    """Whole numbers, NaN and infinities must be equal, and floats within a relative tolerance."""
+def on_kernel(function, arguments, layouts, role="rows", vectors=1):
+    program = program_for(arguments)
+    program.results = program.add(
+        "only",
+        lambda fixed, _, row, turn: ((), function(*fixed, *row)),
+        **{role: program.arguments},
+    )
+    found = launched(program, arguments, layouts, lambda x: x.opening("only"), vectors=vectors)
+    return jax.tree.map(lambda x: x[:, 0], found)
+
+
+def as_laid_out(arguments, layouts):
+    pairs = zip(arguments, layouts, strict=True)
+    return [x if layout or not any(layouts) else x[np.zeros(len(x), int)] for x, layout in pairs]
+
+
+def on_xla(function):
+    return jax.jit(lambda *given: jax.lax.map(lambda run: function(*run), given))
+
+
+def assert_same(found, expected, ulps=0, floor=0.0):
+    """Whole numbers, NaN and infinities are equal. Floats may differ by eps (ulps |x| + floor)."""
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     pairs = zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True)
     for (path, ours), theirs in pairs:
@@ -55,28 +74,17 @@ def assert_same(found, expected, tolerance=0.0, floor=0.0):
         if jax.dtypes.issubdtype(ours.dtype, jax.dtypes.prng_key):
             ours, theirs = jax.random.key_data(ours), jax.random.key_data(theirs)
         if ours.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, tolerance, floor, err_msg=str(path))
+            eps = float(np.finfo(ours.dtype).eps)
+            np.testing.assert_allclose(ours, theirs, ulps * eps, floor * eps, err_msg=str(path))
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=str(path))
 
 
 def assert_agrees(function, *arguments, ulps=0, floor=0.0):
-    """In every way of laying out the arguments: all shared, all varying, and each varying alone."""
-    count = len(arguments)
-    choices = [[SHARED] * count, [LANES] * count]
-    choices += [[APART * (n == alone) for n in range(count)] for alone in range(count)]
-    expected = jax.jit(lambda *given: jax.lax.map(lambda run: function(*run), given))
-    for layouts in ([Layout(x) for x in choice] for choice in choices):
-        same = [
-            x if y or not any(layouts) else x[np.zeros(len(x), int)]
-            for x, y in zip(arguments, layouts, strict=True)
-        ]
-        wanted = expected(*same)
-        floats = [
-            x.dtype for x in jax.tree.leaves(wanted) if jax.dtypes.issubdtype(x.dtype, np.floating)
-        ]
-        eps = max((np.finfo(x).eps for x in floats), default=0)
-        found = on_kernel(
-            function, arguments, layouts, fixed=layouts[0] == LANES, vectors=1 + all(layouts)
-        )
-        assert_same(found, wanted, ulps * eps, floor * eps)
+    """With all arguments shared, all varying in the set-up, and each varying alone."""
+    places, reference = range(len(arguments)), on_xla(function)
+    choices = [([SHARED for _ in places], "rows", 1), ([LANES for _ in places], "fixed", 2)]
+    choices += [([APART if n == one else SHARED for n in places], "rows", 1) for one in places]
+    for layouts, role, vectors in choices:
+        found = on_kernel(function, arguments, layouts, role, vectors)
+        assert_same(found, reference(*as_laid_out(arguments, layouts)), ulps, floor)

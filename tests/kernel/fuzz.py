@@ -1,0 +1,208 @@
+"""Random programs on the kernel and on XLA. For a long run: python -m tests.kernel.fuzz 0 5000
+
+Their numbers stay small and whole, so both must give exactly the same results.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from olearn_jax._kernel.memory import Layout
+from tests.kernel import harness
+
+LENGTHS = 1, 2, 3, 4, 5, 7, 16, 19
+TURNS, MOST_ELEMENTS = 3, 400
+
+
+class Builder:
+    """Adds random operations to a pool of arrays, while JAX traces it."""
+
+    def __init__(self, seed, pool, depth=0):
+        self.random, self.pool, self.depth = np.random.default_rng(seed), list(pool), depth
+
+    def choice(self, options):
+        return options[self.random.integers(len(options))]
+
+    def any(self):
+        """Often a recent one, so that chains grow."""
+        return self.choice(self.pool[-3:] if self.random.random() < 0.5 else self.pool)
+
+    def like(self, x):
+        alike = [y for y in self.pool if y.shape == x.shape]
+        y = self.choice(alike) if alike and self.random.random() < 0.8 else self.any()
+        if y.shape != x.shape:
+            y = jnp.resize(y, x.shape) if self.random.random() < 0.5 else self.scalar(y)
+        return jnp.broadcast_to(y, x.shape).astype(x.dtype)
+
+    def scalar(self, x=None):
+        x = (self.any() if x is None else x).ravel()
+        return x.max() if self.random.random() < 0.5 else x[self.random.integers(x.size)]
+
+    def index(self, *shape):
+        return jnp.nan_to_num(self.like(jnp.zeros(shape))).astype(np.int32)
+
+    def grow(self, steps):
+        for _ in range(steps):
+            x = self.any()
+            kinds = [self.arithmetic] * 3 + [self.moved, self.reduced, self.indexed] * (x.ndim > 0)
+            kinds += [self.widened] + [self.nested] * (self.depth < 2)
+            y = self.choice(kinds)(x)
+            if 0 < y.size <= MOST_ELEMENTS and y.ndim <= 3:
+                self.pool.append(y)
+        return self
+
+    def arithmetic(self, x):
+        y, z = self.like(x), self.like(x)
+        whole = [jnp.nan_to_num(each).astype(np.int32) for each in (x, y)]
+        options = [
+            lambda: jnp.clip(x * y + z, -9, 9),
+            lambda: jnp.clip(x - y, -9, 9),
+            lambda: jnp.where(x < y, z, -x),
+            lambda: jnp.where(self.scalar() > 0, 0, x),
+            lambda: jnp.where(x == 0, 0, x * jnp.sign(y)),
+            lambda: jnp.minimum(jnp.maximum(x, y), z + 1),
+            lambda: lax.div(*whole) + lax.rem(*whole) % 3,
+            lambda: (whole[0] ^ (whole[1] << 1)) % 7,
+            lambda: ((x > 0) | (y == z)).astype(np.float32),
+            lambda: x.astype(np.float32),
+        ]
+        return self.choice(options)()
+
+    def widened(self, x):
+        size = self.choice(LENGTHS)
+        options = [
+            lambda: jnp.clip(x[..., None] + jnp.arange(size, dtype=x.dtype) % 4, -9, 9),
+            lambda: jnp.broadcast_to(x, (size, *x.shape)),
+            lambda: jnp.stack([x, self.like(x)], self.random.integers(x.ndim + 1)),
+            lambda: self.random.integers(-4, 5, size).astype(np.float32) + self.scalar(x),
+        ]
+        return self.choice(options)()
+
+    def moved(self, x):
+        axis = int(self.random.integers(x.ndim))
+        start = int(self.random.integers(x.shape[axis]))
+        options = [
+            lambda: x.T,
+            lambda: x.ravel(),
+            lambda: x.reshape(x.shape[::-1]),
+            lambda: jnp.flip(x, axis),
+            lambda: jnp.roll(x, start, axis),
+            lambda: lax.slice_in_dim(x, start, None, self.choice([1, 2]), axis),
+            lambda: jnp.concatenate([x, self.like(x)], axis),
+            lambda: lax.pad(x, self.scalar(x), [(1, -1, self.choice([0, 1]))] * x.ndim),
+            lambda: jnp.sort(x, axis),
+        ]
+        return self.choice(options)()
+
+    def reduced(self, x):
+        axis = self.choice([*range(x.ndim), None])
+        options = [
+            lambda: x.sum(axis, x.dtype),
+            lambda: (x * self.like(x)).sum(axis, x.dtype),
+            lambda: x - x.min(axis, keepdims=True),
+            lambda: x.max(axis),
+            lambda: x.argmin(axis).astype(np.int32),
+            lambda: (x > 0).any(axis).astype(x.dtype),
+            lambda: jnp.cumsum(x, axis, x.dtype),
+            lambda: jnp.tensordot(x, self.like(x), (0, 0)),
+        ]
+        return jnp.clip(self.choice(options)(), -9, 9)
+
+    def indexed(self, x):
+        starts = [self.index() for _ in x.shape]
+        sizes = [int(self.random.integers(1, size + 1)) for size in x.shape]
+        rows = self.index(self.choice(LENGTHS[:4]))
+        options = [
+            lambda: x[starts[0]],
+            lambda: x.at[rows].get(mode="fill", fill_value=3),
+            lambda: x[..., rows],
+            lambda: lax.dynamic_slice(x, starts, sizes),
+            lambda: lax.dynamic_update_slice(x, self.like(jnp.zeros(sizes, x.dtype)), starts),
+            lambda: x.at[starts[0]].set(self.like(x[0])),
+            lambda: jnp.clip(x.at[rows].add(self.like(x[rows])), -9, 9),
+            lambda: x.at[tuple(starts)].max(self.scalar().astype(x.dtype)),
+        ]
+        return self.choice(options)()
+
+    def successors(self, carry):
+        """Often a carried array is replaced by a part of itself, or by another carried one."""
+        ways = [self.like] * 3 + [lambda x: x, lambda x: jnp.flip(self.like(x))]
+        written = [lambda x: x.at[self.index()].set(self.like(x[0]))]
+        return [self.choice(ways + written * (x.ndim > 0))(x) for x in carry]
+
+    def nested(self, x):
+        seeds, carry = self.random.integers(2**31, size=2), [x, self.any(), self.like(x)]
+
+        def body(carry, *more, seed=seeds[0]):
+            return (
+                Builder(seed, [*self.pool, *more, *carry], self.depth + 1).grow(4).successors(carry)
+            )
+
+        def scan_step(carry, row):
+            carry = body(carry, row)
+            return carry, carry[0]
+
+        def scanned():
+            rows, reverse = jnp.atleast_1d(self.any())[:3], bool(seeds[1] % 2)
+            last, stacked = lax.scan(scan_step, carry, rows, reverse=reverse)
+            return [*last, stacked]
+
+        options = [
+            lambda: lax.fori_loop(0, 2, lambda i, now: body(now, i.astype(np.int32)), carry),
+            lambda: lax.fori_loop(0, self.index() % 4, lambda i, now: body(now, i), carry),
+            lambda: lax.cond(self.scalar() > 0, body, lambda y: body(y, seed=seeds[1]), carry),
+            scanned,
+        ]
+        *rest, last = self.choice(options)()
+        self.pool += rest
+        return last
+
+
+def check(seed):
+    """One random loop, with two fixed arrays and three carried ones, in random layouts."""
+    random = np.random.default_rng(seed)
+    runs, shapes = 41, [tuple(random.choice(LENGTHS, random.integers(3))) for _ in range(3)]
+    arguments = [
+        random.integers(-4, 5, (runs, *shapes[n])).astype(random.choice(["float32", "int32"]))
+        for n in (0, 1, 0, 0, 2)
+    ]
+    if seed % 4 == 0 and arguments[0].dtype.kind == "f":
+        arguments[0][random.random(arguments[0].shape) < 0.02] = np.nan
+
+    def turn(fixed, carry, _, t):
+        builder = Builder(seed, [t, *fixed, *carry]).grow(14)
+        return builder.successors(carry), [*carry, *builder.pool[-3:]]
+
+    def whole(*given):
+        steps = jnp.arange(TURNS, dtype=np.int32)
+        return lax.scan(lambda now, t: turn(given[:2], now, (), t), list(given[2:]), steps)[1]
+
+    def calls(plan):
+        first, rest = plan.calls("play", 0, 1), plan.calls("play", 1, TURNS - 1, write=1)
+        return np.concatenate([plan.opening("start"), first, rest])
+
+    program, reference = harness.program_for(arguments), harness.on_xla(whole)
+    carry = program.add("start", lambda _, __, x, t: ((), list(x)), rows=program.arguments[2:])
+    program.results = program.add("play", turn, program.arguments[:2], carry)
+    for choices in ([0], [0, 0, 1, 2], [0, 1, 1, 2]):
+        layouts, vectors = (
+            [Layout(x) for x in random.choice(choices, 5)],
+            int(random.integers(1, 3)),
+        )
+        found = harness.launched(program, arguments, layouts, calls, TURNS, vectors)
+        harness.assert_same(found, reference(*harness.as_laid_out(arguments, layouts)))
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_disable_most_optimizations", True)
+    for seed in range(*map(int, sys.argv[1:])):
+        print(seed, end="\r", flush=True)
+        try:
+            check(seed)
+        except Exception as error:
+            print(f"seed {seed} fails: {type(error).__name__}: {error}"[:400])
+        if seed % 100 == 0:
+            jax.clear_caches()

@@ -1,0 +1,112 @@
+"""Whole random programs, on this processor and on others."""
+
+import platform
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import olearn_jax as ol
+from olearn_jax._kernel import cpu
+from tests.kernel import fuzz
+from tests.kernel.harness import LANES, on_kernel
+from tests.rows import all_rows
+
+ARM = [
+    cpu.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16),
+    cpu.Target("arm64-apple-darwin", "apple-m1", "", 16),
+]
+ROWS = {row.name: row for row in all_rows()}
+SAMPLE = "hedge", "squint", "randomised", "weighted-majority", "portfolio-newton-step"
+
+
+def quick_and_slow(quick, every):
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in every]
+
+
+def table_of(row):
+    return np.random.default_rng(0).random((24, 3)) if row.table is None else row.table
+
+
+@pytest.mark.parametrize("seed", quick_and_slow(range(8), range(80)))
+def test_a_random_program(seed):
+    fuzz.check(seed)
+
+
+@pytest.mark.parametrize("seed", quick_and_slow(range(80, 82), range(80, 100)))
+def test_a_random_program_on_avx2(avx2, seed):
+    fuzz.check(seed)
+
+
+@pytest.mark.parametrize("name", quick_and_slow(SAMPLE[:2], SAMPLE))
+def test_learners_on_avx2(avx2, name):
+    row = ROWS[name]
+    studies = [ol.sweep(row.learner, table_of(row), seeds=9, engine=x) for x in ("kernel", "xla")]
+    for variable in ("loss", "regret", "bound"):
+        assert_allclose(*(study[variable] for study in studies), 1e-9)
+
+
+@pytest.mark.parametrize("target", ARM, ids=lambda target: target.cpu)
+def test_kernels_compile_for_arm(monkeypatch, target):
+    """The graphs and texts for Arm are compiled for it, and played on this processor."""
+
+    def for_both(text, wanted):
+        if wanted == target:
+            objects.append(compile_for(text, target))
+        return compile_for(text, host)
+
+    objects, compile_for, host = [], cpu.machine_code, cpu.host()
+    cpu.driver()
+    monkeypatch.setattr(cpu, "machine_code", for_both)
+    monkeypatch.setattr(cpu, "host", lambda: target)
+    for row in map(ROWS.get, SAMPLE[2:]):
+        study = ol.sweep(row.learner, table_of(row), seeds=3, engine="kernel")
+        assert_allclose(study["bound"], row.reference(_as_table(row))["bound"], 1e-9)
+    objects.append(compile_for(cpu.driver_text(target), target))
+    for_arm = b"\xcf\xfa\xed\xfe\x0c\x00\x00\x01" if "apple" in target.triple else b"\xb7\x00"
+    assert len(objects) > 3
+    assert all(for_arm in x[:20] for x in objects)
+
+
+def _as_table(row):
+    table = table_of(row)
+    return table if isinstance(table, ol.adversaries.Table) else ol.adversaries.Table(table)
+
+
+def test_subnormal_numbers_are_flushed_only_in_the_kernel():
+    tiny = np.full((2, 3), np.finfo(np.float32).tiny)
+    assert not on_kernel(lambda x: x * jnp.float32(0.3), [tiny], [LANES]).any()
+    assert (tiny * np.float32(0.3) > 0).all()
+
+
+SCATTERED = """
+import ctypes, llvmlite.binding as llvm, numpy as np, olearn_jax as ol
+libc, link = ctypes.CDLL(None), llvm.JITLibraryBuilder.link
+libc.mmap.restype = ctypes.c_size_t
+libc.mmap.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_size_t] * 2
+reserve = lambda size: libc.mmap(0, size, 0, 0x4022, -1, 0)
+
+def link_among_holes(*arguments):
+    start = reserve(64 << 30)
+    assert start < 2**63
+    for size in (1 << 24, 1 << 20, 1 << 16, 1 << 12):
+        while start < reserve(size) < 2**63:
+            pass
+    for hole in range(1, 9):
+        libc.munmap(start + hole * (6 << 30), 1 << 12)
+    return link(*arguments)
+
+ol.run(ol.Hedge(0.1), np.ones((3, 2)))
+llvm.JITLibraryBuilder.link = link_among_holes
+assert abs(ol.run(ol.Hedge(0.1), np.ones((3, 5))).loss - 3) < 1e-5
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.system() != "Linux", reason="it arranges Linux's address space")
+def test_code_loads_where_free_pages_are_gigabytes_apart():
+    assert subprocess.run([sys.executable, "-c", SCATTERED]).returncode == 0

@@ -1,0 +1,369 @@
+"""The kernel and XLA behind `sweep` and `run`: the choice, their agreement, and their caches."""
+
+import gc
+import pathlib
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import olearn_jax as ol
+from olearn_jax._core import tracing
+from olearn_jax._engine import kernel_tiles, layouts, single
+from olearn_jax._kernel import cpu, elementwise, kernel
+from olearn_jax._kernel.memory import Lanes
+from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
+from tests.release import calls
+
+TABLES = np.random.default_rng(0).random((5, 300, 3))
+HEDGES = ol.Hedge(ol.grid([0.1, 0.5, 2.0]))
+NEWTON = ol.OnlineNewtonStep(ol.sets.Ball(1.0), 0.4)
+BOTH = "kernel", "xla"
+
+
+def assert_engines_agree(*game, tolerance=1e-9, **options):
+    studies = [ol.sweep(*game, engine=engine, **options) for engine in BOTH]
+    assert tuple(study.attrs["engine"] for study in studies) == BOTH
+    xr.testing.assert_allclose(*studies, rtol=tolerance, atol=tolerance)
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    found, drive = [], cpu.drive
+    monkeypatch.setattr(cpu, "drive", lambda *given: found.append(1) or drive(*given))
+    return found
+
+
+def test_auto_takes_xla_only_where_the_kernel_lacks_something():
+    learners = {"descent": ol.AdaGrad(ol.sets.Ball(1.0)), "newton": NEWTON}
+    assert ol.sweep(learners["descent"], TABLES[0, :9]).attrs["engine"] == "kernel"
+    assert ol.sweep(NEWTON, TABLES[0, :9]).attrs["engine"] == "xla"
+    assert ol.sweep(learners, TABLES[0, :9]).attrs["engine"] == "mixed"
+    with pytest.raises(NotImplementedError, match=r"lacks the operation eigh.*OnlineNewtonStep"):
+        ol.sweep(learners, TABLES[0, :9], engine="kernel")
+    with pytest.raises(ValueError, match="unknown engine 'fast'; choose from auto, kernel, xla"):
+        ol.sweep(HEDGES, TABLES, engine="fast")
+
+
+class Plain(ol.Learner):
+    eta: float = 0.5
+
+    def init(self, size, key=None):
+        return jnp.zeros(size)
+
+    def predict(self, totals):
+        return jax.nn.softmax(-self.eta * totals)
+
+    def update(self, totals, losses):
+        return totals + losses
+
+
+class Multiplies(Plain):
+    def update(self, totals, losses):
+        square = jnp.resize(losses, (64, 64))
+        return totals + (square @ square)[0, :3] / 64
+
+
+class Counts(ol.adversaries.Adversary):
+    def draw(self, t, key):
+        return jax.random.poisson(key, 2.0, (3,)).astype(float)
+
+
+@pytest.mark.parametrize("game", [(Multiplies(), TABLES[0, :9]), (Plain(), Counts())], ids=repr)
+def test_auto_avoids_what_xla_does_better(game):
+    auto, forced = (ol.sweep(*game, rounds=9, engine=engine) for engine in ("auto", "kernel"))
+    assert (auto.attrs["engine"], forced.attrs["engine"]) == ("xla", "kernel")
+    xr.testing.assert_allclose(auto, forced, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expression", calls.LEARNERS)
+def test_the_kernel_plays_every_learner_without_an_eigendecomposition(expression):
+    game = calls.build(expression), calls.LEARNERS[expression]
+    if expression.startswith(("OnlineNewtonStep(Ball", "MetaGrad(Ball", "Vovk")) or "Poly(n" in (
+        expression.replace("Polyhedron", "Poly")
+    ):
+        with pytest.raises(NotImplementedError, match=r"eigh|svd"):
+            ol.sweep(*game, engine="kernel")
+    else:
+        assert_engines_agree(*game, seeds=3, checkpoints=4, record="actions")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("adversary", calls.ADVERSARIES)
+def test_every_adversary_draws_the_same_on_both(adversary, dtype):
+    game = calls.build(calls.ADVERSARIES[adversary]), calls.build(adversary)
+    assert_engines_agree(*game, rounds=40, seeds=37, dtype=dtype, tolerance=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "shares", "lanes"),
+    [(3, False, (1, 1)), (19, True, (1, 1)), (150, True, (8, 2))],
+    ids=["runs in lanes", "settings in lanes", "several vectors"],
+)
+def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, shares, lanes):
+    def spy(*given):
+        chosen.append(choose(*given))
+        return chosen[-1]
+
+    chosen, choose, width = [], layouts.lanes_for, cpu.host().lanes(np.dtype(float))
+    monkeypatch.setattr(layouts, "lanes_for", spy)
+    monkeypatch.setattr(layouts, "_WORK_TO_SHARE", 1)
+    settings = settings if settings != 19 else width + 3
+    rates = ol.grid(np.geomspace(0.01, 9, settings))
+    learner = ol.GradientTrick(ol.FixedShare(rates, 0.01), ol.losses.LogWealth())
+    assert_engines_agree(learner, TABLES + 0.5, checkpoints=[1, 130, 300], record="weights")
+    assert chosen == [(shares, Lanes(*(width * np.array(lanes))))]
+
+
+def test_long_arrays_are_played_a_run_at_a_time():
+    assert layouts.lanes_for(layouts.Tile(3, 2), (True, True), 300, 20, 16, 8)[1] == Lanes(1, 1)
+    options = {"rounds": 20, "seeds": 2, "dtype": float, "record": "expert_regret"}
+    assert_engines_agree(HEDGES, Bernoulli(300), **options)
+
+
+@pytest.mark.parametrize("limit", ["_WORK_IN_A_CALL", "_BLOCKS_IN_A_CALL", "_REPORT_BYTES"])
+def test_slices_of_a_long_game_change_no_bit(monkeypatch, kernel_calls, limit):
+    def play():
+        options = {"checkpoints": [1, 2, 128, 129, 700], "record": "actions"}
+        return ol.sweep(HEDGES, ChargeHeaviest(3), rounds=701, seeds=40, **options)
+
+    whole, at_once = play(), len(kernel_calls)
+    monkeypatch.setattr(kernel_tiles, limit, 2)
+    xr.testing.assert_identical(play(), whole)
+    assert len(kernel_calls) > 5 * at_once
+
+
+def test_a_long_run_in_slices_equals_the_scan(monkeypatch, x64):
+    monkeypatch.setattr(single, "_BLOCKS_IN_A_CALL", 2)
+    play = jax.tree_util.Partial(ol.run, record=("actions", "regret"), rounds=290)
+    first, traced = play(ol.AdaHedge(), TABLES[0]), jax.jit(play)(ol.AdaHedge(), TABLES[0])
+    chex.assert_trees_all_close(first, traced, rtol=1e-9, atol=1e-12)
+    later = play(ol.AdaHedge(), TABLES[1], start=traced)
+    expected = jax.jit(play)(ol.AdaHedge(), TABLES[1], start=first)
+    chex.assert_trees_all_close(later, expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [TABLES[:, ::-2], np.asfortranarray(TABLES), TABLES > 0.5, jnp.asarray(TABLES)],
+    ids=["strided", "by column", "boolean", "on the device"],
+)
+def test_tables_are_read_however_they_lie(table):
+    plain = np.array(table, np.float32, order="C")
+    xr.testing.assert_identical(*(ol.sweep(HEDGES, x, dtype="float32") for x in (table, plain)))
+    assert ol.run(ol.Hedge(0.5), table[1]).loss == ol.run(ol.Hedge(0.5), plain[1]).loss
+
+
+class Perturbed(Plain):
+    """Its state has a key, a flag, a whole number and an empty array."""
+
+    def init(self, size, key=None):
+        return {"totals": jnp.zeros(size), "key": key, "rest": (True, 0, jnp.zeros((0, size)))}
+
+    def predict(self, state):
+        noise = jax.random.gumbel(state["key"], state["totals"].shape, np.float32)
+        return jax.nn.one_hot(jnp.argsort(self.eta * state["totals"] - noise)[0], len(noise))
+
+    def update(self, state, losses):
+        flag, count, empty = state["rest"]
+        rest = ~flag, count + 1, empty + losses
+        return {
+            "totals": state["totals"] + losses,
+            "key": jax.random.split(state["key"])[0],
+            "rest": rest,
+        }
+
+
+def test_a_users_learner_with_a_key(kernel_calls):
+    assert_engines_agree(Perturbed(ol.grid([0.1, 1])), TABLES[0, :30], seeds=20)
+    kernel_calls.clear()
+    half = ol.run(Perturbed(), TABLES[0, :15], seed=jax.random.key(4))
+    rest, whole = (
+        ol.run(Perturbed(), TABLES[0, 15:30], start=half),
+        jax.jit(ol.run)(Perturbed(), TABLES[0, :30], seed=jax.random.key(4)),
+    )
+    assert kernel_calls
+    assert rest.state["key"] == whole.state["key"]
+    assert_allclose(rest.loss, whole.loss, 1e-6)
+
+
+def test_run_is_a_scan_under_every_transformation(kernel_calls):
+    def loss(eta):
+        return ol.run(ol.Hedge(lambda t: eta), TABLES[0, :9]).loss
+
+    assert "scan" in str(jax.make_jaxpr(lambda: ol.run(ol.Hedge(0.5), TABLES[0]).loss)())
+    mapped, slope = jax.vmap(loss)(jnp.array([0.49, 0.51])), jax.grad(loss)(0.5)
+    with jax.disable_jit():
+        stepped = ol.run(ol.Hedge(0.49), TABLES[0, :9]).loss
+    assert not kernel_calls
+    assert_allclose([*mapped, stepped], [loss(0.49), loss(0.51), loss(0.49)], 1e-6)
+    assert_allclose(slope, (mapped[1] - mapped[0]) / 0.02, 1e-2)
+    assert kernel_calls
+
+
+def test_other_numbers_compile_nothing(compilations):
+    ol.sweep(ol.BOA(ol.grid([0.1, 0.2])), Bernoulli(11), rounds=50, seeds=3, checkpoints=2)
+    ol.sweep(ol.BOA(ol.grid([0.1, 0.2])), TABLES)
+    ol.run(ol.BOA(), TABLES[0], record="regret")
+    assert set(compilations) == {"kernel"}
+    compilations.clear()
+    learner = ol.BOA(ol.grid(np.linspace(0.1, 0.5, 70)))
+    ol.sweep(learner, Bernoulli(11, 0.3), rounds=999, seeds=40, checkpoints=17)
+    ol.sweep(learner, Bernoulli(11), rounds=1, seeds=1)
+    ol.sweep(learner, TABLES[:2, :77], checkpoints=5)
+    ol.run(ol.BOA(), TABLES[1, :77], record="regret", seed=3)
+    assert not compilations
+
+
+def test_one_kernel_plays_all_adversaries_of_one_shape(monkeypatch):
+    ol.sweep(ol.AdaHedge(), Bernoulli(13), rounds=9, seeds=2)
+    written, source = [], kernel.Body.source
+    monkeypatch.setattr(kernel.Body, "source", lambda *x: written.append(x[0]) or source(*x))
+    ol.sweep(ol.AdaHedge(), ol.adversaries.Switching(13), rounds=9, seeds=2)
+    assert [len(body.nodes.carried) for body in written] == [0]
+
+
+SCALE, OFFSETS = 1.0, np.zeros(3)
+
+
+class Edited(Plain):
+    def update(self, totals, losses):
+        return totals + SCALE * losses + OFFSETS
+
+
+def forecast_loss(forecast, outcome):
+    return SCALE * (forecast - outcome) ** 2
+
+
+ADVISED = Table(TABLES[1, :9, 0], advice=TABLES[0, :9])
+WAYS = {
+    "run": lambda *game: ol.run(*game).loss,
+    "mapped run": lambda *game: jax.vmap(lambda s: ol.run(*game, seed=s).loss)(jnp.arange(2))[0],
+    "kernel": lambda *game: ol.sweep(*game, engine="kernel")["loss"].item(),
+    "xla": lambda *game: ol.sweep(*game, engine="xla")["loss"].item(),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_edited_global_is_never_stale(monkeypatch, way):
+    play, table, learner = WAYS[way], TABLES[0, :9], ol.Specialists(Edited())
+    judged = ol.Convex(ol.Hedge(0.0), forecast_loss)
+    before, paid = play(learner, table), play(judged, ADVISED)
+    monkeypatch.setitem(globals(), "SCALE", 4.0)
+    assert play(learner, table) == pytest.approx(play(ol.Hedge(2.0), table), 1e-5)
+    assert play(judged, ADVISED) == pytest.approx(4 * paid, 1e-5)
+    monkeypatch.setitem(globals(), "SCALE", 0.0)
+    OFFSETS[1:] = 1e3
+    try:
+        assert play(learner, table) == pytest.approx(table[0].mean() + table[1:, 0].sum(), 1e-5)
+    finally:
+        OFFSETS[1:] = 0
+    monkeypatch.setitem(globals(), "SCALE", 1.0)
+    assert play(learner, table) == before
+
+
+def test_an_edited_derivative_is_never_stale(monkeypatch):
+    @jax.custom_jvp
+    def rate(eta):
+        return eta
+
+    rate.defjvp(lambda primals, tangents: (primals[0], SCALE * tangents[0]))
+
+    class Scaled(Plain):
+        def predict(self, totals):
+            return jax.nn.softmax(-rate(self.eta) * totals)
+
+    slope = jax.grad(lambda eta: ol.run(Scaled(eta), TABLES[0, :9]).loss)
+    before = slope(0.5)
+    monkeypatch.setitem(globals(), "SCALE", 4.0)
+    assert slope(0.5) == pytest.approx(4 * before, 1e-5)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rate: ol.Hedge(optax.linear_schedule(rate, 0.1, 5)),
+        lambda rate: ol.FromOptax(ol.sets.Ball(1.0), optax.sgd(rate)),
+    ],
+    ids=["schedule", "optimiser"],
+)
+def test_a_function_that_is_built_afresh_compiles_once(compilations, build, way):
+    first = WAYS[way](build(0.7), TABLES[0, :9])
+    compilations.clear()
+    assert WAYS[way](build(0.7), TABLES[0, :9]) == first
+    assert not compilations
+    assert WAYS[way](build(0.2), TABLES[0, :9]) != first
+
+
+MAPS = pathlib.Path("/proc/self/maps")
+GROWING = {
+    "kernel": lambda size: ol.sweep(ol.Hedge(0.1), Bernoulli(size), rounds=3, engine="kernel"),
+    "xla": lambda size: ol.sweep(ol.Hedge(0.1), Bernoulli(size), rounds=3, engine="xla"),
+    "combine": lambda size: ol.combine(np.eye(size), np.ones(size), learner=ol.Hedge(0.1)).summary,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists a process's memory mappings")
+@pytest.mark.parametrize("call", GROWING)
+def test_compiled_programs_are_freed(monkeypatch, call):
+    def executable_mappings(sizes):
+        for size in sizes:
+            GROWING[call](size)
+        gc.collect()
+        return sum(" r-xp " in line for line in MAPS.read_text().splitlines())
+
+    for module, name in ((tracing, "_of_library"), (tracing, "_programs"), (kernel, "_bodies")):
+        monkeypatch.setattr(module, name, tracing.Cache(8))
+    full = executable_mappings(range(30, 40))
+    assert executable_mappings(range(40, 60)) < full + 10
+
+
+def test_check_learner_notices_a_broken_kernel(monkeypatch):
+    monkeypatch.setattr(kernel, "_bodies", tracing.Cache(8))
+    monkeypatch.setitem(elementwise.RULES, "exp", lambda x: 1 + x / (1 - x))
+    with pytest.raises(AssertionError, match="sweep on kernel and vmap.run. differ"):
+        ol.check_learner(Plain())
+
+
+def test_check_learner_notices_mixed_lanes(monkeypatch):
+    def swapped(count, together, lanes):
+        runs, is_run = groups(count, together, lanes)
+        return np.where(np.arange(lanes) == lanes - 1, runs[:, :1] + 1, runs) % count, is_run
+
+    groups = kernel_tiles._groups
+    monkeypatch.setattr(kernel_tiles, "_groups", swapped)
+    with pytest.raises(AssertionError, match="sweep on kernel"):
+        ol.check_learner(ol.Hedge(0.5))
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [ol.Hedge(0.5), ol.FollowTheLeader(), ol.Convex(ol.AggregatingAlgorithm(), forecast_loss)],
+)
+def test_states_along_still_equals_update(learner):
+    table = ADVISED if learner.feedback == "outcome" else Table(TABLES[0, :9])
+    rounds = jnp.asarray(table.outcomes), ol.Context(table.advice)
+    states = learner.states_along(learner.init(3), *rounds)
+    assert learner.additive
+    chex.assert_trees_all_close(
+        jax.tree.map(lambda x: x[-1], states), ol.run(learner, table).state, atol=1e-5
+    )
+
+
+def test_the_engines_never_read_states_along():
+    class Untrue(ol.Hedge):
+        def states_along(self, *_):
+            raise AssertionError
+
+    losses = [ol.sweep(Untrue(0.1), Bernoulli(3), rounds=5000, engine=x)["loss"] for x in BOTH]
+    assert_allclose(*losses, 1e-5)
+    assert_array_equal(ol.run(Untrue(0.1), Bernoulli(3), rounds=5000).rounds, 5000)
