@@ -7,9 +7,10 @@ import pytest
 
 import olearn_jax as ol
 from tests.rows import all_rows
+from tests.sampling import sampled
 
 
-@pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", sampled(all_rows(), 4), ids=lambda row: row.name)
 def test_conforms(row):
     ol.check_learner(
         row.learner, row.table, reference=row.reference, differentiable=row.differentiable

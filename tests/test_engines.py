@@ -85,9 +85,7 @@ def test_auto_avoids_what_xla_does_better(game):
 @pytest.mark.parametrize("expression", calls.LEARNERS)
 def test_the_kernel_plays_every_learner_without_an_eigendecomposition(expression):
     game = calls.build(expression), calls.LEARNERS[expression]
-    if expression.startswith(("OnlineNewtonStep(Ball", "MetaGrad(Ball", "Vovk")) or "Poly(n" in (
-        expression.replace("Polyhedron", "Poly")
-    ):
+    if any(x in expression for x in ("NewtonStep(Ball", "MetaGrad(Ball", "Vovk", "Polyhedron")):
         with pytest.raises(NotImplementedError, match=r"eigh|svd"):
             ol.sweep(*game, engine="kernel")
     else:
@@ -243,9 +241,10 @@ def forecast_loss(forecast, outcome):
 
 
 ADVISED = Table(TABLES[1, :9, 0], advice=TABLES[0, :9])
+SEEDS = np.arange(2)
 WAYS = {
-    "run": lambda *game: ol.run(*game).loss,
-    "mapped run": lambda *game: jax.vmap(lambda s: ol.run(*game, seed=s).loss)(jnp.arange(2))[0],
+    "run": lambda *game: ol.run(*game).loss.item(),
+    "mapped run": lambda *game: jax.vmap(lambda s: ol.run(*game, seed=s).loss)(SEEDS)[0].item(),
     "kernel": lambda *game: ol.sweep(*game, engine="kernel")["loss"].item(),
     "xla": lambda *game: ol.sweep(*game, engine="xla")["loss"].item(),
 }
@@ -253,7 +252,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_edited_global_is_never_stale(monkeypatch, way):
-    play, table, learner = WAYS[way], TABLES[0, :9], ol.Specialists(Edited())
+    play, table, learner = WAYS[way], TABLES[0, :9].astype(np.float32), ol.Specialists(Edited())
     judged = ol.Convex(ol.Hedge(0.0), forecast_loss)
     before, paid = play(learner, table), play(judged, ADVISED)
     monkeypatch.setitem(globals(), "SCALE", 4.0)
@@ -267,6 +266,8 @@ def test_an_edited_global_is_never_stale(monkeypatch, way):
         OFFSETS[1:] = 0
     monkeypatch.setitem(globals(), "SCALE", 1.0)
     assert play(learner, table) == before
+    with jax.enable_x64(True):
+        assert play(learner, table) == pytest.approx(before, 1e-5)
 
 
 def test_an_edited_derivative_is_never_stale(monkeypatch):
@@ -281,9 +282,9 @@ def test_an_edited_derivative_is_never_stale(monkeypatch):
             return jax.nn.softmax(-rate(self.eta) * totals)
 
     slope = jax.grad(lambda eta: ol.run(Scaled(eta), TABLES[0, :9]).loss)
-    before = slope(0.5)
+    before = slope(0.5).item()
     monkeypatch.setitem(globals(), "SCALE", 4.0)
-    assert slope(0.5) == pytest.approx(4 * before, 1e-5)
+    assert slope(0.5).item() == pytest.approx(4 * before, 1e-5)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -323,14 +324,15 @@ def test_compiled_programs_are_freed(monkeypatch, call):
 
     for module, name in ((tracing, "_of_library"), (tracing, "_programs"), (kernel, "_bodies")):
         monkeypatch.setattr(module, name, tracing.Cache(8))
-    full = executable_mappings(range(30, 40))
-    assert executable_mappings(range(40, 60)) < full + 10
+    empty, full = executable_mappings(()), executable_mappings(range(30, 40))
+    # Were they all kept, twice as many shapes would add twice as many again.
+    assert executable_mappings(range(40, 60)) - full <= max(full - empty, 20) / 2
 
 
 def test_check_learner_notices_a_broken_kernel(monkeypatch):
     monkeypatch.setattr(kernel, "_bodies", tracing.Cache(8))
     monkeypatch.setitem(elementwise.RULES, "exp", lambda x: 1 + x / (1 - x))
-    with pytest.raises(AssertionError, match="sweep on kernel and vmap.run. differ"):
+    with pytest.raises(AssertionError, match="sweep on kernel and vmap"):
         ol.check_learner(Plain())
 
 

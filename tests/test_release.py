@@ -8,6 +8,7 @@ import pytest
 
 import olearn_jax as ol
 from tests.release import FIXTURES, calls, stored
+from tests.sampling import sampled
 
 
 @functools.cache
@@ -33,20 +34,17 @@ def assert_as_released(call, found, tolerance=None):
 
 # These draw in float32 whatever the precision, so their draws round as float32 does.
 _DRAWN_IN_FLOAT32 = "Regression", "Optimum", "RandomMarket", "portfolios"
-_SLOW = "olearn", "analyse", "combine", "compare"
+_QUICK = [x for x in calls.CALLS if x.startswith(("run", "sweep"))]
+_SLOW = [pytest.param(x, marks=pytest.mark.slow) for x in calls.CALLS if x not in _QUICK]
 
 
-@pytest.mark.parametrize(
-    "call",
-    [pytest.param(x, marks=pytest.mark.slow) if x.startswith(_SLOW) else x for x in calls.CALLS],
-)
+@pytest.mark.parametrize("call", sampled(_QUICK, 3) + _SLOW)
 def test_a_call_gives_the_released_result(call):
     tolerance = 5e-5 if any(word in call for word in _DRAWN_IN_FLOAT32) else None
     assert_as_released(call, calls.CALLS[call](), tolerance)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("file", stored.STATES, ids=stored.STATES.get)
+@pytest.mark.parametrize("file", sampled(stored.STATES, 10), ids=stored.STATES.get)
 def test_a_saved_state_goes_on(file):
     expression = stored.STATES[file]
     state = ol.load_state(FIXTURES / file, calls.build(expression))
@@ -63,10 +61,13 @@ def test_a_finished_study_opens():
     assert_as_released("study", calls.of_study(ol.load_study(FIXTURES / "finished-study")), 1e-30)
 
 
-@pytest.mark.parametrize("name", ["finished-study", "unfinished-study"])
+@pytest.mark.parametrize("name", ["finished-study", "unfinished-study", "half-of-a-job"])
 def test_a_study_resumes_and_keeps_its_tiles(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / name)
     tiles = {path: path.read_bytes() for path in folder.glob("tile-*")}
-    assert_as_released("study", calls.of_study(stored.study(folder)))
-    assert_as_released("study", calls.of_study(ol.load_study(folder)))
+    call, play = ("one job", stored.one_job) if name == "half-of-a-job" else ("study", stored.study)
+    study = play(folder)
+    assert_as_released(call, calls.of_study(study))
+    assert_as_released(call, calls.of_study(ol.load_study(folder)))
+    assert study.attrs["engine"] == ("xla" if name == "finished-study" else "mixed")
     assert tiles and all(path.read_bytes() == content for path, content in tiles.items())

@@ -172,8 +172,8 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
             engine=engine,
         )
         for name, values in expected.items():
-            swept = study[name].transpose(..., *["setting"] * ("setting" in study.dims))
-            swept = swept.values.reshape(len(rows), -1)
+            by_setting = study[name].transpose(..., "setting", missing_dims="ignore")
+            swept = by_setting.values.reshape(len(rows), -1)
             wanted = values[rows][:, _SETTINGS[: swept.shape[1]]]
             _require_close(f"sweep on {engine} and vmap(run) differ in the {name}", swept, wanted)
         if not results.bound.in_expectation:

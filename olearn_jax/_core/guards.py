@@ -96,7 +96,7 @@ def _guard_update(method: Callable) -> Callable:
     @jit_method
     def compiled(self: Any, state: Any, outcome: Array, context: Context) -> Any:
         if self.feedback != "outcome":
-            weights = jax.eval_shape(type(self).weights, self, state, context)
+            weights = jax.eval_shape(lambda: self.weights(state, context))
             if getattr(weights, "ndim", 0) != 1:
                 raise TypeError(
                     f"{type(self).__name__}.predict must return a vector, not {weights}"

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import pathlib
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
@@ -62,10 +63,14 @@ _of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVa
 _programs: Cache[Callable] = Cache(128)
 
 
+def option(name: str) -> Any:
+    return getattr(jax.config, f"jax_{name}")
+
+
 def settings() -> tuple:
     """JAX's settings that change what a function computes."""
     names = "enable_x64", "threefry_partitionable", "default_prng_impl", "default_matmul_precision"
-    return tuple(getattr(jax.config, f"jax_{name}") for name in (*names, "random_seed_offset"))
+    return tuple(map(option, (*names, "random_seed_offset")))
 
 
 def is_tracing() -> bool:
@@ -116,7 +121,7 @@ def jit_method(method: Callable) -> Callable:
     def call(self: Any, *arguments: Any) -> Any:
         if (cache := _of_this_call.get()) is None or not holds_users_code(self):
             return compiled(self, *arguments)
-        return cache.get(method, lambda: jax.jit(lambda *given: method(*given)))(self, *arguments)
+        return cache.get(method, lambda: jax.jit(lambda *x: method(*x)))(self, *arguments)
 
     return call
 
@@ -160,7 +165,7 @@ def compiled(function: Callable[..., Value]) -> Callable[..., Value]:
 
     @functools.wraps(function)
     def call(*arguments: Any, **static: Hashable) -> Value:
-        if jax.config.jax_disable_jit:
+        if option("disable_jit"):
             return function(*arguments, **static)
         return trace(function, *arguments, **static)(*arguments)
 
@@ -178,8 +183,10 @@ class _Digest:
     def of(self, closed: Any) -> str:
         if id(closed) not in self._done:
             jaxpr = getattr(closed, "jaxpr", closed)
-            names = {var: n for n, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
-            text = [[(x.aval.shape, str(x.aval.dtype)) for x in names]]
+            names: dict[Any, Any] = {
+                var: n for n, var in enumerate([*jaxpr.constvars, *jaxpr.invars])
+            }
+            text: list = [[(x.aval.shape, str(x.aval.dtype)) for x in names]]
             text.append(self._text(tuple(getattr(closed, "consts", ()))))
 
             def named(atoms: list) -> list:
@@ -213,8 +220,21 @@ class _Digest:
         if hasattr(value, "eqns"):
             return self.of(value)
         if hasattr(value, "__array__") and not isinstance(value, type):
+            _forget_conversion(value)
             is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
             array = np.asarray(jax.random.key_data(value) if is_key else value, order="C")
             return array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).hexdigest()
         self.objects.append(value if isinstance(value, Hashable) else object())
         return None
+
+
+def _forget_conversion(constant: Any) -> None:
+    """Make JAX read a NumPy array afresh in the next trace.
+
+    JAX converts such an array once, and uses that copy for as long as any trace holds it, though
+    the array is edited or the precision changes. Only the copy's death clears its weak cache, so
+    this tells the cache that it has died.
+    """
+    for reference in weakref.getweakrefs(constant) if isinstance(constant, np.ndarray) else ():
+        if type(evict := reference.__callback__).__module__ == "nanobind":
+            evict(reference)

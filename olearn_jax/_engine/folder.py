@@ -149,7 +149,7 @@ def _program_hash(job: TiledJob) -> str:
     """A hash of one traced round, which tells apart functions and code that share a name."""
 
     def one_round(inputs: Inputs, run: tuple[Any, Any], t: jax.Array) -> Any:
-        draws, match, carry = inputs.begin(*run, dtype=job.dtype)
+        draws, match, carry = inputs.begin(run, job.dtype)
         return match.standing(match.step(carry, draws.at(t))[0], inputs.movement)
 
     lowered = (

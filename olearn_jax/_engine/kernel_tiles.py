@@ -56,7 +56,7 @@ class KernelTiles:
         seed = _Swept(job.seeds, "seed") if "seed" in job.sequences.sizes else job.seeds[0]
         given = _marked(job.settings), _marked(job.sequences), seed, movement
         first = jax.tree.map(lambda x: x.values[0] if isinstance(x, _Swept) else x, given)
-        self.source = stages.Source.of(*first[:2], dtype)
+        self.source = stages.Source.of(first[0], first[1], dtype)
         program = stages.program_or_lack(stages.sweep_program, first, self.source, names)
         if isinstance(program, str):
             raise Unsupported(program)

@@ -60,12 +60,8 @@ def run(
     refuse_grids(learner, adversary)
     rounds = limits.rounds_to_play(adversary, rounds)
     names = limits.names_to_record(record, RECORDS)
-    if seed is None and start is not None:
-        seed = start._rest.seed
-    elif not isinstance(seed, Array):
-        seed = np.uint32(require_count("seed", 0 if seed is None else seed, limits.SEEDS))
     dtype = _dtype_of((learner, adversary) if start is None else start.loss)
-    game: tuple = learner, adversary, seed
+    game = learner, adversary, _seed_of(seed, start)
 
     if comparator is not None and start is not None:
         raise ValueError("a comparator needs the whole sequence, so it cannot go with start=")
@@ -78,7 +74,7 @@ def run(
     if comparator is None:
         return result
 
-    sequence = sequence_of(adversary, seed, rounds, dtype, result.history.get("outcomes"))
+    sequence = sequence_of(adversary, game[2], rounds, dtype, result.history.get("outcomes"))
     with jax.ensure_compile_time_eval():
         solution = comparator.solve(learner.game, *sequence)
     regret, expected, valid = judged(comparator, learner, solution.loss, result, result.bound.valid)
@@ -90,6 +86,12 @@ def run(
         solution=solution,
         history={name: result.history[name] for name in names},
     )
+
+
+def _seed_of(seed: Any, start: Result | None) -> Any:
+    if seed is None:
+        return np.uint32(0) if start is None else start._rest.seed
+    return seed if isinstance(seed, Array) else np.uint32(require_count("seed", seed, limits.SEEDS))
 
 
 def _dtype_of(tree: Any) -> Any:

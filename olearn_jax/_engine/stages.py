@@ -16,7 +16,7 @@ from olearn_jax._core.bound import Movement
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._core.tracing import remembered
+from olearn_jax._core.tracing import option, remembered
 from olearn_jax._engine.match import Carry, Draws, Match, Round
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
@@ -57,8 +57,7 @@ class Source(NamedTuple):
 
 def prefers_kernel() -> bool:
     """Not on an accelerator, and not while JAX's own aids to debugging are on."""
-    config = jax.config
-    is_debugging = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
+    is_debugging = any(map(option, ("disable_jit", "debug_nans", "debug_infs")))
     return jax.default_backend() == "cpu" and not is_debugging
 
 
@@ -119,7 +118,7 @@ def add_opening(program: Program, source: Source) -> tuple[Any, Round, Carry]:
 
 def match_of(players: Any, dtype: Any) -> Match:
     learner, sides = players
-    return Match.of(learner, sides and Draws.of(*sides, dtype), dtype)
+    return Match.of(learner, sides and Draws.of(sides[0], sides[1], dtype), dtype)
 
 
 def _draw(sides: Any, carried: tuple, row: Any, t: Array, source: Source) -> tuple[tuple, Drawn]:

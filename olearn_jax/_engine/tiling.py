@@ -38,7 +38,8 @@ class TiledJob:
         self.player = _player(engine, job, stops, movement, names, dtype)
 
     def corners(self) -> list[Corner]:
-        return list(itertools.product(*map(range, (0, 0), self.size, self.tile)))
+        settings, sequences = map(range, (0, 0), self.size, self.tile)
+        return list(itertools.product(settings, sequences))
 
     def _part(self, corner: Corner) -> tuple[slice, ...]:
         sides = zip(corner, self.tile, self.size, strict=True)
@@ -55,7 +56,8 @@ class TiledJob:
         return self.shapes(*(x.stop - x.start for x in self._part(corner)))
 
     def play(self, corner: Corner, device: Any) -> Report:
-        report = self.player.play(*(np.arange(x.start, x.stop) for x in self._part(corner)), device)
+        settings, sequences = (np.arange(x.start, x.stop) for x in self._part(corner))
+        report = self.player.play(settings, sequences, device)
         on_kernel = np.full(report["loss"].shape, isinstance(self.player, KernelTiles))
         return self.trimmed(corner, report | {"on_kernel": on_kernel})
 

@@ -34,7 +34,8 @@ class Inputs(NamedTuple):
     def of(cls, job: Job, stops: np.ndarray, movement: Movement | None) -> "Inputs":
         return cls(job.settings.shared(), job.sequences.shared(), stops.astype(np.int32), movement)
 
-    def begin(self, setting: Swept, sequence: tuple[Swept, Array], dtype: Any) -> tuple:
+    def begin(self, run: tuple, dtype: Any) -> tuple:
+        setting, sequence = run
         sides = with_leaves(self.learner, setting), with_leaves(self.adversary, sequence[0])
         return begin(*sides, sequence[1], dtype)
 
@@ -91,7 +92,7 @@ class XlaTiles:
 
 
 def _outline(inputs: Inputs, *run: Any, names: tuple[str, ...], dtype: Any) -> tuple:
-    draws, match, carry = inputs.begin(*run, dtype=dtype)
+    draws, match, carry = inputs.begin(run, dtype)
     drawn = draws.at(jnp.int32(0))
     return carry.state, drawn, match.report(carry, drawn, inputs.movement, names)
 
@@ -109,7 +110,7 @@ def _play_tile(
 def _play_run(
     inputs: Inputs, *run: Any, block: int, names: tuple[str, ...], dtype: Any
 ) -> dict[str, Array]:
-    draws, match, start = inputs.begin(*run, dtype=dtype)
+    draws, match, start = inputs.begin(run, dtype)
 
     def play_to(progress: tuple[Array, Carry], stop: Array) -> tuple[tuple, dict[str, Array]]:
         def play_block(progress: tuple[Array, Carry]) -> tuple[Array, Carry]:
@@ -131,7 +132,7 @@ def _play_block(
 
     def play(index: Array, progress: tuple) -> tuple:
         row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
-        state, memory, score, _ = match.play(*progress[:2], row)
+        state, memory, score, _ = match.play(progress[0], progress[1], row)
         return state, memory, jax.tree.map(jnp.add, progress[2], score)
 
     zero = Sum.zeros_like(carry.totals.high).high

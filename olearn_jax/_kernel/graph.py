@@ -21,6 +21,7 @@ import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int32)
+ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _COMPARISONS = {"eq", "ne", "lt", "le"}
 
 
@@ -43,7 +44,7 @@ class Node:
         self.op, self.operands, self.params = op, operands, params
         self.extent, self.dtype = extent, dtype
         self.depth: int = max([x.depth for x in operands], default=0)
-        self.order = 0
+        self.order: float = 0
 
     @property
     def is_zero(self) -> bool:

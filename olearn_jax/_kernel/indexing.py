@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from olearn_jax._kernel.elementwise import convert
-from olearn_jax._kernel.graph import INDEX, Array, Axis, Part, Shape, Unsupported
+from olearn_jax._kernel.graph import INDEX, ON_BOOLEANS, Array, Axis, Part, Shape, Unsupported
 
 _Mode = lax.GatherScatterMode
 
@@ -151,7 +151,7 @@ def _scatter(combine: str | None) -> Callable[..., Array]:
             raise Unsupported("a scatter that applies a function")
         access, inside = _windows(x, indices, updates.shape, dimension_numbers)
         keep = None if mode == _Mode.CLIP else inside
-        how = {"add": "or", "mul": "and"}.get(combine, combine) if x.dtype == bool else combine
+        how = ON_BOOLEANS.get(combine, combine) if combine and x.dtype == bool else combine
         return x.graph.write(x, [Part(updates, access, keep, how)])
 
     return rule

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
@@ -65,7 +65,7 @@ def to_memory(value: Any, aval: Any) -> np.ndarray:
 def from_memory(values: np.ndarray, aval: Any) -> Any:
     if _held_as(aval.dtype) == aval.dtype:
         return values
-    words = np.array(values[..., None]).view(np.uint32)
+    words: Any = np.array(values[..., None]).view(np.uint32)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
@@ -99,7 +99,7 @@ class Lowering:
         self._calls[-1][key] = results = [value_of(var) for var in jaxpr.outvars]
         return results
 
-    def _apply(self, equation: Any, operands: list[Array]) -> Sequence[Array]:
+    def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Array]:
         name, outputs = equation.primitive.name, [var.aval for var in equation.outvars]
         if name in _CALLS:
             if (called := equation.params.get("name")) in _SENSITIVE_SAMPLERS:
@@ -217,7 +217,9 @@ def _unwrap_key(keys: Array) -> Array:
     return indexing.stack(keys.cast(np.uint32), (keys >> 32).cast(np.uint32), axis=len(keys.shape))
 
 
-_RULES = indexing.RULES | reducing.RULES | {"random_wrap": _wrap_key, "random_unwrap": _unwrap_key}
+_RULES: dict[str, Any] = (
+    indexing.RULES | reducing.RULES | {"random_wrap": _wrap_key, "random_unwrap": _unwrap_key}
+)
 _OWN_RULES: dict[str, Callable] = {
     "while": Lowering._while,
     "scan": Lowering._scan,
@@ -261,7 +263,7 @@ def _require_parameters(name: str, rule: Callable, params: dict[str, Any]) -> No
 def _with_one_test(body: Any, test: Any, carried: int) -> tuple[Any, Any]:
     """`vmap` leaves a loop with a test for each entry. An entry that fails it stays as it is."""
     count = len(test.in_avals) - carried
-    run_body, run_test = (jax.extend.core.jaxpr_as_fun(x) for x in (body, test))
+    run_body, run_test = (jaxpr_as_fun(x) for x in (body, test))
 
     def masked_body(*given: jax.Array) -> list[jax.Array]:
         carry = given[len(given) - carried :]

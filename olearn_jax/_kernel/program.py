@@ -116,7 +116,7 @@ class Plan:
         owners = {
             x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
         }
-        self._first_columns, columns = {}, []
+        self._first_columns, columns = {}, list[int]()
         for name, kernel in self.kernels.items():
             self._first_columns[name] = len(columns)
             tables = [table.ctypes.data for table in kernel.tables]

@@ -8,14 +8,23 @@ import numpy as np
 
 from olearn_jax._kernel import maths
 from olearn_jax._kernel.elementwise import convert
-from olearn_jax._kernel.graph import BOOL, INDEX, Array, Axis, Graph, Part, Unsupported, identity
+from olearn_jax._kernel.graph import (
+    BOOL,
+    INDEX,
+    ON_BOOLEANS,
+    Array,
+    Axis,
+    Graph,
+    Part,
+    Unsupported,
+    identity,
+)
 from olearn_jax._kernel.indexing import transpose
 
 # Terms are added one by one, so a longer float32 sum is kept in float64.
 _MOST_FLOAT32_TERMS = 256
 # Beyond this many multiplications, XLA's blocked product of two matrices is faster.
 _LARGEST_MATRIX_PRODUCT = 48**3
-_ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
 Step = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 
@@ -53,7 +62,7 @@ def _widened(x: Array, op: str, terms: int) -> Array:
 
 
 def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
-    op = _ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op
+    op = ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op
     return _widened(x, op, math.prod(x.shape[n] for n in axes)).reduce(op, axes).cast(x.dtype)
 
 
@@ -79,7 +88,7 @@ def _log_add_exp(x: Array, y: Array) -> Array:
 def _running(op: str, combine: Callable[[Array, Array], Array] | None = None) -> Callable:
     def rule(x: Array, axis: int, reverse: bool) -> Array:
         order = [axis, *(n for n in range(len(x.shape)) if n != axis)]
-        rows, how = transpose(x, order), _ON_BOOLEANS[op] if x.dtype == BOOL else op
+        rows, how = transpose(x, order), ON_BOOLEANS[op] if x.dtype == BOOL else op
 
         def step(carry: Sequence[Array], row: Sequence[Array]) -> list[Array]:
             term = row[0].cast(dtype)

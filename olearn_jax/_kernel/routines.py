@@ -3,6 +3,7 @@
 A loop's turn works on whole arrays under a mask, so every lane takes the same steps.
 """
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable
@@ -53,7 +54,7 @@ def sort(*arrays: Array, dimension: int, is_stable: bool, num_keys: int) -> list
     ]
     places = lax.iota(np.int32, size)
 
-    def exchange(keys: list[Array], flip: Array) -> tuple[list[Array], None]:
+    def exchange(keys: list[Array], flip: Any) -> tuple[list[Array], None]:
         partners = jnp.where(places ^ flip < size, places ^ flip, places)
         theirs = [jnp.take(x, partners, axis=-1, mode="clip") for x in keys]
         stays = _precedes(keys, theirs) == jnp.broadcast_to(places < partners, keys[0].shape)
@@ -195,14 +196,26 @@ def random_fold_in(keys: Array, numbers: Array) -> Array:
     )
 
 
+def _sampler(*names: str) -> Callable:
+    """JAX's own, which it does not export. No other would give the same draws."""
+    for name in names:
+        with contextlib.suppress(ImportError, AttributeError):
+            return getattr(importlib.import_module("jax._src.random.core"), name)
+    raise Unsupported(f"the sampler {names[0]} on JAX {jax.__version__}")
+
+
 def random_gamma(keys: Array, shapes: Array, log_space: bool) -> Array:
-    """JAX's own sampler, which it does not export. No other would give the same draws."""
-    try:
-        sampler = importlib.import_module("jax._src.random.core")
-        draw = getattr(sampler, "_gamma_impl_local", None) or sampler._gamma_impl
-    except (ImportError, AttributeError):
-        raise Unsupported(f"random_gamma on JAX {jax.__version__}") from None
+    draw = _sampler("_gamma_impl_local", "_gamma_impl")
     return draw(keys, shapes, log_space=log_space, use_vmap=False)
+
+
+def random_poisson(keys: Array, rates: Array, dtype: Any) -> Array:
+    return _sampler("_poisson_impl_local")(keys, rates, dtype=dtype)
+
+
+def expanded(*leaves: Array, _prim: Any) -> Any:
+    """From JAX 0.11, functions such as `searchsorted` are primitives that know their own code."""
+    return _prim.expand(*jax.tree.unflatten(_prim.in_tree, leaves))
 
 
 def iota_2x32_shape(shape: tuple) -> tuple[Array, Array]:
@@ -223,6 +236,8 @@ ROUTINES: dict[str, Callable] = {
     "random_split": random_split,
     "random_fold_in": random_fold_in,
     "random_gamma": random_gamma,
+    "random_poisson": random_poisson,
+    "call_hi_primitive": expanded,
     "threefry2x32": lambda *words: threefry(words[:2], *jnp.broadcast_arrays(*words)[2:]),
     "iota_2x32_shape": iota_2x32_shape,
 }

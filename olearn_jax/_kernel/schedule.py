@@ -158,7 +158,7 @@ class Schedule:
         return [(safe(a) or a, b) for a, b in moves if b not in in_place], writes
 
     def _to_hold(self, nodes: list[Node], uses: list[_Move]) -> set[Node]:
-        held, uses = set(), list(uses)
+        held, uses = set[Node](), list(uses)
         for node in nodes:
             if node.op == "loop":
                 first, carried, _ = node.params
@@ -283,7 +283,7 @@ class Schedule:
         """
         if node.op in ("eq", "ne", "lt", "le") or (node.dtype == BOOL and node.op == "xor"):
             return False
-        steps, waiting = 0, [node]
+        steps, waiting = 0.0, [node]
         while waiting:
             node = waiting.pop()
             is_mask = node.op == "select" and not node.operands[0].extent

@@ -1,5 +1,7 @@
 """The vector mathematics, in units of the last place."""
 
+import math
+
 import numpy as np
 import pytest
 from jax import lax
@@ -10,7 +12,7 @@ from tests.kernel.harness import LANES, SHARED, on_kernel
 pytestmark = pytest.mark.usefixtures("x64")
 COUNT = 2**16
 # The function in more digits, the largest argument in float32 and float64, whether it may be
-# negative, and the largest error. SciPy has no more digits than float64, so it adds its own error.
+# negative, and the largest error. A reference in float64 adds its own error there.
 FUNCTIONS = {
     "exp": (np.exp, (88.72, 709.78), True, (1.5, 1.5)),
     "expm1": (np.expm1, (88.72, 709.78), True, (2.5, 2.5)),
@@ -19,14 +21,9 @@ FUNCTIONS = {
     "tanh": (np.tanh, (20, 40), True, (4, 4)),
     "logistic": (lambda x: 1 / (1 + np.exp(-x)), (80, 700), True, (3, 3)),
     "erf": (lambda x: special.erf(x.astype(float)), (5, 7), True, (2.5, 5)),
-    "erfc": (lambda x: _erfc(x), (9, 26), True, (7, 12)),
+    "erfc": (np.vectorize(math.erfc), (9, 26), True, (7, 10)),
     "erf_inv": (lambda x: special.erfinv(x.astype(float)), (0.9, 1 - 1e-15), True, (4, 8)),
 }
-
-
-def _erfc(x):
-    tail = special.erfcx(abs(x).astype(float)) * np.exp(-x * x)
-    return np.where(x < 0, 2 - tail, tail)
 
 
 def arguments(largest, is_signed, dtype):

@@ -14,6 +14,7 @@ from olearn_jax._kernel import cpu
 from tests.kernel import fuzz
 from tests.kernel.harness import LANES, on_kernel
 from tests.rows import all_rows
+from tests.sampling import sampled
 
 ARM = [
     cpu.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16),
@@ -23,25 +24,21 @@ ROWS = {row.name: row for row in all_rows()}
 SAMPLE = "hedge", "squint", "randomised", "weighted-majority", "portfolio-newton-step"
 
 
-def quick_and_slow(quick, every):
-    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in every]
-
-
 def table_of(row):
     return np.random.default_rng(0).random((24, 3)) if row.table is None else row.table
 
 
-@pytest.mark.parametrize("seed", quick_and_slow(range(8), range(80)))
+@pytest.mark.parametrize("seed", sampled(range(80), 16))
 def test_a_random_program(seed):
     fuzz.check(seed)
 
 
-@pytest.mark.parametrize("seed", quick_and_slow(range(80, 82), range(80, 100)))
+@pytest.mark.parametrize("seed", sampled(range(80, 100), 10))
 def test_a_random_program_on_avx2(avx2, seed):
     fuzz.check(seed)
 
 
-@pytest.mark.parametrize("name", quick_and_slow(SAMPLE[:2], SAMPLE))
+@pytest.mark.parametrize("name", sampled(SAMPLE, 3))
 def test_learners_on_avx2(avx2, name):
     row = ROWS[name]
     studies = [ol.sweep(row.learner, table_of(row), seeds=9, engine=x) for x in ("kernel", "xla")]

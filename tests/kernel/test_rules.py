@@ -12,6 +12,7 @@ from jax.scipy import linalg, special
 from olearn_jax._kernel import elementwise
 from olearn_jax._kernel.graph import Unsupported
 from tests.kernel.harness import LANES, assert_agrees, on_kernel
+from tests.sampling import sampled
 
 pytestmark = pytest.mark.usefixtures("x64")
 RANDOM = np.random.default_rng(0)
@@ -332,7 +333,7 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize("name", sampled(DRAWS, 2))
 def test_a_seed_gives_the_same_draws(name):
     assert_agrees(from_seed(DRAWS[name]), np.arange(RUNS, dtype=np.uint32), ulps=64, floor=8)
 

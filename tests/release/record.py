@@ -27,6 +27,9 @@ def main():
     unfinished = shutil.copytree(FIXTURES / "finished-study", FIXTURES / "unfinished-study")
     for path in [unfinished / "study.npz", *sorted(unfinished.glob("tile-*"))[::2]]:
         path.unlink()
+    results["one job"] = calls.of_study(stored.one_job(half := FIXTURES / "half-of-a-job"))
+    for path in [half / "study.npz", min(half.glob("tile-*"))]:
+        path.unlink()
 
     arrays = {f"{call}: {k}": np.asarray(x) for call in results for k, x in results[call].items()}
     arrays = {name: x.astype(str) if x.dtype == object else x for name, x in arrays.items()}

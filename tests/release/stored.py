@@ -53,3 +53,9 @@ def study(folder):
     learners = {"hedge": ol.Hedge(ol.grid([0.1, 0.5, 2])), "squint": ol.Squint()}
     options = {"rounds": 30, "seeds": 7, "checkpoints": 3, "record": ("weights", "expert_regret")}
     return ol.sweep(learners, ol.adversaries.Bernoulli(3), folder=folder, **options)
+
+
+def one_job(folder):
+    """On two cores the release cut it into three tiles, of which the last is ragged."""
+    learner = ol.Hedge(ol.grid([0.1, 0.5, 2]))
+    return ol.sweep(learner, ol.adversaries.Bernoulli(3), rounds=30, seeds=7, folder=folder)
