@@ -4,20 +4,22 @@ import platform
 
 import jax
 
-from benchmarks import front_ends, growth, peers, sweeps
+from benchmarks import front_ends, growth, peers, release, sweeps
 from olearn_jax._cli.terminal import print_table
 
 SECTIONS = {
+    "study": release.study,
     "rates": sweeps.rates,
     "seeds": sweeps.seeds,
     "learners": sweeps.learners,
+    "experts": release.experts,
+    "others": release.others,
     "accelerator": sweeps.accelerator,
     "peers": peers.peers,
     "single": peers.single_runs,
     "growth": growth.growth,
     "combine": growth.combining,
     "search": front_ends.search,
-    "command": front_ends.command,
 }
 
 if __name__ == "__main__":

@@ -1,15 +1,8 @@
 """What a user waits for, compilation included."""
 
-import functools
-import os
-import pathlib
-import subprocess
-import sys
-import tempfile
 import time
 
 import olearn_jax as ol
-from benchmarks.measure import timed
 from benchmarks.sweeps import Rows
 
 
@@ -25,22 +18,3 @@ def search() -> Rows:
         regret = ol.worst_case(learner, experts=experts, rounds=rounds).regret
         seconds = time.perf_counter() - start
         yield {"case": case, "seconds": seconds, "regret": f"{regret:.5f}", "target": str(target)}
-
-
-def command() -> Rows:
-    """`olearn sweep`, from an empty cache of compiled programs and again."""
-    with tempfile.TemporaryDirectory() as folder:
-        cache = pathlib.Path(folder, "cache")
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-        line = [sys.executable, "-m", "olearn_jax", "sweep", "--out", folder]
-        call = functools.partial(
-            subprocess.run, line, env=environment, check=True, capture_output=True
-        )
-        for case in ("first", "again"):
-            before = len(list(cache.glob("*")))
-            seconds, _ = timed(lambda: call().returncode)
-            yield {
-                "case": case,
-                "seconds": seconds,
-                "compiled": len(list(cache.glob("*"))) - before,
-            }
