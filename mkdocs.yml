@@ -6,6 +6,7 @@ nav:
   - Choosing a learner: choosing.md
   - Guarantees: guarantees.md
   - Sweeps and scale: sweeps.md
+  - How a sweep runs: engines.md
   - Combining forecasts: combining.md
   - Writing and auditing a learner: writing.md
   - Benchmarks: benchmarks.md

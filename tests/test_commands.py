@@ -47,6 +47,15 @@ def test_a_sweep_writes_each_run_once(olearn, tmp_path):
     assert (tmp_path / "results/regret.png").stat().st_size > 10_000
 
 
+def test_the_engine_can_be_chosen(olearn):
+    study = "sweep", "--learner", "AdaHedge", "--adversary", "Bernoulli(3)", "--rounds", "20"
+    for engine in ("kernel", "xla"):
+        assert olearn(*study, "--engine", engine.upper(), "--resume", "--out", engine)[0] == 0
+        assert ol.load_study(f"{engine}/study").attrs["engine"] == engine
+    status, printed = olearn(*study, "--engine", "fast")
+    assert (status, "choose from auto, kernel, xla" in printed) == (1, True)
+
+
 def test_a_table_sweeps_hedges_rate_and_names_stay_text(olearn, tmp_path):
     name = "=$a_^$[red]\x1b.csv"
     (tmp_path / name).write_text("Losses\ndate;a;b\n2024-01-01;0;1,0\n2024-01-02;0;1\n")

@@ -125,7 +125,7 @@ class Learner(Module):
 
     @property
     def additive(self) -> bool:
-        """Whether its state is a running sum, so that `states_along` can replace `update`."""
+        """Whether its state is a running sum, so that it has `states_along`. No engine reads it."""
         return False
 
     def states_along(self, state: Any, outcomes: Array, /, context: Context = EMPTY) -> Any:

@@ -52,7 +52,8 @@ class Module:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         # Not register_dataclass: on JAX 0.10.2 classes with equal field names share a jit cache.
-        jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
+        unflatten = functools.partial(_unflatten, cls)
+        jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, unflatten, _flatten)
 
     def __post_init__(self) -> None:
         static = []
@@ -204,11 +205,16 @@ def _value_at(point: dict, path: Path, grid: Grid) -> Any:
     return grid.values[min(point.get(grid.name or path, 0), len(grid.values) - 1)]
 
 
-def _flatten(module: Module) -> tuple[list[tuple[Any, Any]], tuple]:
+def _flatten(module: Module) -> tuple[list[Any], tuple]:
     static = vars(module)["_static"]
-    names = tuple(spec.name for spec in fields(module) if spec.name not in static)
-    children = [(jax.tree_util.GetAttrKey(name), getattr(module, name)) for name in names]
-    return children, (names, static, tuple(getattr(module, name) for name in static))
+    names = tuple([spec.name for spec in fields(module) if spec.name not in static])
+    fixed = tuple([getattr(module, name) for name in static])
+    return [getattr(module, name) for name in names], (names, static, fixed)
+
+
+def _flatten_with_keys(module: Module) -> tuple[list[tuple[Any, Any]], tuple]:
+    children, structure = _flatten(module)
+    return list(zip(map(jax.tree_util.GetAttrKey, structure[0]), children, strict=True)), structure
 
 
 def _unflatten(cls: type, structure: Any, children: Any) -> Any:

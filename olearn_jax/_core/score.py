@@ -1,4 +1,7 @@
-"""How a round is scored, and how scores add up without losing digits."""
+"""How a round is scored, and how scores add up without losing digits.
+
+The common functions are under `jit`, so that they are traced once for each shape.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -82,6 +85,7 @@ def above_least(losses: Array) -> tuple[Array, Array]:
     return least, jnp.where(least == jnp.inf, 0, losses - least)
 
 
+@jax.jit
 def dot_score(weights: Array, losses: Array) -> Score:
     least, excess = above_least(losses)
     charge = weighted_mean(weights, excess)
@@ -97,6 +101,7 @@ def instant_regrets(weights: Array, losses: Array, context: Context) -> Array:
     return weighted_mean(weights, excess) - excess
 
 
+@jax.jit
 def paid_score(loss: Array, losses: Array, awake: Array | None = None) -> Score:
     """The score of paying `loss` where the experts paid `losses`. inf - inf is no regret."""
     level = jnp.ones_like(losses) if awake is None else awake
@@ -107,6 +112,7 @@ def paid_score(loss: Array, losses: Array, awake: Array | None = None) -> Score:
     return Score(jnp.where(is_bad, jnp.nan, loss), jnp.zeros_like(loss), level * lead)
 
 
+@jax.jit
 def regret_to_experts(totals: Sum) -> tuple[Array, Array]:
     high, low = totals
     each = (high.charge - high.rivals) + (low.charge - low.rivals)

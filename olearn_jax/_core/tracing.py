@@ -183,15 +183,14 @@ class _Digest:
     def of(self, closed: Any) -> str:
         if id(closed) not in self._done:
             jaxpr = getattr(closed, "jaxpr", closed)
-            names: dict[Any, Any] = {
-                var: n for n, var in enumerate([*jaxpr.constvars, *jaxpr.invars])
-            }
+            given = [*jaxpr.constvars, *jaxpr.invars]
+            names: dict = {var: n for n, var in enumerate(given)}
             text: list = [[(x.aval.shape, str(x.aval.dtype)) for x in names]]
             text.append(self._text(tuple(getattr(closed, "consts", ()))))
 
             def named(atoms: list) -> list:
                 return [
-                    (self._text(x.val), str(x.aval.dtype)) if isinstance(x, Literal) else names[x]
+                    (self._text(x.val), str(x.aval)) if isinstance(x, Literal) else names[x]
                     for x in atoms
                 ]
 

@@ -51,11 +51,11 @@ class Folder:
         settings |= {
             "axes": list(design.coordinates),
             "seeds": describe(design.seeds),
-            "rounds": [job.rounds for job in tiled],
+            "rounds": [job.request.rounds for job in tiled],
             "checkpoints": describe(checkpoints),
-            "record": sorted(tiled[0].names),
+            "record": sorted(tiled[0].request.names),
             "comparator": describe(comparator),
-            "dtype": describe(tiled[0].dtype.name),
+            "dtype": describe(tiled[0].request.dtype.name),
         }
         self.plan: dict[str, Any] = {
             "settings": settings,
@@ -149,12 +149,12 @@ def _program_hash(job: TiledJob) -> str:
     """A hash of one traced round, which tells apart functions and code that share a name."""
 
     def one_round(inputs: Inputs, run: tuple[Any, Any], t: jax.Array) -> Any:
-        draws, match, carry = inputs.begin(run, job.dtype)
+        draws, match, carry = inputs.begin(run, job.request.dtype)
         return match.standing(match.step(carry, draws.at(t))[0], inputs.movement)
 
     lowered = (
         jax.jit(one_round)
-        .trace(Inputs.of(job.job, job.stops, job.movement), first_run(job.job), np.int32(0))
+        .trace(Inputs.of(job.job, job.request), first_run(job.job), np.int32(0))
         .lower(lowering_platforms=("cpu",))
     )
     # The numbers in the names of inner functions depend on what else the process has traced.

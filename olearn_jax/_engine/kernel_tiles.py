@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import fill_grids
 from olearn_jax._engine import layouts, stages
 from olearn_jax._engine.axes import Batch, Job
 from olearn_jax._engine.layouts import Tile
+from olearn_jax._engine.requests import Request
 from olearn_jax._engine.workers import Report
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
@@ -42,15 +42,8 @@ class KernelTiles:
             XLA would do the job better.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        stops: np.ndarray,
-        movement: Movement | None,
-        names: tuple[str, ...],
-        dtype: np.dtype,
-        is_forced: bool,
-    ) -> None:
+    def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
+        stops, movement, names, dtype = request
         self.job, self.stops, self.has_moves = job, stops, stages.records_moves(names)
         self.size = Tile(len(job.settings), len(job.sequences))
         seed = _Swept(job.seeds, "seed") if "seed" in job.sequences.sizes else job.seeds[0]

@@ -1,12 +1,13 @@
 """The arguments of a sweep, checked and put in one form."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from olearn_jax._core.bound import Movement
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import unchecked_replace, walk
@@ -15,6 +16,19 @@ from olearn_jax._engine import labels, limits
 from olearn_jax._engine.axes import Design
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table, as_adversary
+
+
+class Request(NamedTuple):
+    """What is asked of each run of a job: after which rounds it reports, and what."""
+
+    stops: np.ndarray
+    movement: Movement | None
+    names: tuple[str, ...]
+    dtype: np.dtype
+
+    @property
+    def rounds(self) -> int:
+        return int(self.stops[-1])
 
 
 def learners_in(given: Any) -> Any:

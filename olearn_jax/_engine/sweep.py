@@ -89,19 +89,15 @@ def sweep(
 
     with jax.enable_x64(x64), one_call():
         jobs = list(design.jobs())
-        lengths = [limits.rounds_to_play(job.sequences.at(0), rounds) for job in jobs]
+        lengths = [limits.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
         marks = requests.checkpoints_in(checkpoints, lengths, names)
-        tiled = [
-            TiledJob(
-                job,
-                labels.stops_for(marks, length, names),
-                None if comparator is None else comparator.movement(length),
-                names,
-                precision,
-                engine,
+        tiled = []
+        for each, length in zip(jobs, lengths, strict=True):
+            movement = None if comparator is None else comparator.movement(length)
+            request = requests.Request(
+                labels.stops_for(marks, length, names), movement, names, precision
             )
-            for job, length in zip(jobs, lengths, strict=True)
-        ]
+            tiled.append(TiledJob(each, request, engine))
         _require_room(design, tiled)
         workers = -(-len(local_workers()) * jax.process_count() // len(tiled))
         for job in tiled:
@@ -111,10 +107,10 @@ def sweep(
         for job, report in zip(tiled, reports, strict=True):
             _refuse_bad_runs(design, job, report)
             if comparator is not None:
-                judge_job(job.job, report, comparator, job.rounds, precision)
+                judge_job(job.job, report, comparator, job.request.rounds, precision)
 
     results = [
-        (job.job, labels.variables_of(report, job.stops, marks, checkpoints is not None))
+        (job.job, labels.variables_of(report, job.request.stops, marks, checkpoints is not None))
         for job, report in zip(tiled, reports, strict=True)
     ]
     rivals = [
@@ -158,7 +154,7 @@ def _require_room(design: Design, tiled: list[TiledJob]) -> None:
     each = max(limits.bytes_in(job.shapes(1, 1)) for job in tiled)
     # The tiles, the assembled reports and the dataset are held side by side.
     limits.require_room(
-        f"the results of {runs:,} runs at {len(tiled[0].stops):,} rounds each",
+        f"the results of {runs:,} runs at {len(tiled[0].request.stops):,} rounds each",
         runs * each,
         "record less, or ask for fewer checkpoints or runs",
         copies=4,
@@ -173,9 +169,11 @@ def _refuse_bad_runs(design: Design, tiled: TiledJob, report: Report) -> None:
         where = ", ".join(
             f"{axis}={design.coordinates[axis][index]}" for axis, index in place.items()
         )
-        sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), tiled.dtype)
+        sides = cast_floats(
+            (job.settings.at(setting), job.sequences.at(sequence)), tiled.request.dtype
+        )
         try:
-            run(*sides, rounds=tiled.rounds, seed=int(job.seed_at(sequence)))
+            run(*sides, rounds=tiled.request.rounds, seed=int(job.seed_at(sequence)))
         except ValueError as error:
             raise ValueError(f"{error} (in the run with {where})" if where else error) from None
         raise ValueError(f"the run with {where} reached NaN; try dtype=float64")

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._engine.axes import Job
 from olearn_jax._engine.kernel_tiles import KernelTiles
 from olearn_jax._engine.layouts import Tile
+from olearn_jax._engine.requests import Request
 from olearn_jax._engine.stages import prefers_kernel
 from olearn_jax._engine.workers import Report
 from olearn_jax._engine.xla_tiles import XlaTiles
@@ -23,19 +23,10 @@ class TiledJob:
 
     tile: Tile
 
-    def __init__(
-        self,
-        job: Job,
-        stops: np.ndarray,
-        movement: Movement | None,
-        names: tuple[str, ...],
-        dtype: np.dtype,
-        engine: str,
-    ) -> None:
-        self.job, self.stops, self.movement, self.names = job, stops, movement, names
-        self.dtype, self.rounds = dtype, int(stops[-1])
+    def __init__(self, job: Job, request: Request, engine: str) -> None:
+        self.job, self.request = job, request
         self.size = Tile(len(job.settings), len(job.sequences))
-        self.player = _player(engine, job, stops, movement, names, dtype)
+        self.player = _player(job, request, engine)
 
     def corners(self) -> list[Corner]:
         settings, sequences = map(range, (0, 0), self.size, self.tile)
@@ -46,7 +37,7 @@ class TiledJob:
         return tuple(slice(first, min(first + count, size)) for first, count, size in sides)
 
     def shapes(self, settings: int, sequences: int) -> dict[str, jax.ShapeDtypeStruct]:
-        leading = settings, sequences, len(self.stops)
+        leading = settings, sequences, len(self.request.stops)
         each = self.player.report_shapes | {"on_kernel": jax.ShapeDtypeStruct((), bool)}
         return {
             name: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype) for name, x in each.items()
@@ -75,10 +66,10 @@ class TiledJob:
         return whole
 
 
-def _player(engine: str, job: Job, *details: Any) -> KernelTiles | XlaTiles:
+def _player(job: Job, request: Request, engine: str) -> KernelTiles | XlaTiles:
     try:
         if engine == "kernel" or (engine == "auto" and prefers_kernel()):
-            return KernelTiles(job, *details, is_forced=engine == "kernel")  # type: ignore[misc]
+            return KernelTiles(job, request, is_forced=engine == "kernel")
     except Unsupported as lack:
         if engine == "kernel":
             learner, adversary = (type(x.template).__name__ for x in (job.settings, job.sequences))
@@ -86,4 +77,4 @@ def _player(engine: str, job: Job, *details: Any) -> KernelTiles | XlaTiles:
                 f"the kernel lacks {lack}, which {learner} against {adversary} needs; "
                 'use the engine "auto" or "xla"'
             ) from None
-    return XlaTiles(job, *details)
+    return XlaTiles(job, request)

@@ -17,6 +17,7 @@ from olearn_jax._engine import layouts, limits
 from olearn_jax._engine.axes import Job
 from olearn_jax._engine.layouts import Tile
 from olearn_jax._engine.match import Carry, Draws, Match, begin
+from olearn_jax._engine.requests import Request
 from olearn_jax._engine.workers import Report
 
 Swept = dict[Path, Array]
@@ -31,8 +32,9 @@ class Inputs(NamedTuple):
     movement: Movement | None
 
     @classmethod
-    def of(cls, job: Job, stops: np.ndarray, movement: Movement | None) -> "Inputs":
-        return cls(job.settings.shared(), job.sequences.shared(), stops.astype(np.int32), movement)
+    def of(cls, job: Job, request: Request) -> "Inputs":
+        stops = request.stops.astype(np.int32)
+        return cls(job.settings.shared(), job.sequences.shared(), stops, request.movement)
 
     def begin(self, run: tuple, dtype: Any) -> tuple:
         setting, sequence = run
@@ -51,16 +53,9 @@ def first_run(job: Job) -> tuple:
 class XlaTiles:
     """Plays tiles of one job, from any thread."""
 
-    def __init__(
-        self,
-        job: Job,
-        stops: np.ndarray,
-        movement: Movement | None,
-        names: tuple[str, ...],
-        dtype: np.dtype,
-    ) -> None:
-        self.job, self.inputs = job, Inputs.of(job, stops, movement)
-        self.static: dict[str, Any] = {"names": names, "dtype": dtype}
+    def __init__(self, job: Job, request: Request) -> None:
+        self.job, self.inputs = job, Inputs.of(job, request)
+        self.static: dict[str, Any] = {"names": request.names, "dtype": request.dtype}
         outline = trace(_outline, self.inputs, *first_run(job), **self.static).shapes
         self.state_bytes, self.round_bytes = (max(limits.bytes_in(x), 1) for x in outline[:2])
         self.report_shapes = outline[2]
