@@ -74,7 +74,16 @@ class Counts(ol.adversaries.Adversary):
         return jax.random.poisson(key, 2.0, (3,)).astype(float)
 
 
-@pytest.mark.parametrize("game", [(Multiplies(), TABLES[0, :9]), (Plain(), Counts())], ids=repr)
+class Successes(ol.adversaries.Adversary):
+    def draw(self, t, key):
+        return jax.random.binomial(key, 5, 0.3, (3,))
+
+
+@pytest.mark.parametrize(
+    "game",
+    [(Multiplies(), TABLES[0, :9]), (Plain(), Counts()), (Plain(), Successes())],
+    ids=["large product", "poisson", "binomial"],
+)
 def test_auto_avoids_what_xla_does_better(game):
     auto, forced = (ol.sweep(*game, rounds=9, engine=engine) for engine in ("auto", "kernel"))
     assert (auto.attrs["engine"], forced.attrs["engine"]) == ("xla", "kernel")
@@ -192,6 +201,27 @@ def test_a_users_learner_with_a_key(kernel_calls):
     assert_allclose(rest.loss, whole.loss, 1e-6)
 
 
+def test_a_results_leaves_are_jax_arrays():
+    leaves = jax.tree.leaves(ol.run(ol.Hedge(0.5), TABLES[0], record="weights"))
+    assert all(isinstance(leaf, jax.Array) for leaf in leaves)
+
+
+@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+def test_a_state_that_changes_its_dtype_is_named(play):
+    class Slipped(Plain):
+        def init(self, size, key=None):
+            return {"totals": jnp.zeros(size), "sum": 0}
+
+        def predict(self, state):
+            return super().predict(state["totals"])
+
+        def update(self, state, losses):
+            return {"totals": state["totals"] + losses, "sum": state["sum"] + losses[0]}
+
+    with pytest.raises(TypeError, match=r"changes state\['sum'\] from int32\[\] to float32\[\]$"):
+        play(Slipped(), TABLES[0].astype(np.float32))
+
+
 def test_run_is_a_scan_under_every_transformation(kernel_calls):
     def loss(eta):
         return ol.run(ol.Hedge(lambda t: eta), TABLES[0, :9]).loss
@@ -210,7 +240,7 @@ def test_other_numbers_compile_nothing(compilations):
     ol.sweep(ol.BOA(ol.grid([0.1, 0.2])), Bernoulli(11), rounds=50, seeds=3, checkpoints=2)
     ol.sweep(ol.BOA(ol.grid([0.1, 0.2])), TABLES)
     ol.run(ol.BOA(), TABLES[0], record="regret")
-    assert set(compilations) == {"kernel"}
+    assert "kernel" in compilations
     compilations.clear()
     learner = ol.BOA(ol.grid(np.linspace(0.1, 0.5, 70)))
     ol.sweep(learner, Bernoulli(11, 0.3), rounds=999, seeds=40, checkpoints=17)
@@ -268,6 +298,29 @@ def test_an_edited_global_is_never_stale(monkeypatch, way):
     assert play(learner, table) == before
     with jax.enable_x64(True):
         assert play(learner, table) == pytest.approx(before, 1e-5)
+
+
+def scaled(losses):
+    return SCALE * losses
+
+
+@pytest.mark.parametrize("way", ["run", "xla"])
+@pytest.mark.parametrize(
+    "helper",
+    [lambda x: jax.lax.cond(x[0] >= 0, scaled, jnp.abs, x), jax.jit(scaled)],
+    ids=["cond", "jit"],
+)
+def test_a_helper_that_jax_has_traced_before_is_not_stale(monkeypatch, compilations, helper, way):
+    class Helped(Plain):
+        def update(self, totals, losses):
+            return totals + helper(losses)
+
+    play, table = WAYS[way], TABLES[0, :9]
+    before = play(Helped(), table)
+    compilations.clear()
+    assert (play(Helped(), table), compilations) == (before, [])
+    monkeypatch.setitem(globals(), "SCALE", 4.0)
+    assert play(Helped(), table) == pytest.approx(play(ol.Hedge(2.0), table), 1e-5)
 
 
 def test_an_edited_derivative_is_never_stale(monkeypatch):

@@ -39,6 +39,7 @@ def check_learner(
     step by step against `run`, both engines of `sweep` against `jit(vmap(run))`, and `grad`
     against finite differences. For a learner on a table of losses it also checks the weights,
     one expert, and Cover's identity. All but the dtypes and the last two are in float64.
+    The kernel is left out only for a learner that it cannot compile, which always runs on XLA.
 
     Args:
         learner: The learner, with no grids.

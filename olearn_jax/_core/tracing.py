@@ -10,6 +10,7 @@ import contextvars
 import enum
 import functools
 import hashlib
+import os
 import pathlib
 import threading
 import weakref
@@ -28,7 +29,9 @@ Value = TypeVar("Value")
 _PLAIN = int, float, str, type(None), np.dtype, enum.Enum
 _ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
 _DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
-_LIBRARIES = str(pathlib.Path(jax.__file__).parent), str(pathlib.Path(__file__).parents[1])
+_LIBRARIES = tuple(
+    f"{pathlib.Path(x).parents[n]}{os.sep}" for x, n in ((jax.__file__, 0), (__file__, 1))
+)
 
 
 class Cache(Generic[Value]):
@@ -36,6 +39,7 @@ class Cache(Generic[Value]):
 
     def __init__(self, size: int) -> None:
         self.size, self._lock = size, threading.Lock()
+        self.token = object()  # It names the cache without keeping its values alive.
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
@@ -50,15 +54,13 @@ class Cache(Generic[Value]):
                 self._values.popitem(last=False)
         return value
 
-    def clear(self) -> None:
-        with self._lock:
-            self._values.clear()
-
 
 _of_library: Cache[Any] = Cache(1024)
 _of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVar(
     "call", default=None
 )
+# Under a new value of this, none of JAX's caches of traces is met.
+_epoch = jax.make_user_context()
 # Each holds tens or hundreds of memory mappings, of which Linux allows a process 65,530.
 _programs: Cache[Callable] = Cache(128)
 
@@ -133,11 +135,17 @@ class Trace:
         traced = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)
         self.jaxpr, self.shapes = traced(*arguments)
         self.structure = jax.tree.structure(self.shapes)
-        self._digest = _Digest()
-        # The library's own code is traced once, so its trace serves as its key.
+        # The library's own code is traced once, so any object serves as its key.
         self.key: Hashable = object()
+        self._digest = _Digest()
         if holds_users_code(arguments) and is_concrete(self.jaxpr.consts):
-            self.key = self._digest.of(self.jaxpr), *self._digest.objects, settings()
+            text = self._digest.of(self.jaxpr)
+            if self._digest.has_users_body:
+                # `cond`, `scan` and `jit` keep their own traces of a function that they have met.
+                with _epoch(getattr(_of_this_call.get(), "token", None)):
+                    self.jaxpr, self._digest = traced(*arguments)[0], _Digest()
+                text = self._digest.of(self.jaxpr)
+            self.key = text, *self._digest.objects, settings()
 
     def compiled(self) -> Callable:
         """The function on XLA. It takes arguments like those that were traced."""
@@ -177,7 +185,7 @@ class _Digest:
 
     def __init__(self) -> None:
         self.objects: list[Any] = []
-        self.has_users_derivative = False
+        self.has_users_derivative = self.has_users_body = False
         self._done: dict[int, str] = {}
 
     def of(self, closed: Any) -> str:
@@ -206,9 +214,7 @@ class _Digest:
     def _params(self, equation: Any) -> list:
         params = equation.params
         if not _DERIVATIVES.isdisjoint(params):
-            inner = getattr(params["call_jaxpr"], "jaxpr", params["call_jaxpr"])
-            is_known = (inner.debug_info.func_filename or "").startswith(_LIBRARIES)
-            self.has_users_derivative |= not is_known
+            self.has_users_derivative |= _is_users(params["call_jaxpr"])
         return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]
 
     def _text(self, value: Any) -> Any:
@@ -217,6 +223,7 @@ class _Digest:
         if isinstance(value, tuple):
             return [self._text(item) for item in value]
         if hasattr(value, "eqns"):
+            self.has_users_body |= _is_users(value)
             return self.of(value)
         if hasattr(value, "__array__") and not isinstance(value, type):
             _forget_conversion(value)
@@ -225,6 +232,11 @@ class _Digest:
             return array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).hexdigest()
         self.objects.append(value if isinstance(value, Hashable) else object())
         return None
+
+
+def _is_users(closed: Any) -> bool:
+    file = getattr(closed, "jaxpr", closed).debug_info.func_filename
+    return file is not None and not file.startswith(_LIBRARIES)
 
 
 def _forget_conversion(constant: Any) -> None:

@@ -150,6 +150,12 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
         from_memory(values[0, ..., 0] if index < len(history) else values[0, 0, ..., 0], slot.aval)
         for index, (slot, values) in enumerate(zip(plan.results, launch.results(), strict=True))
     ]
+    found = [*jax.device_put(found[: len(history)]), *_on_device(*found[len(history) :])]
     history, result = jax.tree.unflatten(jax.tree.structure(program.results), found)
-    shown = jax.device_put(unchecked_replace(result, history=history, _rest=None))
-    return unchecked_replace(shown, _rest=jax.tree.map(lambda x: x.copy(), result._rest))
+    return unchecked_replace(result, history=history)
+
+
+@compiled
+def _on_device(*arrays: Any) -> tuple:
+    """For many small arrays, this takes a third of the time of `jax.device_put`."""
+    return arrays

@@ -140,9 +140,7 @@ def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> P
     """For (learner, adversary, seed, movement). "play" sums a block, which "total" then adds."""
     players, drawn, carry = add_opening(program, source)
     block = program.add("clear", _clear, rows=carry.totals.high)
-    program.add(
-        "play", _play, players, (carry.state, carry.memory, block), drawn, dtype=source.dtype
-    )
+    program.add("play", _play, players, carry._replace(totals=block), drawn, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
     coming = drawn if records_moves(names) else None
     given = players[0], carry._replace(memory=()), coming, program.arguments[3]
@@ -154,10 +152,10 @@ def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Scor
     return (), Sum.zeros_like(like).high
 
 
-def _play(players: Any, carried: tuple, drawn: Round, t: Array, dtype: Any) -> tuple[tuple, tuple]:
-    state, memory, block = carried
-    state, memory, score, _ = match_of(players, dtype).play(state, memory, drawn)
-    return (state, memory, jax.tree.map(jnp.add, block, score)), ()
+def _play(players: Any, carry: Any, drawn: Round, t: Array, dtype: Any) -> tuple[Carry, tuple]:
+    """Here the carry's totals are the plain sums of one block."""
+    state, memory, score, _ = match_of(players, dtype).play(carry.state, carry.memory, drawn)
+    return Carry(state, memory, jax.tree.map(jnp.add, carry.totals, score)), ()
 
 
 def _total(_: tuple, carried: tuple[Sum, Score], row: tuple, t: Array) -> tuple[tuple, tuple]:

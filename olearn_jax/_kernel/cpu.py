@@ -16,7 +16,6 @@ from olearn_jax._kernel.emit import NAME
 from olearn_jax._kernel.graph import Unsupported
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
-_BYTE_MASKS = "avx512bw", "avx512vbmi", "avx512bitalg", "avx512bf16", "avx512fp16", "avx10", "amx"
 _names, _compiling = itertools.count(), threading.Lock()
 _waiting: collections.deque["Function"] = collections.deque()
 
@@ -102,9 +101,7 @@ def host() -> Target:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # Not every system lists them. The processor's name then implies them.
         features = llvm.FeatureMap()
-    # With masks of 64 bits, LLVM joins those of four registers and parts them again in every loop.
-    features |= {name: False for name in features if name.startswith(_BYTE_MASKS)}
-    width = 64 if features.get("avx512dq") else 32 if features.get("avx2") else 16
+    width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
 
 

@@ -36,7 +36,7 @@ _HINTS = {
 # Beyond this order of matrix, LAPACK is faster than routines.py.
 _LARGEST_FACTORISATION = 32
 # These accept or reject by a difference of large logarithms, so rounding changes some draws.
-_SENSITIVE_SAMPLERS = "_poisson", "_binomial"
+_SENSITIVE_SAMPLERS = {"_poisson", "_poisson_rejection", "binomial"}
 
 
 def dtype_of(aval: Any) -> np.dtype:
@@ -102,9 +102,9 @@ class Lowering:
     def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Array]:
         name, outputs = equation.primitive.name, [var.aval for var in equation.outvars]
         if name in _CALLS:
-            if (called := equation.params.get("name")) in _SENSITIVE_SAMPLERS:
-                self.graph.caveat = f"jax.random.{called[1:]}"
             return self.call(equation.params[_CALLS[name]], operands)
+        if name in ("while", "random_poisson") and _is_sensitive_sampler(equation):
+            self.graph.caveat = "draws that rounding would change"
         if name in _IDENTITIES:
             return operands
         params = {key: value for key, value in equation.params.items() if key not in _HINTS}
@@ -240,6 +240,12 @@ def _needed(jaxpr: Any) -> list:
             live.update(map(id, equation.invars))
             kept.append(equation)
     return kept[::-1]
+
+
+def _is_sensitive_sampler(equation: Any) -> bool:
+    """JAX inlines some samplers, so only the traceback shows where an equation comes from."""
+    frames = getattr(equation.source_info.traceback, "frames", ())
+    return any(x.function_name in _SENSITIVE_SAMPLERS and "jax" in x.file_name for x in frames)
 
 
 def _checked(result: Array, aval: Any, name: str) -> Array:

@@ -77,10 +77,20 @@ class Program:
 
 
 def _require_same_types(before: Any, after: Any) -> None:
-    old, new = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", y) for y in (before, after))
-    if jax.tree.flatten(old) != jax.tree.flatten(new):
+    def types_in(tree: Any) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {jax.tree_util.keystr(at): f"{x.dtype}{list(x.shape)}" for at, x in leaves}
+
+    old, new = types_in(before), types_in(after)
+    changes = [
+        f"{at.removeprefix('.carry')[1:]} from {old.get(at, 'none')} to {new.get(at, 'none')}"
+        for at in old | new
+        if old.get(at) != new.get(at)
+    ]
+    if changes or [jax.tree.structure(before)] != [jax.tree.structure(after)]:
         raise TypeError(
-            f"a round must keep the structure, shapes and dtypes of the state: {old} became {new}"
+            "a round must keep the shapes, dtypes and containers that it carries, but it changes "
+            + (", and ".join(changes) or "the kind of a container, as from a list to a tuple")
         )
 
 
