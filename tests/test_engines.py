@@ -129,6 +129,14 @@ def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, sha
     assert chosen == [(shares, Lanes(*(width * np.array(lanes))))]
 
 
+@pytest.mark.parametrize("experts", [100, 200])
+def test_a_large_sweep_of_large_states_takes_fewer_lanes(monkeypatch, experts):
+    monkeypatch.setattr(layouts, "_WORK_TO_SHARE", 1)
+    assert layouts.within_cache(Lanes(32, 32), 8 * experts).width == 1600 // experts
+    learner = ol.FixedShare(ol.grid(np.geomspace(0.01, 9, 70)), 0.01)
+    assert_engines_agree(learner, Bernoulli(experts), rounds=20, seeds=2, dtype=float)
+
+
 def test_long_arrays_are_played_a_run_at_a_time():
     assert layouts.lanes_for(layouts.Tile(3, 2), (True, True), 300, 20, 16, 8)[1] == Lanes(1, 1)
     options = {"rounds": 20, "seeds": 2, "dtype": float, "record": "expert_regret"}

@@ -68,6 +68,9 @@ class KernelTiles:
         pairs = list(zip(jax.tree.leaves(given), slots, strict=True))
         self.leaves = [_on_host(leaf, slot.aval) for leaf, slot in pairs]
         self.layouts = [self._layout(x, y in tables or y.bytes > _LARGEST_PACKED) for x, y in pairs]
+        if self.lanes.width > width:
+            carried = program.varying_bytes("play", self.layouts)
+            self.lanes = layouts.within_cache(self.lanes, carried)
         self.plan = program.plan(self.layouts, self.lanes)
         cpu.compile_in_advance()
 

@@ -15,6 +15,7 @@ from olearn_jax._kernel.memory import Lanes
 _WORK_TO_SHARE = 2**26
 # A long array fills vectors by itself. Lanes of it must then be full, and fit the cache.
 _SHORT_ARRAY, _LONG_ARRAY, _MOST_LANE_BYTES = 32, 256, 2**19
+_MOST_CARRIED_BYTES = 20_000
 # A tile is what is saved, shown as progress and handed to a thread.
 _MOST_WORK, _MOST_GROUPS = 2**28, 2048
 
@@ -53,6 +54,14 @@ def lanes_for(
         # Where arrays are short, what the runs share would otherwise be much of the work.
         return True, Lanes(width * (8 if size <= _SHORT_ARRAY else 2), 2 * width)
     return not has_axes[1] or (is_large and 2 * job.settings >= width), Lanes(width, width)
+
+
+def within_cache(lanes: Lanes, carried_bytes: int) -> Lanes:
+    """Half or a quarter of the vector, if its runs' states would crowd the first-level cache."""
+    for _ in range(2):
+        if carried_bytes * lanes.width > _MOST_CARRIED_BYTES:
+            lanes = Lanes(lanes.width // 2, lanes.width // 2)
+    return lanes
 
 
 def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers: int) -> Tile:

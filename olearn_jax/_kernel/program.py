@@ -69,6 +69,13 @@ class Program:
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
         return written
 
+    def varying_bytes(self, name: str, layouts: Sequence[Layout]) -> int:
+        """How much a stage carries for each lane, given the layouts of the arguments' leaves."""
+        found = _spread(
+            self.stages, dict(zip(jax.tree.leaves(self.arguments), layouts, strict=True))
+        )
+        return sum(slot.bytes for slot in self.stages[name].carried if found[slot])
+
     def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
         if (key := (*layouts, lanes)) not in self._plans:
