@@ -161,7 +161,8 @@ def _numbers(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
     values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
     if np.shares_memory(values[:1], frame.iloc[:1, :1].to_numpy()):
-        return frame  # pandas then keeps the caller's later edits out of it.
+        # From version 3, pandas keeps the caller's later edits out of a shallow copy.
+        return frame.copy(deep=pd.__version__.startswith("2."))
     return pd.DataFrame(values, frame.index, frame.columns, copy=False)
 
 

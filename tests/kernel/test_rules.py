@@ -335,7 +335,8 @@ DRAWS = {
 
 @pytest.mark.parametrize("name", sampled(DRAWS, 2))
 def test_a_seed_gives_the_same_draws(name):
-    assert_agrees(from_seed(DRAWS[name]), np.arange(RUNS, dtype=np.uint32), ulps=64, floor=8)
+    # XLA's own log1p errs by up to 121 eps in float64. test_maths.py holds ours to 2.
+    assert_agrees(from_seed(DRAWS[name]), np.arange(RUNS, dtype=np.uint32), ulps=128, floor=8)
 
 
 def test_the_older_stream_of_bits_is_followed_too():
