@@ -8,18 +8,15 @@ from olearn_jax._analysis.conformance import check_learner
 from olearn_jax._analysis.tuning import Tuned, tune
 from olearn_jax._analysis.worst_case import WorstCase, worst_case
 from olearn_jax._analysis.zero_sum import Equilibrium, zero_sum
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.grid import grid
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import field
-from olearn_jax._engine.folder import load_study
+from olearn_jax._core.score import Score
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
 from olearn_jax._engine.saving import load_state, save_state
-from olearn_jax._engine.sweep import sweep
-from olearn_jax._forecasts.combined import Combined
-from olearn_jax._forecasts.front import combine
+from olearn_jax._forecasts.combine import Combined, combine
 from olearn_jax._learners.convex.adagrad import AdaGrad
 from olearn_jax._learners.convex.ader import Ader
 from olearn_jax._learners.convex.base import PointLearner
@@ -46,6 +43,7 @@ from olearn_jax._learners.portfolios.soft_bayes import SoftBayes
 from olearn_jax._learners.portfolios.trading_costs import TradingCosts
 from olearn_jax._learners.portfolios.universal import UniversalPortfolio
 from olearn_jax._learners.reductions.advice import Convex, ExpConcave, Mixable
+from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.classifiers import Classifiers
 from olearn_jax._learners.reductions.delayed import Delayed
 from olearn_jax._learners.reductions.doubling import Doubling
@@ -54,6 +52,11 @@ from olearn_jax._learners.reductions.pool import Pool
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.rescaled import Rescaled
 from olearn_jax._learners.reductions.specialists import Specialists
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import Round
+from olearn_jax._sweep.folder import load_study
+from olearn_jax._sweep.sweep import sweep
 
 __all__ = [
     "BOA",
@@ -79,6 +82,7 @@ __all__ = [
     "FollowTheLeader",
     "FollowTheRegularisedLeader",
     "FromOptax",
+    "Game",
     "GradientDescent",
     "GradientTrick",
     "Hedge",
@@ -87,6 +91,8 @@ __all__ = [
     "MetaGrad",
     "MirrorDescent",
     "Mixable",
+    "Move",
+    "Movement",
     "MultiplicativeWeights",
     "OnlineNewtonStep",
     "OptimisticHedge",
@@ -94,9 +100,12 @@ __all__ = [
     "Pool",
     "PortfolioNewtonStep",
     "Randomised",
+    "Reduction",
     "RegretMatching",
     "Rescaled",
     "Result",
+    "Round",
+    "Score",
     "SoftBayes",
     "Specialists",
     "Squint",

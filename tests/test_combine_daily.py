@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
-from olearn_jax._forecasts import rounds
+from olearn_jax._forecasts import timeline
 from olearn_jax.losses import Pinball
 from tests.test_combine import HEDGE, NAN, table
 
@@ -114,7 +114,7 @@ def test_the_file_holds_only_the_waiting_rows(tmp_path, monkeypatch):
 
     assert saved(10, 2) == saved(2000, 2)
     assert saved(10, 2)["waiting.advice"] == (2, 1, 3)
-    monkeypatch.setattr(rounds, "MOST_WAITING", 5)
+    monkeypatch.setattr(timeline, "MOST_WAITING", 5)
     assert saved(10, 8)["waiting.advice"] == (5, 1, 3)
 
 

@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import minimize_scalar, nnls
 
 import olearn_jax as ol
-from olearn_jax._core.score import Game
+from olearn_jax._protocol.games import Game
 from olearn_jax.adversaries import Table
 from olearn_jax.comparators import BestExpert, BestMixture, BestPoint, BestSequence, Moving
 

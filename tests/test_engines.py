@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
 from olearn_jax._core import tracing
-from olearn_jax._engine import kernel_tiles, layouts, single
+from olearn_jax._engine import loops
 from olearn_jax._kernel import cpu, elementwise, kernel
 from olearn_jax._kernel.memory import Lanes
+from olearn_jax._sweep import kernel_tiles, tile_sizes
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from tests.release import calls
 
@@ -119,9 +120,9 @@ def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, sha
         chosen.append(choose(*given))
         return chosen[-1]
 
-    chosen, choose, width = [], layouts.lanes_for, cpu.host().lanes(np.dtype(float))
-    monkeypatch.setattr(layouts, "lanes_for", spy)
-    monkeypatch.setattr(layouts, "_WORK_TO_SHARE", 1)
+    chosen, choose, width = [], tile_sizes.lanes_for, cpu.host().lanes(np.dtype(float))
+    monkeypatch.setattr(tile_sizes, "lanes_for", spy)
+    monkeypatch.setattr(tile_sizes, "_WORK_TO_SHARE", 1)
     settings = settings if settings != 19 else width + 3
     rates = ol.grid(np.geomspace(0.01, 9, settings))
     learner = ol.GradientTrick(ol.FixedShare(rates, 0.01), ol.losses.LogWealth())
@@ -131,14 +132,16 @@ def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, sha
 
 @pytest.mark.parametrize("experts", [100, 200])
 def test_a_large_sweep_of_large_states_takes_fewer_lanes(monkeypatch, experts):
-    monkeypatch.setattr(layouts, "_WORK_TO_SHARE", 1)
-    assert layouts.within_cache(Lanes(32, 32), 8 * experts).width == 1600 // experts
+    monkeypatch.setattr(tile_sizes, "_WORK_TO_SHARE", 1)
+    assert tile_sizes.within_cache(Lanes(32, 32), 8 * experts).width == 1600 // experts
     learner = ol.FixedShare(ol.grid(np.geomspace(0.01, 9, 70)), 0.01)
     assert_engines_agree(learner, Bernoulli(experts), rounds=20, seeds=2, dtype=float)
 
 
 def test_long_arrays_are_played_a_run_at_a_time():
-    assert layouts.lanes_for(layouts.Tile(3, 2), (True, True), 300, 20, 16, 8)[1] == Lanes(1, 1)
+    assert tile_sizes.lanes_for(tile_sizes.Tile(3, 2), (True, True), 300, 20, 16, 8)[1] == Lanes(
+        1, 1
+    )
     options = {"rounds": 20, "seeds": 2, "dtype": float, "record": "expert_regret"}
     assert_engines_agree(HEDGES, Bernoulli(300), **options)
 
@@ -156,7 +159,7 @@ def test_slices_of_a_long_game_change_no_bit(monkeypatch, kernel_calls, limit):
 
 
 def test_a_long_run_in_slices_equals_the_scan(monkeypatch, x64):
-    monkeypatch.setattr(single, "_BLOCKS_IN_A_CALL", 2)
+    monkeypatch.setattr(loops, "_BLOCKS_IN_A_CALL", 2)
     play = jax.tree_util.Partial(ol.run, record=("actions", "regret"), rounds=290)
     first, traced = play(ol.AdaHedge(), TABLES[0]), jax.jit(play)(ol.AdaHedge(), TABLES[0])
     chex.assert_trees_all_close(first, traced, rtol=1e-9, atol=1e-12)

@@ -13,8 +13,10 @@ LAYERS = [
     {"_core"},
     {"_kernel"},
     {"sets", "curvature", "losses", "families"},
+    {"_protocol"},
     {"_learners", "adversaries", "comparators"},
     {"_engine"},
+    {"_sweep"},
     {"_analysis"},
     {"_tables", "_forecasts", "plots", "_cli", "__init__", "__main__"},
 ]
@@ -31,7 +33,7 @@ def test_imports_run_one_way():
             for parts in (f"{prefix}{x.name}.__init__".split(".") for x in node.names):
                 if parts[0] == "olearn_jax":
                     assert level.get(parts[1], len(LAYERS) - 1) <= level[home], (path, parts)
-                    assert (home, parts[1]) != ("_engine", "_learners"), path
+                    assert not (home in ("_engine", "_sweep") and parts[1] == "_learners"), path
 
 
 def test_the_public_surface_is_as_recorded():

@@ -13,10 +13,10 @@ import pytest
 import xarray as xr
 
 import olearn_jax as ol
-from olearn_jax._engine import folder
-from olearn_jax._engine.kernel_tiles import KernelTiles
-from olearn_jax._engine.layouts import Tile
-from olearn_jax._engine.tiling import TiledJob
+from olearn_jax._sweep import folder
+from olearn_jax._sweep.kernel_tiles import KernelTiles
+from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.tiles import TiledJob
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 GAME = "ol.Hedge(ol.grid([0.1, 1, 3])), ol.adversaries.Bernoulli(3), rounds=30, seeds=70"
@@ -73,7 +73,7 @@ def test_two_processes_with_two_devices_each_share_a_sweep():
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     script = f"""
 import json, sys, jax, olearn_jax as ol
-from olearn_jax._engine.tiling import TiledJob
+from olearn_jax._sweep.tiles import TiledJob
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize("{address}", 2, int(sys.argv[1]), coordinator_bind_address="{address}",
                            cluster_detection_method="deactivate")

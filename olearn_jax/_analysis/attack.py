@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.context import EMPTY
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.match import Carry, Match, begin, is_bad
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Table
 
 # How far regret must pass a bound for that to be more than rounding.
@@ -40,16 +40,16 @@ class Position(NamedTuple):
     rounds: Array
 
 
-class Reading(NamedTuple):
+class Evaluation(NamedTuple):
     """JAX arrays on the device, and NumPy arrays once fetched."""
 
-    merit: Any
+    objective: Any
     regret: Any
     bound: Any
 
 
 class Attack(Record):
-    """The merit of a position is its regret or, in an audit, the ratio of that to a bound."""
+    """The objective of a position is its regret or, in an audit, the ratio of that to a bound."""
 
     learner: Learner
     experts: int = field(static=True)
@@ -66,25 +66,27 @@ class Attack(Record):
         _, _, carry = begin(self.learner, Table(zeros[None]), jnp.uint32(0), zeros.dtype)
         return Position(carry, zeros, jnp.zeros(()))
 
-    def _step(self, before: Position, losses: Array) -> tuple[Position, Reading]:
-        carry, _ = self._match.step(before.carry, (losses, EMPTY))
+    def _step(self, before: Position, losses: Array) -> tuple[Position, Evaluation]:
+        carry, _ = self._match.step(before.rounds.astype(int), before.carry, (losses, EMPTY))
         after = Position(carry, before.totals + losses, before.rounds + 1)
-        reading = self._read(after)
+        evaluation = self._read(after)
         # A NaN is the worst that can happen, and replaying the table then reports it.
-        return after, reading._replace(merit=jnp.where(is_bad(carry), jnp.inf, reading.merit))
+        return after, evaluation._replace(
+            objective=jnp.where(is_bad(carry), jnp.inf, evaluation.objective)
+        )
 
-    def _read(self, position: Position) -> Reading:
-        standing = self._match.standing(position.carry)
-        regrets, own = standing.expected_regret[None], standing.bound
+    def _read(self, position: Position) -> Evaluation:
+        summary = self._match.summary(position.carry)
+        regrets, own = summary.expected_regret[None], summary.bound
         bounds = jnp.where(own.valid, own.value, jnp.inf)[None]
         if self.claim is not None:
             run = RunSoFar(position.rounds, self.experts, position.totals.min(), position.carry[0])
             bounds = jnp.asarray(self.claim(run), regrets.dtype).reshape(1)
         elif self.by_ratio and not own.in_expectation:
-            regrets = jnp.append(regrets, standing.expert_regret)  # type: ignore[arg-type]
+            regrets = jnp.append(regrets, summary.expert_regret)  # type: ignore[arg-type]
             bounds = jnp.append(bounds, jnp.where(own.valid, own.per_expert, jnp.inf))
-        merits = _ratio(regrets, bounds) if self.by_ratio else regrets
-        return Reading(*(x[merits.argmax()] for x in (merits, regrets, bounds)))
+        objectives = _ratio(regrets, bounds) if self.by_ratio else regrets
+        return Evaluation(*(x[objectives.argmax()] for x in (objectives, regrets, bounds)))
 
     @compiled
     def start(self) -> tuple[Position, Array]:
@@ -94,30 +96,32 @@ class Attack(Record):
 
     @compiled
     def branch(self, positions: Position, moves: Array) -> tuple[Position, Array, Array]:
-        """Play each position's own moves. Returns the positions, their weights and merits."""
-        after, reading = jax.vmap(jax.vmap(self._step, (None, 0)))(positions, moves)
+        """Play each position's own moves. Returns the positions, their weights and objectives."""
+        after, evaluation = jax.vmap(jax.vmap(self._step, (None, 0)))(positions, moves)
         weights = jax.vmap(jax.vmap(self.learner.weights))(after.carry.state)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (after, weights, reading.merit))
+        return jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:]), (after, weights, evaluation.objective)
+        )
 
-    def _readings(self, table: Array) -> Reading:
+    def _evaluations(self, table: Array) -> Evaluation:
         return lax.scan(self._step, self._start(), table)[1]
 
-    def _merit(self, table: Array) -> Array:
-        merits = self._readings(table).merit
-        return merits.max() if self.anytime else merits[-1]
+    def _objective(self, table: Array) -> Array:
+        objectives = self._evaluations(table).objective
+        return objectives.max() if self.anytime else objectives[-1]
 
     @compiled
-    def replay(self, tables: Array) -> Reading:
-        """The reading after each round of each table."""
-        return jax.vmap(self._readings)(tables)
+    def replay(self, tables: Array) -> Evaluation:
+        """The evaluation after each round of each table."""
+        return jax.vmap(self._evaluations)(tables)
 
     @compiled
     def slopes(self, tables: Array) -> Array:
-        return jax.vmap(jax.grad(self._merit))(tables)
+        return jax.vmap(jax.grad(self._objective))(tables)
 
 
 def _ratio(regret: Array, bound: Array) -> Array:
-    """Above 1 only if the regret passes the bound. A claim that is NaN has no merit to offer."""
+    """Above 1 only if the regret passes the bound. A claim that is NaN gives 0."""
     is_positive = (bound > TOLERANCE) & (bound < jnp.inf)
     broken = jnp.where(regret > bound + TOLERANCE, jnp.inf, 0)
     return jnp.where(is_positive, regret / jnp.where(is_positive, bound, 1), broken)

@@ -9,8 +9,8 @@ import numpy as np
 
 from olearn_jax._analysis.attack import TOLERANCE, Attack, RunSoFar
 from olearn_jax._analysis.search import DEFAULT_BUDGET, checked_request, search
-from olearn_jax._core.learner import Learner
 from olearn_jax._engine.run import run
+from olearn_jax._protocol.learner import Learner
 
 _BROKEN = 1 + TOLERANCE
 

@@ -24,7 +24,7 @@ def beam_search(
     enough: float,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """The best table found with losses in 0, 1 / levels, ..., 1. It stops once a merit is enough.
+    """The best table found with losses in 0, 1 / levels, ..., 1. It stops at `enough`.
 
     Both numbers of levels try as many moves, so that they share one compiled step.
     """
@@ -36,14 +36,14 @@ def beam_search(
     trail, best = [], (-np.inf, 0, 0)
     for t in range(rounds):
         moves = _moves(weights, positions.totals, levels, count, random).astype(weights.dtype)
-        positions, weights, merits = jax.device_get(attack.branch(positions, moves))
-        kept = np.resize(_survivors(positions.totals, weights, merits, random), width)
-        positions, weights, merits = jax.tree.map(
-            lambda x, kept=kept: x[kept], (positions, weights, merits)
+        positions, weights, objectives = jax.device_get(attack.branch(positions, moves))
+        kept = np.resize(_survivors(positions.totals, weights, objectives, random), width)
+        positions, weights, objectives = jax.tree.map(
+            lambda x, kept=kept: x[kept], (positions, weights, objectives)
         )
         trail.append((kept // count, (levels * moves.reshape(-1, experts)[kept]).astype(np.uint8)))
         if attack.anytime or t == rounds - 1:
-            best = max(best, (merits.max(), t, int(merits.argmax())))
+            best = max(best, (objectives.max(), t, int(objectives.argmax())))
         if best[0] > enough:
             break
 
@@ -71,7 +71,7 @@ def _moves(
 
 
 def _survivors(
-    totals: np.ndarray, weights: np.ndarray, merits: np.ndarray, random: np.random.Generator
+    totals: np.ndarray, weights: np.ndarray, objectives: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """Positions in the order in which they deserve a place in the beam.
 
@@ -83,7 +83,7 @@ def _survivors(
     standing = (2 * (totals - totals.min(1, keepdims=True))).astype(np.int64) @ salt[0]
     log_weights = np.log(np.nan_to_num(weights).clip(1e-30))
     state = standing + (100 * log_weights).round().astype(np.int64) @ salt[1]
-    order = np.argsort(-merits, kind="stable")
+    order = np.argsort(-objectives, kind="stable")
     order = order[np.sort(np.unique(state[order], return_index=True)[1])]
     grouped = np.argsort(standing[order], kind="stable")
     groups = standing[order][grouped]

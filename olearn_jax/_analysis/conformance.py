@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._core.context import Context
+from olearn_jax._core.context import Context, size_of
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.learner import Learner, size_of
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.random import as_key, split_seed
-from olearn_jax._engine.limits import require_learner
+from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
-from olearn_jax._engine.sweep import sweep
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._sweep.sweep import sweep
 from olearn_jax.adversaries._table import Table, as_adversary
 
 _ROUNDS, _SIZE = 24, 3

@@ -1,4 +1,4 @@
-"""The search for the table of losses with the most merit: beams, local moves and gradients."""
+"""The search for the table of losses that maximises an objective: beams, local moves, gradients."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._analysis.attack import Attack, Reading
+from olearn_jax._analysis.attack import Attack, Evaluation
 from olearn_jax._analysis.beam import beam_search
-from olearn_jax._core.guards import refuse_grids
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine.limits import SEEDS, require_learner
+from olearn_jax._engine.checks import SEEDS, require_learner
+from olearn_jax._protocol.guards import refuse_grids
 
 DEFAULT_BUDGET = 20_000_000
 _MOST_CELLS = 1_000_000
@@ -40,15 +40,15 @@ def checked_request(learner: Any, experts: Any, rounds: Any, budget: Any, seed: 
 @one_call()
 def search(
     attack: Attack, rounds: int, budget: int, seed: int, enough: float = 1e30
-) -> tuple[np.ndarray, Reading]:
-    """The best table and its readings. Each of four stages gets a quarter of the budget."""
+) -> tuple[np.ndarray, Evaluation]:
+    """The best table and its evaluations. Each of four stages gets a quarter of the budget."""
     random, share = np.random.default_rng(seed), budget // 4
     best = _Best(attack, rounds)
     for levels in (1, 2):
-        if best.merit <= enough:
+        if best.objective <= enough:
             best.consider(beam_search(attack, rounds, levels, share, enough, random)[None])
     generations = share // (rounds * _POPULATION)
-    if best.merit <= enough and generations >= 4 * _FEWEST_ASCENTS:
+    if best.objective <= enough and generations >= 4 * _FEWEST_ASCENTS:
         # A learner that cannot be differentiated is left to the other stages.
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):
             for tables in _ascents(
@@ -56,27 +56,32 @@ def search(
             ):
                 best.consider(tables)
     for _ in range(min(generations, _MOST_GENERATIONS)):
-        if best.merit <= enough:
+        if best.objective <= enough:
             best.consider(np.array([_changed(best.table, random) for _ in range(_POPULATION)]))
-    return best.table, best.reading
+    return best.table, best.evaluation
 
 
 class _Best:
     table: np.ndarray
-    reading: Reading
+    evaluation: Evaluation
 
     def __init__(self, attack: Attack, rounds: int) -> None:
-        self.attack, self.shape, self.merit = attack, (rounds, attack.experts), -np.inf
+        self.attack, self.shape, self.objective = attack, (rounds, attack.experts), -np.inf
 
     def consider(self, tables: np.ndarray) -> None:
         tables = np.broadcast_to(np.round(tables / _GRAIN) * _GRAIN, (_POPULATION, *self.shape))
-        readings = jax.device_get(self.attack.replay(tables))
-        merits = readings.merit.max(1) if self.attack.anytime else readings.merit[:, -1]
-        index = int(merits.argmax())
+        evaluations = jax.device_get(self.attack.replay(tables))
+        objectives = (
+            evaluations.objective.max(1) if self.attack.anytime else evaluations.objective[:, -1]
+        )
+        index = int(objectives.argmax())
         # A gain the size of rounding is not worth leaving a plain table for.
-        if merits[index] - 1e-6 * min(abs(merits[index]), 1) > self.merit or self.merit == -np.inf:
-            self.merit, self.table = merits[index], tables[index].copy()
-            self.reading = Reading(*(values[index] for values in readings))
+        if (
+            objectives[index] - 1e-6 * min(abs(objectives[index]), 1) > self.objective
+            or self.objective == -np.inf
+        ):
+            self.objective, self.table = objectives[index], tables[index].copy()
+            self.evaluation = Evaluation(*(values[index] for values in evaluations))
 
 
 def _ascents(

@@ -11,14 +11,15 @@ import optax
 from jax import Array
 
 from olearn_jax._analysis.unconstrained import Setting, find_setting
-from olearn_jax._core.guards import refuse_grids
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import with_leaves
 from olearn_jax._core.ranges import require_count
-from olearn_jax._engine import limits, requests
-from olearn_jax._engine.axes import Design, Job
+from olearn_jax._engine import checks
 from olearn_jax._engine.run import run
-from olearn_jax._engine.sweep import sweep
+from olearn_jax._protocol.guards import refuse_grids
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._sweep import arguments
+from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.sweep import sweep
 
 _OBJECTIVES: dict[str, Callable] = {"mean": jnp.mean, "worst": jnp.max}
 
@@ -65,7 +66,7 @@ def tune(
         steps: The number of gradient steps.
         optimiser: By default Adam, at a rate that falls from 0.3 to 0.
     """
-    limits.require_learner(learner)
+    checks.require_learner(learner)
     refuse_grids(learner)
     if objective not in _OBJECTIVES:
         raise ValueError(f"objective must be {' or '.join(_OBJECTIVES)}, not {objective!r}")
@@ -74,9 +75,9 @@ def tune(
     if not settings:
         raise ValueError("fields is empty: name at least one to tune")
     jobs = list(
-        Design(learner, requests.adversaries_in(adversary), requests.seeds_in(seeds)).jobs()
+        Design(learner, arguments.adversaries_in(adversary), arguments.seeds_in(seeds)).jobs()
     )
-    lengths = [limits.rounds_to_play(job.sequences.at(0), rounds) for job in jobs]
+    lengths = [checks.rounds_to_play(job.sequences.at(0), rounds) for job in jobs]
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.3, steps), b1=0.7, b2=0.9)
 
     def cost(free: list[Array], games: list[tuple]) -> Array:

@@ -1,6 +1,5 @@
 """A field with a range, as a point of the whole real line."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.module import Module, Path, fields, walk
+from olearn_jax._core.module import Module, Path, fields, value_at, walk
 from olearn_jax._core.ranges import SIMPLEX, Interval
 
 # An end of a range is infinitely far away, so a field that is at one starts this far inside.
@@ -50,10 +49,6 @@ def find_setting(module: Module, name: str) -> Setting:
     path, value = leaves[matches[0]]
     if value is None or not np.isfinite(value).all():
         raise ValueError(f"give {name} a finite value to start from, not {value}")
-    owner = functools.reduce(_child, path[:-1], module)
+    owner = value_at(module, path[:-1])
     within = next(x for x in fields(owner) if x.name == path[-1]).metadata.get("within")
     return Setting(path, value, within or "(-inf, inf)")
-
-
-def _child(node: Any, name: str) -> Any:
-    return node[int(name)] if type(node) is tuple else getattr(node, name)

@@ -6,8 +6,8 @@ import numpy as np
 
 from olearn_jax._analysis.attack import Attack
 from olearn_jax._analysis.search import DEFAULT_BUDGET, checked_request, search
-from olearn_jax._core.learner import Learner
 from olearn_jax._engine.run import run
+from olearn_jax._protocol.learner import Learner
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,8 @@ def worst_case(
         seed: The seed of the search.
     """
     experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)
-    table, reading = search(Attack(learner, experts), rounds, budget, seed)
+    table, evaluation = search(Attack(learner, experts), rounds, budget, seed)
     regret = float(run(learner, table).expected_regret)
-    return WorstCase(table, regret, float(reading.bound[-1]), reading.regret, reading.bound)
+    return WorstCase(
+        table, regret, float(evaluation.bound[-1]), evaluation.regret, evaluation.bound
+    )

@@ -8,15 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from olearn_jax._core.guards import refuse_grids
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.context import EMPTY
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Record, cast_floats
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Sum
 from olearn_jax._core.tracing import compiled
-from olearn_jax._engine import limits
+from olearn_jax._engine import checks
+from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.guards import refuse_grids
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.sets import Simplex
 
 
@@ -54,7 +57,7 @@ def zero_sum(
         seed: For learners that sample.
     """
     for learner in (row, column):
-        limits.require_learner(learner)
+        checks.require_learner(learner)
         if learner.feedback != "losses" and not isinstance(getattr(learner, "domain", 0), Simplex):
             raise TypeError(f"{type(learner).__name__} does not play weights against losses")
     refuse_grids(row, column)
@@ -63,9 +66,9 @@ def zero_sum(
         raise ValueError(f"the matrix must have shape (..., M, N), not {matrix.shape}")
     if is_concrete(matrix) and not jnp.isfinite(matrix).all():
         raise ValueError("the matrix has an entry that is NaN or infinite")
-    rounds = require_count("rounds", rounds, f"[1, {limits.MOST_ROUNDS}]")
+    rounds = require_count("rounds", rounds, f"[1, {checks.MOST_ROUNDS}]")
     size = rounds * matrix[..., 0, 0].nbytes
-    limits.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
+    checks.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
     found = _play_all(row, column, matrix, jnp.uint32(seed), rounds=rounds)
     if is_concrete(found) and jnp.isnan(found.gap).any():
         first = jnp.isnan(found.gap_curve).reshape(-1, rounds).any(0).argmax() + 1
@@ -92,19 +95,24 @@ def _play(players: tuple[Learner, Learner], seed: Array, rounds: int, matrix: Ar
         x, y = (total / total.sum() for total in totals.value)
         return x, y, (matrix * y).sum(1).min(), (matrix.T * x).sum(1).max()
 
-    def play_round(carry: tuple[list, Sum], index: None) -> tuple[tuple[list, Sum], Array]:
+    def step(carry: tuple[list, Sum], t: Array) -> tuple[tuple[list, Sum], Array]:
         states, totals = carry
-        moves = [player.predict(state) for player, state in zip(players, states, strict=True)]
-        sides = zip(players, states, games, reversed(moves), strict=True)
-        states = [player.update(state, (game * move).sum(1)) for player, state, game, move in sides]
-        states, totals = cast_floats((states, totals.add(moves)), matrix.dtype)
+
+        def column_replies(move: Move) -> tuple[Array, Round]:
+            losses = (games[1] * move.action).sum(1)
+            reply, _, _ = play_round(players[1], t, states[1], EMPTY, lambda _: (losses, ()))
+            return (games[0] * reply.action).sum(1), reply
+
+        first, _, second = play_round(players[0], t, states[0], EMPTY, column_replies)
+        after = [first.next_state, second.next_state], totals.add([first.action, second.action])
+        states, totals = cast_floats(after, matrix.dtype)
         _, _, lower, upper = averages(totals)
         return (states, totals), upper - lower
 
     sides = zip(players, matrix.shape, split_seed(seed), strict=True)
-    states = [player.init(size, as_key(words)) for player, size, words in sides]
+    states = [player.init(size, as_key(key_data)) for player, size, key_data in sides]
     start = states, Sum.zeros_like([matrix[:, 0], matrix[0]])
-    (_, totals), gaps = lax.scan(play_round, cast_floats(start, matrix.dtype), length=rounds)
+    (_, totals), gaps = lax.scan(step, cast_floats(start, matrix.dtype), jnp.arange(rounds))
     x, y, lower, upper = averages(totals)
     return Equilibrium(x, y, (lower + upper) / 2, gaps[-1], gaps)
 

@@ -55,6 +55,7 @@ def combine(
     index: options.Index = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
+    seed: Annotated[int, flag("The seed of a learner that samples.", "NUMBER")] = 0,
 ) -> None:
     """Combine the forecasts in a table, each row with weights learnt from the rows before it.
 
@@ -67,6 +68,7 @@ def combine(
         "learner": None if learner is None else parse_learner(learner),
         "loss": None if loss is None else parse_loss(loss),
         "start": state if state is not None and state.exists() else None,
+        "seed": seed,
     }
     spelling: dict[str, Any] = {"encoding": encoding, "separator": separator, "decimal": decimal}
     spelling |= {"date_format": date_format, "index": index}

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from olearn_jax import plots
 from olearn_jax._cli.terminal import print_table, say
-from olearn_jax._engine.axes import Design
-from olearn_jax._engine.labels import TOTALS
+from olearn_jax._sweep.axes import Design
+from olearn_jax._sweep.dataset import TOTALS
 from olearn_jax._tables.writing import plot_label, write_csv
 from olearn_jax.plots._lines import MOST_LINES
 

@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from olearn_jax._analysis.attack import RunSoFar
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import walk
+from olearn_jax._protocol.learner import Learner
 
 _OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add,

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,28 +25,26 @@ class Bound(Record):
     per_expert: Any = field(default=None, kw_only=True)
     in_expectation: bool = field(default=False, static=True, kw_only=True)
 
+    def provided(self, assumption: Any) -> "Bound":
+        """The same bound, valid only if one more assumption holds."""
+        return self.replace(valid=jnp.logical_and(self.valid, assumption))
+
+    def times(self, factor: Any) -> "Bound":
+        """The bound times a positive number."""
+        each = None if self.per_expert is None else factor * self.per_expert
+        return self.replace(value=factor * self.value, per_expert=each)
+
+    def plus(self, extra: Any) -> "Bound":
+        """The bound plus a number, or plus a term for each expert."""
+        each = jnp.add(self.value if self.per_expert is None else self.per_expert, extra)
+        return self.replace(value=each.max(), per_expert=each if each.ndim else None)
+
 
 NO_THEOREM = Bound(jnp.inf, valid=False)
 
 
 def for_each_expert(values: Array, valid: Any) -> Bound:
     return Bound(values.max(), valid=valid, per_expert=values)
-
-
-def provided(bound: Bound, assumption: Any) -> Bound:
-    """The same bound, valid only if one more assumption holds."""
-    return bound.replace(valid=jnp.logical_and(bound.valid, assumption))
-
-
-def scaled(bound: Bound, factor: Any) -> Bound:
-    each = None if bound.per_expert is None else factor * bound.per_expert
-    return bound.replace(value=factor * bound.value, per_expert=each)
-
-
-def raised(bound: Bound, extra: Array) -> Bound:
-    """The bound plus a scalar, or plus a term for each expert."""
-    each = (bound.value if bound.per_expert is None else bound.per_expert) + extra
-    return bound.replace(value=each.max(), per_expert=each if each.ndim else None)
 
 
 class Movement(NamedTuple):
@@ -72,18 +69,15 @@ class Tally(NamedTuple):
         return cls(jnp.zeros((), jnp.int32), zero, zero, zero, jnp.ones((), bool))
 
     def add(self, losses: Array, context: Context) -> "Tally":
-        return _merge(self, _of_round(losses, context))
-
-    def along(self, losses: Array, context: Context) -> "Tally":
-        """The tallies before, between and after several rounds."""
-        each = jax.vmap(lambda row: _of_round(row, context))(losses)
-        rounds, spans, lows, highs, on_time = jax.tree.map(jnp.append, self, each)
+        losses = lax.stop_gradient(losses)
+        low, high = losses.min(), losses.max()
+        span = jnp.where(low == jnp.inf, jnp.inf, jnp.where(low == -jnp.inf, jnp.nan, high - low))
         return Tally(
-            self.rounds + jnp.arange(len(rounds), dtype=rounds.dtype),
-            lax.cummax(spans),
-            lax.cummin(lows),
-            lax.cummax(highs),
-            on_time & self.on_time,
+            self.rounds + 1,
+            jnp.maximum(self.widest_span, span),
+            jnp.minimum(self.lowest, low),
+            jnp.maximum(self.highest, high),
+            self.on_time & (context.played is None),
         )
 
     def voided(self) -> "Tally":
@@ -104,20 +98,3 @@ class Tally(NamedTuple):
     def in_unit_interval(self) -> Array:
         """Whether every loss was in [0, 1] and on time."""
         return self.on_time & (self.lowest >= 0) & (self.highest <= 1)
-
-
-def _of_round(losses: Array, context: Context) -> Tally:
-    losses = lax.stop_gradient(losses)
-    low, high = losses.min(), losses.max()
-    span = jnp.where(low == jnp.inf, jnp.inf, jnp.where(low == -jnp.inf, jnp.nan, high - low))
-    return Tally(jnp.ones((), jnp.int32), span, low, high, jnp.asarray(context.played is None))
-
-
-def _merge(earlier: Tally, later: Tally) -> Tally:
-    return Tally(
-        earlier.rounds + later.rounds,
-        jnp.maximum(earlier.widest_span, later.widest_span),
-        jnp.minimum(earlier.lowest, later.lowest),
-        jnp.maximum(earlier.highest, later.highest),
-        earlier.on_time & later.on_time,
-    )

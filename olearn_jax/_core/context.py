@@ -24,9 +24,9 @@ class Context(Record):
         awake: How awake each expert is, in [0, 1], of shape (K,).
         hint: A guess of the coming losses, of shape (K,).
         features: The features of the object to predict, of shape (d,).
-        played: For an outcome that arrives late: the learner's state when it made that round's
-            move. The outcome is then scored, and its gradient taken, at that move.
-        paid: The dot loss of the move, where a reduction has worked it out. A rule that takes
+        played: Only for `update` and `score`, when an outcome arrives late: the learner's state
+            when it made that round's move. The outcome is then taken at that move.
+        paid: Only for `update`: the move's dot loss, if a reduction has it. A rule that takes
             regrets from it gives a sleeper a regret of exactly 0, not one of rounding size.
     """
 
@@ -90,3 +90,20 @@ def require_vector(name: str, values: Array, weights: Array) -> None:
 def present(values: Array) -> Array:
     """1 for each expert whose entry holds no NaN, and 0 for the others."""
     return (~jnp.isnan(values)).reshape(len(values), -1).all(1).astype(values.dtype)
+
+
+def with_sleepers(context: Context, outcome: Array) -> Context:
+    """With neither levels nor inputs, a NaN in the outcome marks a sleeper."""
+    is_unmarked = context.awake is None and inputs(context) is None and outcome.ndim
+    return context.replace(awake=present(outcome)) if is_unmarked else context
+
+
+def size_of(outcome: Any, context: Context) -> int:
+    """The number of experts or dimensions that a round implies."""
+    values = next(x for x in (context.advice, context.features, outcome) if x is not None)
+    if not jnp.shape(values):
+        raise ValueError(
+            "each round must have a loss for each expert, or come with advice or features: "
+            "give a table of shape (rounds, experts), or a context"
+        )
+    return jnp.shape(values)[0]

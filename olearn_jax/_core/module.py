@@ -25,6 +25,7 @@ def field(
     static: bool = False,
     array: bool = False,
     kw_only: Any = dataclasses.MISSING,
+    from_loss: str | None = None,
 ) -> Any:
     """Declare a field of a learner, an adversary, a loss or a set.
 
@@ -36,8 +37,13 @@ def field(
             field with a range is a whole number. A field of type `int` is always static.
         array: Whether a field with a range may hold an array instead of one number.
         kw_only: Whether it must be given by name.
+        from_loss: What a learner's field gets if it is None: the loss's "span" under `Convex`, or
+            its "learning_rate" under `ExpConcave` and `Mixable`.
     """
-    metadata = {"within": within, "static": static, "array": array or within == SIMPLEX}
+    if from_loss not in (None, "span", "learning_rate"):
+        raise ValueError(f'from_loss must be "span" or "learning_rate", not {from_loss!r}')
+    array = array or within == SIMPLEX
+    metadata = {"within": within, "static": static, "array": array, "from_loss": from_loss}
     return dataclasses.field(default=default, metadata=metadata, kw_only=kw_only)
 
 
@@ -50,6 +56,7 @@ class Module:
     """
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         # Not register_dataclass: on JAX 0.10.2 classes with equal field names share a jit cache.
         unflatten = functools.partial(_unflatten, cls)
@@ -123,7 +130,7 @@ def unchecked_replace(module: Tree, **changes: Any) -> Tree:
 
 
 def with_leaves(node: Tree, values: dict[Path, Any]) -> Tree:
-    """A copy with new values, unchecked, at some paths."""
+    """A copy with new leaves, unchecked, at some paths."""
     for path, value in values.items():
         node = _put(node, path, value)
     return node
@@ -135,7 +142,20 @@ def _put(node: Any, path: Path, value: Any) -> Any:
     if type(node) is tuple:
         index = int(path[0])
         return (*node[:index], _put(node[index], path[1:], value), *node[index + 1 :])
-    return unchecked_replace(node, **{path[0]: _put(getattr(node, path[0]), path[1:], value)})
+    changed = {path[0]: _put(getattr(node, path[0]), path[1:], value)}
+    static = tuple(name for name in vars(node)["_static"] if (name,) != path)
+    return unchecked_replace(node, **changed, _static=static)
+
+
+def value_at(node: Any, path: Path) -> Any:
+    for name in path:
+        node = node[int(name)] if type(node) is tuple else getattr(node, name)
+    return node
+
+
+def select(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda *pair: jnp.where(condition, *pair), chosen, otherwise)
 
 
 def cast_floats(tree: Tree, dtype: Any) -> Tree:

@@ -17,7 +17,7 @@ _PARITY = 0x1BD11BDA
 
 @jax.jit
 def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    """Encrypt counters, which are pairs of uint32, under the two words of a key."""
+    """Encrypt counters, which are pairs of uint32, under the two 32-bit halves of a key."""
     words = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(_PARITY))
     first, second = first + words[0], second + words[1]
     for group in range(1, 6):
@@ -28,22 +28,22 @@ def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
     return first, second
 
 
-def as_key(words: Array) -> Array:
-    return jax.random.wrap_key_data(words, impl=IMPLEMENTATION)
+def as_key(key_data: Array) -> Array:
+    return jax.random.wrap_key_data(key_data, impl=IMPLEMENTATION)
 
 
 def split_seed(seed: Any) -> tuple[Array, Array]:
-    """The words of the adversary's key and of the learner's, from an integer or a JAX key."""
+    """The key data of the adversary and of the learner, from an integer or a JAX key."""
     is_key = jnp.ndim(seed) == 1 or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)
-    words = jax.random.key_data(seed)[:2] if is_key else jnp.stack([0, seed]).astype(jnp.uint32)
+    key_data = jax.random.key_data(seed)[:2] if is_key else jnp.stack([0, seed]).astype(jnp.uint32)
     first, second = jnp.zeros(2, jnp.uint32), jnp.arange(2, dtype=jnp.uint32)
-    pairs = jnp.stack(threefry(words, first, second), 1)
+    pairs = jnp.stack(threefry(key_data, first, second), 1)
     return pairs[0], pairs[1]
 
 
-def round_words(words: Array, t: Array) -> Array:
+def round_key_data(key_data: Array, t: Array) -> Array:
     """The key of round t. Threefry is a cipher, so consecutive keys give independent bits."""
-    return words + jnp.arange(2, dtype=jnp.uint32) * t.astype(jnp.uint32)
+    return key_data + jnp.arange(2, dtype=jnp.uint32) * t.astype(jnp.uint32)
 
 
 def bernoulli(key: Array, probabilities: Array) -> Array:

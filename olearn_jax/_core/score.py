@@ -3,16 +3,13 @@
 The common functions are under `jit`, so that they are traced once for each shape.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.context import Context, combined
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import Record, field
 
 
 class Score(NamedTuple):
@@ -23,8 +20,8 @@ class Score(NamedTuple):
 
     Attributes:
         loss: What the learner paid. NaN marks the round as bad.
-        charge: The learner's side of the regret.
-        rivals: The comparators' side: any pytree that the learner's `regret` can read.
+        charge: The learner's term of the regret.
+        rivals: The comparators' statistics: any pytree that the game's `regret` can read.
         expected: For a learner that samples, the score's expectation over this round's draw.
     """
 
@@ -58,27 +55,6 @@ class Sum(NamedTuple):
         return jax.tree.map(jnp.add, self.high, self.low)
 
 
-class Game(Record):
-    """What a fixed point would pay, which is all that an offline comparator needs to know.
-
-    Attributes:
-        loss: The loss of an action on an outcome. None is the dot loss.
-        domain: The convex set that points come from. None is the simplex over the experts.
-        covers_mixtures: Whether the learner's bound holds against every point of the domain,
-            and not only against single experts.
-        is_surrogate: Whether the theorem is about the learner's own `regret`, and reaches a fixed
-            comparator only because regret against that is no larger.
-    """
-
-    loss: Callable[[Array, Array], Array] | None = None
-    domain: Any = None
-    covers_mixtures: bool = field(default=True, static=True)
-    is_surrogate: bool = field(default=True, static=True)
-
-    def loss_of(self, point: Array, outcome: Array, context: Context) -> Array:
-        return (self.loss or weighted_mean)(combined(point, context), outcome)
-
-
 def above_least(losses: Array) -> tuple[Array, Array]:
     """The least loss, and how far each is above it. If all are inf, none is above another."""
     least = lax.stop_gradient(losses.min())
@@ -91,14 +67,6 @@ def dot_score(weights: Array, losses: Array) -> Score:
     charge = weighted_mean(weights, excess)
     # A NaN must mark the round even where its weight is 0.
     return Score(least + charge + jnp.where(least > -jnp.inf, 0, jnp.nan), charge, excess)
-
-
-def instant_regrets(weights: Array, losses: Array, context: Context) -> Array:
-    """r_k = w.l - l_k, for the weights that were played."""
-    if context.paid is not None:
-        return context.paid - losses
-    _, excess = above_least(losses)
-    return weighted_mean(weights, excess) - excess
 
 
 @jax.jit

@@ -1,1 +1,1 @@
-"""One game under `lax.scan`, and many, tiled over lanes, cores and devices."""
+"""One game. `run.py` is the way in, and `match.py` plays a round for every loop, a sweep's too."""

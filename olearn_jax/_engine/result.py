@@ -1,16 +1,18 @@
 """What one game returns, and the steps that make it, on either engine."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement, provided
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.score import Sum
-from olearn_jax._engine.match import Carry, Match, Round, is_bad
+from olearn_jax._engine.match import Carry, Drawn, Match, is_bad
+from olearn_jax._engine.records import Records
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.comparators import Solution
 
 
@@ -81,15 +83,14 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
 
 
 def advance(
-    match: Match, names: tuple[str, ...], progress: Progress, drawn: Round
+    match: Match, records: Records, progress: Progress, drawn: Drawn
 ) -> tuple[Progress, dict[str, Array]]:
-    """Play a round, and return what `names` asks to know about it."""
+    """Play a round, and return what `records` asks to know about it."""
     before, done, bad_round = progress
-    after, outcome = match.step(before, drawn)
+    after, round = match.step(done, before, drawn)
     bad_round = jnp.where((bad_round == 0) & is_bad(after), done + 1, bad_round)
-    return Progress(after, done + 1, bad_round), match.observe(
-        names, before, outcome, drawn[1], after
-    )
+    found = records.read(lambda: round, functools.cache(lambda: match.summary(after)))
+    return Progress(after, done + 1, bad_round), found
 
 
 def concluded(
@@ -97,9 +98,9 @@ def concluded(
 ) -> Result:
     """The result, without its history."""
     carry, done, bad_round = progress
-    standing, is_unchanged = match.standing(carry, movement), _is_unchanged(match.learner, start)
+    summary, is_unchanged = match.summary(carry, movement), _is_unchanged(match.learner, start)
     return Result(
-        **standing._replace(bound=provided(standing.bound, is_unchanged))._asdict(),
+        **summary._replace(bound=summary.bound.provided(is_unchanged))._asdict(),
         comparator=match.learner.comparator,
         solution=None,
         state=carry.state,

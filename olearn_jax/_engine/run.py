@@ -1,6 +1,6 @@
 """One game."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.guards import cause_of_nan, refuse_grids
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import limits, single
+from olearn_jax._engine import checks, loops
+from olearn_jax._engine.comparing import against_solution, sequence_of
 from olearn_jax._engine.match import Draws
-from olearn_jax._engine.offline import judged, sequence_of
+from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Result
+from olearn_jax._protocol.guards import cause_of_nan, refuse_grids
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import Round
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import as_adversary
 from olearn_jax.comparators import Comparator
-
-RECORDS = ("actions", "weights", "outcomes", "losses", "regret", "bound")
 
 
 @one_call()
@@ -30,7 +30,7 @@ def run(
     *,
     rounds: int | None = None,
     seed: int | Array | None = None,
-    record: str | Iterable[str] | None = None,
+    record: str | Iterable[str] | Mapping[str, Callable[[Round], Array]] | None = None,
     comparator: Comparator | None = None,
     start: Result | None = None,
 ) -> Result:
@@ -45,7 +45,8 @@ def run(
         rounds: How many rounds to play; by default, all of a table.
         seed: An integer or a JAX key, for both sides' draws. By default 0, or that of `start`.
         record: What to keep of every round: any of "actions", "weights", "outcomes", "losses"
-            (the learner's), and the "regret" and "bound" after it.
+            (the learner's), and the "regret" and "bound" after it. Or a dict of your own
+            functions of an `ol.Round`, by name.
         comparator: One from `ol.comparators`, to measure regret against in place of the default.
             It is solved on the host, so the data cannot be traced.
         start: An earlier result to continue from. A table then holds only the new rounds. If the
@@ -54,20 +55,21 @@ def run(
     Raises:
         ValueError: If a round gives a NaN. Under `jit` or `vmap`, see `Result.bad_round` instead.
     """
-    limits.require_learner(learner)
-    limits.require_comparator(comparator)
+    checks.require_learner(learner)
     columns, adversary = _columns_of(adversary, start), as_adversary(adversary)
     refuse_grids(learner, adversary)
-    rounds = limits.rounds_to_play(adversary, rounds)
-    names = limits.names_to_record(record, RECORDS)
+    checks.require_comparator(comparator, learner)
+    rounds = checks.rounds_to_play(adversary, rounds)
+    records = Records.asked(record, "run")
     dtype = _dtype_of((learner, adversary) if start is None else start.loss)
     game = learner, adversary, _seed_of(seed, start)
 
     if comparator is not None and start is not None:
         raise ValueError("a comparator needs the whole sequence, so it cannot go with start=")
-    needed = tuple(sorted({*names, *["outcomes"] * (comparator is not None and adversary.reacts)}))
+    extra = {"outcomes"} - {*records.names} if comparator and adversary.reacts else set()
+    needed = records.replace(names=tuple(sorted({*records.names, *extra})))
     movement = None if comparator is None else comparator.movement(rounds)
-    result = single.play(*game, start, movement, rounds=rounds, names=needed, dtype=dtype)
+    result = loops.play(*game, start, movement, needed, rounds=rounds, dtype=dtype)
     if is_concrete(result.bad_round) and result.bad_round:
         raise ValueError(_explain(*game, start, int(result.bad_round), dtype))
     result = result.replace(_columns=columns)
@@ -77,21 +79,23 @@ def run(
     sequence = sequence_of(adversary, game[2], rounds, dtype, result.history.get("outcomes"))
     with jax.ensure_compile_time_eval():
         solution = comparator.solve(learner.game, *sequence)
-    regret, expected, valid = judged(comparator, learner, solution.loss, result, result.bound.valid)
+    regret, expected, valid = against_solution(
+        comparator, learner, solution.loss, result, result.bound.valid
+    )
     return result.replace(
         regret=regret,
         expected_regret=expected,
         bound=result.bound.replace(valid=valid),
         comparator=comparator.name,
         solution=solution,
-        history={name: result.history[name] for name in names},
+        history={name: rows for name, rows in result.history.items() if name not in extra},
     )
 
 
 def _seed_of(seed: Any, start: Result | None) -> Any:
     if seed is None:
         return np.uint32(0) if start is None else start._rest.seed
-    return seed if isinstance(seed, Array) else np.uint32(require_count("seed", seed, limits.SEEDS))
+    return seed if isinstance(seed, Array) else np.uint32(require_count("seed", seed, checks.SEEDS))
 
 
 def _dtype_of(tree: Any) -> Any:
@@ -114,6 +118,6 @@ def _explain(
     done = 0 if start is None else int(start.rounds)
     if bad <= done or not is_concrete(learner, adversary):
         return f"round {bad} gave a NaN"
-    index = single.first_index(adversary, jnp.int32(done)) + (bad - done - 1)
+    index = loops.first_index(adversary, jnp.int32(done)) + (bad - done - 1)
     outcome, context = Draws.of(adversary, seed, dtype, "awake" in learner.reads).at(index)
     return f"round {bad}: {cause_of_nan(learner, outcome, context)}"

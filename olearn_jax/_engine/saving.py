@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.storage import describe, read_archive, write_archive
-from olearn_jax._engine.limits import require_learner
+from olearn_jax._engine.checks import require_learner
+from olearn_jax._protocol.learner import Learner
 
 _KIND, _VERSION = "learner state", 1
 

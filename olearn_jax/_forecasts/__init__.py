@@ -1,1 +1,1 @@
-"""Combining forecasts: pandas in and out, on the learners and the engine."""
+"""Forecast combination. `combine.py` is the way in, and `pipeline.py` has the steps of one call."""

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import size_of
+from olearn_jax._core.context import EMPTY, Context, size_of
 from olearn_jax._core.module import Scalar, field, unchecked_replace
 from olearn_jax._core.random import bernoulli, subkey, uniform
 from olearn_jax.adversaries._base import Adversary

@@ -7,7 +7,7 @@ import numpy as np
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Module, Record
-from olearn_jax._core.score import Game
+from olearn_jax._protocol.games import Game
 
 
 class Solution(Record):

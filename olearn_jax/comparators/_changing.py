@@ -8,7 +8,7 @@ import numpy as np
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import field
-from olearn_jax._core.score import Game
+from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Comparator, Solution
 from olearn_jax.comparators._hindsight import Hindsight, on_host, require_defined
 

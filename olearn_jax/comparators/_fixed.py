@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.score import Game
+from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Comparator, Solution
 from olearn_jax.comparators._cutting_planes import TWO_PIECES, cutting_planes
 from olearn_jax.comparators._hindsight import (

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.context import Context, inputs
-from olearn_jax._core.learner import size_of
+from olearn_jax._core.context import Context, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.module import Module
-from olearn_jax._core.score import Game
 from olearn_jax._core.tracing import compiled
+from olearn_jax._protocol.games import Game
 from olearn_jax.losses import Dot
 from olearn_jax.sets import Simplex
 
@@ -45,7 +44,7 @@ class Hindsight:
         loss = game.loss
         if loss is not None and not isinstance(loss, Module):
             loss = jax.tree_util.Partial(loss)
-        self.game = in_float64(game.replace(loss=loss))
+        self.game = in_float64(Game(loss, game.domain))
         self.outcomes, self.context = in_float64((outcomes, context))
         _require_complete(self.outcomes, self.context)
         self._arguments = self.game.replace(domain=None), self.outcomes, self.context

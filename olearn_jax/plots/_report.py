@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from olearn_jax._forecasts.accounts import Accounts
-from olearn_jax._forecasts.combined import Combined
+from olearn_jax._forecasts.combine import Combined
+from olearn_jax._forecasts.scores import Accounts
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import COLOURS, axes_or_new
 

@@ -12,7 +12,7 @@ from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.module import field
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point, require_bounded, width
+from olearn_jax._learners.convex.geometry import diameter_of, first_point, require_bounded
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax.sets import Box
 from olearn_jax.sets._geometry import norm
@@ -42,7 +42,7 @@ class AdaGradState(NamedTuple):
     seen: Seen
 
 
-class AdaGrad(PointLearner):
+class AdaGrad(PointLearner[AdaGradState]):
     """Gradient descent with eta_t = D / sqrt(2 sum_{s <= t} |g_s|^2), on a domain of diameter D.
 
     It needs no bound on the gradients, and their units do not matter. For any gradients:
@@ -67,9 +67,11 @@ class AdaGrad(PointLearner):
                 f"diagonal AdaGrad needs an ol.sets.Box, not a {type(self.domain).__name__}"
             )
 
-    def _widths(self, like: Array) -> Array:
+    def _diameters(self, like: Array) -> Array:
         box: Any = self.domain
-        return jnp.asarray(box.high - box.low, like.dtype) if self.diagonal else width(box, like)
+        return (
+            jnp.asarray(box.high - box.low, like.dtype) if self.diagonal else diameter_of(box, like)
+        )
 
     def init(self, size: int, key: Array | None = None) -> AdaGradState:
         total = empty_sum(size) if self.diagonal else empty_sum()
@@ -83,12 +85,12 @@ class AdaGrad(PointLearner):
         self, state: AdaGradState, gradient: Array, /, context: Context = EMPTY
     ) -> AdaGradState:
         squares = state.squares.add(abs(gradient) if self.diagonal else norm(gradient))
-        step = self._widths(gradient) * _share(gradient, 2**0.5 * squares.root)
+        step = self._diameters(gradient) * _share(gradient, 2**0.5 * squares.root)
         point = self.domain.project(state.point - step)
         return AdaGradState(point, squares, state.seen.add(gradient, context))
 
     def bound(self, state: AdaGradState) -> Bound:
-        value = 2**0.5 * (self._widths(state.point) * state.squares.root).sum()
+        value = 2**0.5 * (self._diameters(state.point) * state.squares.root).sum()
         return Bound(value, valid=state.seen.on_time)
 
 

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import require_bounded, width
+from olearn_jax._learners.convex.base import HorizonLearner
+from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.gradient_descent import DescentState, GradientDescent
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import Hedge
@@ -24,7 +22,7 @@ class AderState(NamedTuple):
     descents: DescentState
 
 
-class Ader(PointLearner):
+class Ader(HorizonLearner[AderState]):
     """Follows a moving optimum: `Hedge` over copies of `GradientDescent` with doubling rates.
 
     Copy i has eta_i = 2^(i-1) (D/G) sqrt(7 / (2T)), and prior proportional to 1 / (i (i+1)). Hedge,
@@ -37,26 +35,17 @@ class Ader(PointLearner):
 
     Args:
         domain: A bounded convex set, of diameter D.
-        horizon: T.
+        horizon: T. Leave it out only inside `Doubling`.
         lipschitz: G, the length of gradient that the rates expect.
     """
 
-    horizon: int = field(within="[1, inf)", static=True, kw_only=True)
-    lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
-
-    def check(self) -> None:
-        super().check()
-        require_bounded(self)
-
     def _parts(self, point: Array) -> tuple[Array, Hedge]:
-        """The copies' rates, and the learner that weighs the copies."""
-        rounds, diameter = self.horizon, width(self.domain, point)
-        i = np.arange(1, math.ceil(math.log2(1 + 4 * rounds / 7) / 2) + 2)
-        steps = jnp.asarray(2.0 ** (i - 1) * math.sqrt(7 / (2 * rounds)), point.dtype)
-        masses = 1 / (i * (i + 1))
-        eta = math.sqrt(2 / rounds) / (self.lipschitz * diameter)
-        master = Hedge(eta, prior=jnp.asarray(masses / masses.sum(), point.dtype))
-        return steps * diameter / self.lipschitz, master
+        """The copies' learning rates, and the learner that weighs the copies."""
+        i, prior = self._copies(lambda rounds, xp: xp.log2(1 + 4 * rounds / 7) / 2, point)
+        root, diameter = self.horizon**0.5, diameter_of(self.domain, point)  # type: ignore[operator]
+        steps = jnp.asarray(2.0**i * math.sqrt(7 / 2) / root, point.dtype)
+        eta = math.sqrt(2) / root / (self.lipschitz * diameter)
+        return steps * diameter / self.lipschitz, Hedge(eta, prior=prior)
 
     def _copy(self, eta: Array) -> GradientDescent:
         return GradientDescent(self.domain, eta)

@@ -1,16 +1,21 @@
 """The game of online convex programming."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.score import Game, Score, Sum
+from olearn_jax._core.module import Path, Scalar, field
+from olearn_jax._core.score import Score, Sum
+from olearn_jax._learners.convex.geometry import require_bounded
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner, State
 from olearn_jax.sets import ConvexSet
 
 
-class PointLearner(Learner):
+class PointLearner(Learner[State]):
     """A learner that plays a point x of a convex set, sees a gradient g, and pays g.x.
 
     Its regret is against the best fixed point of the set. Wrap it in `GradientTrick` to play any
@@ -22,9 +27,6 @@ class PointLearner(Learner):
 
     domain: ConvexSet
 
-    feedback = "gradient"
-    comparator = "best point"
-
     def check(self) -> None:
         if not isinstance(self.domain, ConvexSet):
             raise TypeError(
@@ -32,14 +34,49 @@ class PointLearner(Learner):
                 f"not {self.domain!r}"
             )
 
-    def score(self, state: Any, gradient: Array, /, context: Context = EMPTY) -> Score:
-        loss = (self.predict(state, context) * gradient).sum()
+    @property
+    def game(self) -> Game:
+        return LinearGame(domain=self.domain)
+
+
+class LinearGame(Game):
+    outcomes = "gradient"
+    comparator = "best point"
+
+    def score(self, move: Move, gradient: Array, /) -> Score:
+        loss = (move.action * gradient).sum()
         return Score(loss, loss, gradient)
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         return total.charge + self.domain.support(-total.rivals), None
 
-    @property
-    def game(self) -> Game:
-        return Game(domain=self.domain)
+
+class HorizonLearner(PointLearner[State]):
+    """Runs a copy of a rule at each of several learning rates, whose number grows like ln T."""
+
+    horizon: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
+    lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
+
+    def check(self) -> None:
+        super().check()
+        require_bounded(self)
+
+    def _copies(self, last_index: Callable[[Any, Any], Any], like: Array) -> tuple[Any, Array]:
+        """The indices i from 0, and the prior on them, which is proportional to 1 / (i+1)(i+2).
+
+        `last_index` takes the horizon and NumPy or its like. Under `Doubling` the horizon changes
+        while the shapes cannot, so there are copies for any horizon, and the spare have prior 0.
+        """
+        if self.horizon is None:
+            raise ValueError(f"{type(self).__name__} needs a horizon, or ol.Doubling around it")
+        if isinstance(self.horizon, int):
+            i = np.arange(np.ceil(last_index(self.horizon, np)) + 1)
+            masses = 1 / ((i + 1) * (i + 2))
+        else:
+            i = np.arange(np.ceil(last_index(2.0**31, np)) + 1)
+            masses = (i - 1 < last_index(self.horizon, jnp) - 1e-5) / ((i + 1) * (i + 2))
+        return i, jnp.asarray(masses / masses.sum(), like.dtype)
+
+    def _fields_for(self, source: str) -> list[Path]:
+        return [("horizon",)] if source == "horizon" else super()._fields_for(source)

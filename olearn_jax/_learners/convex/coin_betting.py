@@ -11,7 +11,7 @@ from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point, reach
+from olearn_jax._learners.convex.geometry import first_point, radius_of
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax.sets._geometry import norm
 
@@ -24,7 +24,7 @@ class BettingState(NamedTuple):
     seen: Seen
 
 
-class CoinBetting(PointLearner):
+class CoinBetting(PointLearner[BettingState]):
     """Krichevsky-Trofimov betting on the coins c = -g / G: no rate, and no limit on its points.
 
         x_t = x_1 + W (c_1 + ... + c_{t-1}) / t,    W <- W + c_t.(x_t - x_1)
@@ -66,7 +66,7 @@ class CoinBetting(PointLearner):
         )
 
     def bound(self, state: BettingState) -> Bound:
-        r, t = reach(self.domain, state.coins.high), state.seen.t
+        r, t = radius_of(self.domain, state.coins.high), state.seen.t
         growth = jnp.logaddexp(0, jnp.log(24.0) + 2 * jnp.log(product(t, r) / self.wealth))
         excess = product(r, jnp.sqrt(t * growth))
         # The regret is at most eps - W + r |sum c|, which must leave room for the rounding.

@@ -18,23 +18,23 @@ def first_point(domain: ConvexSet, like: Array) -> Array:
     return domain.project(jnp.zeros_like(like))
 
 
-def width(domain: ConvexSet, like: Array) -> Array:
+def diameter_of(domain: ConvexSet, like: Array) -> Array:
     """D: the diameter. For a single point it is 1, since any upper bound serves."""
     diameter = domain.diameter(like.size).astype(like.dtype)
     return jnp.where(diameter == 0, 1, diameter)
 
 
-def reach(domain: ConvexSet, like: Array) -> Array:
+def radius_of(domain: ConvexSet, like: Array) -> Array:
     """How far a point can be from x_1. But for a ball, a box or the simplex, an upper bound."""
     if isinstance(domain, Ball):
-        return width(domain, like) / 2
+        return diameter_of(domain, like) / 2
     if isinstance(domain, Simplex):
         return jnp.asarray((1 - 1 / like.size) ** 0.5, like.dtype)
     if isinstance(domain, Box):
         start = first_point(domain, like)
         sides = jnp.maximum(domain.high - start, start - domain.low).astype(like.dtype)
         return jnp.where(domain.is_bounded, norm(jnp.where(sides == jnp.inf, 0, sides)), jnp.inf)
-    return width(domain, like)
+    return diameter_of(domain, like)
 
 
 def require_bounded(learner: Any, otherwise: str = "") -> None:
@@ -69,7 +69,7 @@ def least_quadratic(domain: ConvexSet, linear: Array, matrix: Array) -> Array:
     The matrix may be singular, so this takes proximal steps with the least ridge that is safe.
     """
     start = first_point(domain, linear)
-    scale = jnp.trace(matrix) + norm(linear) / width(domain, linear)
+    scale = jnp.trace(matrix) + norm(linear) / diameter_of(domain, linear)
     metric = plus_identity(matrix, jnp.where(scale == 0, 1, 8 * jnp.finfo(scale.dtype).eps * scale))
 
     def refine(_: Array, point: Array) -> Array:

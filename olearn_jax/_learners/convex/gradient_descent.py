@@ -10,11 +10,16 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point, reach, require_bounded, width
-from olearn_jax._learners.convex.tally import Rates, Seen, require_one_tuning, scheduled
-from olearn_jax._learners.experts.cumulative import over_rate
-from olearn_jax._learners.experts.hedge import Schedule
+from olearn_jax._learners.convex.base import LinearGame, PointLearner
+from olearn_jax._learners.convex.geometry import (
+    diameter_of,
+    first_point,
+    radius_of,
+    require_bounded,
+)
+from olearn_jax._learners.convex.tally import Rates, Seen, require_one_tuning
+from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
+from olearn_jax._protocol.games import Game, Move
 from olearn_jax.sets._geometry import norm
 
 
@@ -24,10 +29,10 @@ class DescentState(NamedTuple):
     seen: Seen
 
 
-class Descent(PointLearner):
+class Descent(PointLearner[DescentState]):
     """x <- Proj(x - eta_t g). Subclasses give the rate and the bound."""
 
-    def _rate(self, state: DescentState) -> Scalar:
+    def _learning_rate(self, state: DescentState) -> Scalar:
         raise NotImplementedError
 
     def init(self, size: int, key: Array | None = None) -> DescentState:
@@ -39,7 +44,7 @@ class Descent(PointLearner):
     def update(
         self, state: DescentState, gradient: Array, /, context: Context = EMPTY
     ) -> DescentState:
-        eta = self._rate(state)
+        eta = self._learning_rate(state)
         return DescentState(
             self.domain.project(state.point - eta * gradient),
             state.rates.add(eta, norm(gradient)),
@@ -60,7 +65,7 @@ class GradientDescent(Descent):
 
     Args:
         domain: The convex set. The default rates need a bounded one.
-        eta: A rate, or an optax schedule, whose step 0 is round 1.
+        eta: A learning rate, or an optax schedule, whose step 0 is round 1.
         lipschitz: G, the length of gradient that the default rates expect; by default 1.
     """
 
@@ -73,18 +78,18 @@ class GradientDescent(Descent):
         if self.eta is None:
             require_bounded(self, ", or give eta")
 
-    def _rate(self, state: DescentState) -> Scalar:
+    def _learning_rate(self, state: DescentState) -> Scalar:
         if self.eta is not None:
-            return scheduled(self.eta, state.seen)
+            return scheduled(self.eta, state.seen.t)
         lipschitz = 1 if self.lipschitz is None else self.lipschitz
-        return width(self.domain, state.point) / (lipschitz * jnp.sqrt(state.seen.t + 1))
+        return diameter_of(self.domain, state.point) / (lipschitz * jnp.sqrt(state.seen.t + 1))
 
     def bound(self, state: DescentState) -> Bound:
-        distance = width if self.eta is None or callable(self.eta) else reach
+        distance = diameter_of if self.eta is None or callable(self.eta) else radius_of
         return _bound(state, distance(self.domain, state.point) ** 2)
 
     def tracking_bound(self, state: DescentState, movement: Movement) -> Bound:
-        diameter = width(self.domain, state.point)
+        diameter = diameter_of(self.domain, state.point)
         return _bound(state, diameter**2 + 2 * product(diameter, movement.path_length))
 
 
@@ -112,23 +117,34 @@ class StronglyConvexDescent(Descent):
 
     strong_convexity: Scalar = field(within="(0, inf)")
 
-    comparator = "best point with curvature"
-
-    def _rate(self, state: DescentState) -> Scalar:
+    def _learning_rate(self, state: DescentState) -> Scalar:
         return 1 / (self.strong_convexity * (state.seen.t + 1))
 
-    def score(self, state: DescentState, gradient: Array, /, context: Context = EMPTY) -> Score:
-        mu, move = self.strong_convexity, state.point - first_point(self.domain, gradient)
-        charge = (move * (gradient - mu * move / 2)).sum()
-        rivals = gradient - mu * move, jnp.asarray(mu, gradient.dtype)
-        return Score((state.point * gradient).sum(), charge, rivals)
+    def bound(self, state: DescentState) -> Bound:
+        return Bound(state.rates.cost.value, valid=state.seen.on_time)
+
+    @property
+    def game(self) -> Game:
+        return StronglyConvexGame(domain=self.domain, mu=self.strong_convexity)
+
+
+class StronglyConvexGame(LinearGame):
+    """A fixed point u pays g.u + (mu/2) |x - u|^2. Points are measured from x_1."""
+
+    mu: Scalar = field(kw_only=True)
+
+    comparator = "best point with curvature"
+
+    def score(self, move: Move, gradient: Array, /) -> Score:
+        x = move.action - first_point(self.domain, gradient)
+        rivals = gradient - self.mu * x, jnp.asarray(self.mu, gradient.dtype)
+        return Score(
+            (move.action * gradient).sum(), (x * (gradient - self.mu * x / 2)).sum(), rivals
+        )
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         linear, curvature = total.rivals
         start = first_point(self.domain, linear)
-        move = self.domain.project(start - linear / jnp.where(curvature > 0, curvature, 1)) - start
-        return total.charge - (move * (linear + curvature * move / 2)).sum(), None
-
-    def bound(self, state: DescentState) -> Bound:
-        return Bound(state.rates.cost.value, valid=state.seen.on_time)
+        u = self.domain.project(start - linear / jnp.where(curvature > 0, curvature, 1)) - start
+        return total.charge - (u * (linear + curvature * u / 2)).sum(), None

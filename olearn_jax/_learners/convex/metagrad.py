@@ -1,26 +1,22 @@
 """MetaGrad."""
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, weighted_mean
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
-from olearn_jax._learners.convex.base import PointLearner
+from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import (
+    diameter_of,
     first_point,
     log_det,
     newton_step,
     plus_identity,
-    require_bounded,
-    width,
 )
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
@@ -43,7 +39,7 @@ class MetaGradState(NamedTuple):
     seen: Seen
 
 
-class MetaGrad(PointLearner):
+class MetaGrad(HorizonLearner[MetaGradState]):
     """Adapts to unknown curvature: the Aggregating Algorithm over Newton steps at many rates.
 
     For each eta_i = 2^-i / (5 D G), a Newton step keeps a point y_i for the surrogate loss z + z^2,
@@ -57,22 +53,14 @@ class MetaGrad(PointLearner):
 
     Args:
         domain: A bounded convex set, of diameter D.
-        horizon: T, which sets the number of rates. The bound holds after it too.
+        horizon: T, which sets the number of rates. The bound holds after it too. Leave it out
+            only inside `Doubling`.
         lipschitz: G. A longer gradient makes the bound not valid.
     """
 
-    horizon: int = field(within="[1, inf)", static=True, kw_only=True)
-    lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
-
-    def check(self) -> None:
-        super().check()
-        require_bounded(self)
-
     def _parts(self, like: Array) -> tuple[Array, AggregatingAlgorithm]:
-        """The rates, times D G, and the learner that weighs them."""
-        i = np.arange(math.ceil(math.log2(self.horizon) / 2) + 1)
-        masses = 1 / ((i + 1) * (i + 2))
-        prior = jnp.asarray(masses / masses.sum(), like.dtype)
+        """The learning rates, times D G, and the learner that weighs them."""
+        i, prior = self._copies(lambda rounds, xp: xp.log2(rounds) / 2, like)
         return jnp.asarray(0.5**i / 5, like.dtype), AggregatingAlgorithm(1.0, prior=prior)
 
     def init(self, size: int, key: Array | None = None) -> MetaGradState:
@@ -89,7 +77,7 @@ class MetaGrad(PointLearner):
     def update(
         self, state: MetaGradState, gradient: Array, /, context: Context = EMPTY
     ) -> MetaGradState:
-        (rates, master), diameter = self._parts(gradient), width(self.domain, gradient)
+        (rates, master), diameter = self._parts(gradient), diameter_of(self.domain, gradient)
         x, h = self.predict(state), gradient / self.lipschitz
         z = rates * (h * (state.points - x)).sum(1) / diameter
         r = (h * (x - first_point(self.domain, h))).sum() / diameter
@@ -108,7 +96,7 @@ class MetaGrad(PointLearner):
 
     def bound(self, state: MetaGradState) -> Bound:
         total = state.moments.value
-        (rates, master), diameter = self._parts(total.cross), width(self.domain, total.cross)
+        (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
         best = self.domain.extreme_point(-total.gradient)
         u = (best - first_point(self.domain, best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()

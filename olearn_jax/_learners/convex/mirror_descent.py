@@ -11,7 +11,7 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Rates, Seen
-from olearn_jax._learners.experts.cumulative import over_rate
+from olearn_jax._learners.learning_rates import over_rate
 
 
 class MirrorState(NamedTuple):
@@ -21,7 +21,7 @@ class MirrorState(NamedTuple):
     seen: Seen
 
 
-class MirrorDescent(PointLearner):
+class MirrorDescent(PointLearner[MirrorState]):
     """x <- argmin_y eta g.y + B(y, x), with B the Bregman divergence of a regulariser psi.
 
     The Euclidean one gives gradient descent, and the entropic one exponentiated gradient. For any
@@ -34,7 +34,7 @@ class MirrorDescent(PointLearner):
 
     Args:
         domain: The convex set.
-        eta: The rate.
+        eta: The learning rate.
         regulariser: "euclidean", |x - x_1|^2 / 2; or on the simplex "entropic", sum x ln x.
     """
 
@@ -56,11 +56,13 @@ class MirrorDescent(PointLearner):
     ) -> MirrorState:
         psi = REGULARISERS[self.regulariser]
         return MirrorState(
-            psi.settled(self.domain, state.dual - self.eta * psi.essential(gradient)),
+            psi.projected_dual(self.domain, state.dual - self.eta * psi.centred(gradient)),
             state.rates.add(self.eta, psi.dual_norm(gradient)),
             state.seen.add(gradient, context),
         )
 
     def bound(self, state: MirrorState) -> Bound:
-        height = REGULARISERS[self.regulariser].height(self.domain, state.dual)
-        return Bound(over_rate(height, self.eta) + state.rates.cost.value, valid=state.seen.on_time)
+        psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual)
+        return Bound(
+            over_rate(psi_range, self.eta) + state.rates.cost.value, valid=state.seen.on_time
+        )

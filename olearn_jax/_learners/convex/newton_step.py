@@ -9,17 +9,18 @@ from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._learners.convex.base import PointLearner
+from olearn_jax._learners.convex.base import LinearGame, PointLearner
 from olearn_jax._learners.convex.geometry import (
+    diameter_of,
     first_point,
     least_quadratic,
     log_det,
     newton_step,
     plus_identity,
     require_bounded,
-    width,
 )
 from olearn_jax._learners.convex.tally import Seen, empty_sum
+from olearn_jax._protocol.games import Game, Move
 
 
 class NewtonState(NamedTuple):
@@ -29,7 +30,7 @@ class NewtonState(NamedTuple):
     seen: Seen
 
 
-class OnlineNewtonStep(PointLearner):
+class OnlineNewtonStep(PointLearner[NewtonState]):
     """Logarithmic regret for alpha-exp-concave losses with |g| <= G, on a domain of diameter D.
 
     With gamma = min(1 / (G D), alpha) / 2, and A starting at I / (gamma D)^2:
@@ -54,14 +55,15 @@ class OnlineNewtonStep(PointLearner):
     exp_concavity: Scalar = field(within="(0, inf)")
     lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
 
-    comparator = "best point with curvature"
-
     def check(self) -> None:
         super().check()
         require_bounded(self)
 
     def _gamma(self, like: Array) -> Array:
-        return jnp.minimum(1 / (self.lipschitz * width(self.domain, like)), self.exp_concavity) / 2
+        return (
+            jnp.minimum(1 / (self.lipschitz * diameter_of(self.domain, like)), self.exp_concavity)
+            / 2
+        )
 
     def init(self, size: int, key: Array | None = None) -> NewtonState:
         point = first_point(self.domain, jnp.zeros(size))
@@ -73,22 +75,34 @@ class OnlineNewtonStep(PointLearner):
     def update(
         self, state: NewtonState, gradient: Array, /, context: Context = EMPTY
     ) -> NewtonState:
-        diameter = width(self.domain, gradient)
+        diameter = diameter_of(self.domain, gradient)
         h = self._gamma(gradient) * diameter * gradient
         products = state.products.add(jnp.outer(h, h))
         point = newton_step(self.domain, state.point, plus_identity(products.value), diameter * h)
         return NewtonState(point, products, state.seen.add(gradient, context))
 
-    def score(self, state: NewtonState, gradient: Array, /, context: Context = EMPTY) -> Score:
-        gamma = self._gamma(gradient)
-        r = (gradient * (state.point - first_point(self.domain, gradient))).sum()
+    def bound(self, state: NewtonState) -> Bound:
+        value = (1 + log_det(plus_identity(state.products.value))) / (2 * self._gamma(state.point))
+        return Bound(value, valid=state.seen.within(self.lipschitz))
+
+    @property
+    def game(self) -> Game:
+        return ExpConcaveGame(domain=self.domain, learner=self)
+
+
+class ExpConcaveGame(LinearGame):
+    """A fixed point u pays g.u + (gamma/2) (g.(x - u))^2. Points are measured from x_1."""
+
+    learner: OnlineNewtonStep = field(kw_only=True)
+
+    comparator = "best point with curvature"
+
+    def score(self, move: Move, gradient: Array, /) -> Score:
+        gamma = self.learner._gamma(gradient)
+        r = (gradient * (move.action - first_point(self.domain, gradient))).sum()
         rivals = (1 - gamma * r) * gradient, jnp.outer(gamma * gradient, gradient)
-        return Score((state.point * gradient).sum(), r - gamma * r * r / 2, rivals)
+        return Score((move.action * gradient).sum(), r - gamma * r * r / 2, rivals)
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         return total.charge - least_quadratic(self.domain, *total.rivals), None
-
-    def bound(self, state: NewtonState) -> Bound:
-        value = (1 + log_det(plus_identity(state.products.value))) / (2 * self._gamma(state.point))
-        return Bound(value, valid=state.seen.within(self.lipschitz))

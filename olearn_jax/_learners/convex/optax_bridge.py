@@ -1,18 +1,21 @@
 """Optax optimisers as learners, and learners as optax optimisers."""
 
+import functools
+import re
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Scalar, cast_floats, field
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point
+from olearn_jax._protocol.learner import Learner
 
 
 class OptaxState(NamedTuple):
@@ -20,14 +23,14 @@ class OptaxState(NamedTuple):
     inner: Any
 
 
-class FromOptax(PointLearner):
+class FromOptax(PointLearner[OptaxState]):
     """An optax optimiser, with each step projected on the domain. It claims no bound.
 
     Args:
         domain: The convex set.
         optimiser: One such as `optax.adam(0.1)`; or, with `eta`, a function that makes one from a
             rate, such as `optax.adam`.
-        eta: The rate. Given here, it can be swept and differentiated without compiling anew.
+        eta: The learning rate. Given here, it is swept and differentiated without recompiling.
     """
 
     optimiser: Any = field(static=True)
@@ -40,6 +43,11 @@ class FromOptax(PointLearner):
             raise TypeError(
                 "FromOptax takes an optimiser, as in FromOptax(domain, optax.adam(0.1)), or a "
                 "function and a rate, as in FromOptax(domain, optax.adam, eta=0.1)"
+            )
+        if lack := _lacking_arguments(self.optimiser, is_built):
+            raise TypeError(
+                "FromOptax gives an optimiser only the gradient of each round, and this one needs "
+                f"more, as a line search does ({lack}). Choose one such as optax.adam"
             )
 
     @property
@@ -58,6 +66,21 @@ class FromOptax(PointLearner):
         return OptaxState(self.domain.project(state.point + step), inner)
 
 
+@functools.lru_cache(16)
+def _lacking_arguments(optimiser: Any, is_built: bool) -> str | None:
+    """optax's own complaint, if an update needs the loss's value or its function."""
+    built = optimiser if is_built else optimiser(1.0)
+    try:
+        jax.eval_shape(lambda x: built.update(x, built.init(x), x), np.zeros(1, np.float32))
+    except (TypeError, ValueError) as error:  # Any other may be about the size, which is unknown.
+        return (
+            str(error)
+            if re.search("missing .*argument|must be specified|value", str(error))
+            else None
+        )
+    return None
+
+
 def as_optax(learner: Learner) -> optax.GradientTransformation:
     """A learner on points, or on experts, as an optax optimiser of any pytree of parameters.
 
@@ -73,13 +96,34 @@ def as_optax(learner: Learner) -> optax.GradientTransformation:
 
     def init(params: Any) -> Any:
         flat, _ = ravel_pytree(params)
-        return cast_floats(learner.init(flat.size), jnp.promote_types(flat.dtype, jnp.float32))
+        dtype = jnp.promote_types(flat.dtype, jnp.float32)
+        return cast_floats(learner.init(flat.size), dtype) if flat.size else optax.EmptyState()
 
     @jax.jit
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        flat, unravel = ravel_pytree(gradients)
-        dtype = jnp.promote_types(flat.dtype, jnp.float32)
-        after = cast_floats(learner.update(state, flat.astype(dtype)), dtype)
-        return unravel((learner.predict(after) - learner.predict(state)).astype(flat.dtype)), after
+        wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float32)), gradients)
+        flat, unravel = ravel_pytree(wide)
+        if not flat.size:
+            return gradients, state
+        after = cast_floats(learner.update(state, flat), flat.dtype)
+        old, new = (unravel(learner.predict(x).astype(flat.dtype)) for x in (state, after))
+        like = (
+            jax.tree.map(lambda x, g: x.astype(g.dtype), old, gradients)
+            if params is None
+            else params
+        )
+        return jax.tree.map(_step, old, new, like), after
 
-    return optax.GradientTransformation(init, update)
+    return optax.with_extra_args_support(optax.GradientTransformation(init, update))
+
+
+def _step(old: Array, new: Array, parameter: Array) -> Array:
+    """new - old. In half precision both are rounded to the parameter's last digit first, so that
+    steps too small for it add up and are not lost.
+    """
+    limits = jnp.finfo(parameter.dtype)
+    if limits.bits >= 32:
+        return new - old
+    size = jnp.maximum(abs(parameter).astype(old.dtype), abs(new - old))
+    digit = float(limits.eps) * 2 ** jnp.floor(jnp.log2(jnp.maximum(size, 2.0**-14)))
+    return (digit * (jnp.round(new / digit) - jnp.round(old / digit))).astype(parameter.dtype)

@@ -12,9 +12,8 @@ from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import require_bounded
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
-from olearn_jax._learners.convex.tally import Rates, Seen, empty_sum, require_one_tuning, scheduled
-from olearn_jax._learners.experts.cumulative import over_rate
-from olearn_jax._learners.experts.hedge import Schedule
+from olearn_jax._learners.convex.tally import Rates, Seen, empty_sum, require_one_tuning
+from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
 
 
 class LeaderState(NamedTuple):
@@ -23,7 +22,7 @@ class LeaderState(NamedTuple):
     seen: Seen
 
 
-class FollowTheRegularisedLeader(PointLearner):
+class FollowTheRegularisedLeader(PointLearner[LeaderState]):
     """x_t = argmin_y psi(y) + eta_t y.(g_1 + ... + g_{t-1}), for a regulariser psi.
 
     For any gradients and rates that never rise, with H = max psi - min psi, and |g| the Euclidean
@@ -36,7 +35,7 @@ class FollowTheRegularisedLeader(PointLearner):
 
     Args:
         domain: The convex set. The default rates need a bounded one.
-        eta: A rate, or an optax schedule, whose step 0 is round 1.
+        eta: A learning rate, or an optax schedule, whose step 0 is round 1.
         lipschitz: G, the length of gradient that the default rates expect; by default 1.
         regulariser: "euclidean", |x - x_1|^2 / 2; or on the simplex "entropic", sum x ln x.
     """
@@ -52,20 +51,20 @@ class FollowTheRegularisedLeader(PointLearner):
         if self.eta is None:
             require_bounded(self, ", or give eta")
 
-    def _height(self, state: LeaderState) -> Array:
-        return REGULARISERS[self.regulariser].height(self.domain, state.gradients.high)
+    def _range(self, state: LeaderState) -> Array:
+        return REGULARISERS[self.regulariser].range(self.domain, state.gradients.high)
 
-    def _rate(self, state: LeaderState) -> Scalar:
+    def _learning_rate(self, state: LeaderState) -> Scalar:
         if self.eta is not None:
-            return scheduled(self.eta, state.seen)
+            return scheduled(self.eta, state.seen.t)
         lipschitz = 1 if self.lipschitz is None else self.lipschitz
-        return jnp.sqrt(self._height(state) / (state.seen.t + 1)) / lipschitz
+        return jnp.sqrt(self._range(state) / (state.seen.t + 1)) / lipschitz
 
     def init(self, size: int, key: Array | None = None) -> LeaderState:
         return LeaderState(empty_sum(size), Rates.start(), Seen.start())
 
     def predict(self, state: LeaderState, context: Context = EMPTY) -> Array:
-        dual = -self._rate(state) * state.gradients.value
+        dual = -self._learning_rate(state) * state.gradients.value
         return REGULARISERS[self.regulariser].point(self.domain, dual)
 
     def update(
@@ -73,11 +72,11 @@ class FollowTheRegularisedLeader(PointLearner):
     ) -> LeaderState:
         psi = REGULARISERS[self.regulariser]
         return LeaderState(
-            state.gradients.add(psi.essential(gradient)),
-            state.rates.add(self._rate(state), psi.dual_norm(gradient)),
+            state.gradients.add(psi.centred(gradient)),
+            state.rates.add(self._learning_rate(state), psi.dual_norm(gradient)),
             state.seen.add(gradient, context),
         )
 
     def bound(self, state: LeaderState) -> Bound:
-        value = over_rate(self._height(state), state.rates.last) + state.rates.cost.value
+        value = over_rate(self._range(state), state.rates.last) + state.rates.cost.value
         return Bound(value, valid=state.rates.never_rose & state.seen.on_time)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.logspace import softmax
-from olearn_jax._learners.convex.geometry import first_point, reach
+from olearn_jax._learners.convex.geometry import first_point, radius_of
 from olearn_jax.sets import ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
 
@@ -19,20 +19,20 @@ class Euclidean:
         """The point of the domain that maximises dual.x - psi(x)."""
         return domain.project(first_point(domain, dual) + dual)
 
-    def settled(self, domain: ConvexSet, dual: Array) -> Array:
+    def projected_dual(self, domain: ConvexSet, dual: Array) -> Array:
         """The gradient of psi at that point."""
         return self.point(domain, dual) - first_point(domain, dual)
 
-    def essential(self, gradient: Array) -> Array:
+    def centred(self, gradient: Array) -> Array:
         """The gradient, less any part that cannot move the point."""
         return gradient
 
     def dual_norm(self, gradient: Array) -> Array:
         return norm(gradient)
 
-    def height(self, domain: ConvexSet, like: Array) -> Array:
+    def range(self, domain: ConvexSet, like: Array) -> Array:
         """max psi - min psi."""
-        return reach(domain, like) ** 2 / 2
+        return radius_of(domain, like) ** 2 / 2
 
 
 class Entropic:
@@ -41,16 +41,16 @@ class Entropic:
     def point(self, domain: ConvexSet, dual: Array) -> Array:
         return softmax(dual)
 
-    def settled(self, domain: ConvexSet, dual: Array) -> Array:
+    def projected_dual(self, domain: ConvexSet, dual: Array) -> Array:
         return dual - lax.stop_gradient(dual.max())
 
-    def essential(self, gradient: Array) -> Array:
+    def centred(self, gradient: Array) -> Array:
         return gradient - lax.stop_gradient(gradient.min())
 
     def dual_norm(self, gradient: Array) -> Array:
         return (gradient.max() - gradient.min()) / 2
 
-    def height(self, domain: ConvexSet, like: Array) -> Array:
+    def range(self, domain: ConvexSet, like: Array) -> Array:
         return jnp.asarray(math.log(like.size), like.dtype)
 
 

@@ -57,14 +57,6 @@ class Rates(NamedTuple):
         return Rates(rate, never_rose, self.cost.add(rate * length * length / 2))
 
 
-def scheduled(eta: Any, seen: Seen) -> Scalar:
-    """A fixed rate, or a schedule's for the coming round. A negative one gives NaN."""
-    if not callable(eta):
-        return eta
-    rate = jnp.asarray(eta(seen.t), seen.t.dtype)
-    return jnp.where(rate >= 0, rate, jnp.nan)
-
-
 def require_one_tuning(learner: Any) -> None:
     if learner.eta is not None and learner.lipschitz is not None:
         raise ValueError(

@@ -1,18 +1,19 @@
 """The Vovk-Azoury-Warmuth forecaster."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import EMPTY, Context, combined, inputs
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Game, Score, Sum
+from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.geometry import log_det, plus_identity, solve
 from olearn_jax._learners.convex.tally import Seen
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Square
 from olearn_jax.sets import Box
 
@@ -23,7 +24,7 @@ class RegressionState(NamedTuple):
     seen: Seen
 
 
-class VovkAzouryWarmuth(Learner):
+class VovkAzouryWarmuth(Learner[RegressionState]):
     """Online ridge regression that counts the round's features z before it predicts.
 
         A <- A + z z',    predict z' inverse(A) b,    b <- b + y z
@@ -43,8 +44,6 @@ class VovkAzouryWarmuth(Learner):
 
     ridge: Scalar = field(default=1.0, within="(0, inf)")
 
-    feedback = "outcome"
-    comparator = "best point"
     reads = ("advice", "features")
 
     def init(self, size: int, key: Array | None = None) -> RegressionState:
@@ -57,24 +56,18 @@ class VovkAzouryWarmuth(Learner):
         return solve(plus_identity(products + jnp.outer(z, z), self.ridge), b)
 
     def predict(self, state: RegressionState, context: Context = EMPTY) -> Array:
+        return self._move(state, context).action
+
+    def _move(self, state: RegressionState, context: Context) -> Move:
         _features(state, context)
-        return combined(self.weights(state, context), context)
+        weights = self.weights(state, context)
+        return Move(state, context, weights, combined(weights, context))
 
     def update(
         self, state: RegressionState, outcome: Array, /, context: Context = EMPTY
     ) -> RegressionState:
         moments = state.moments.add(_moments(_features(state, context), outcome))
         return RegressionState(moments, state.seen.add(outcome, context))
-
-    def score(self, state: RegressionState, outcome: Array, /, context: Context = EMPTY) -> Score:
-        action, rivals = self.predict(state, context), _moments(_features(state, context), outcome)
-        return Score((action - outcome) ** 2, action * (action - 2 * outcome), rivals)
-
-    def regret(self, totals: Sum) -> tuple[Array, None]:
-        total = totals.value
-        products, b = total.rivals
-        best = _least_squares(products, b)
-        return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
     def bound(self, state: RegressionState) -> Bound:
         products, b = state.moments.value
@@ -84,7 +77,24 @@ class VovkAzouryWarmuth(Learner):
 
     @property
     def game(self) -> Game:
-        return Game(Square(), Box(-math.inf, math.inf), is_surrogate=False)
+        return RegressionGame(Square(), Box(-math.inf, math.inf), is_surrogate=False)
+
+
+class RegressionGame(Game):
+    """The square loss, against the least-squares point."""
+
+    outcomes = "outcome"
+    comparator = "best point"
+
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        action, rivals = move.action, _moments(inputs(move.context), outcome)
+        return Score((action - outcome) ** 2, action * (action - 2 * outcome), rivals)
+
+    def regret(self, totals: Sum) -> tuple[Array, None]:
+        total = totals.value
+        products, b = total.rivals
+        best = _least_squares(products, b)
+        return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
 
 def _features(state: RegressionState, context: Context) -> Array:
@@ -97,7 +107,7 @@ def _features(state: RegressionState, context: Context) -> Array:
     return features
 
 
-def _moments(features: Array, outcome: Array) -> tuple[Array, Array]:
+def _moments(features: Any, outcome: Array) -> tuple[Array, Array]:
     if outcome.ndim:
         raise ValueError(f"VovkAzouryWarmuth's outcome must be a number, not {outcome.shape}")
     return jnp.outer(features, features), outcome * features

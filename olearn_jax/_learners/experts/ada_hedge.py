@@ -10,7 +10,11 @@ from olearn_jax._core.bound import Bound, Tally
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio, weighted_mean
 from olearn_jax._core.score import above_least
-from olearn_jax._learners.experts.cumulative import ExponentialWeights, exponents
+from olearn_jax._learners.experts.cumulative import (
+    ExponentialWeights,
+    exponents,
+    softmax_with_prior,
+)
 
 _PHI, _ALPHA = 2.37, 1.243
 
@@ -22,8 +26,8 @@ class AdaHedgeState(NamedTuple):
     seen: Tally
 
 
-class AdaHedge(ExponentialWeights):
-    """Hedge at the rate ln K / Delta, where Delta sums the dot loss minus the mix loss.
+class AdaHedge(ExponentialWeights[AdaHedgeState]):
+    """Hedge at the learning rate ln K / Delta, where Delta sums the dot loss minus the mix loss.
 
     It needs no rate, range or horizon, and neither the units of the losses nor a shift of a round
     changes its weights. For finite losses, with S the widest span of any round and W the sum of
@@ -37,13 +41,16 @@ class AdaHedge(ExponentialWeights):
     def init(self, size: int, key: Array | None = None) -> AdaHedgeState:
         return AdaHedgeState(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()), Tally.start())
 
-    def _rate(self, state: AdaHedgeState) -> Array:
+    def _learning_rate(self, state: AdaHedgeState) -> Array:
         return ratio(math.log(state.behind.size), state.gap)
+
+    def predict(self, state: AdaHedgeState, context: Context = EMPTY) -> Array:
+        return softmax_with_prior(exponents(self._learning_rate(state), state.behind), None)
 
     def update(
         self, state: AdaHedgeState, losses: Array, /, context: Context = EMPTY
     ) -> AdaHedgeState:
-        step = _hedge_round(self._rate(state), state.behind, losses)
+        step = _hedge_round(self._learning_rate(state), state.behind, losses)
         seen = state.seen.add(losses, context)
         return AdaHedgeState(
             step.behind, state.gap + step.gap, state.variance + step.variance, seen
@@ -68,7 +75,7 @@ class FlipFlopState(NamedTuple):
     seen: Tally
 
 
-class FlipFlop(ExponentialWeights):
+class FlipFlop(ExponentialWeights[FlipFlopState]):
     """Alternates between Follow the Leader and `AdaHedge`, and is nearly as good as either.
 
     Each regime sums its own gaps, D0 and D1. It starts to hedge when D0 > (2.37 / 1.243) D1, and
@@ -88,14 +95,17 @@ class FlipFlop(ExponentialWeights):
             jnp.zeros(size), jnp.array(False), zero, zero, zero, zero, zero, Tally.start()
         )
 
-    def _rate(self, state: FlipFlopState) -> Array:
+    def _learning_rate(self, state: FlipFlopState) -> Array:
         hedging = ratio(math.log(state.behind.size), state.hedging_gap)
         return jnp.where(state.is_hedging, hedging, jnp.inf)
+
+    def predict(self, state: FlipFlopState, context: Context = EMPTY) -> Array:
+        return softmax_with_prior(exponents(self._learning_rate(state), state.behind), None)
 
     def update(
         self, state: FlipFlopState, losses: Array, /, context: Context = EMPTY
     ) -> FlipFlopState:
-        step = _hedge_round(self._rate(state), state.behind, losses)
+        step = _hedge_round(self._learning_rate(state), state.behind, losses)
         d0 = state.leading_gap + jnp.where(state.is_hedging, 0, step.gap)
         d1 = state.hedging_gap + jnp.where(state.is_hedging, step.gap, 0)
         leaders, (_, excess) = state.behind == 0, above_least(losses)
@@ -120,7 +130,7 @@ class FlipFlop(ExponentialWeights):
         return Bound(jnp.minimum(as_hedge, as_leader), valid=state.seen.finite)
 
 
-class _Round(NamedTuple):
+class _Step(NamedTuple):
     behind: Array
     advance: Array
     """How much the leader's total grew, beyond the round's least loss."""
@@ -128,7 +138,7 @@ class _Round(NamedTuple):
     variance: Array
 
 
-def _hedge_round(eta: Array, behind: Array, losses: Array) -> _Round:
+def _hedge_round(eta: Array, behind: Array, losses: Array) -> _Step:
     _, excess = above_least(losses)
     advance = (behind + excess).min()
     after = behind + excess - advance
@@ -144,4 +154,4 @@ def _hedge_round(eta: Array, behind: Array, losses: Array) -> _Round:
     series = small_eta / 2 * (variance + small_eta / 3 * (weights * r**3).sum())
     shrinkage = jnp.log(jnp.exp(exponents(eta, after)).sum() / masses.sum())
     gap = jnp.where(is_tiny, series, dot - advance + shrinkage / eta)
-    return _Round(after, advance, jnp.maximum(gap, 0), variance)
+    return _Step(after, advance, jnp.maximum(gap, 0), variance)

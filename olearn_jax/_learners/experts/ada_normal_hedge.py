@@ -31,7 +31,7 @@ class AdaNormalHedge(ExponentialRegretRule):
         scale = 1 / (3 * (state.spread + 1))
         return above**2 * scale + safe_log(-jnp.expm1((below - above) * (below + above) * scale))
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         return state._replace(regret=state.regret + r, spread=state.spread + abs(r))
 
     def bound(self, state: RegretState) -> Bound:

@@ -8,10 +8,10 @@ from jax import Array, lax
 
 from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.logspace import ratio, safe_log, weighted_mean
+from olearn_jax._core.logspace import safe_log, weighted_mean
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.score import above_least
+from olearn_jax._protocol.learner import Learner, State
 
 
 class CumulativeState(NamedTuple):
@@ -39,11 +39,6 @@ def surprisal(prior: Array | None, like: Array) -> Array:
     return 0 - safe_log(prior_or_uniform(prior, like))
 
 
-def over_rate(cost: Scalar, eta: Scalar) -> Array:
-    """cost / eta as a bound needs it: 0 for no cost, and inf for an infinite one, at any rate."""
-    return jnp.where(cost == jnp.inf, jnp.inf, ratio(jnp.where(cost == jnp.inf, 0, cost), eta))
-
-
 def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> Array:
     """Add losses, and measure from the new leader among the experts of positive prior.
 
@@ -54,11 +49,9 @@ def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> Arr
     return jnp.where(least == jnp.inf, behind, totals - least)
 
 
-def behind_along(behind: Array, losses: Array, prior: Array | None = None) -> Array:
-    """`behind` before, between and after several rounds."""
-    _, excess = jax.vmap(above_least)(losses)
-    totals = jnp.vstack([jnp.zeros_like(behind), excess]).cumsum(0)
-    return jax.vmap(lambda total: fall_behind(behind, total, prior))(totals)
+def add_losses(behind: Array, losses: Array, prior: Array | None = None) -> Array:
+    """L + l, as `fall_behind`. The round's least loss is taken off first, so it costs no digits."""
+    return fall_behind(behind, above_least(losses)[1], prior)
 
 
 @jax.custom_jvp
@@ -74,14 +67,12 @@ def _exponents_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return exponents(*primals), -(tangents[0] * behind + eta * tangents[1])
 
 
-def exponential_weights(
-    eta: Scalar, behind: Array, prior: Array | None = None, masses: Array | None = None
-) -> Array:
-    """Weights proportional to masses * exp(-eta * behind). By default the masses are the prior.
+def softmax_with_prior(powers: Array, prior: Array | None, masses: Array | None = None) -> Array:
+    """Weights proportional to masses * exp(powers). By default the masses are the prior.
 
-    The leader's term cannot underflow.
+    The powers are `exponents`, so the leader's is 0 and the sum cannot underflow.
     """
-    powers, masses = exponents(eta, behind), prior if masses is None else masses
+    masses = prior if masses is None else masses
     # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
     terms = jnp.exp(powers if prior is None else jnp.minimum(powers, 80))
     terms = terms if masses is None else masses * terms
@@ -103,41 +94,17 @@ def _supported(values: Array, prior: Array) -> Array:
     return jnp.where(prior > 0, values, jnp.inf)
 
 
-class ExponentialWeights(Learner):
-    """w = softmax(ln prior - eta L). Subclasses give the rate, the game and the bound.
+class ExponentialWeights(Learner[State]):
+    """A learner that plays w ~ prior exp(-eta L), and whose state has `behind` and `seen`."""
 
-    One that writes its own `update` may use any state that has `behind` and `seen`.
-    """
-
-    additive = True
-
-    @property
-    def _prior(self) -> Array | None:
-        return getattr(self, "prior", None)
-
-    def _rate(self, state: Any) -> Scalar:
+    def _learning_rate(self, state: State) -> Scalar:
         raise NotImplementedError
 
-    def init(self, size: int, key: Array | None = None) -> Any:
-        require_prior_size(self._prior, size)
-        return CumulativeState(jnp.zeros(size), Tally.start())
-
-    def predict(self, state: Any, context: Context = EMPTY) -> Array:
-        return exponential_weights(self._rate(state), state.behind, self._prior)
-
-    def update(self, state: Any, losses: Array, /, context: Context = EMPTY) -> Any:
-        _, excess = above_least(losses)
-        behind = fall_behind(state.behind, excess, self._prior)
-        return CumulativeState(behind, state.seen.add(losses, context))
-
     def log_weights(self, state: Any, context: Context = EMPTY) -> Array:
-        return exponential_log_weights(self._rate(state), state.behind, self._prior)
-
-    def states_along(self, state: Any, losses: Array, /, context: Context = EMPTY) -> Any:
-        behind = behind_along(state.behind, losses, self._prior)
-        return CumulativeState(behind, state.seen.along(losses, context))
+        prior = getattr(self, "prior", None)
+        return exponential_log_weights(self._learning_rate(state), state.behind, prior)
 
     def admit(self, state: Any, count: int) -> Any:
-        require_no_prior(self._prior)
+        require_no_prior(getattr(self, "prior", None))
         behind = admit_behind(state.behind, self.predict(state), count)
         return state._replace(behind=behind, seen=state.seen.voided())

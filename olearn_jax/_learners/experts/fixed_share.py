@@ -7,22 +7,20 @@ from jax import Array
 
 from olearn_jax._core.bound import Bound, Movement, Tally, for_each_expert
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Game, above_least
 from olearn_jax._learners.experts.cumulative import (
+    add_losses,
     admit_behind,
     exponential_log_weights,
-    exponential_weights,
     exponents,
-    fall_behind,
-    over_rate,
     prior_or_uniform,
     require_no_prior,
     require_prior_size,
+    softmax_with_prior,
 )
-from olearn_jax._learners.experts.hedge import mix_game
+from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol.learner import Learner
 
 # float32 underflows at exp(-87).
 _FAINT_EXPONENT = 40
@@ -34,7 +32,7 @@ class ShareState(NamedTuple):
     seen: Tally
 
 
-class FixedShare(Learner):
+class FixedShare(Learner[ShareState]):
     """Hedge that keeps a share of its weight on every expert, and so follows a changing best one.
 
         v ~ w exp(-eta l),    w <- (1 - alpha) v + alpha prior
@@ -48,7 +46,7 @@ class FixedShare(Learner):
     Warmuth 1998.
 
     Args:
-        eta: The rate.
+        eta: The learning rate.
         alpha: The share. About m / T is best.
         prior: The first round's weights, and how the share is spread; uniform by default.
         mix: Pay the mix loss, as `ExpConcave` and `Mixable` need, which drops the last term.
@@ -68,17 +66,17 @@ class FixedShare(Learner):
         return state.weights
 
     def update(self, state: ShareState, losses: Array, /, context: Context = EMPTY) -> ShareState:
-        prior, (_, excess) = prior_or_uniform(self.prior, losses), above_least(losses)
-        behind = fall_behind(state.behind, excess, self.prior)
-        afresh = self._may_underflow(jnp.maximum(state.behind, behind))
-        posterior = exponential_weights(
-            self.eta,
-            jnp.where(afresh, behind, fall_behind(jnp.zeros_like(excess), excess, self.prior)),
-            self.prior,
-            masses=jnp.where(afresh, prior, state.weights),
-        )
-        weights = (1 - self.alpha) * posterior + self.alpha * prior
+        behind = add_losses(state.behind, losses, self.prior)
+        v = self._posterior(state, losses, behind)
+        weights = (1 - self.alpha) * v + self.alpha * prior_or_uniform(self.prior, v)
         return ShareState(weights, behind, state.seen.add(losses, context))
+
+    def _posterior(self, state: ShareState, losses: Array, behind: Array) -> Array:
+        """v ~ w exp(-eta l) or, where that would lose a faint weight, prior exp(-eta L)."""
+        afresh = self._may_underflow(jnp.maximum(state.behind, behind))
+        costs = jnp.where(afresh, behind, add_losses(jnp.zeros_like(losses), losses, self.prior))
+        masses = jnp.where(afresh, prior_or_uniform(self.prior, losses), state.weights)
+        return softmax_with_prior(exponents(self.eta, costs), self.prior, masses)
 
     def _may_underflow(self, behind: Array) -> Array:
         """With no share, nothing holds a weight up: it then comes from the cumulative losses."""
@@ -91,10 +89,6 @@ class FixedShare(Learner):
     @property
     def mix_rate(self) -> Scalar | None:
         return self.eta if self.mix else None
-
-    @property
-    def game(self) -> Game:
-        return mix_game(self.eta) if self.mix else Game()
 
     def bound(self, state: ShareState) -> Bound:
         prior = prior_or_uniform(self.prior, state.weights)

@@ -7,10 +7,9 @@ from jax import Array
 
 from olearn_jax._core.bound import Bound, Tally
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.logspace import normalise, product
-from olearn_jax._core.score import above_least
-from olearn_jax._learners.experts.cumulative import behind_along, fall_behind
+from olearn_jax._learners.experts.cumulative import add_losses
+from olearn_jax._protocol.learner import Learner
 
 
 class LeaderState(NamedTuple):
@@ -19,7 +18,7 @@ class LeaderState(NamedTuple):
     seen: Tally
 
 
-class FollowTheLeader(Learner):
+class FollowTheLeader(Learner[LeaderState]):
     """Equal weights on the experts with the least loss so far.
 
     For finite losses, R <= S C, with S the widest span of any round and C the number of rounds
@@ -36,30 +35,17 @@ class FollowTheLeader(Learner):
         return normalise(_leads(state.behind).astype(state.behind.dtype))
 
     def update(self, state: LeaderState, losses: Array, /, context: Context = EMPTY) -> LeaderState:
-        behind = fall_behind(state.behind, above_least(losses)[1])
-        changes = state.changes + _overtaken(state.behind, behind)
+        behind = add_losses(state.behind, losses)
+        changes = state.changes + (_leads(state.behind) & ~_leads(behind)).any()
         return LeaderState(behind, changes, state.seen.add(losses, context))
 
     def bound(self, state: LeaderState) -> Bound:
         changes = state.changes.astype(state.behind.dtype)
         return Bound(product(state.seen.widest_span, changes), valid=state.seen.finite)
 
-    def states_along(
-        self, state: LeaderState, losses: Array, /, context: Context = EMPTY
-    ) -> LeaderState:
-        behind = behind_along(state.behind, losses)
-        changes = jnp.append(state.changes, _overtaken(behind[:-1], behind[1:]))
-        return LeaderState(
-            behind, changes.cumsum(dtype=jnp.int32), state.seen.along(losses, context)
-        )
-
     def admit(self, state: LeaderState, count: int) -> LeaderState:
         return state._replace(behind=jnp.pad(state.behind, (0, count)), seen=state.seen.voided())
 
 
 def _leads(behind: Array) -> Array:
-    return behind == behind.min(-1, keepdims=True)
-
-
-def _overtaken(before: Array, after: Array) -> Array:
-    return (_leads(before) & ~_leads(after)).any(-1)
+    return behind == behind.min()

@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound, Tally
-from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.context import EMPTY, Context, require_vector
 from olearn_jax._core.logspace import normalise, product, safe_log
 from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Game, Score, paid_score
+from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.experts.cumulative import (
     ExponentialWeights,
+    exponents,
     fall_behind,
-    over_rate,
+    softmax_with_prior,
 )
+from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import ZeroOne
 
 
@@ -25,7 +28,7 @@ class MajorityState(NamedTuple):
     on_time: Array
 
 
-class WeightedMajority(Learner):
+class WeightedMajority(Learner[MajorityState]):
     """Says the label with more weight, then multiplies the weight of each wrong expert by beta.
 
     Labels and `Context(advice=...)` are 0 or 1, or else -1 or 1, and a tie goes to 1. With m its
@@ -43,7 +46,6 @@ class WeightedMajority(Learner):
     beta: Scalar = field(default=0.5, within="[0, 1)")
 
     reads = ("advice",)
-    feedback = "outcome"
 
     def init(self, size: int, key: Array | None = None) -> MajorityState:
         return MajorityState(jnp.zeros(size, jnp.int32), jnp.array(True))
@@ -74,16 +76,21 @@ class WeightedMajority(Learner):
     def _masses(self, state: MajorityState) -> Array:
         return jnp.asarray(self.beta) ** (state.mistakes - state.mistakes.min())
 
-    def score(self, state: MajorityState, label: Array, /, context: Context = EMPTY) -> Score:
-        advice, said = _advice(state, context), self.predict(played_state(state, context), context)
-        labels = jnp.append(advice, label)
-        is_binary = ((labels == 1) | (labels == 0)).all() | (abs(labels) == 1).all()
-        paid = jnp.where(is_binary, (said != label).astype(label.dtype), jnp.nan)
-        return paid_score(paid, (advice != label).astype(label.dtype))
-
     @property
     def game(self) -> Game:
-        return Game(ZeroOne(), covers_mixtures=False)
+        return VotingGame(ZeroOne(), covers_mixtures=False)
+
+
+class VotingGame(Game):
+    """The learner and each expert say a label, and pay 1 if it is wrong."""
+
+    outcomes = "outcome"
+
+    def score(self, move: Move, label: Array, /) -> Score:
+        labels = jnp.append(move.context.advice, label)
+        is_binary = ((labels == 1) | (labels == 0)).all() | (abs(labels) == 1).all()
+        paid = jnp.where(is_binary, (move.action != label).astype(label.dtype), jnp.nan)
+        return paid_score(paid, (move.context.advice != label).astype(label.dtype))
 
 
 def _advice(state: MajorityState, context: Context) -> Array:
@@ -102,14 +109,14 @@ class ProductState(NamedTuple):
     seen: Tally
 
 
-class MultiplicativeWeights(ExponentialWeights):
+class MultiplicativeWeights(ExponentialWeights[ProductState]):
     """The linear update, w ~ w (1 - eta l).
 
     For losses in [0, 1], with L* the best expert's loss, R <= eta L* + ln K / eta. `Hedge`, whose
     update is exp(-eta l), does not have this bound. Arora, Hazan and Kale 2012.
 
     Args:
-        eta: The rate.
+        eta: The learning rate.
     """
 
     eta: Scalar = field(within="[0, 0.5]")
@@ -119,8 +126,11 @@ class MultiplicativeWeights(ExponentialWeights):
     def init(self, size: int, key: Array | None = None) -> ProductState:
         return ProductState(jnp.zeros(size), jnp.zeros(size), Tally.start())
 
-    def _rate(self, state: ProductState) -> Scalar:
-        return 1.0
+    def _learning_rate(self, state: ProductState) -> Scalar:
+        return 1.0  # `behind` sums -ln(1 - eta l), which holds eta.
+
+    def predict(self, state: ProductState, context: Context = EMPTY) -> Array:
+        return softmax_with_prior(exponents(1.0, state.behind), None)
 
     def update(
         self, state: ProductState, losses: Array, /, context: Context = EMPTY

@@ -29,7 +29,7 @@ class AdaptMLProd(ExponentialRegretRule):
         eta = _rates(1 + state.spread)
         return jnp.log(eta) + eta * (state.regret - _first_cost(state))
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         eta = _rates(1 + state.spread)
         gain = jnp.log1p(eta * r) / eta
         return state._replace(regret=state.regret + gain, spread=state.spread + r**2)
@@ -73,7 +73,7 @@ class BOA(ExponentialRegretRule):
         eta = self._rates(state)
         return jnp.log(eta) + eta * state.regret
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         gain = r - self._rates(state) * r**2
         return state._replace(regret=state.regret + gain, spread=state.spread + r**2)
 

@@ -7,20 +7,21 @@ from jax import Array
 
 from olearn_jax._core.bound import Bound, Tally, for_each_expert
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
 from olearn_jax._learners.experts.cumulative import (
     admit_behind,
     exponential_log_weights,
-    exponential_weights,
+    exponents,
     fall_behind,
-    over_rate,
     require_no_prior,
     require_prior_size,
+    softmax_with_prior,
     surprisal,
 )
+from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol.learner import Learner
 
 
 class OptimisticState(NamedTuple):
@@ -30,7 +31,7 @@ class OptimisticState(NamedTuple):
     seen: Tally
 
 
-class OptimisticHedge(Learner):
+class OptimisticHedge(Learner[OptimisticState]):
     """Hedge that counts a guess m of the coming losses in advance: w ~ prior exp(-eta (L + m)).
 
     The guess is `Context(hint=...)`, or else the last round's losses. For finite losses, with s_t
@@ -41,7 +42,7 @@ class OptimisticHedge(Learner):
     Rakhlin and Sridharan 2013.
 
     Args:
-        eta: The rate.
+        eta: The learning rate.
         prior: The weights before any loss or guess; uniform by default.
     """
 
@@ -55,7 +56,7 @@ class OptimisticHedge(Learner):
         return OptimisticState(jnp.zeros(size), jnp.zeros(size), jnp.zeros(()), Tally.start())
 
     def predict(self, state: OptimisticState, context: Context = EMPTY) -> Array:
-        return exponential_weights(self.eta, self._foreseen(state, context), self.prior)
+        return softmax_with_prior(exponents(self.eta, self._foreseen(state, context)), self.prior)
 
     def update(
         self, state: OptimisticState, losses: Array, /, context: Context = EMPTY

@@ -25,8 +25,8 @@ class RegretMatching(RegretRule):
     def _score(self, state: RegretState) -> Array:
         return jnp.maximum(state.regret, 0)
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
-        state = super()._learn(state, r)
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
+        state = super()._accumulate(state, r)
         return state._replace(regret=self._score(state)) if self.plus else state
 
     def bound(self, state: RegretState) -> Bound:
@@ -56,7 +56,7 @@ class MLPoly(RegretRule):
         scale = state.spread + (state.largest if self.scale_free else 1)
         return jnp.maximum(state.regret, 0) / jnp.where(scale == 0, 1, scale)
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         largest = state.largest
         if self.scale_free:
             largest = jnp.maximum(self.discount**2 * largest, (r**2).max())

@@ -7,10 +7,11 @@ from jax import Array
 
 from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context, played_state
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.logspace import normalise, safe_log, softmax
-from olearn_jax._core.score import instant_regrets
+from olearn_jax._core.logspace import normalise, safe_log, softmax, weighted_mean
+from olearn_jax._core.score import above_least
 from olearn_jax._learners.experts.cumulative import require_no_prior, require_prior_size
+from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.learner import Learner
 
 
 class RegretState(NamedTuple):
@@ -23,10 +24,11 @@ class RegretState(NamedTuple):
     seen: Tally
 
 
-class RegretRule(Learner):
+class RegretRule(Learner[RegretState]):
     """Plays w ~ score(R, V), or the prior if every score is 0."""
 
     assumes_unit_losses = True
+    _READS_ITS_MOVE = True
 
     @property
     def _prior(self) -> Array | None:
@@ -35,7 +37,7 @@ class RegretRule(Learner):
     def _score(self, state: RegretState) -> Array:
         raise NotImplementedError
 
-    def _learn(self, state: RegretState, r: Array) -> RegretState:
+    def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         return state._replace(regret=state.regret + r, spread=state.spread + r**2)
 
     def init(self, size: int, key: Array | None = None) -> RegretState:
@@ -46,8 +48,15 @@ class RegretRule(Learner):
         return normalise(self._score(state), self._prior)
 
     def update(self, state: RegretState, losses: Array, /, context: Context = EMPTY) -> RegretState:
-        r = instant_regrets(self.predict(played_state(state, context)), losses, context)
-        return self._learn(state, r)._replace(seen=state.seen.add(losses, context))
+        return self._after(state, self.predict(played_state(state, context)), losses, context)
+
+    def _learn(self, state: RegretState, move: Move, losses: Array) -> RegretState:
+        return self._after(state, move.weights, losses, move._update_context)
+
+    def _after(self, state: RegretState, w: Array, losses: Array, context: Context) -> RegretState:
+        _, excess = above_least(losses)
+        r = weighted_mean(w, excess) - excess if context.paid is None else context.paid - losses
+        return self._accumulate(state, r)._replace(seen=state.seen.add(losses, context))
 
     def admit(self, state: RegretState, count: int) -> RegretState:
         require_no_prior(self._prior)
@@ -61,8 +70,17 @@ class ExponentialRegretRule(RegretRule):
     def _log_score(self, state: RegretState) -> Array:
         raise NotImplementedError
 
+    def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
+        return self._move(state, context).weights
+
     def log_weights(self, state: RegretState, context: Context = EMPTY) -> Array:
         return self._log_score(state) + (0 if self._prior is None else safe_log(self._prior))
 
-    def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
-        return softmax(self.log_weights(state), self._prior)
+    def _move(self, state: RegretState, context: Context) -> Move:
+        # A subclass that overrides `predict` has the default `log_weights`, which would call it.
+        is_default = type(self).log_weights is Learner.log_weights
+        logs = (ExponentialRegretRule if is_default else type(self)).log_weights(
+            self, state, context
+        )
+        weights = softmax(logs, self._prior)
+        return Move(state, context, weights, weights, _log_weights=logs)

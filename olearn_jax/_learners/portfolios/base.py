@@ -1,34 +1,34 @@
 """The portfolio game."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context, require_vector
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.context import require_vector
 from olearn_jax._core.logspace import log_sum_exp, safe_log
-from olearn_jax._core.score import Game, Score, paid_score
+from olearn_jax._core.score import Score, paid_score
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner, State
 from olearn_jax.losses import LogWealth
 
 
-class Portfolio(Learner):
+class Portfolio(Learner[State]):
     """A learner that plays a portfolio w, sees price relatives x, and pays -ln(w.x).
 
     Its wealth is exp(-loss). Its `regret` is against the best single asset; ask for
     `comparators.BestMixture` to get that against the best portfolio rebalanced in every round.
     """
 
-    feedback = "outcome"
-
-    def score(self, state: Any, relatives: Array, /, context: Context = EMPTY) -> Score:
-        log_weights = self.log_weights(state, context)
-        growth = safe_log(checked(relatives, log_weights))
-        return paid_score(log_sum_exp(log_weights) - log_sum_exp(log_weights + growth), -growth)
-
     @property
     def game(self) -> Game:
-        return Game(LogWealth(), is_surrogate=False)
+        return PortfolioGame(LogWealth(), is_surrogate=False)
+
+
+class PortfolioGame(Game):
+    outcomes = "outcome"
+
+    def score(self, move: Move, relatives: Array, /) -> Score:
+        log_weights, growth = move.log_weights, safe_log(checked(relatives, move.weights))
+        return paid_score(log_sum_exp(log_weights) - log_sum_exp(log_weights + growth), -growth)
 
 
 def checked(relatives: Array, like: Array) -> Array:

@@ -19,7 +19,7 @@ class PortfolioNewtonState(NamedTuple):
     """sum g g' and sum g."""
 
 
-class PortfolioNewtonStep(Portfolio):
+class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     """With g = x / (w.x), A = I + sum g g' and b = (1 + 1/beta) sum g, it plays
 
         w = Proj_A(delta inverse(A) b)

@@ -20,7 +20,7 @@ class SoftBayesState(NamedTuple):
     seen: Seen
 
 
-class SoftBayes(Portfolio):
+class SoftBayes(Portfolio[SoftBayesState]):
     """w_k <- w_k (1 - eta + eta x_k / (w.x)), from equal weights, in O(K) time a round.
 
     For any price relatives, even 0, against every portfolio that is rebalanced in each round:
@@ -31,25 +31,27 @@ class SoftBayes(Portfolio):
     Lattimore and Legg 2017.
 
     Args:
-        eta: The rate.
+        eta: The learning rate.
         horizon: Tunes eta / (1 - eta) = sqrt(ln K / (K horizon)), for
-            R <= 2 sqrt(K horizon ln K) + ln K.
+            R <= 2 sqrt(K horizon ln K) + ln K. Inside `Doubling`, leave out both.
     """
 
     eta: Scalar | None = field(default=None, within="[0, 1)")
     horizon: Scalar | None = field(default=None, within="[1, inf)", kw_only=True)
 
     def check(self) -> None:
-        if (self.eta is None) == (self.horizon is None):
+        if self.eta is not None and self.horizon is not None:
             raise ValueError("SoftBayes takes eta, or horizon to tune it: give exactly one")
 
-    def _rate(self, size: int) -> Scalar:
+    def _learning_rate(self, size: int) -> Scalar:
         if self.eta is not None:
             return self.eta
         odds = math.sqrt(math.log(size) / size) / jnp.sqrt(jnp.asarray(self.horizon))
         return odds / (1 + odds)
 
     def init(self, size: int, key: Array | None = None) -> SoftBayesState:
+        if self.eta is None and self.horizon is None:
+            raise ValueError("SoftBayes needs exactly one of eta and horizon, or ol.Doubling")
         return SoftBayesState(jnp.zeros(size) - math.log(size), Seen.start())
 
     def predict(self, state: SoftBayesState, context: Context = EMPTY) -> Array:
@@ -61,7 +63,7 @@ class SoftBayes(Portfolio):
     def update(
         self, state: SoftBayesState, relatives: Array, /, context: Context = EMPTY
     ) -> SoftBayesState:
-        eta, before = self._rate(relatives.size), state.log_weights
+        eta, before = self._learning_rate(relatives.size), state.log_weights
         earned = before + safe_log(checked(relatives, before))
         posterior = earned - log_sum_exp(earned)
         after = jnp.logaddexp(jnp.log1p(-eta) + before, safe_log(eta) + posterior)
@@ -69,6 +71,6 @@ class SoftBayes(Portfolio):
 
     def bound(self, state: SoftBayesState) -> Bound:
         size = state.log_weights.size
-        eta = self._rate(size)
+        eta = self._learning_rate(size)
         value = ratio(math.log(size), eta) + size * state.seen.t * eta / (1 - eta)
         return Bound(value, valid=state.seen.on_time)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, raised
-from olearn_jax._core.context import EMPTY, Context, played_state
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import normalise
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.module import Path, Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.tally import empty_sum
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.rounds import game_of
 from olearn_jax.losses import LogWealth
 
 
@@ -36,6 +37,8 @@ class TradingCosts(Reduction):
 
     rate: Scalar = field(within="[0, 0.5)")
 
+    _LIFTS_TRACKING = True
+
     def check(self) -> None:
         super().check()
         if not isinstance(self.learner.game.loss, LogWealth):
@@ -52,33 +55,42 @@ class TradingCosts(Reduction):
     def reads(self) -> tuple[str, ...]:
         return tuple(name for name in self.learner.reads if name not in ("advice", "features"))
 
-    def _start(self, size: int, key: Array | None) -> Account:
+    def init_own(self, size: int, key: Array | None) -> Account:
         return Account(jnp.zeros(size), empty_sum(), empty_sum())
 
-    def _trade(self, account: Account, weights: Array) -> tuple[Array, Array]:
-        """The turnover of moving to these weights, and the loss that it costs."""
-        turnover = jnp.where(account.holdings.any(), abs(weights - account.holdings).sum(), 0)
-        return turnover, -jnp.log1p(-self.rate * turnover)
+    def translate(self, own: Account, move: Move, relatives: Array, /) -> tuple[Array, Account]:
+        turnover, cost = _trade(own, move.action, self.rate)
+        holdings = normalise(move.action * jnp.where(move.action == 0, 0, relatives), fallback=0)
+        return relatives, Account(holdings, own.turnover.add(turnover), own.costs.add(cost))
 
-    def update(self, state: Nested, relatives: Array, /, context: Context = EMPTY) -> Nested:
-        account, weights = state.own, self.predict(played_state(state, context), context)
-        inner = self.learner.update(state.inner, relatives, self._passed(context))
-        turnover, cost = self._trade(account, weights)
-        holdings = normalise(weights * jnp.where(weights == 0, 0, relatives), fallback=0)
-        return Nested(
-            inner, Account(holdings, account.turnover.add(turnover), account.costs.add(cost))
-        )
-
-    def score(self, state: Nested, relatives: Array, /, context: Context = EMPTY) -> Score:
-        _, cost = self._trade(state.own, self.predict(state, context))
-        return _charged(super().score(state, relatives, context), cost)
-
-    def _lift(self, bound: Bound, own: Account) -> Bound:
-        return raised(bound, own.costs.value)
+    def lift_bound(self, own: Account, bound: Bound) -> Bound:
+        return bound.plus(own.costs.value)
 
     def admit(self, state: Nested, count: int) -> Nested:
         account = state.own._replace(holdings=jnp.pad(state.own.holdings, (0, count)))
         return Nested(self.learner.admit(state.inner, count), account)
+
+    def _fields_for(self, source: str) -> list[Path]:
+        return []  # A restart would forget the holdings, so `Doubling` goes inside.
+
+    @property
+    def game(self) -> Game:
+        inner = game_of(self.learner)
+        return CostlyGame._like(inner, inner=inner, rate=self.rate)
+
+
+class CostlyGame(InnerGame):
+    rate: Scalar = field(kw_only=True)
+
+    def score(self, move: Move, relatives: Array, /) -> Score:
+        _, cost = _trade(move.state.own, move.action, self.rate)
+        return _charged(super().score(move, relatives), cost)
+
+
+def _trade(account: Account, weights: Array, rate: Scalar) -> tuple[Array, Array]:
+    """The turnover of moving to these weights, and the loss that it costs."""
+    turnover = jnp.where(account.holdings.any(), abs(weights - account.holdings).sum(), 0)
+    return turnover, -jnp.log1p(-rate * turnover)
 
 
 def _charged(score: Score, cost: Array) -> Score:

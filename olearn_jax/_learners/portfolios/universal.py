@@ -14,10 +14,11 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_log, weighted_mean
 from olearn_jax._core.module import field
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.score import Game, Score, Sum, regret_to_experts
+from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
 from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._protocol.games import Game, Move, mix_score
 from olearn_jax.losses import LogWealth
 
 _MASTER = AggregatingAlgorithm(1.0)
@@ -30,7 +31,7 @@ class UniversalState(NamedTuple):
     master: CumulativeState
 
 
-class UniversalPortfolio(Portfolio):
+class UniversalPortfolio(Portfolio[UniversalState]):
     """The Aggregating Algorithm over n rebalanced portfolios: their mean, weighted by wealth.
 
     Its wealth is their mean wealth, so for any price relatives R <= ln n. That bound and `regret`
@@ -49,8 +50,6 @@ class UniversalPortfolio(Portfolio):
     resolution: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     samples: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     portfolios: Any = field(default=None, within="[0, 1]", array=True, kw_only=True)
-
-    comparator = "best of its portfolios"
 
     def check(self) -> None:
         if sum(x is not None for x in (self.resolution, self.samples, self.portfolios)) > 1:
@@ -93,18 +92,26 @@ class UniversalPortfolio(Portfolio):
         master = _MASTER.update(state.master, _losses(state, relatives), context)
         return state._replace(master=master)
 
-    def score(self, state: UniversalState, relatives: Array, /, context: Context = EMPTY) -> Score:
-        return _MASTER.score(state.master, _losses(state, relatives))
-
-    def regret(self, totals: Sum) -> tuple[Array, None]:
-        return regret_to_experts(totals)[0], None
-
     def bound(self, state: UniversalState) -> Bound:
         return _MASTER.bound(state.master).replace(per_expert=None)
 
     @property
     def game(self) -> Game:
-        return Game(LogWealth(), covers_mixtures=False)
+        return UniversalGame(LogWealth(), covers_mixtures=False)
+
+
+class UniversalGame(Game):
+    """The master's mix loss is the loss of the portfolio that is played."""
+
+    outcomes = "outcome"
+    comparator = "best of its portfolios"
+
+    def score(self, move: Move, relatives: Array, /) -> Score:
+        log_weights = _MASTER.log_weights(move.state.master)
+        return mix_score(log_weights, _losses(move.state, relatives), 1.0)
+
+    def regret(self, totals: Sum) -> tuple[Array, None]:
+        return super().regret(totals)[0], None
 
 
 def _losses(state: UniversalState, relatives: Array) -> Array:

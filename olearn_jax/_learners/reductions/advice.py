@@ -7,57 +7,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.bound import Bound, provided
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.score import Game, Score, paid_score
-from olearn_jax._learners.reductions.base import Nested
+from olearn_jax._core.score import Score, paid_score
+from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.dot_scored import dot_scored
-from olearn_jax._learners.reductions.with_loss import WithLoss, nan_if_any_nan
+from olearn_jax._learners.reductions.with_loss import (
+    experts_context,
+    if_anyone,
+    nan_if_any_nan,
+    store_loss,
+    with_advice,
+    with_forecast,
+)
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner, open_fields, with_default
+from olearn_jax.losses import Loss
 
-# A rate typed as the constant, or rounded to float32, counts as the constant.
+# A learning rate typed as the constant, or rounded to float32, counts as the constant.
 _RATE_ROUNDING = 1 + 1e-6
 
 
-class AdviceReduction(WithLoss):
-    """Runs the inner learner on the experts' own losses, l_k = L(advice_k, outcome).
+class AdviceGame(Game):
+    """The learner and each expert pay a loss L(action, outcome) for an action of their own."""
 
-    If the action never loses more than the inner learner pays, the inner bound carries over. A
-    subclass gives that action, and says when it keeps this promise.
-    """
+    outcomes = "outcome"
 
-    def check(self) -> None:
-        super().check()
-        self._require_feedback("losses")
-        self._require_loss()
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        # Where nobody is awake the action is NaN, which must not reach the gradient.
+        paid = if_anyone(move, self._pay(if_anyone(move, move.action, 0), outcome), 0)
+        return paid_score(paid, self._experts_losses(move, outcome), move.context.awake)
 
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("advice", *self.learner.reads)
-
-    @property
-    def game(self) -> Game:
-        return Game(self.loss, covers_mixtures=False)
-
-    def _act(self, state: Nested, context: Context) -> Array:
-        weights = self.weights(state, context)
-        return weighted_mean(weights, self._advice(weights, context))
-
-    def _keeps_promise(self) -> Array | bool:
-        raise NotImplementedError
-
-    def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._or_missing(self._act(state, context), context)
-
-    def _inner_outcome(self, played: Nested, outcome: Array, context: Context) -> Array:
-        advice = self._advice(self.weights(played, context), context)
-        return jax.vmap(lambda action: nan_if_any_nan(self._pay(action, outcome), action))(advice)
+    def _experts_losses(self, move: Move, outcome: Array) -> Array:
+        pay = jax.vmap(lambda action: nan_if_any_nan(self._pay(action, outcome), action))
+        return pay(move.context.advice)
 
     def _pay(self, action: Array, outcome: Array) -> Array:
-        loss = jnp.asarray(self.loss(action, outcome))
+        loss = jnp.asarray(self.loss(action, outcome))  # type: ignore[misc]
         if loss.ndim:
             raise ValueError(
                 f"the loss of an action of shape {action.shape} on an outcome of shape "
@@ -65,34 +54,54 @@ class AdviceReduction(WithLoss):
             )
         return nan_if_any_nan(loss.astype(action.dtype), outcome)
 
-    def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
-        paid = self._if_anyone(self._pay(self._act(state, context), outcome), 0, context)
-        return paid_score(paid, self._inner_outcome(state, outcome, context), self._awake(context))
 
-    def _start(self, size: int, key: Array | None) -> Any:
+class AdviceReduction(Reduction):
+    """Runs the inner learner on the experts' own losses, l_k = L(advice_k, outcome).
+
+    If the action never loses more than the inner learner pays, the inner bound carries over. The
+    action is the weighted mean of the advice, unless a subclass has a better one. The reduction's
+    own state says whether all advice and outcomes were in the loss's domain.
+    """
+
+    loss: Loss
+
+    mix_rate = None
+    _LIFTS_TRACKING = True
+
+    def __post_init__(self) -> None:
+        store_loss(self)
+        super().__post_init__()
+
+    def check(self) -> None:
+        super().check()
+        self._require_feedback("losses")
+
+    def init_own(self, size: int, key: Array | None) -> Array:
         return jnp.array(True)
 
-    def _note(self, in_domain: Any, outcome: Array, context: Context) -> Any:
-        awake, admitted = self._awake(context), jax.vmap(self.loss.admits_action)(context.advice)
-        advised = admitted if awake is None else admitted | (awake == 0)
-        return (
-            in_domain
-            & self._if_anyone(self.loss.admits_outcome(outcome), True, context)
-            & advised.all()
-        )
+    def _act(self, move: Move) -> Move:
+        move = with_advice(move, self)
+        return with_forecast(move, weighted_mean(move.weights, move.context.advice))
 
-    def _lift(self, bound: Bound, in_domain: Any) -> Bound:
-        return provided(bound, in_domain & self._keeps_promise())
+    def translate(self, in_domain: Array, move: Move, outcome: Array, /) -> tuple[Array, Array]:
+        admitted = jax.vmap(self.loss.admits_action)(move.context.advice).all()
+        in_domain &= if_anyone(move, admitted & self.loss.admits_outcome(outcome), True)
+        return AdviceGame(self.loss)._experts_losses(move, outcome), in_domain
+
+    def _inner_context(self, context: Context) -> Context:
+        return experts_context(self.learner, context)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("advice", *self.learner.reads)
+
+    @property
+    def game(self) -> Game:
+        return AdviceGame(self.loss, covers_mixtures=False)
 
     @property
     def additive(self) -> bool:
         return self.learner.additive
-
-    def states_along(self, state: Nested, outcomes: Array, /, context: Context = EMPTY) -> Nested:
-        losses = jax.vmap(self._inner_outcome, (None, 0, 0))(state, outcomes, context)
-        in_domain = jax.vmap(self._note, (None, 0, 0))(state.own, outcomes, context)
-        inner = self._inner.states_along(state.inner, losses, self._passed(context))
-        return Nested(inner, (~jnp.append(state.own, in_domain)).cumsum() == 0)
 
 
 class Convex(AdviceReduction):
@@ -107,44 +116,15 @@ class Convex(AdviceReduction):
         loss: A loss from `ol.losses`, or a function of (action, outcome).
     """
 
-    @property
-    def _inner(self) -> Learner:
+    def _inner(self, own: Any = None) -> Learner:
         span = jnp.where(jnp.isfinite(self.loss.span), self.loss.span, 1.0)
-        return dot_scored(self.learner._suited(None, span))
+        return dot_scored(with_default(self.learner, "span", span))
 
-    def _keeps_promise(self) -> bool:
-        return self.loss.convex
-
-
-class CurvedReduction(AdviceReduction):
-    """A reduction to the mix loss, which holds at rates up to a constant of the loss."""
-
-    @property
-    def _constant(self) -> Scalar:
-        raise NotImplementedError
-
-    @property
-    def _inner(self) -> Learner:
-        return self.learner._suited(self._constant, None)
-
-    @property
-    def _eta(self) -> Scalar:
-        # A dot-loss learner pays at least the mix loss at any rate.
-        rate = self._inner.mix_rate
-        return self._constant if rate is None else rate
-
-    def _keeps_promise(self) -> Array | bool:
-        return self._eta <= self._constant * _RATE_ROUNDING
-
-    def _require_curvature(self, quality: str) -> None:
-        if is_concrete(self._constant) and not np.all(np.asarray(self._constant) > 0):
-            raise ValueError(
-                f"{self.loss!r} is not {quality}, so it gives no rate. Give the loss a bounded "
-                "domain if it takes one, or use ol.Convex or ol.GradientTrick"
-            )
+    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
+        return bound.provided(in_domain & self.loss.convex)
 
 
-class ExpConcave(CurvedReduction):
+class ExpConcave(AdviceReduction):
     """For an eta-exp-concave loss: play the weighted mean, which loses at most the mix loss.
 
     Around `AggregatingAlgorithm`, R <= ln K / eta. A learner without a rate gets the loss's
@@ -158,18 +138,19 @@ class ExpConcave(CurvedReduction):
 
     def check(self) -> None:
         super().check()
-        if len(jax.tree.leaves(self._inner)) > len(jax.tree.leaves(self.learner)):  # No rate given.
-            self._require_curvature("exp-concave")
+        if open_fields(self.learner, "learning_rate"):
+            _require_curvature(self.loss, self.loss.exp_concavity, "exp-concave")
 
-    @property
-    def _constant(self) -> Scalar:
-        return self.loss.exp_concavity
+    def _inner(self, own: Any = None) -> Learner:
+        return with_default(self.learner, "learning_rate", self.loss.exp_concavity)
 
-    def _keeps_promise(self) -> Array | bool:
-        return super()._keeps_promise() & self.loss.convex
+    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
+        eta = _mix_rate(self._inner(), self.loss.exp_concavity)
+        is_curved_enough = eta <= self.loss.exp_concavity * _RATE_ROUNDING
+        return bound.provided(in_domain & is_curved_enough & self.loss.convex)
 
 
-class Mixable(CurvedReduction):
+class Mixable(AdviceReduction):
     """For an eta-mixable loss: play the substitution, which loses at most the mix loss.
 
     Around `AggregatingAlgorithm`, R <= ln K / eta. A learner without a rate gets the loss's
@@ -184,12 +165,29 @@ class Mixable(CurvedReduction):
 
     def check(self) -> None:
         super().check()
-        self._require_curvature("mixable")
+        _require_curvature(self.loss, self.loss.mixability, "mixable")
 
-    @property
-    def _constant(self) -> Scalar:
-        return self.loss.mixability
+    def _inner(self, own: Any = None) -> Learner:
+        return with_default(self.learner, "learning_rate", self.loss.mixability)
 
-    def _act(self, state: Nested, context: Context) -> Array:
-        log_weights = self._if_anyone(self.log_weights(state, context), 0, context)
-        return self.loss.substitute_log(log_weights, self._advice(log_weights, context), self._eta)
+    def _act(self, move: Move) -> Move:
+        move, eta = with_advice(move, self), _mix_rate(self._inner(), self.loss.mixability)
+        log_weights = if_anyone(move, move.log_weights, 0)
+        return with_forecast(move, self.loss.substitute_log(log_weights, move.context.advice, eta))
+
+    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
+        eta = _mix_rate(self._inner(), self.loss.mixability)
+        return bound.provided(in_domain & (eta <= self.loss.mixability * _RATE_ROUNDING))
+
+
+def _mix_rate(learner: Learner, constant: Scalar) -> Scalar:
+    """A dot-loss learner pays at least the mix loss at any learning rate, so at the loss's own."""
+    return constant if learner.mix_rate is None else learner.mix_rate
+
+
+def _require_curvature(loss: Loss, constant: Scalar, quality: str) -> None:
+    if is_concrete(constant) and not np.all(np.asarray(constant) > 0):
+        raise ValueError(
+            f"{loss!r} is not {quality}, so it gives no rate. Give the loss a bounded "
+            "domain if it takes one, or use ol.Convex or ol.GradientTrick"
+        )

@@ -1,14 +1,19 @@
 """A finite family of classifiers as experts."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.score import Game, Score
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.context import Context
+from olearn_jax._core.score import Score
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.with_loss import nan_if_any_nan
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
 from olearn_jax.families import Family
 from olearn_jax.losses import ZeroOne
 
@@ -32,20 +37,13 @@ class Classifiers(Reduction):
     family: Family
 
     reads = ("features",)
-    feedback = "outcome"
-    comparator = "best classifier"
 
     def check(self) -> None:
         super().check()
-        if self.learner.feedback != "losses" and "advice" not in self.learner.reads:
+        if "advice" not in self.learner.reads:
             self._require_feedback("losses")
         if not isinstance(self.family, Family):
             raise TypeError(f"expected a family such as ol.families.Stumps(8), not {self.family!r}")
-
-    @property
-    def _inner(self) -> Learner:
-        is_bare = self.learner.feedback == "losses"
-        return Randomised(self.learner, ZeroOne()) if is_bare else self.learner
 
     def init(self, size: int, key: Array | None = None) -> Nested:
         if (count := self.family.size(size)) > MOST_CLASSIFIERS:
@@ -53,7 +51,7 @@ class Classifiers(Reduction):
                 f"{self.family!r} has {count:,} classifiers of {size} features, and the limit is "
                 f"{MOST_CLASSIFIERS:,}; use fewer levels, or ol.GradientDescent in ol.GradientTrick"
             )
-        return Nested(self._inner.init(count, key))
+        return super().init(count, key)
 
     def _inner_context(self, context: Context) -> Context:
         features = context.features
@@ -65,20 +63,32 @@ class Classifiers(Reduction):
         advice = self.family.classify(features).astype(features.dtype)
         return Context(advice=nan_if_any_nan(advice, features))
 
-    def _inner_outcome(self, played: Nested, label: Array, context: Context) -> Array:
-        return _checked(label)
+    def translate(self, own: tuple, move: Move, label: Array, /) -> tuple[Array, tuple]:
+        return _signed(label), own
 
-    def score(self, state: Nested, label: Array, /, context: Context = EMPTY) -> Score:
-        return super().score(state, _checked(label), context)
+    def lift_bound(self, own: tuple, bound: Bound) -> Bound:
+        return bound
+
+    def _inner(self, own: Any = None) -> Learner:
+        is_bare = self.learner.feedback == "losses"
+        return Randomised(self.learner, ZeroOne()) if is_bare else self.learner
 
     def admit(self, state: Nested, count: int) -> Nested:
         raise ValueError("Classifiers cannot admit new experts: its family is fixed")
 
     @property
     def game(self) -> Game:
-        raise ValueError("the regret of Classifiers is against the family's best; drop comparator=")
+        why = "the regret of Classifiers is against the family's best; drop comparator="
+        return LabelGame(inner=game_of(self._inner()), _why_no_comparator=why)
 
 
-def _checked(label: Array) -> Array:
+class LabelGame(InnerGame):
+    comparator = "best classifier"
+
+    def score(self, move: Move, label: Array, /) -> Score:
+        return super().score(move, _signed(label))
+
+
+def _signed(label: Array) -> Array:
     """Any other label would count against every classifier, so it marks the round as bad."""
     return jnp.where(abs(label) == 1, label, jnp.where(label == 0, -1, jnp.nan))

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.module import field
+from olearn_jax._core.context import EMPTY
+from olearn_jax._core.module import field, select
 from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.rounds import learn, make_move
 
 
 class Queue(NamedTuple):
@@ -30,34 +32,33 @@ class Delayed(Reduction):
 
     delay: int = field(within="[0, 100000]", static=True)
 
+    reads = ()
+    _LIFTS_TRACKING = True
+
     def check(self) -> None:
         super().check()
         self._require_feedback("losses", "gradient")
         if "awake" in self.learner.reads:
             raise TypeError("put Delayed inside Specialists, not around it")
 
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ()
-
-    def _start(self, size: int, key: Array | None) -> Queue:
+    def init_own(self, size: int, key: Array | None) -> Queue:
         first = Queue(self.learner.init(size, key), jnp.zeros(size), jnp.array(False))
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.delay, *jnp.shape(x))), first)
 
-    def update(self, state: Nested, feedback: Array, /, context: Context = EMPTY) -> Nested:
+    def _tell(self, state: Nested, queue: Queue, move: Move, feedback: Array) -> Nested:
         if self.delay == 0:
-            return super().update(state, feedback, context)
-        played = state.inner if context.played is None else context.played.inner
-        newest = Queue(played, feedback, jnp.array(True))
-        due = jax.tree.map(lambda x: x[0], state.own)
-        learnt = self.learner.update(state.inner, due.feedback, Context(played=due.played))
+            return super()._tell(state, queue, move, feedback)
+        due = jax.tree.map(lambda x: x[0], queue)
+        late = make_move(self.learner, due.played, EMPTY)._delayed("certain")
+        learnt = learn(self.learner, state.inner, late, due.feedback)
+        newest = Queue(move.inner.state, feedback, jnp.array(True))
         return Nested(
-            jax.tree.map(lambda *pair: jnp.where(due.is_filled, *pair), learnt, state.inner),
-            jax.tree.map(lambda x, last: jnp.concatenate([x[1:], last[None]]), state.own, newest),
+            select(due.is_filled, learnt, state.inner),
+            jax.tree.map(lambda x, last: jnp.concatenate([x[1:], last[None]]), queue, newest),
         )
+
+    def lift_bound(self, own: Queue, bound: Bound) -> Bound:
+        return NO_THEOREM if self.delay else bound
 
     def admit(self, state: Nested, count: int) -> Nested:
         raise ValueError("Delayed cannot admit new experts: its queue has no losses for them")
-
-    def _lift(self, bound: Bound, own: Queue) -> Bound:
-        return NO_THEOREM if self.delay else bound

@@ -5,13 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.module import cast_floats, fields, unchecked_replace
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.context import size_of
+from olearn_jax._core.module import Path, cast_floats, field, select, value_at, with_leaves
+from olearn_jax._core.random import as_key, subkey
 from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
 
 
 class Epoch(NamedTuple):
@@ -20,6 +24,8 @@ class Epoch(NamedTuple):
     earlier: Array
     """The sum of the bounds of the epochs that have ended."""
     was_valid: Array
+    key_data: Array | None = None
+    """For a learner that samples, the key of the next epoch."""
 
 
 class Doubling(Reduction):
@@ -29,57 +35,75 @@ class Doubling(Reduction):
     most (2 + sqrt 2) sqrt(T ln K / 2). Cesa-Bianchi and Lugosi 2006.
 
     Args:
-        learner: A learner whose `horizon` is left open for this to set, such as `ol.Hedge()`.
+        learner: A learner with a `horizon` for this to set, such as `ol.Hedge()`, or a reduction
+            around one. If it has a horizon already, that is the length of the first epoch.
     """
 
     def check(self) -> None:
         super().check()
-        settable = {x.name for x in fields(self.learner) if not x.metadata.get("static")}
-        if "horizon" not in settable:
-            raise TypeError(f"Doubling sets a horizon, which {type(self.learner).__name__} lacks")
-        if any(getattr(self.learner, name, None) is not None for name in ("horizon", "eta")):
-            raise ValueError("Doubling tunes the learner itself, so leave out its eta and horizon")
+        if not (paths := self._horizons):
+            name = type(self.learner).__name__
+            raise (ValueError if hasattr(self.learner, "horizon") else TypeError)(
+                f"Doubling sets a horizon, which {name} does not take here. If it or a learner "
+                "inside it has a horizon, leave out its eta; otherwise it needs no restarts"
+            )
+        if len(paths) > 1 and any(value_at(self.learner, at) is not None for at in paths):
+            raise ValueError("Doubling sets several horizons here, so leave them all out")
 
-    def _tuned(self, epoch: Epoch) -> Learner:
-        return unchecked_replace(self.learner, horizon=epoch.horizon)
+    def init_own(self, size: int, key: Array | None) -> Epoch:
+        following = None if key is None or not self._uses_key(size, key) else _next_key_data(key)
+        rounds, zero = jnp.zeros((), jnp.int32), jnp.zeros(())
+        return Epoch(zero + self._first_horizon, rounds, zero, jnp.array(True), following)
 
-    def init(self, size: int, key: Array | None = None) -> Nested:
-        epoch = Epoch(jnp.ones(()), jnp.zeros((), jnp.int32), jnp.zeros(()), jnp.array(True))
-        return Nested(self._tuned(epoch).init(size), epoch)
+    def _inner(self, own: Epoch | None = None) -> Learner:
+        horizon = self._first_horizon if own is None else own.horizon
+        return with_leaves(self.learner, dict.fromkeys(self._horizons, horizon))
 
-    def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._tuned(state.own).predict(state.inner, self._passed(context))
+    def _tell(self, state: Nested, epoch: Epoch, move: Move, outcome: Array) -> Nested:
+        epoch = epoch._replace(played=epoch.played + 1)
+        going = super()._tell(state, epoch, move, outcome)
+        bound = Reduction.bound(self, going)
+        key = None if epoch.key_data is None else as_key(epoch.key_data)
+        following = None if key is None else _next_key_data(key)
+        after = Epoch(2 * epoch.horizon, 0 * epoch.played, bound.value, bound.valid, following)
+        fresh = self._inner(after).init(size_of(move.weights, move.context), key)
+        restarted = Nested(cast_floats(fresh, epoch.horizon.dtype), after)
+        return select(epoch.played == epoch.horizon.astype(jnp.int32), restarted, going)
 
-    def update(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Nested:
-        epoch = state.own._replace(played=state.own.played + 1)
-        going = Nested(
-            self._tuned(epoch).update(state.inner, outcome, self._passed(context)), epoch
-        )
-        bound = self.bound(going)
-        following = Epoch(2 * epoch.horizon, 0 * epoch.played, bound.value, bound.valid)
-        fresh = cast_floats(self._tuned(following).init(outcome.size), epoch.horizon.dtype)
-        ends = epoch.played == epoch.horizon.astype(jnp.int32)
-        return jax.tree.map(lambda *pair: jnp.where(ends, *pair), Nested(fresh, following), going)
+    def lift_bound(self, epoch: Epoch, bound: Bound) -> Bound:
+        value = epoch.earlier + jnp.where(epoch.played > 0, bound.value, 0)
+        return Bound(value, valid=epoch.was_valid)
 
-    def bound(self, state: Nested) -> Bound:
-        epoch, current = state.own, self._tuned(state.own).bound(state.inner)
-        value = epoch.earlier + jnp.where(epoch.played > 0, current.value, 0)
-        return Bound(value, valid=epoch.was_valid & current.valid)
+    @property
+    def _horizons(self) -> list[Path]:
+        return self.learner._fields_for("horizon")
 
-    def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
-        return NO_THEOREM
+    @property
+    def _first_horizon(self) -> Any:
+        given = value_at(self.learner, self._horizons[0])
+        return 1.0 if given is None else given * 1.0
 
-    def weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._tuned(state.own).weights(state.inner, self._passed(context))
+    def _uses_key(self, size: int, key: Array) -> bool:
+        traced = jax.make_jaxpr(lambda key: self._inner().init(size, key))(key).jaxpr
+        return dce_jaxpr(traced, [True] * len(traced.outvars))[1][0]
 
-    def log_weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._tuned(state.own).log_weights(state.inner, self._passed(context))
+    def _fields_for(self, source: str) -> list[Path]:
+        return super()._fields_for(source) if source == "span" else []
 
-    def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
-        return self._tuned(state.own).score(state.inner, outcome, self._passed(context))
+    @property
+    def game(self) -> Game:
+        inner = game_of(self._inner())
+        return RestartedGame._like(inner, inner=inner, doubling=self)
 
-    def admit(self, state: Nested, count: int) -> Nested:
-        return Nested(self._tuned(state.own).admit(state.inner, count), state.own)
 
-    def _suited(self, eta: Any, span: Any) -> Learner:
-        return super()._suited(None, span)
+class RestartedGame(InnerGame):
+    """The game of the inner learner as it is tuned for the epoch."""
+
+    doubling: Doubling = field(kw_only=True)
+
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        return InnerGame(inner=game_of(self.doubling._inner(move.state.own))).score(move, outcome)
+
+
+def _next_key_data(key: Array) -> Array:
+    return jax.random.key_data(subkey(as_key(jax.random.key_data(key)[:2])))

@@ -1,19 +1,31 @@
 """The gradient trick."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, provided
-from olearn_jax._core.context import EMPTY, Context, combined, inputs, present
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.score import Game, Score
-from olearn_jax._learners.reductions.base import Nested
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.context import Context, combined, inputs
+from olearn_jax._core.score import Score
+from olearn_jax._learners.reductions.base import InnerGame, Reduction
 from olearn_jax._learners.reductions.dot_scored import dot_scored
-from olearn_jax._learners.reductions.with_loss import WithLoss, nan_if_any_nan
+from olearn_jax._learners.reductions.with_loss import (
+    experts_context,
+    if_anyone,
+    nan_if_any_nan,
+    store_loss,
+    with_advice,
+    with_forecast,
+)
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
+from olearn_jax.losses import Loss
 
 
-class GradientTrick(WithLoss):
+class GradientTrick(Reduction):
     """Feeds the inner learner the gradient, by `jax.grad`, of a convex loss at its own weights.
 
     Then sum_t f_t(w_t) - f_t(u) <= sum_t g_t.(w_t - u), so the inner bound holds against every
@@ -29,69 +41,71 @@ class GradientTrick(WithLoss):
         loss: A loss from `ol.losses`, or a convex function of (action, outcome).
     """
 
+    loss: Loss
+
+    mix_rate = None
+    _LIFTS_TRACKING = True
+
+    def __post_init__(self) -> None:
+        store_loss(self)
+        super().__post_init__()
+
     def check(self) -> None:
         super().check()
         self._require_feedback("losses", "gradient")
-        self._require_loss()
 
-    @property
-    def _inner(self) -> Learner:
+    def _act(self, move: Move) -> Move:
+        if move.context.advice is None:
+            return move.replace(action=combined(move.weights, move.context))
+        move = with_advice(move, self)
+        return with_forecast(move, combined(move.weights, move.context))
+
+    def translate(self, own: tuple, move: Move, outcome: Array, /) -> tuple[Array, tuple]:
+        _, gradient = _loss_and_gradient(self.loss, move, outcome)
+        return gradient, own
+
+    def lift_bound(self, own: tuple, bound: Bound) -> Bound:
+        return bound.provided(self.loss.convex)
+
+    def _inner(self, own: Any = None) -> Learner:
         return dot_scored(self.learner)
 
-    def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        weights = self.weights(state, context)
-        if context.advice is None:
-            return combined(weights, context)
-        return self._or_missing(combined(weights, context), context)
-
-    def update(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Nested:
-        return super().update(state, outcome, self._with_sleepers(outcome, context))
-
-    def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
-        context = self._with_sleepers(outcome, context)
-        loss, gradient = self._linearised(state, outcome, context)
-        linear = self._inner.score(state.inner, gradient, self._passed(context))
-        return linear._replace(loss=jnp.where(jnp.isnan(linear.loss), jnp.nan, loss))
-
-    def _inner_outcome(self, played: Nested, outcome: Array, context: Context) -> Array:
-        return self._linearised(played, outcome, context)[1]
-
-    def _linearised(self, state: Nested, outcome: Array, context: Context) -> tuple[Array, Array]:
-        weights = self.weights(state, context)
-        if context.advice is not None:
-            context = context.replace(
-                advice=self._advice(weights, context), awake=self._awake(context)
-            )
-        elif context.awake is not None and outcome.shape == weights.shape:
-            outcome = jnp.where(context.awake == 0, 0, outcome)
-
-        def loss_of(weights: Array) -> Array:
-            return self.loss(combined(weights, context), outcome)
-
-        loss, pull_back = jax.vjp(loss_of, weights)
-        loss = self._if_anyone(loss, 0, context)
-        (gradient,) = pull_back(jnp.where(jnp.isfinite(loss), jnp.ones_like(loss), jnp.nan))
-        data = [values for values in (outcome, inputs(context)) if values is not None]
-        return loss, nan_if_any_nan(gradient, *data)
-
-    def _with_sleepers(self, outcome: Array, context: Context) -> Context:
-        """With neither levels nor inputs, a NaN in the outcome marks a sleeper."""
-        if "awake" in self.reads and context.awake is None and inputs(context) is None:
-            return context.replace(awake=present(outcome))
-        return context
-
-    def _lift(self, bound: Bound, own: tuple) -> Bound:
-        return provided(bound, self.loss.convex)
+    def _inner_context(self, context: Context) -> Context:
+        return experts_context(self.learner, context)
 
     @property
     def reads(self) -> tuple[str, ...]:
         return ("advice", "features", *self.learner.reads)
 
     @property
-    def comparator(self) -> str:
-        is_on_experts = self.learner.feedback == "losses"
-        return f"{'best mixture' if is_on_experts else self.learner.comparator} (linearised)"
+    def game(self) -> Game:
+        inner = game_of(self._inner())
+        return LinearisedGame._like(inner, loss=self.loss, inner=inner)
+
+
+class LinearisedGame(InnerGame):
+    """The learner pays the convex loss, and its regret is the inner game's on the gradients."""
+
+    outcomes = "outcome"
+    _scores_any_weights = False
+
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        loss, gradient = _loss_and_gradient(self.loss, move, outcome)
+        linear = super().score(move.replace(action=move.weights), gradient)
+        return linear._replace(loss=jnp.where(jnp.isnan(linear.loss), jnp.nan, loss))
 
     @property
-    def game(self) -> Game:
-        return self._inner.game.replace(loss=self.loss)
+    def comparator(self) -> str:
+        is_on_experts = self.inner.outcomes == "losses"
+        return f"{'best mixture' if is_on_experts else self.inner.comparator} (linearised)"
+
+
+def _loss_and_gradient(loss: Any, move: Move, outcome: Array) -> tuple[Array, Array]:
+    weights, context = move.weights, move.context
+    if context.advice is None and context.awake is not None and outcome.shape == weights.shape:
+        outcome = jnp.where(context.awake == 0, 0, outcome)
+    value, pull_back = jax.vjp(lambda weights: loss(combined(weights, context), outcome), weights)
+    value = if_anyone(move, value, 0)
+    (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))
+    data = [values for values in (outcome, inputs(context)) if values is not None]
+    return value, nan_if_any_nan(gradient, *data)

@@ -1,30 +1,66 @@
 """Learners that follow one expert, drawn at random."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
+from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.random import threefry
-from olearn_jax._core.score import Game, Score
-from olearn_jax._learners.reductions.advice import AdviceReduction
-from olearn_jax._learners.reductions.base import Nested
+from olearn_jax._core.score import Score
+from olearn_jax._learners.reductions.advice import AdviceGame
+from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.dot_scored import dot_scored
-from olearn_jax._learners.reductions.sleep import awake_levels, dot_score_among
+from olearn_jax._learners.reductions.sleep import dot_score_among
+from olearn_jax._learners.reductions.with_loss import (
+    experts_context,
+    store_loss,
+    with_advice,
+    with_forecast,
+)
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Loss
 
 
-class Dice(NamedTuple):
+class RandomStream(NamedTuple):
     key: Array
     rolls: Array
+    """The counter: how many draws were made."""
 
 
-class Randomised(AdviceReduction):
+class SampledGame(Game):
+    """The outcomes are the experts' losses, and the action is 1 for the expert drawn."""
+
+    _samples = True
+
+    def score(self, move: Move, losses: Array, /) -> Score:
+        return _sampled_score(move, move.action, losses)
+
+    def _follow(self, move: Move, drawn: Array, owner: Learner) -> Move:
+        return move.replace(action=drawn)
+
+    def _experts_losses(self, move: Move, losses: Array) -> Array:
+        return losses
+
+
+class SampledAdviceGame(AdviceGame):
+    """The action is the advice of the expert drawn, and a loss function scores it."""
+
+    _samples = True
+
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        return _sampled_score(move, move._extra, self._experts_losses(move, outcome))
+
+    def _follow(self, move: Move, drawn: Array, owner: Learner) -> Move:
+        move = with_advice(move, owner).replace(_extra=drawn)
+        return with_forecast(move, weighted_mean(drawn, move.context.advice))
+
+
+class Randomised(Reduction):
     """Draws one expert from the inner learner's weights, and follows it.
 
     The expected loss is the dot loss, so the inner bound holds in expectation for any loss,
@@ -41,61 +77,65 @@ class Randomised(AdviceReduction):
             and the action is 1 for the expert drawn and 0 for the others.
     """
 
-    loss: Loss | None = None  # type: ignore[assignment]
+    loss: Loss | None = None
 
-    additive = False
+    mix_rate = None
+    _LIFTS_TRACKING = True
 
-    def _require_loss(self) -> None:
+    def __post_init__(self) -> None:
         if self.loss is not None:
-            super()._require_loss()
+            store_loss(self)
+        super().__post_init__()
 
-    @property
-    def _inner(self) -> Learner:
+    def check(self) -> None:
+        super().check()
+        self._require_feedback("losses")
+
+    def init_own(self, size: int, key: Array | None) -> RandomStream:
+        if key is None:
+            raise ValueError("Randomised samples, so it needs a key: init(size, jax.random.key(0))")
+        return RandomStream(jax.random.key_data(key)[:2], jnp.zeros((), jnp.uint32))
+
+    def _act(self, move: Move) -> Move:
+        return self._game._follow(move, _draw(move.weights, move.state.own), self)
+
+    def translate(self, own: RandomStream, move: Move, outcome: Array, /) -> tuple[Array, Any]:
+        return self._game._experts_losses(move, outcome), own._replace(rolls=own.rolls + 1)
+
+    def lift_bound(self, own: RandomStream, bound: Bound) -> Bound:
+        return bound.replace(in_expectation=True)
+
+    def _inner(self, own: Any = None) -> Learner:
         return dot_scored(self.learner)
 
+    def _inner_context(self, context: Context) -> Context:
+        return experts_context(self.learner, context)
+
     @property
-    def reads(self) -> tuple[str, ...]:
-        return self.learner.reads if self.loss is None else super().reads
+    def _game(self) -> SampledGame | SampledAdviceGame:
+        if self.loss is None:
+            return SampledGame()
+        return SampledAdviceGame(self.loss, covers_mixtures=False)
 
     @property
     def game(self) -> Game:
-        return Game() if self.loss is None else super().game
+        return self._game
 
-    def _start(self, size: int, key: Array | None) -> Dice:
-        if key is None:
-            raise ValueError("Randomised samples, so it needs a key: init(size, jax.random.key(0))")
-        return Dice(jax.random.key_data(key)[:2], jnp.zeros((), jnp.uint32))
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.learner.reads if self.loss is None else ("advice", *self.learner.reads)
 
-    def _drawn(self, weights: Array, dice: Dice) -> Array:
-        """1 for the first expert at which the running sum of weights passes a uniform draw."""
-        bits, _ = threefry(dice.key, jnp.zeros_like(dice.rolls), dice.rolls)
-        uniform = ((bits >> 9).astype(weights.dtype) + 0.5) / 2**23
-        running = jnp.where(weights > 0, jax.lax.associative_scan(jnp.add, weights), 0)
-        index = jnp.arange(weights.size)
-        first = jnp.where(running >= uniform * running.max(), index, weights.size).min()
-        return jnp.where((index == first) & (weights > 0), 1, 0 * weights)
 
-    def _act(self, state: Nested, context: Context) -> Array:
-        drawn = self._drawn(self.weights(state, context), state.own)
-        return drawn if self.loss is None else weighted_mean(drawn, self._advice(drawn, context))
+def _draw(weights: Array, stream: RandomStream) -> Array:
+    """1 for the first expert at which the running sum of weights passes a uniform draw."""
+    bits, _ = threefry(stream.key, jnp.zeros_like(stream.rolls), stream.rolls)
+    uniform = ((bits >> 9).astype(weights.dtype) + 0.5) / 2**23
+    running = jnp.where(weights > 0, jax.lax.associative_scan(jnp.add, weights), 0)
+    index = jnp.arange(weights.size)
+    first = jnp.where(running >= uniform * running.max(), index, weights.size).min()
+    return jnp.where((index == first) & (weights > 0), 1, 0 * weights)
 
-    def _or_missing(self, action: Array, context: Context) -> Array:
-        return action if self.loss is None else super()._or_missing(action, context)
 
-    def _inner_outcome(self, played: Nested, outcome: Array, context: Context) -> Array:
-        return outcome if self.loss is None else super()._inner_outcome(played, outcome, context)
-
-    def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
-        losses, awake = self._inner_outcome(state, outcome, context), self._awake(context)
-        if awake is None and "awake" in self.reads:
-            awake = awake_levels(losses, context)
-        weights = self.weights(state, context.replace(awake=awake))
-        realised = dot_score_among(self._drawn(weights, state.own), losses, awake)
-        expected = dot_score_among(weights, losses, awake)
-        return realised._replace(expected=expected)
-
-    def _note(self, dice: Dice, outcome: Array, context: Context) -> Dice:
-        return dice._replace(rolls=dice.rolls + 1)
-
-    def _lift(self, bound: Bound, dice: Dice) -> Bound:
-        return bound.replace(in_expectation=True)
+def _sampled_score(move: Move, drawn: Array, losses: Array) -> Score:
+    expected = dot_score_among(move.weights, losses, move.context.awake)
+    return dot_score_among(drawn, losses, move.context.awake)._replace(expected=expected)

@@ -1,18 +1,19 @@
 """Losses moved into [0, 1]."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, provided, scaled
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.learner import Learner
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.context import Context
+from olearn_jax._core.module import Path, Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._learners.reductions.base import Nested, Reduction
 from olearn_jax._learners.reductions.dot_scored import dot_scored
 from olearn_jax._learners.reductions.sleep import awake_levels, awake_range
+from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.learner import Learner
 
 
 class Range(NamedTuple):
@@ -40,31 +41,24 @@ class Rescaled(Reduction):
 
     mix_rate = None
     assumes_unit_losses = False
+    _LIFTS_TRACKING = True
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses")
+        self._require_feedback("losses", or_draws=True)
         if (self.low is None) != (self.high is None):
             raise ValueError("Rescaled takes both low and high, or neither")
         if self.low is not None and is_concrete(self.low, self.high) and not self._width > 0:
             raise ValueError(f"Rescaled needs low < high, not {self.low} and {self.high}")
 
-    @property
-    def _inner(self) -> Learner:
-        return dot_scored(self.learner)
-
-    @property
-    def _width(self) -> Scalar:
-        return 0.0 if self.low is None or self.high is None else self.high - self.low
-
-    def _start(self, size: int, key: Array | None) -> Range:
+    def init_own(self, size: int, key: Array | None) -> Range:
         return Range(jnp.zeros(()), jnp.array(True))
 
-    def update(self, state: Nested, losses: Array, /, context: Context = EMPTY) -> Nested:
-        awake = awake_levels(losses, context) if "awake" in self.reads else jnp.ones_like(losses)
+    def _tell(self, state: Nested, own: Range, move: Move, losses: Array) -> Nested:
+        awake = awake_levels(move)
         least, most = awake_range(losses, awake)
         if self.low is None or self.high is None:
-            low, width, kept = least, jnp.maximum(state.own.width, most - least), jnp.array(True)
+            low, width, kept = least, jnp.maximum(own.width, most - least), jnp.array(True)
         else:
             low, width = jnp.asarray(self.low), jnp.asarray(self._width, losses.dtype)
             kept = ~awake.any() | ((least >= low) & (most <= self.high))
@@ -73,11 +67,18 @@ class Rescaled(Reduction):
             moved = (values - low) / jnp.where(width == 0, 1, width)
             return jnp.where(kept & (moved > 1), 1, moved)
 
-        passed = self._passed(context).replace(
-            paid=None if context.paid is None else rescale(context.paid)
-        )
-        inner = self._inner.update(state.inner, rescale(losses), passed)
-        return Nested(inner, Range(width, state.own.was_kept & kept))
+        move = move.replace(_paid=None if move._paid is None else rescale(move._paid))
+        return super()._tell(state, Range(width, own.was_kept & kept), move, rescale(losses))
+
+    def lift_bound(self, own: Range, bound: Bound) -> Bound:
+        return NO_THEOREM if self.low is None else bound.times(self._width).provided(own.was_kept)
+
+    @property
+    def _width(self) -> Scalar:
+        return 0.0 if self.low is None or self.high is None else self.high - self.low
+
+    def _inner(self, own: Any = None) -> Learner:
+        return dot_scored(self.learner)
 
     def _inner_context(self, context: Context) -> Context:
         if context.hint is None:
@@ -86,10 +87,6 @@ class Rescaled(Reduction):
             raise ValueError("Rescaled needs low and high to rescale a hint")
         return context.replace(hint=(context.hint - self.low) / self._width)
 
-    def _lift(self, bound: Bound, own: Range) -> Bound:
-        if self.low is None:
-            return NO_THEOREM
-        return provided(scaled(bound, self._width), own.was_kept)
-
-    def _suited(self, eta: Scalar | None, span: Scalar | None) -> Learner:
-        return self
+    def _fields_for(self, source: str) -> list[Path]:
+        """The inner learner's losses are no longer in the loss's units."""
+        return super()._fields_for(source) if source == "horizon" else []

@@ -1,19 +1,22 @@
-"""Who is awake, and the score of weights among the awake."""
+"""Who is awake, and the dot loss among the awake."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.context import Context, present, require_vector
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.score import Score, dot_score, paid_score
+from olearn_jax._protocol.games import Game, Move
 
 
-def awake_levels(losses: Array, context: Context) -> Array:
-    """The context's levels or, where it has none, 0 for each NaN loss and 1 for the others."""
-    if context.awake is None:
-        return present(losses)
-    require_vector("awake", context.awake, losses)
-    return context.awake
+class SleepingGame(Game):
+    """The dot loss, with the regret against each expert counted in the rounds that it is awake."""
+
+    def score(self, move: Move, losses: Array, /) -> Score:
+        return dot_score_among(move.action, losses, move.context.awake)
+
+
+def awake_levels(move: Move) -> Array:
+    return jnp.ones_like(move.weights) if move.context.awake is None else move.context.awake
 
 
 def awake_range(losses: Array, awake: Array) -> tuple[Array, Array]:

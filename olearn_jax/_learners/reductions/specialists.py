@@ -1,14 +1,26 @@
 """Sleeping experts."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.context import Context, require_vector
 from olearn_jax._core.logspace import mix_loss, safe_log, softmax, weighted_mean
+from olearn_jax._core.module import select
+from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.reductions.base import Nested, Reduction
-from olearn_jax._learners.reductions.sleep import awake_dot, awake_levels, awake_range
+from olearn_jax._learners.reductions.randomised import SampledGame
+from olearn_jax._learners.reductions.sleep import (
+    SleepingGame,
+    awake_dot,
+    awake_levels,
+    awake_range,
+)
+from olearn_jax._protocol.games import Game, MixGame, Move
+from olearn_jax._protocol.rounds import make_move
 
 
 class Specialists(Reduction):
@@ -24,56 +36,38 @@ class Specialists(Reduction):
     loss and no update. Freund, Schapire, Singer and Warmuth 1997; Blum and Mansour 2007.
     """
 
+    _LIFTS_TRACKING = True
+
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses")
+        self._require_feedback("losses", or_draws=True)
         if "awake" in self.learner.reads:
             raise TypeError("the inner learner already lets experts sleep; use Specialists once")
 
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("awake", *self.learner.reads)
+    def _inner_weights(self, state: Nested, context: Context) -> Move:
+        move = super()._inner_weights(state, context)
+        chosen = current = move.log_weights
+        if context.awake is not None:
+            require_vector("awake", context.awake, current)
+            chosen = level = safe_log(context.awake)
+            for logits in (self._prior(move.inner) + level, current + level):
+                chosen = jnp.where((logits != -jnp.inf).any(), logits, chosen)
+        return move._with_weights(softmax(chosen, fallback=0), chosen)
 
-    def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self.weights(state, context)
+    def _prior(self, inner: Move) -> Array:
+        """The bound holds whatever is played here, so a learner that samples gets a fixed key."""
+        first = self.learner.init(inner.weights.size, as_key(jnp.zeros(2, jnp.uint32)))
+        return make_move(self.learner, first, inner.context).log_weights.astype(inner.weights.dtype)
 
-    def update(self, state: Nested, losses: Array, /, context: Context = EMPTY) -> Nested:
-        context = context.replace(awake=awake_levels(losses, context))
-        paid = self._paid(played_state(state, context), losses, context)
-        inner = self.learner.update(
-            state.inner,
-            _completed(losses, paid, context.awake),
-            self._passed(context).replace(paid=paid if self.mix_rate is None else None),
-        )
-        anyone = (context.awake != 0).any()
-        return Nested(jax.tree.map(lambda *pair: jnp.where(anyone, *pair), inner, state.inner))
+    def _tell(self, state: Nested, own: Any, move: Move, losses: Array) -> Nested:
+        awake, eta = awake_levels(move), self.mix_rate
+        paid = awake_dot(move.weights, losses, awake) if eta is None else _mixed(move, losses, eta)
+        move = move.replace(_paid=paid if eta is None else None)
+        after = super()._tell(state, own, move, _completed(losses, paid, awake))
+        return select((awake != 0).any(), after, state)
 
-    def score(self, state: Nested, losses: Array, /, context: Context = EMPTY) -> Score:
-        context = context.replace(awake=awake_levels(losses, context))
-        return paid_score(self._paid(state, losses, context), losses, context.awake)
-
-    def weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        return softmax(self.log_weights(state, context), fallback=0)
-
-    def log_weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        passed = self._passed(context)
-        current = self.learner.log_weights(state.inner, passed)
-        if context.awake is None:
-            return current
-        require_vector("awake", context.awake, current)
-        prior = self.learner.log_weights(self.learner.init(current.size), passed)
-        chosen = level = safe_log(context.awake)
-        for logits in (prior.astype(current.dtype) + level, current + level):
-            chosen = jnp.where((logits != -jnp.inf).any(), logits, chosen)
-        return chosen
-
-    def _paid(self, state: Nested, losses: Array, context: Context) -> Array:
-        awake = context.awake
-        if self.mix_rate is None:
-            return awake_dot(self.weights(state, context), losses, awake)
-        anyone = (awake != 0).any()
-        log_weights = jnp.where(anyone, self.log_weights(state, context), 0)
-        return mix_loss(log_weights, jnp.where(awake != 0, losses, 0), self.mix_rate)
+    def lift_bound(self, own: tuple, bound: Bound) -> Bound:
+        return bound
 
     def _inner_context(self, context: Context) -> Context:
         if context.hint is None or context.awake is None:
@@ -81,6 +75,28 @@ class Specialists(Reduction):
         awake = context.awake
         typical = weighted_mean(awake, context.hint) / jnp.where(awake.any(), awake.sum(), 1)
         return context.replace(awake=None, hint=jnp.where(awake != 0, context.hint, typical))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("awake", *self.learner.reads)
+
+    @property
+    def game(self) -> Game:
+        inner = self.learner.game
+        if self.mix_rate is not None:
+            return SleepingMixGame._like(inner, eta=self.mix_rate)
+        return (SampledGame if inner._samples else SleepingGame)._like(inner)
+
+
+class SleepingMixGame(MixGame):
+    def score(self, move: Move, losses: Array, /) -> Score:
+        return paid_score(_mixed(move, losses, self.eta), losses, awake_levels(move))
+
+
+def _mixed(move: Move, losses: Array, eta: Any) -> Array:
+    is_awake = awake_levels(move) != 0
+    log_weights = jnp.where(is_awake.any(), move.log_weights, 0)
+    return mix_loss(log_weights, jnp.where(is_awake, losses, 0), eta)
 
 
 def _completed(losses: Array, paid: Array, awake: Array) -> Array:

@@ -7,7 +7,9 @@ import numpy as np
 
 from olearn_jax._core.storage import read_archive, write_archive
 
-_KIND, _VERSION = "forecast combination", 1
+_KIND, _VERSION = "forecast combination", 2
+# Version 1 had no seed, and did not look inside a Pool for a learner that needs rescaled losses.
+_SETTINGS_OF_VERSION_1 = {"seed": 0, "rescales_pools": False}
 
 
 class Waiting(NamedTuple):
@@ -24,7 +26,7 @@ class Waiting(NamedTuple):
         return cls(np.zeros(0, np.int64), empty, empty, np.zeros((0, series)))
 
 
-class Progress(NamedTuple):
+class SavedRun(NamedTuple):
     settings: dict[str, Any]
     series: list[str]
     experts: list[str]
@@ -42,18 +44,18 @@ class Progress(NamedTuple):
 _IN_HEADER = ("settings", "series", "experts", "rounds", "label_kind", "first_row")
 
 
-def write_progress(path: str | os.PathLike, progress: Progress) -> None:
-    header = {name: getattr(progress, name) for name in _IN_HEADER}
-    waiting = {f"waiting.{name}": x for name, x in progress.waiting._asdict().items()}
-    write_archive(
-        path, _KIND, _VERSION, header, {"labels": progress.labels} | waiting | progress.states
-    )
+def write_run(path: str | os.PathLike, saved: SavedRun) -> None:
+    header = {name: getattr(saved, name) for name in _IN_HEADER}
+    waiting = {f"waiting.{name}": x for name, x in saved.waiting._asdict().items()}
+    write_archive(path, _KIND, _VERSION, header, {"labels": saved.labels} | waiting | saved.states)
 
 
-def read_progress(path: str | os.PathLike) -> Progress:
+def read_run(path: str | os.PathLike) -> SavedRun:
     header, arrays = read_archive(path, _KIND, _VERSION)
     try:
-        return Progress(
+        if header["version"] == 1:
+            header["settings"] |= _SETTINGS_OF_VERSION_1
+        return SavedRun(
             **{name: header[name] for name in _IN_HEADER},
             labels=arrays.pop("labels"),
             waiting=Waiting(*(arrays.pop(f"waiting.{name}") for name in Waiting._fields)),

@@ -5,27 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from olearn_jax._engine.axes import Design, Job
-from olearn_jax._engine.workers import Report
+from olearn_jax._engine.records import of_rounds
+from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.workers import Report
 
 if TYPE_CHECKING:
     import xarray
 
 TOTALS = ("loss", "regret", "expected_regret", "bound", "valid", "in_expectation")
 CURVES = ("loss", "regret", "expected_regret", "bound", "valid")
-MOVES = ("actions", "weights")
 
 
-def stops_for(checkpoints: np.ndarray | None, rounds: int, names: Sequence[str]) -> np.ndarray:
-    """Where the engine reports. A round's move is read at the stop before that round."""
+def report_rounds_for(
+    checkpoints: np.ndarray | None, rounds: int, names: Sequence[str]
+) -> np.ndarray:
+    """Where the engine reports. A round's move is read at the report before that round."""
     if checkpoints is None:
         return np.array([rounds])
-    before = checkpoints - 1 if set(names) & set(MOVES) else checkpoints
+    before = checkpoints - 1 if of_rounds(names) else checkpoints
     return np.unique(np.concatenate([before, checkpoints, [rounds]]))
 
 
 def variables_of(
-    report: Report, stops: np.ndarray, checkpoints: np.ndarray | None, curves: bool
+    report: Report, report_rounds: np.ndarray, checkpoints: np.ndarray | None, curves: bool
 ) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
     """A job's results by name, with the dimensions that follow (settings, sequences)."""
     found: dict[str, tuple[tuple[str, ...], np.ndarray]] = {
@@ -36,9 +38,12 @@ def variables_of(
     if checkpoints is None:
         return found
     for name in CURVES if curves else ():
-        found[f"{name}_curve"] = ("round",), report[name][:, :, np.searchsorted(stops, checkpoints)]
-    for name in report.keys() & MOVES:
-        values = report[name][:, :, np.searchsorted(stops, checkpoints - 1)]
+        found[f"{name}_curve"] = (
+            ("round",),
+            report[name][:, :, np.searchsorted(report_rounds, checkpoints)],
+        )
+    for name in of_rounds(report):
+        values = report[name][:, :, np.searchsorted(report_rounds, checkpoints - 1)]
         entries = (
             ("expert",)
             if name == "weights"

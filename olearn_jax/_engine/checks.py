@@ -2,13 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterable
 from typing import Any
 
 import jax
 
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.ranges import require_count
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Comparator
 
@@ -27,11 +26,14 @@ def require_learner(learner: Any) -> None:
         )
 
 
-def require_comparator(comparator: Any) -> None:
+def require_comparator(comparator: Any, *learners: Learner) -> None:
     if comparator is not None and not isinstance(comparator, Comparator):
         raise TypeError(
             f"expected a comparator such as ol.comparators.BestMixture(), not {comparator!r}"
         )
+    for learner in learners if comparator is not None else ():
+        if why := learner.game._why_no_comparator:
+            raise ValueError(why)
 
 
 def rounds_to_play(adversary: Adversary, rounds: int | None) -> int:
@@ -45,14 +47,6 @@ def rounds_to_play(adversary: Adversary, rounds: int | None) -> int:
     if adversary.rounds is not None and rounds > adversary.rounds:
         raise ValueError(f"rounds is {rounds}, but the table has only {adversary.rounds}")
     return rounds
-
-
-def names_to_record(record: str | Iterable[str] | None, known: tuple[str, ...]) -> tuple[str, ...]:
-    names = (record,) if isinstance(record, str) else tuple(record or ())
-    for name in names:
-        if name not in known:
-            raise ValueError(f"cannot record {name!r}; choose from {', '.join(known)}")
-    return names
 
 
 def bytes_in(shapes: Any) -> int:

@@ -16,11 +16,11 @@ from olearn_jax._core.storage import (
     read_archive,
     write_archive,
 )
-from olearn_jax._engine.axes import Design
-from olearn_jax._engine.layouts import Tile
-from olearn_jax._engine.tiling import Corner, TiledJob
-from olearn_jax._engine.workers import Report
-from olearn_jax._engine.xla_tiles import Inputs, first_run
+from olearn_jax._sweep.axes import Design
+from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.tiles import TiledJob, TileIndex
+from olearn_jax._sweep.workers import Report
+from olearn_jax._sweep.xla_tiles import Inputs, first_run
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
@@ -92,16 +92,18 @@ class Folder:
                 f"{' and the '.join(changed)}. Choose another folder"
             )
 
-    def tile(self, index: int, job: TiledJob, corner: Corner, device: Any) -> Report:
+    def tile(self, index: int, job: TiledJob, tile_index: TileIndex, device: Any) -> Report:
         """A tile's report: the saved one, or else one that is played and saved now."""
-        path = self.path / f"tile-{index}-{corner[0]}-{corner[1]}.npz"
+        path = self.path / f"tile-{index}-{tile_index[0]}-{tile_index[1]}.npz"
         if not path.exists():
-            write_archive(path, "tile", _PROGRESS_VERSION, {}, report := job.play(corner, device))
+            write_archive(
+                path, "tile", _PROGRESS_VERSION, {}, report := job.play(tile_index, device)
+            )
             return report
         header, report = read_archive(path, "tile", _PROGRESS_VERSION)
         if header["version"] == 1:
             report["on_kernel"] = np.zeros_like(report["valid"])
-        return job.trimmed(corner, report)
+        return job.trimmed(tile_index, report)
 
     def finish(self, study: "xarray.Dataset") -> None:
         if jax.process_index() > 0:
@@ -150,7 +152,7 @@ def _program_hash(job: TiledJob) -> str:
 
     def one_round(inputs: Inputs, run: tuple[Any, Any], t: jax.Array) -> Any:
         draws, match, carry = inputs.begin(run, job.request.dtype)
-        return match.standing(match.step(carry, draws.at(t))[0], inputs.movement)
+        return match.summary(match.step(t, carry, draws.at(t))[0], inputs.movement)
 
     lowered = (
         jax.jit(one_round)

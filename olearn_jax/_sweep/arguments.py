@@ -9,11 +9,12 @@ from numpy.typing import DTypeLike
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import unchecked_replace, walk
 from olearn_jax._core.ranges import is_concrete, require_count
-from olearn_jax._engine import labels, limits
-from olearn_jax._engine.axes import Design
+from olearn_jax._engine import checks
+from olearn_jax._engine.records import of_rounds
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._sweep.axes import Design
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table, as_adversary
 
@@ -21,14 +22,14 @@ from olearn_jax.adversaries._table import Table, as_adversary
 class Request(NamedTuple):
     """What is asked of each run of a job: after which rounds it reports, and what."""
 
-    stops: np.ndarray
+    report_rounds: np.ndarray
     movement: Movement | None
     names: tuple[str, ...]
     dtype: np.dtype
 
     @property
     def rounds(self) -> int:
-        return int(self.stops[-1])
+        return int(self.report_rounds[-1])
 
 
 def learners_in(given: Any) -> Any:
@@ -48,7 +49,7 @@ def _each(given: Any, side: str, convert: Any) -> Any:
 
 
 def _as_learner(learner: Any) -> Learner:
-    limits.require_learner(learner)
+    checks.require_learner(learner)
     return learner
 
 
@@ -74,13 +75,13 @@ def seeds_in(seeds: int | Sequence[int] | None) -> np.ndarray | None:
         return np.arange(require_count("seeds", seeds, "[1, 1e8]"))
     if np.size(seeds) == 0:
         raise ValueError("seeds is empty")
-    return np.array([require_count("a seed", seed, limits.SEEDS) for seed in np.asarray(seeds)])
+    return np.array([require_count("a seed", seed, checks.SEEDS) for seed in np.asarray(seeds)])
 
 
 def checkpoints_in(
     checkpoints: Any, lengths: list[int], names: tuple[str, ...]
 ) -> np.ndarray | None:
-    if checkpoints is None and not set(names) & set(labels.MOVES):
+    if checkpoints is None and not of_rounds(names):
         return None
     if len(set(lengths)) > 1:
         raise ValueError("checkpoints need tables of one length; set rounds= to the shortest")
@@ -91,7 +92,7 @@ def checkpoints_in(
             if checkpoints is None
             else min(require_count("checkpoints", checkpoints), rounds)
         )
-        limits.require_room(f"{count:,} checkpoints", 64 * count, "ask for fewer")
+        checks.require_room(f"{count:,} checkpoints", 64 * count, "ask for fewer")
         return np.arange(1, count + 1) * rounds // count
     if np.size(checkpoints) == 0:
         raise ValueError("checkpoints is empty")

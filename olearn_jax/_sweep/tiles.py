@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._engine.axes import Job
-from olearn_jax._engine.kernel_tiles import KernelTiles
-from olearn_jax._engine.layouts import Tile
-from olearn_jax._engine.requests import Request
-from olearn_jax._engine.stages import prefers_kernel
-from olearn_jax._engine.workers import Report
-from olearn_jax._engine.xla_tiles import XlaTiles
+from olearn_jax._engine.kernel_stages import prefers_kernel
 from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._sweep.arguments import Request
+from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.kernel_tiles import KernelTiles
+from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.workers import Report
+from olearn_jax._sweep.xla_tiles import XlaTiles
 
-Corner = tuple[int, int]
+TileIndex = tuple[int, int]
 
 
 class TiledJob:
@@ -28,39 +28,39 @@ class TiledJob:
         self.size = Tile(len(job.settings), len(job.sequences))
         self.player = _player(job, request, engine)
 
-    def corners(self) -> list[Corner]:
+    def tile_indices(self) -> list[TileIndex]:
         settings, sequences = map(range, (0, 0), self.size, self.tile)
         return list(itertools.product(settings, sequences))
 
-    def _part(self, corner: Corner) -> tuple[slice, ...]:
-        sides = zip(corner, self.tile, self.size, strict=True)
+    def _part(self, tile_index: TileIndex) -> tuple[slice, ...]:
+        sides = zip(tile_index, self.tile, self.size, strict=True)
         return tuple(slice(first, min(first + count, size)) for first, count, size in sides)
 
     def shapes(self, settings: int, sequences: int) -> dict[str, jax.ShapeDtypeStruct]:
-        leading = settings, sequences, len(self.request.stops)
+        leading = settings, sequences, len(self.request.report_rounds)
         each = self.player.report_shapes | {"on_kernel": jax.ShapeDtypeStruct((), bool)}
         return {
             name: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype) for name, x in each.items()
         }
 
-    def shapes_at(self, corner: Corner) -> dict[str, jax.ShapeDtypeStruct]:
-        return self.shapes(*(x.stop - x.start for x in self._part(corner)))
+    def shapes_at(self, tile_index: TileIndex) -> dict[str, jax.ShapeDtypeStruct]:
+        return self.shapes(*(x.stop - x.start for x in self._part(tile_index)))
 
-    def play(self, corner: Corner, device: Any) -> Report:
-        settings, sequences = (np.arange(x.start, x.stop) for x in self._part(corner))
+    def play(self, tile_index: TileIndex, device: Any) -> Report:
+        settings, sequences = (np.arange(x.start, x.stop) for x in self._part(tile_index))
         report = self.player.play(settings, sequences, device)
         on_kernel = np.full(report["loss"].shape, isinstance(self.player, KernelTiles))
-        return self.trimmed(corner, report | {"on_kernel": on_kernel})
+        return self.trimmed(tile_index, report | {"on_kernel": on_kernel})
 
-    def trimmed(self, corner: Corner, report: Report) -> Report:
+    def trimmed(self, tile_index: TileIndex, report: Report) -> Report:
         """Without the runs that only filled a ragged tile."""
-        settings, sequences = (x.stop - x.start for x in self._part(corner))
+        settings, sequences = (x.stop - x.start for x in self._part(tile_index))
         return {name: values[:settings, :sequences] for name, values in report.items()}
 
     def assemble(self, reports: list[Report]) -> Report:
         whole = {name: np.empty(x.shape, x.dtype) for name, x in self.shapes(*self.size).items()}
-        for corner, report in zip(self.corners(), reports, strict=True):
-            part = self._part(corner)
+        for tile_index, report in zip(self.tile_indices(), reports, strict=True):
+            part = self._part(tile_index)
             for name, values in whole.items():
                 values[part] = report[name]
         return whole

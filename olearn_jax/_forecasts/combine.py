@@ -1,4 +1,4 @@
-"""What `combine` returns."""
+"""`combine` and its result. Their parts import pandas, which `import olearn_jax` must not."""
 
 from __future__ import annotations
 
@@ -7,15 +7,77 @@ import os
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+import jax
+
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._forecasts.progress import Progress, write_progress
+from olearn_jax._engine.checks import SEEDS
+from olearn_jax._forecasts.saved_run import SavedRun, read_run, write_run
+from olearn_jax._protocol.learner import Learner
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from olearn_jax._forecasts.accounts import Accounts
+    from olearn_jax._forecasts.scores import Accounts
     from olearn_jax._forecasts.tables import Forecasts
+
+
+def combine(
+    forecasts: Any,
+    outcomes: Any,
+    *,
+    learner: Learner | None = None,
+    loss: Any = None,
+    gradient: bool = True,
+    awake: Any = None,
+    delay: int = 0,
+    seed: int = 0,
+    start: Combined | str | os.PathLike | None = None,
+) -> Combined:
+    """Combine the experts' forecasts, each row with weights learnt from the rows before it.
+
+    It works in float64, whatever JAX's settings, in time and memory linear in the rows.
+
+    Args:
+        forecasts: A DataFrame with a row for each round and a column for each expert. NaN means
+            that the expert is asleep. For a batch of series, a dict of such tables, or one table
+            with columns (series, expert).
+        outcomes: A Series with the same row labels. A row with NaN gets a forecast and no update.
+            For a batch, a DataFrame with a column for each series, or one Series for them all.
+        learner: An expert learner. One that assumes losses in [0, 1] is rescaled from the rounds
+            so far. The default is a `Pool` of scale-free `MLPoly` learners with long and short
+            memories, with and without the gradient trick; it needs no rate, range or horizon.
+        loss: One from `ol.losses`, or a function of (forecast, outcome); by default `Square()`.
+            For a batch, it may be a dict with a loss for each series, such as quantile levels.
+        gradient: Whether to use the gradient trick, and so compete with the best mixture. Without
+            it the learner sees the experts' own losses, and competes with the best expert.
+        awake: How awake each expert is, in [0, 1], with the labels of `forecasts`.
+        delay: How many rounds later than usual an outcome may be used.
+        seed: For a learner that samples. Every series of a batch gets the same.
+        start: An earlier result, or the file that its `save` wrote, to continue with the same
+            learner, loss, gradient, delay and seed. Experts are matched by name. Rows up to its
+            last label are not forecast or learnt again, but may bring outcomes that it waits for.
+
+    Raises:
+        ValueError: If labels do not match, a cell is not a finite number or NaN, or the settings
+            differ from those of `start`.
+    """
+    from olearn_jax._forecasts.pipeline import Settings, combine_tables
+
+    delay = require_count("delay", delay, "[0, 1000000000]")
+    seed = require_count("seed", seed, SEEDS)
+    if not isinstance(gradient, bool):
+        raise TypeError(f"gradient must be True or False, not {gradient!r}")
+    earlier: SavedRun | None
+    if isinstance(start, str | os.PathLike):
+        earlier = read_run(start)
+    elif start is None or isinstance(start, Combined):
+        earlier = None if start is None else start._to_continue()
+    else:
+        raise TypeError(f"start must be a result of combine or a path, not {type(start).__name__}")
+    with jax.enable_x64(True), one_call():
+        settings = Settings(learner, loss, gradient, delay, seed)
+        return combine_tables(forecasts, outcomes, awake, settings, earlier)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +102,7 @@ class Combined:
     repeated: int
     _forecasts: Forecasts
     _losses: dict[str, Any]
-    _progress: Progress | str  # Or why the run cannot continue.
+    _saved: SavedRun | str  # Or why the run cannot continue.
 
     def summary(self, *, switches: int = 5) -> pd.DataFrame:
         """The combination beside the oracles, on the rows that have a forecast and an outcome.
@@ -50,7 +112,7 @@ class Combined:
         columns are `mean_loss`, the combination's total `regret` against that oracle, and a `note`
         that says how it treated gaps, or why it is left out and NaN.
         """
-        from olearn_jax._forecasts.oracles import summary
+        from olearn_jax._forecasts.scores import summary
 
         switches = require_count("switches", switches, "[0, inf)")
         return self._by_series(lambda accounts: summary(accounts, switches))
@@ -67,7 +129,7 @@ class Combined:
 
         Of the rows, the file holds only those that still await an outcome.
         """
-        write_progress(path, self._to_continue())
+        write_run(path, self._to_continue())
 
     def __getitem__(self, series: Hashable) -> Combined:
         names = self._forecasts.series
@@ -91,13 +153,13 @@ class Combined:
         experts = len(self._forecasts.expert_names())
         return f"Combined(rows={len(self.weights)}, experts={experts}{batch})"
 
-    def _to_continue(self) -> Progress:
-        if isinstance(self._progress, str):
-            raise ValueError(self._progress)
-        return self._progress
+    def _to_continue(self) -> SavedRun:
+        if isinstance(self._saved, str):
+            raise ValueError(self._saved)
+        return self._saved
 
     def _accounts(self) -> Accounts:
-        from olearn_jax._forecasts.accounts import Accounts
+        from olearn_jax._forecasts.scores import Accounts
 
         return Accounts.of(self._forecasts, self.predictions, self.outcomes, self._losses[""])
 

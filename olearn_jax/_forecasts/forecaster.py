@@ -2,24 +2,23 @@
 
 from typing import Any
 
-import jax
-
-from olearn_jax._core.guards import refuse_grids
-from olearn_jax._core.learner import Learner
-from olearn_jax._engine.limits import require_learner
+from olearn_jax._engine.checks import require_learner
 from olearn_jax._learners.experts.polynomial import MLPoly
 from olearn_jax._learners.reductions.advice import Convex
 from olearn_jax._learners.reductions.gradient_trick import GradientTrick
 from olearn_jax._learners.reductions.pool import Pool
+from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.rescaled import Rescaled
 from olearn_jax._learners.reductions.specialists import Specialists
+from olearn_jax._protocol.guards import refuse_grids
+from olearn_jax._protocol.learner import Learner, open_fields
 from olearn_jax.losses import Square
 
 # Memories of about all, 100, 20 and 5 rounds. Saved runs of the default depend on these.
 DISCOUNTS = (1.0, 0.99, 0.95, 0.8)
 
 
-def forecaster(learner: Learner | None, loss: Any, gradient: bool) -> Learner:
+def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pools: bool) -> Learner:
     """A learner that takes advice and outcomes and, if it can, lets experts sleep."""
     refuse_grids(learner, loss)
     if learner is not None:
@@ -27,25 +26,27 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool) -> Learner:
         if learner.feedback == "outcome":
             return _as_it_is(learner, loss, gradient)
     loss = Square() if loss is None else loss
-    reduction = GradientTrick if gradient else Convex
+    reduction: Any = GradientTrick if gradient else Convex
     if learner is None:
         members = [
             kind(Specialists(MLPoly(scale_free=True, discount=discount)), loss)
             for kind in ((GradientTrick, Convex) if gradient else (Convex,))
             for discount in DISCOUNTS
         ]
-        return Pool(members, reduction(MLPoly(scale_free=True), loss))
+        return Pool(members, reduction(MLPoly(scale_free=True), loss))  # type: ignore
+    if type(learner) is Randomised:
+        learner, reduction = learner.learner, Randomised
     if learner.feedback == "losses":
-        learner = Rescaled(learner) if _expects_unit_losses(learner) else learner
+        learner = Rescaled(learner) if _expects_unit_losses(learner, rescales_pools) else learner
         learner = learner if "awake" in learner.reads else Specialists(learner)
     return reduction(learner, loss)
 
 
-def _expects_unit_losses(learner: Learner) -> bool:
-    """True also of a learner that tunes its rate to a span which nobody has given."""
-    given_a_span = learner._suited(None, 1.0)
-    has_open_span = len(jax.tree.leaves(given_a_span)) > len(jax.tree.leaves(learner))
-    return learner.assumes_unit_losses or has_open_span
+def _expects_unit_losses(learner: Learner, rescales_pools: bool) -> bool:
+    """True also of a learner that tunes its learning rate to a span which nobody has given."""
+    spans = open_fields(learner, "span")
+    spans = [at for at in spans if rescales_pools or {"learners", "chooser"}.isdisjoint(at)]
+    return learner.assumes_unit_losses or bool(spans)
 
 
 def _as_it_is(learner: Learner, loss: Any, gradient: bool) -> Learner:

@@ -13,14 +13,15 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.bound import Movement
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.tracing import option, remembered
-from olearn_jax._engine.match import Carry, Draws, Match, Round
+from olearn_jax._engine.match import Carry, Drawn, Draws, Match
+from olearn_jax._engine.records import of_rounds
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.program import Program
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
 
@@ -29,8 +30,8 @@ ENGINES = "auto", "kernel", "xla"
 _LARGEST_ROUND = 2**22
 
 
-class Drawn(Record):
-    round: Round
+class DrawnAndSize(Record):
+    round: Drawn
     size: int | None = field(static=True)
 
 
@@ -61,7 +62,7 @@ def prefers_kernel() -> bool:
     return jax.default_backend() == "cpu" and not is_debugging
 
 
-def program_or_lack(build: Callable, given: tuple, source: Source, names: tuple) -> Program | str:
+def program_or_lack(build: Callable, given: tuple, source: Source, **static: Any) -> Program | str:
     """The program for (learner, adversary, seed, ...), or else what the kernel lacks for it.
 
     Every float has the game's precision in it.
@@ -74,7 +75,7 @@ def program_or_lack(build: Callable, given: tuple, source: Source, names: tuple)
 
     learner, *rest = jax.tree.map(shape_of, (given[0], *given[2:]))
     adversary = jax.tree.map(lambda x: shape_of(x, source.is_table), given[1])
-    static = {"build": build, "target": cpu.host(), "source": source, "names": names}
+    static |= {"build": build, "target": cpu.host(), "source": source}
     return remembered(_attempt, learner, adversary, *rest, **static)
 
 
@@ -91,18 +92,12 @@ def round_size(program: Program) -> int:
     return max(program.stages[name].body.turn_size for name in ("draw", "play"))
 
 
-def caveat_of(program: Program) -> str | None:
-    """What XLA would do better, if anything."""
-    caveats = [stage.body.graph.caveat for stage in program.stages.values()]
-    caveats += ["a very large array"] * (round_size(program) > _LARGEST_ROUND)
-    return next(filter(None, caveats), None)
+def is_slower_than_xla(program: Program) -> bool:
+    has_caveat = any(stage.body.graph.caveat for stage in program.stages.values())
+    return has_caveat or round_size(program) > _LARGEST_ROUND
 
 
-def records_moves(names: tuple[str, ...]) -> bool:
-    return any(name != "expert_regret" for name in names)
-
-
-def add_opening(program: Program, source: Source) -> tuple[Any, Round, Carry]:
+def add_opening(program: Program, source: Source) -> tuple[Any, Drawn, Carry]:
     """Add "draw", "remember" and "start" to a program of (learner, adversary, seed, ...).
 
     Returns the slots that `match_of` takes, those of the drawn rounds, and those of the carry.
@@ -121,9 +116,11 @@ def match_of(players: Any, dtype: Any) -> Match:
     return Match.of(learner, sides and Draws.of(sides[0], sides[1], dtype), dtype)
 
 
-def _draw(sides: Any, carried: tuple, row: Any, t: Array, source: Source) -> tuple[tuple, Drawn]:
+def _draw(
+    sides: Any, carried: tuple, row: Any, t: Array, source: Source
+) -> tuple[tuple, DrawnAndSize]:
     draws = source.draws(*(sides or (*row, jnp.uint32(0))))
-    return (), Drawn(draws.at(t), draws.adversary.size)
+    return (), DrawnAndSize(draws.at(t), draws.adversary.size)
 
 
 def _remember(_: tuple, carried: tuple, sides: Any, t: Array, source: Source) -> tuple[tuple, Any]:
@@ -142,7 +139,7 @@ def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> P
     block = program.add("clear", _clear, rows=carry.totals.high)
     program.add("play", _play, players, carry._replace(totals=block), drawn, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
-    coming = drawn if records_moves(names) else None
+    coming = drawn if of_rounds(names) else None
     given = players[0], carry._replace(memory=()), coming, program.arguments[3]
     program.results = program.add("report", _report, rows=given, names=names, dtype=source.dtype)
     return program
@@ -152,10 +149,10 @@ def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Scor
     return (), Sum.zeros_like(like).high
 
 
-def _play(players: Any, carry: Any, drawn: Round, t: Array, dtype: Any) -> tuple[Carry, tuple]:
+def _play(players: Any, carry: Any, drawn: Drawn, t: Array, dtype: Any) -> tuple[Carry, tuple]:
     """Here the carry's totals are the plain sums of one block."""
-    state, memory, score, _ = match_of(players, dtype).play(carry.state, carry.memory, drawn)
-    return Carry(state, memory, jax.tree.map(jnp.add, carry.totals, score)), ()
+    round, score, memory = match_of(players, dtype).play(t, carry.state, carry.memory, drawn)
+    return Carry(round.next_state, memory, jax.tree.map(jnp.add, carry.totals, score)), ()
 
 
 def _total(_: tuple, carried: tuple[Sum, Score], row: tuple, t: Array) -> tuple[tuple, tuple]:
@@ -166,7 +163,7 @@ def _total(_: tuple, carried: tuple[Sum, Score], row: tuple, t: Array) -> tuple[
 def _report(
     _: tuple,
     carried: tuple,
-    given: tuple[Learner, Carry, Round | None, Movement | None],
+    given: tuple[Learner, Carry, Drawn | None, Movement | None],
     t: Array,
     names: tuple[str, ...],
     dtype: Any,

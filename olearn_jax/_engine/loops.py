@@ -1,4 +1,4 @@
-"""The loop of one game: a `lax.scan`, or the kernel where the data is concrete."""
+"""The two loops of one game: a `lax.scan`, and the kernel where the data is concrete."""
 
 import functools
 from typing import Any
@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from olearn_jax._core.bound import Movement
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.tracing import compiled, is_tracing
-from olearn_jax._engine import limits, stages
-from olearn_jax._engine.match import Match, Round, begin
+from olearn_jax._engine import checks, kernel_stages
+from olearn_jax._engine.match import Drawn, Match, begin
+from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
 from olearn_jax._kernel.lowering import from_memory, to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Program
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 
 _LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
@@ -30,20 +31,20 @@ def play(
     seed: Array,
     start: Result | None,
     movement: Movement | None,
+    records: Records,
     *,
     rounds: int,
-    names: tuple[str, ...],
     dtype: Any,
 ) -> Result:
     # No program should depend on the length of an earlier history.
     start = start and start.replace(history={}, solution=None)
-    given = learner, adversary, seed, start, movement
-    if stages.prefers_kernel() and not is_tracing():
-        source = stages.Source.of(learner, adversary, dtype)
-        program = stages.program_or_lack(_program, given, source, names)
-        if isinstance(program, Program) and not stages.caveat_of(program):
+    given = learner, adversary, seed, start, movement, records
+    if kernel_stages.prefers_kernel() and not is_tracing():
+        source = kernel_stages.Source.of(learner, adversary, dtype)
+        program = kernel_stages.program_or_lack(_program, given, source)
+        if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             return _on_kernel(program, given, rounds, dtype)
-    return _scan(*given, rounds=rounds, names=names, dtype=dtype)
+    return _scan(*given, rounds=rounds, dtype=dtype)
 
 
 def first_index(adversary: Adversary, done: Any) -> Any:
@@ -52,9 +53,9 @@ def first_index(adversary: Adversary, done: Any) -> Any:
 
 
 def _require_room(rounds: int, row: dict[str, Any]) -> None:
-    limits.require_room(
+    checks.require_room(
         f"recording {' and '.join(row)} for {rounds:,} rounds",
-        rounds * limits.bytes_in(row),
+        rounds * checks.bytes_in(row),
         "record less, or use the checkpoints of ol.sweep",
     )
 
@@ -66,12 +67,12 @@ def _scan(
     seed: Array,
     start: Result | None,
     movement: Movement | None,
+    records: Records,
     rounds: int,
-    names: tuple[str, ...],
     dtype: Any,
 ) -> Result:
     draws, match, fresh = begin(learner, adversary, seed, dtype)
-    progress, step = resumed(fresh, start), functools.partial(advance, match, names)
+    progress, step = resumed(fresh, start), functools.partial(advance, match, records)
     first = first_index(adversary, progress.done)
 
     # A gradient keeps one carry for each block, and plays the block again on the way back.
@@ -80,15 +81,15 @@ def _scan(
         return lax.scan(step, progress, draws.block(t, count))
 
     drawn = jax.eval_shape(draws.at, first)
-    if names:
+    if records.names or records.functions:
         _require_room(rounds, jax.eval_shape(step, progress, drawn)[1])
-    block = _block_length(rounds, limits.bytes_in(drawn))
+    block = _block_length(rounds, checks.bytes_in(drawn))
     starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
     progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
     history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
     if rest := rounds % block:
         progress, tail = play_block(progress, first + rounds - rest, rest)
-        history = {name: jnp.concatenate([history[name], tail[name]]) for name in names}
+        history = {name: jnp.concatenate([history[name], tail[name]]) for name in tail}
     return concluded(match, progress, seed, start, movement).replace(history=history)
 
 
@@ -98,13 +99,11 @@ def _block_length(rounds: int, bytes_a_round: int) -> int:
     return next((n for n in range(most, most // 8, -1) if rounds % n == 0), most)
 
 
-def _program(program: Program, source: stages.Source, names: tuple[str, ...]) -> Program:
-    learner, _, seed, start, movement = program.arguments
-    players, drawn, fresh = stages.add_opening(program, source)
+def _program(program: Program, source: kernel_stages.Source) -> Program:
+    learner, _, seed, start, movement, records = program.arguments
+    players, drawn, fresh = kernel_stages.add_opening(program, source)
     progress = program.add("resume", _resume, rows=(fresh, start))
-    history = program.add(
-        "play", _advance, players, progress, drawn, names=names, dtype=source.dtype
-    )
+    history = program.add("play", _advance, (players, records), progress, drawn, dtype=source.dtype)
     given = learner, progress, seed, start, movement
     program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
     return program
@@ -115,9 +114,10 @@ def _resume(_: tuple, carried: tuple, given: tuple, t: Array) -> tuple[tuple, Pr
 
 
 def _advance(
-    players: Any, progress: Progress, drawn: Round, t: Array, names: tuple[str, ...], dtype: Any
+    fixed: Any, progress: Progress, drawn: Drawn, t: Array, dtype: Any
 ) -> tuple[Progress, dict[str, Array]]:
-    return advance(stages.match_of(players, dtype), names, progress, drawn)
+    players, records = fixed
+    return advance(kernel_stages.match_of(players, dtype), records, progress, drawn)
 
 
 def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> tuple[tuple, Result]:
@@ -134,9 +134,9 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
     rows = [rounds if index < len(history) else 1 for index in range(len(plan.results))]
     launch = Launch(plan, [1], [x.ctypes.data for x in leaves], rows)
 
-    _, adversary, _, start, _ = given
+    _, adversary, _, start, *_ = given
     first = first_index(adversary, 0 if start is None else int(start.rounds))
-    most = _ELEMENTS_IN_A_CALL // (plan.block * stages.round_size(program))
+    most = _ELEMENTS_IN_A_CALL // (plan.block * kernel_stages.round_size(program))
     blocks = max(1, min(most, _BLOCKS_IN_A_CALL))
     launch.play(plan.opening("remember", "start", "resume"))
     for done in range(0, rounds, plan.block * blocks):  # Between calls, Python can take Ctrl-C.

@@ -4,30 +4,31 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import cast_floats
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import labels, limits, requests
-from olearn_jax._engine.axes import Design, Job
-from olearn_jax._engine.folder import Folder
-from olearn_jax._engine.judging import judge_job
+from olearn_jax._engine import checks
+from olearn_jax._engine.comparing import against_solution, best_losses, sequence_of
+from olearn_jax._engine.kernel_stages import ENGINES
+from olearn_jax._engine.records import Records
 from olearn_jax._engine.run import run
-from olearn_jax._engine.stages import ENGINES
-from olearn_jax._engine.tiling import TiledJob
-from olearn_jax._engine.workers import Report, local_workers, work_through
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._sweep import arguments, dataset
+from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.folder import Folder
+from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.workers import Report, local_workers, work_through
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
     import xarray
-
-RECORDS = ("expert_regret", *labels.MOVES)
 
 
 def sweep(
@@ -76,56 +77,63 @@ def sweep(
         ValueError: If a run gives a NaN. The message names the run and the round.
         NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
-    sides = requests.learners_in(learner), requests.adversaries_in(adversary)
-    design = Design(*sides, requests.seeds_in(seeds))
-    names = limits.names_to_record(record, RECORDS)
+    sides = arguments.learners_in(learner), arguments.adversaries_in(adversary)
+    design = Design(*sides, arguments.seeds_in(seeds))
+    names = Records.asked(record, "sweep").names
     if comparator is not None and checkpoints is not None:
         raise ValueError("a comparator is solved for the last round only, so it has no checkpoints")
-    limits.require_comparator(comparator)
     if engine not in ENGINES:
         raise ValueError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
-    precision = requests.dtype_in(dtype, design)
+    precision = arguments.dtype_in(dtype, design)
     x64 = precision == np.float64
 
     with jax.enable_x64(x64), one_call():
         jobs = list(design.jobs())
-        lengths = [limits.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
-        marks = requests.checkpoints_in(checkpoints, lengths, names)
+        checks.require_comparator(comparator, *(x.settings.at(0) for x in jobs if comparator))
+        lengths = [checks.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
+        checkpoint_rounds = arguments.checkpoints_in(checkpoints, lengths, names)
         tiled = []
         for each, length in zip(jobs, lengths, strict=True):
             movement = None if comparator is None else comparator.movement(length)
-            request = requests.Request(
-                labels.stops_for(marks, length, names), movement, names, precision
+            request = arguments.Request(
+                dataset.report_rounds_for(checkpoint_rounds, length, names),
+                movement,
+                names,
+                precision,
             )
             tiled.append(TiledJob(each, request, engine))
         _require_room(design, tiled)
         workers = -(-len(local_workers()) * jax.process_count() // len(tiled))
         for job in tiled:
             job.tile = job.player.choose_tile(workers)
-        store = None if folder is None else Folder(folder, design, tiled, marks, comparator)
+        store = (
+            None if folder is None else Folder(folder, design, tiled, checkpoint_rounds, comparator)
+        )
         reports = _play(tiled, store, x64)
         for job, report in zip(tiled, reports, strict=True):
             _refuse_bad_runs(design, job, report)
             if comparator is not None:
-                judge_job(job.job, report, comparator, job.request.rounds, precision)
+                _compare(job.job, report, comparator, job.request.rounds, precision)
 
     results = [
-        (job.job, labels.variables_of(report, job.request.stops, marks, checkpoints is not None))
+        (
+            job.job,
+            dataset.variables_of(
+                report, job.request.report_rounds, checkpoint_rounds, checkpoints is not None
+            ),
+        )
         for job, report in zip(tiled, reports, strict=True)
     ]
-    rivals = [
-        comparator.name if comparator else x.comparator for x in design.sides["learner"].values()
-    ]
+    own = [x.comparator for x in design.sides["learner"].values()]
+    compared = [comparator.name] * len(own) if comparator else own
     extra = {
-        "round": marks,
-        "comparator": ("learner", rivals) if "learner" in design.coordinates else rivals[0],
+        "round": checkpoint_rounds,
+        "comparator": ("learner", compared) if "learner" in design.coordinates else compared[0],
     }
-    if hasattr(adversary, "columns") and all(
-        x.comparator == "best expert" for x in design.sides["learner"].values()
-    ):
+    if hasattr(adversary, "columns") and set(own) == {"best expert"}:
         extra["expert"] = list(adversary.columns)
     attributes: dict[str, Any] = {"rounds": lengths[0]} if len(set(lengths)) == 1 else {}
-    study = labels.as_dataset(design, results, extra, attributes | {"engine": _engine_of(reports)})
+    study = dataset.as_dataset(design, results, extra, attributes | {"engine": _engine_of(reports)})
     if store is not None:
         store.finish(study)
     return study
@@ -135,12 +143,12 @@ def _play(tiled: list[TiledJob], store: Folder | None, x64: bool) -> list[Report
     tasks, shapes = [], []
     for index, job in enumerate(tiled):
         job.player.prepare(job.tile)
-        for corner in job.corners():
+        for tile_index in job.tile_indices():
             play = job.play if store is None else functools.partial(store.tile, index, job)
-            tasks.append(functools.partial(play, corner))
-            shapes.append(functools.partial(job.shapes_at, corner))
+            tasks.append(functools.partial(play, tile_index))
+            shapes.append(functools.partial(job.shapes_at, tile_index))
     reports = iter(work_through(tasks, x64, shapes))
-    return [job.assemble(list(itertools.islice(reports, len(job.corners())))) for job in tiled]
+    return [job.assemble(list(itertools.islice(reports, len(job.tile_indices())))) for job in tiled]
 
 
 def _engine_of(reports: list[Report]) -> str:
@@ -151,10 +159,10 @@ def _engine_of(reports: list[Report]) -> str:
 
 def _require_room(design: Design, tiled: list[TiledJob]) -> None:
     runs = int(np.prod([len(labels) for labels in design.coordinates.values()], dtype=object))
-    each = max(limits.bytes_in(job.shapes(1, 1)) for job in tiled)
+    each = max(checks.bytes_in(job.shapes(1, 1)) for job in tiled)
     # The tiles, the assembled reports and the dataset are held side by side.
-    limits.require_room(
-        f"the results of {runs:,} runs at {len(tiled[0].request.stops):,} rounds each",
+    checks.require_room(
+        f"the results of {runs:,} runs at {len(tiled[0].request.report_rounds):,} rounds each",
         runs * each,
         "record less, or ask for fewer checkpoints or runs",
         copies=4,
@@ -177,3 +185,32 @@ def _refuse_bad_runs(design: Design, tiled: TiledJob, report: Report) -> None:
         except ValueError as error:
             raise ValueError(f"{error} (in the run with {where})" if where else error) from None
         raise ValueError(f"the run with {where} reached NaN; try dtype=float64")
+
+
+def _compare(job: Job, report: Report, comparator: Comparator, rounds: int, dtype: Any) -> None:
+    """Replace the report's regrets by those against a comparator."""
+    learners = [job.settings.at(index) for index in range(len(job.settings))]
+    if job.sequences.template.reacts:
+        _replay_each(job, learners, report, comparator, rounds, dtype)
+        return
+    sequences = (
+        sequence_of(job.sequences.at(index), job.seed_at(index), rounds, dtype)
+        for index in range(len(job.sequences))
+    )
+    best, kept = best_losses(comparator, learners, sequences)[..., None], SimpleNamespace(**report)
+    results = against_solution(comparator, learners[0], best, kept, report["valid"])
+    for name, values in zip(("regret", "expected_regret", "valid"), results, strict=True):
+        report[name][...] = values
+
+
+def _replay_each(
+    job: Job, learners: list, report: Report, comparator: Comparator, rounds: int, dtype: Any
+) -> None:
+    """An adversary that reacts gives each run its own sequence."""
+    for setting, index in np.ndindex(len(learners), len(job.sequences)):
+        sides = cast_floats((learners[setting], job.sequences.at(index)), dtype)
+        result = run(*sides, rounds=rounds, seed=int(job.seed_at(index)), comparator=comparator)
+        for name in ("loss", "regret", "expected_regret"):
+            report[name][setting, index] = getattr(result, name)
+        report["bound"][setting, index] = result.bound.value
+        report["valid"][setting, index] = result.bound.valid

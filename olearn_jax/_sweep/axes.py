@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.learner import Learner
 from olearn_jax._core.module import Path, fill_grids, grids
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 
 SIDES = ("learner", "adversary")

@@ -13,12 +13,13 @@ from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import Path, with_leaves
 from olearn_jax._core.score import Sum
 from olearn_jax._core.tracing import trace
-from olearn_jax._engine import layouts, limits
-from olearn_jax._engine.axes import Job
-from olearn_jax._engine.layouts import Tile
+from olearn_jax._engine import checks
 from olearn_jax._engine.match import Carry, Draws, Match, begin
-from olearn_jax._engine.requests import Request
-from olearn_jax._engine.workers import Report
+from olearn_jax._sweep import tile_sizes
+from olearn_jax._sweep.arguments import Request
+from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.workers import Report
 
 Swept = dict[Path, Array]
 
@@ -28,13 +29,13 @@ class Inputs(NamedTuple):
 
     learner: Any
     adversary: Any
-    stops: Any
+    report_rounds: Any
     movement: Movement | None
 
     @classmethod
     def of(cls, job: Job, request: Request) -> "Inputs":
-        stops = request.stops.astype(np.int32)
-        return cls(job.settings.shared(), job.sequences.shared(), stops, request.movement)
+        report_rounds = request.report_rounds.astype(np.int32)
+        return cls(job.settings.shared(), job.sequences.shared(), report_rounds, request.movement)
 
     def begin(self, run: tuple, dtype: Any) -> tuple:
         setting, sequence = run
@@ -57,18 +58,20 @@ class XlaTiles:
         self.job, self.inputs = job, Inputs.of(job, request)
         self.static: dict[str, Any] = {"names": request.names, "dtype": request.dtype}
         outline = trace(_outline, self.inputs, *first_run(job), **self.static).shapes
-        self.state_bytes, self.round_bytes = (max(limits.bytes_in(x), 1) for x in outline[:2])
+        self.state_bytes, self.round_bytes = (max(checks.bytes_in(x), 1) for x in outline[:2])
         self.report_shapes = outline[2]
         self._on_device: dict[Any, Inputs] = {}
         self._lock = threading.Lock()
 
     def choose_tile(self, workers: int) -> Tile:
         sizes = Tile(len(self.job.settings), len(self.job.sequences))
-        return layouts.for_xla(sizes, self.state_bytes, self.round_bytes, workers)
+        return tile_sizes.for_xla(sizes, self.state_bytes, self.round_bytes, workers)
 
     def prepare(self, tile: Tile) -> None:
-        stops = self.inputs.stops
-        block = layouts.xla_block(tile, self.round_bytes, -(-int(stops[-1]) // len(stops)))
+        report_rounds = self.inputs.report_rounds
+        block = tile_sizes.xla_block(
+            tile, self.round_bytes, -(-int(report_rounds[-1]) // len(report_rounds))
+        )
         first = swept(self.job, *(np.zeros(size, int) for size in tile))
         self.tile = tile
         self.program = trace(_play_tile, self.inputs, *first, block=block, **self.static).compiled()
@@ -95,7 +98,7 @@ def _outline(inputs: Inputs, *run: Any, names: tuple[str, ...], dtype: Any) -> t
 def _play_tile(
     inputs: Inputs, settings: Swept, sequences: tuple, **static: Any
 ) -> dict[str, Array]:
-    """Reports with the leading axes (settings, sequences, stops)."""
+    """Reports with the leading axes (settings, sequences, report_rounds)."""
     play = jax.vmap(functools.partial(_play_run, inputs, **static), (None, 0))
     if not settings:
         return jax.tree.map(lambda x: x[None], play(settings, sequences))
@@ -107,16 +110,16 @@ def _play_run(
 ) -> dict[str, Array]:
     draws, match, start = inputs.begin(run, dtype)
 
-    def play_to(progress: tuple[Array, Carry], stop: Array) -> tuple[tuple, dict[str, Array]]:
+    def play_to(progress: tuple[Array, Carry], end: Array) -> tuple[tuple, dict[str, Array]]:
         def play_block(progress: tuple[Array, Carry]) -> tuple[Array, Carry]:
             done, carry = progress
-            count = jnp.minimum(block, stop - done)
+            count = jnp.minimum(block, end - done)
             return done + count, _play_block(draws, match, carry, done, count, block)
 
-        done, carry = lax.while_loop(lambda progress: progress[0] < stop, play_block, progress)
+        done, carry = lax.while_loop(lambda progress: progress[0] < end, play_block, progress)
         return (done, carry), match.report(carry, draws.at(done), inputs.movement, names)
 
-    return lax.scan(play_to, (jnp.int32(0), start), inputs.stops)[1]
+    return lax.scan(play_to, (jnp.int32(0), start), inputs.report_rounds)[1]
 
 
 def _play_block(
@@ -127,8 +130,8 @@ def _play_block(
 
     def play(index: Array, progress: tuple) -> tuple:
         row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
-        state, memory, score, _ = match.play(progress[0], progress[1], row)
-        return state, memory, jax.tree.map(jnp.add, progress[2], score)
+        round, score, memory = match.play(first + index, progress[0], progress[1], row)
+        return round.next_state, memory, jax.tree.map(jnp.add, progress[2], score)
 
     zero = Sum.zeros_like(carry.totals.high).high
     state, memory, total = lax.fori_loop(0, count, play, (carry.state, carry.memory, zero))

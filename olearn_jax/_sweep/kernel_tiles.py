@@ -9,16 +9,18 @@ import jax
 import numpy as np
 
 from olearn_jax._core.module import fill_grids
-from olearn_jax._engine import layouts, stages
-from olearn_jax._engine.axes import Batch, Job
-from olearn_jax._engine.layouts import Tile
-from olearn_jax._engine.requests import Request
-from olearn_jax._engine.workers import Report
+from olearn_jax._engine import kernel_stages
+from olearn_jax._engine.records import of_rounds
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Layout
 from olearn_jax._kernel.program import Launch
+from olearn_jax._sweep import tile_sizes
+from olearn_jax._sweep.arguments import Request
+from olearn_jax._sweep.axes import Batch, Job
+from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.workers import Report
 
 # A call lasts well under a second, and its list of blocks and its reports take little memory.
 _WORK_IN_A_CALL, _BLOCKS_IN_A_CALL, _REPORT_BYTES = 2**27, 4096, 2**22
@@ -43,26 +45,30 @@ class KernelTiles:
     """
 
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
-        stops, movement, names, dtype = request
-        self.job, self.stops, self.has_moves = job, stops, stages.records_moves(names)
+        report_rounds, movement, names, dtype = request
+        self.job, self.report_rounds, self.has_moves = job, report_rounds, bool(of_rounds(names))
         self.size = Tile(len(job.settings), len(job.sequences))
         seed = _Swept(job.seeds, "seed") if "seed" in job.sequences.sizes else job.seeds[0]
         given = _marked(job.settings), _marked(job.sequences), seed, movement
         first = jax.tree.map(lambda x: x.values[0] if isinstance(x, _Swept) else x, given)
-        self.source = stages.Source.of(first[0], first[1], dtype)
-        program = stages.program_or_lack(stages.sweep_program, first, self.source, names)
+        self.source = kernel_stages.Source.of(first[0], first[1], dtype)
+        program = kernel_stages.program_or_lack(
+            kernel_stages.sweep_program, first, self.source, names=names
+        )
         if isinstance(program, str):
             raise Unsupported(program)
-        if not is_forced and (caveat := stages.caveat_of(program)):
-            raise Unsupported(caveat)
+        if not is_forced and kernel_stages.is_slower_than_xla(program):
+            raise Unsupported("the speed of XLA")
         self.report_shapes = {name: slot.aval for name, slot in program.results.items()}
         self.last_row = first[1].rounds - 1 if self.source.is_table else 0
-        self.round_size = stages.round_size(program)
+        self.round_size = kernel_stages.round_size(program)
 
         width = program.target.lanes(dtype)
         axes = bool(job.settings.sizes), bool(job.sequences.sizes)
-        work = self.round_size, int(stops[-1])
-        self.shares, self.lanes = layouts.lanes_for(self.size, axes, *work, width, dtype.itemsize)
+        work = self.round_size, int(report_rounds[-1])
+        self.shares, self.lanes = tile_sizes.lanes_for(
+            self.size, axes, *work, width, dtype.itemsize
+        )
         slots = jax.tree.leaves(program.arguments)
         tables = jax.tree.leaves(program.arguments[1]) if self.source.is_table else ()
         pairs = list(zip(jax.tree.leaves(given), slots, strict=True))
@@ -70,7 +76,7 @@ class KernelTiles:
         self.layouts = [self._layout(x, y in tables or y.bytes > _LARGEST_PACKED) for x, y in pairs]
         if self.lanes.width > width:
             carried = program.varying_bytes("play", self.layouts)
-            self.lanes = layouts.within_cache(self.lanes, carried)
+            self.lanes = tile_sizes.within_cache(self.lanes, carried)
         self.plan = program.plan(self.layouts, self.lanes)
         cpu.compile_in_advance()
 
@@ -82,8 +88,8 @@ class KernelTiles:
         return Layout.APART if is_large else Layout.LANES
 
     def choose_tile(self, workers: int) -> Tile:
-        work = self.round_size * int(self.stops[-1])
-        return layouts.for_kernel(self.size, self.lanes.width, self.shares, work, workers)
+        work = self.round_size * int(self.report_rounds[-1])
+        return tile_sizes.for_kernel(self.size, self.lanes.width, self.shares, work, workers)
 
     def prepare(self, tile: Tile) -> None:
         """Short games go many groups to a call. A long one goes a slice of rounds at a time."""
@@ -93,7 +99,7 @@ class KernelTiles:
         self.blocks = max(1, min(rounds // plan.block, reports, _BLOCKS_IN_A_CALL))
         first, *rest = itertools.islice(self._slices(), 2)
         self.short_game = None if rest else [first]
-        together = min(rounds // int(self.stops[-1]), reports // len(self.stops))
+        together = min(rounds // int(self.report_rounds[-1]), reports // len(self.report_rounds))
         self.together = 1 if rest else max(together, 1)
 
     def play(self, settings: np.ndarray, sequences: np.ndarray, device: Any) -> Report:
@@ -102,12 +108,12 @@ class KernelTiles:
         places = self.job.settings.position(settings[runs % len(settings)])
         places |= self.job.sequences.position(sequences[runs // len(settings)])
         memory = [_laid_out(*x, places) for x in zip(self.leaves, self.layouts, strict=True)]
-        rows = [min(len(self.stops), self.blocks)] * len(self.report_shapes)
+        rows = [min(len(self.report_rounds), self.blocks)] * len(self.report_shapes)
         together = min(self.together, len(runs))
         launch = Launch(self.plan, is_run.sum(1), [x for _, x in memory], rows, together)
 
         kept = launch.results()
-        report = [np.empty((count, len(self.stops), *x.shape[2:-1]), x.dtype) for x in kept]
+        report = [np.empty((count, len(self.report_rounds), *x.shape[2:-1]), x.dtype) for x in kept]
         for first in range(0, len(runs), together):
             groups = slice(first, first + together)
             place, lane = np.nonzero(is_run[groups])
@@ -123,28 +129,38 @@ class KernelTiles:
         }
 
     def _slices(self) -> Iterator[tuple[np.ndarray, range]]:
-        """The calls of one group, and the stops that they report.
+        """The calls of one group, and the reports that they make.
 
-        A block ends at a multiple of its length, or at a stop.
+        A block ends at a multiple of its length, or at a report.
         """
-        plan, stops, blocks, done, reported = self.plan, self.stops, self.blocks, 0, range(0)
+        plan, report_rounds, blocks, done, reported = (
+            self.plan,
+            self.report_rounds,
+            self.blocks,
+            0,
+            range(0),
+        )
         opening = plan.opening("remember", "start", "clear")
-        while (first_stop := reported.stop) < len(stops):
+        while (first_report := reported.stop) < len(report_rounds):
             first = (done // plan.block + 1) * plan.block
-            multiples = np.arange(first, min(first + blocks * plan.block, stops[-1]), plan.block)
-            ends = np.union1d(multiples, stops[first_stop : first_stop + blocks])[:blocks]
-            firsts, rows = np.append(done, ends[:-1]), np.searchsorted(stops, ends)
-            counts, is_stop = ends - firsts, stops[rows] == ends
+            multiples = np.arange(
+                first, min(first + blocks * plan.block, report_rounds[-1]), plan.block
+            )
+            ends = np.union1d(multiples, report_rounds[first_report : first_report + blocks])[
+                :blocks
+            ]
+            firsts, rows = np.append(done, ends[:-1]), np.searchsorted(report_rounds, ends)
+            counts, is_reported = ends - firsts, report_rounds[rows] == ends
             coming = plan.calls("draw", ends, 1, np.minimum(ends, self.last_row))
             steps = [
                 (plan.calls("draw", firsts, counts, firsts), counts > 0),
                 (plan.calls("play", firsts, counts), counts > 0),
                 (plan.calls("total", firsts), counts > 0),
-                (coming, is_stop & self.has_moves),
-                (plan.calls("report", write=rows - first_stop), is_stop),
+                (coming, is_reported & self.has_moves),
+                (plan.calls("report", write=rows - first_report), is_reported),
             ]
             calls, wanted = (np.stack(x, 1) for x in zip(*steps, strict=True))
-            reported = range(first_stop, first_stop + is_stop.sum())
+            reported = range(first_report, first_report + is_reported.sum())
             yield np.concatenate([opening, calls[wanted]]), reported
             opening, done = opening[:0], int(ends[-1])
 

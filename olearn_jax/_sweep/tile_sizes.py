@@ -91,10 +91,10 @@ def for_xla(job: Tile, state_bytes: int, round_bytes: int, workers: int) -> Tile
     return Tile(settings, _even_share(job.sequences, most // settings))
 
 
-def xla_block(tile: Tile, round_bytes: int, between_stops: int) -> int:
-    """How many rounds to draw at once. What is drawn beyond a stop is wasted."""
+def xla_block(tile: Tile, round_bytes: int, between_reports: int) -> int:
+    """How many rounds to draw at once. What is drawn beyond a report is wasted."""
     most = (_accelerator_room() or _CPU_DRAWN_BYTES) // (tile.sequences * round_bytes)
-    return _even_share(between_stops, max(1, min(_LONGEST_BLOCK, most)))
+    return _even_share(between_reports, max(1, min(_LONGEST_BLOCK, most)))
 
 
 def _accelerator_room() -> int | None:

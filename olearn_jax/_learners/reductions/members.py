@@ -1,0 +1,149 @@
+"""The two kinds of `Pool`: of learners that take losses, and of learners that forecast."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from olearn_jax._core.bound import NO_THEOREM, Bound, for_each_expert
+from olearn_jax._core.context import EMPTY, Context, present
+from olearn_jax._core.module import field
+from olearn_jax._core.score import Score
+from olearn_jax._learners.reductions.base import InnerGame
+from olearn_jax._learners.reductions.sleep import SleepingGame, awake_dot, awake_levels
+from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
+
+_ROUNDING_STEPS = 16
+
+
+class Members:
+    """Runs a pool's members. Neighbours that differ only in their numbers are one batch."""
+
+    def __init__(self, learners: Sequence[Learner], chooser: Learner) -> None:
+        self.learners, self.chooser = learners, chooser
+        self.sleep = "awake" in learners[0].reads
+
+    def _batches(self) -> list[list[Learner]]:
+        def form(learner: Learner) -> tuple:
+            leaves, structure = jax.tree.flatten(learner)
+            return structure, [jnp.shape(leaf) for leaf in leaves]
+
+        return [list(batch) for _, batch in itertools.groupby(self.learners, form)]
+
+    def each(self, function: Callable, *arguments: Iterable) -> tuple:
+        """function(member, ...), whose arguments and result have an entry for each batch."""
+        return tuple(
+            jax.vmap(function, axis_size=len(batch))(
+                jax.tree.map(lambda *x: jnp.stack(x), *batch), *given
+            )
+            for batch, *given in zip(self._batches(), *arguments, strict=True)
+        )
+
+    def init(self, size: int, key: Array | None) -> tuple:
+        def start(learner: Learner, index: Array) -> Any:
+            return learner.init(size, None if key is None else jax.random.fold_in(key, index))
+
+        ends = [0, *itertools.accumulate(map(len, self._batches()))]
+        return self.each(start, itertools.starmap(jnp.arange, itertools.pairwise(ends)))
+
+
+class ExpertMembers(Members):
+    """The pool plays the mean of the members' weights. The chooser is told their dot losses."""
+
+    game = SleepingGame()
+
+    def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
+        return EMPTY
+
+    def action(self, move: Move) -> Array:
+        return move.weights
+
+    def outcome(self, move: Move, losses: Array) -> Array:
+        weights = stacked(each.weights for each in move._extra)
+        return _tied(jax.vmap(awake_dot, (0, None, None))(weights, losses, awake_levels(move)))
+
+    def anyone(self, context: Context) -> Array:
+        return jnp.array(True) if context.awake is None else context.awake.any()
+
+    def bound(self, states: tuple, chosen: Bound) -> Bound:
+        # A mix-loss bound does not cover the dot loss that is paid here.
+        if self.sleep or self.chooser.mix_rate is not None:
+            return NO_THEOREM
+
+        def limits(learner: Learner, state: Any) -> Array:
+            bound = learner.bound(state) if learner.mix_rate is None else NO_THEOREM
+            no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(state)))
+            return jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
+
+        through = jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(self.each(limits, states))
+        each = through.min(0)
+        return for_each_expert(each, (each < jnp.inf).any())
+
+
+class ForecastMembers(Members):
+    """The members' forecasts are the chooser's advice, and the pool plays what the chooser does."""
+
+    def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
+        forecasts = stacked(move.action for move in moves)
+        return Context(advice=_tied(jnp.where(self.anyone(context), forecasts, 0)))
+
+    def action(self, move: Move) -> Array:
+        return jnp.where(self.anyone(move.context), move.inner.action, jnp.nan)
+
+    def outcome(self, move: Move, outcome: Array) -> Array:
+        return outcome
+
+    def anyone(self, context: Context) -> Array:
+        return _anyone_advises(self.sleep, context)
+
+    def bound(self, states: tuple, chosen: Bound) -> Bound:
+        return chosen
+
+    @property
+    def game(self) -> Game:
+        inner, first = game_of(self.chooser), self.learners[0].game
+        return ChoosersGame._like(first, is_surrogate=True, inner=inner, sleep=self.sleep)
+
+
+class ChoosersGame(InnerGame):
+    """The chooser's game, in which the experts are the members."""
+
+    sleep: bool = field(kw_only=True, static=True)
+
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        anyone = _anyone_advises(self.sleep, move.context)
+        chosen = move.inner.replace(action=jnp.where(anyone, move.action, move.inner.action))
+        return jax.tree.map(lambda x: jnp.where(anyone, x, 0), self.inner.score(chosen, outcome))
+
+    @property
+    def comparator(self) -> str:
+        name = self.inner.comparator
+        return name.replace("expert", "member").replace("mixture", "mixture of members")
+
+
+def stacked(batches: Iterable[Array]) -> Array:
+    """A row for each member."""
+    return jnp.concatenate(list(batches))
+
+
+def _anyone_advises(sleep: bool, context: Context) -> Array:
+    if not sleep or context.advice is None:
+        return jnp.array(True)
+    return (present(context.advice) * (1 if context.awake is None else context.awake)).any()
+
+
+def _per_expert(bound: Bound) -> Array:
+    return bound.value if bound.per_expert is None else bound.per_expert
+
+
+def _tied(rows: Array) -> Array:
+    """Rows that differ only by rounding, made equal: a scale-free chooser would act on noise."""
+    first = jax.lax.stop_gradient(rows[0])
+    noise = jax.lax.stop_gradient(rows - first)
+    is_tie = (abs(noise) <= _ROUNDING_STEPS * jnp.finfo(rows.dtype).eps * abs(first)).all()
+    return rows - jnp.where(is_tie & jnp.isfinite(first).all(), noise, 0)

@@ -1,0 +1,181 @@
+"""The base class of every learner."""
+
+from dataclasses import Field
+from typing import ClassVar, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from olearn_jax._core.bound import NO_THEOREM, Bound, Movement
+from olearn_jax._core.context import EMPTY, Context, played_state
+from olearn_jax._core.logspace import safe_log
+from olearn_jax._core.module import (
+    Module,
+    Path,
+    Scalar,
+    fields,
+    unchecked_replace,
+    value_at,
+    with_leaves,
+)
+from olearn_jax._core.score import Score, Sum
+from olearn_jax._protocol import guards, inheritance
+from olearn_jax._protocol.games import Game, MixGame, Move
+
+State = TypeVar("State")
+
+
+class Learner(Module, Generic[State]):
+    """An online learner: a frozen pytree of settings, with pure methods over a state pytree.
+
+    A subclass declares its settings as dataclass fields and writes `init`, `predict` and `update`,
+    and `bound` if it has a theorem. It may leave out the `context` argument. Unless it has another
+    `game`, it plays weights on experts and pays their dot product with the losses. A subclass or a
+    mixin that changes another learner's rule does not inherit its bound.
+
+    `init`, `predict` and `update` are wrapped with checks of their arguments, and the last two
+    are compiled; step through them under `jax.disable_jit()`.
+    """
+
+    _RULE: ClassVar[tuple[str, ...]] = (*guards.GUARDS, "weights", "log_weights", "score", "regret")
+    _PROOF: ClassVar[tuple[str, ...]] = ()  # What else a class may write to state its theorem.
+    _READS_ITS_MOVE: ClassVar = False  # Whether its update depends on the weights that it played.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        inheritance.settle(cls, Learner)
+
+    # The rule and its theorem.
+
+    def init(self, size: int, key: Array | None = None) -> State:
+        """The state before round 1, for `size` experts or dimensions. Sampling needs a key."""
+        raise NotImplementedError(f"{type(self).__name__} must define init(size, key=None)")
+
+    def predict(self, state: State, context: Context = EMPTY) -> Array:
+        """The action for the coming round."""
+        raise NotImplementedError(f"{type(self).__name__} must define predict(state)")
+
+    def update(self, state: State, outcome: Array, /, context: Context = EMPTY) -> State:
+        """The state after a round."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(state, losses)")
+
+    def bound(self, state: State) -> Bound:
+        """The guarantee for the rounds so far."""
+        return NO_THEOREM
+
+    # What a learner may add.
+
+    def tracking_bound(self, state: State, movement: Movement) -> Bound:
+        """The guarantee against a comparator with `movement.switches` and `.path_length`."""
+        return NO_THEOREM
+
+    def weights(self, state: State, context: Context = EMPTY) -> Array:
+        """The weights, or the point, behind the action: all that an adversary may see."""
+        return self.predict(state, context)
+
+    def log_weights(self, state: State, context: Context = EMPTY) -> Array:
+        """ln of the weights, up to a constant. Override it where weights can underflow."""
+        return safe_log(self.weights(state, context))
+
+    def admit(self, state: State, count: int) -> State:
+        """The state with `count` new experts after the old ones. No bound covers that."""
+        raise ValueError(f"{type(self).__name__} cannot admit new experts")
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Which of a context's advice, awake, hint and features it uses. The rest are refused."""
+        return ()
+
+    @property
+    def assumes_unit_losses(self) -> bool:
+        """Whether its rule needs losses in [0, 1]."""
+        return False
+
+    @property
+    def mix_rate(self) -> Scalar | None:
+        """The learning rate of the mix loss, if that is what the learner pays."""
+        return None
+
+    @property
+    def game(self) -> Game:
+        """What it pays, what it is told, and what its regret is measured against."""
+        return Game() if self.mix_rate is None else MixGame.at(self.mix_rate)
+
+    # What follows from the above.
+
+    @property
+    def feedback(self) -> str:
+        """What `update` takes: the experts' "losses", a "gradient", or a loss's "outcome"."""
+        return self.game.outcomes
+
+    @property
+    def comparator(self) -> str:
+        """The name of what `regret` is measured against."""
+        return self.game.comparator
+
+    @guards.checked
+    def score(self, state: State, outcome: Array, /, context: Context = EMPTY) -> Score:
+        """The accounts of a round that is played from this state."""
+        return self.game.score(Learner._move(self, played_state(state, context), context), outcome)
+
+    def regret(self, totals: Sum) -> tuple[Array, Array | None]:
+        """The regret, and that against each expert if there are experts, from summed scores."""
+        return self.game.regret(totals)
+
+    @property
+    def additive(self) -> bool:
+        """Whether its state is a running sum over the rounds. No engine reads it."""
+        return False
+
+    def states_along(self, state: State, outcomes: Array, /, context: Context = EMPTY) -> State:
+        """The states before, between and after n rounds, stacked."""
+
+        def step(before: State, row: tuple[Array, Context]) -> tuple[State, State]:
+            return self.update(before, *row), before
+
+        last, earlier = lax.scan(step, state, (outcomes, context))
+        return jax.tree.map(lambda rest, end: jnp.concatenate([rest, end[None]]), earlier, last)
+
+    # What `rounds.py` calls. These adapt the public methods. A class whose public methods would
+    # each work out the move again writes its own.
+
+    def _move(self, state: State, context: Context) -> Move:
+        kind = type(self)
+        action = jax.tree.map(jnp.asarray, guards.unchecked(kind.predict)(self, state, context))
+        weights = action if kind.weights is Learner.weights else self.weights(state, context)
+        logs = None if kind.log_weights is Learner.log_weights else self.log_weights(state, context)
+        return Move(state, context, weights, action, _log_weights=logs)
+
+    def _act(self, move: Move) -> Move:
+        return move.replace(action=move.weights)
+
+    def _learn(self, state: State, move: Move, feedback: Array) -> State:
+        update = guards.unchecked(type(self).update)
+        return update(self, state, feedback, move._update_context, move._delay == "certain")
+
+    def _fields_for(self, source: str) -> list[Path]:
+        """The fields that can take a loss's "learning_rate" or "span", or an epoch's "horizon"."""
+
+        def source_of(spec: Field) -> str | None:
+            is_horizon = spec.name == "horizon" and spec.name not in vars(self)["_static"]
+            return "horizon" if is_horizon else spec.metadata.get("from_loss")
+
+        return [(x.name,) for x in fields(self) if source_of(x) == source and self._takes(x.name)]
+
+    def _takes(self, name: str) -> bool:
+        """Not if the other settings rule it out, as Hedge's `eta` does its `span`."""
+        try:
+            unchecked_replace(self, **{name: 1.0}).check()
+        except ValueError:
+            return False
+        return True
+
+
+def open_fields(learner: Learner, source: str) -> list[Path]:
+    """The fields that wait for a loss's "learning_rate" or "span", in inner learners too."""
+    return [path for path in learner._fields_for(source) if value_at(learner, path) is None]
+
+
+def with_default(learner: Learner, source: str, value: Scalar) -> Learner:
+    return with_leaves(learner, dict.fromkeys(open_fields(learner, source), value))
