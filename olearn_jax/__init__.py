@@ -1,10 +1,10 @@
 """Online learning in JAX: learners, adversaries, and regret beside its proven bound."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from olearn_jax import adversaries, comparators, curvature, families, losses, sets
 from olearn_jax._analysis.audit import Audit, audit
-from olearn_jax._analysis.conformance import check_learner
 from olearn_jax._analysis.tuning import Tuned, tune
 from olearn_jax._analysis.worst_case import WorstCase, worst_case
 from olearn_jax._analysis.zero_sum import Equilibrium, zero_sum
@@ -57,6 +57,9 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
 from olearn_jax._sweep.folder import load_study
 from olearn_jax._sweep.sweep import sweep
+
+if _TYPE_CHECKING:
+    from olearn_jax._analysis.conformance import check_learner
 
 __all__ = [
     "BOA",
@@ -140,7 +143,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`ol.plots` loads matplotlib, so it is imported only when it is used."""
+    """`ol.plots` loads matplotlib, and `ol.check_learner` chex, so they are imported when used."""
+    if name == "check_learner":
+        return _import_module("olearn_jax._analysis.conformance").check_learner
     if name == "plots":
         return _import_module("olearn_jax.plots")
     raise AttributeError(f"module 'olearn_jax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,6 +13,7 @@ from olearn_jax._engine.saving import named_leaves
 from tests.rows import all_rows
 
 RECORD = pathlib.Path(__file__).with_name("surface.txt")
+RECORDED = set(RECORD.read_text().splitlines())
 SPACES = "adversaries", "comparators", "curvature", "families", "losses", "plots", "sets"
 
 
@@ -23,8 +24,10 @@ def arguments(name, function):
         position = "" if x.kind == x.KEYWORD_ONLY else f"{place}: "
         is_plain = x.default is None or isinstance(x.default, int | float | str)
         default = "" if x.default is x.empty else f"={x.default!r}" if is_plain else "=..."
-        if x.name != "self":
+        if x.name != "self" and not x.name.startswith("_"):
             yield f"{name}({position}{'_' if x.kind == x.POSITIONAL_ONLY else x.name}{default})"
+        if f"{name}({position}{x.name})" in RECORDED:  # To gain a default breaks no call.
+            yield f"{name}({position}{x.name})"
 
 
 def members(name, kind, public):
@@ -45,7 +48,7 @@ def lines():
     found = {f"{at}.{x}": getattr(space, x) for at, space in spaces.items() for x in space.__all__}
     for name, value in found.items():
         if callable(value):
-            is_result = any(word in name for word in ("Result", "Combined"))
+            is_result = name in ("ol.Result", "ol.Combined", "ol.Move", "ol.Round")
             yield from [name] if is_result else arguments(name, value)
         if isinstance(value, type):
             yield from members(name, value, set(found.values()))
@@ -57,5 +60,4 @@ def lines():
 
 
 if __name__ == "__main__":
-    kept = RECORD.read_text().splitlines() if RECORD.exists() else []
-    RECORD.write_text("\n".join(sorted({*kept, *lines()})) + "\n")
+    RECORD.write_text("\n".join(sorted({*RECORDED, *lines()})) + "\n")

@@ -2,7 +2,6 @@
 
 import sys
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +9,9 @@ from matplotlib.figure import Figure
 
 import olearn_jax as ol
 from olearn_jax import _cli
-from olearn_jax._cli.expressions import Grids, parse_learner
+from olearn_jax._cli.expressions import parse_learner
 from olearn_jax._cli.studies import STUDIES
-from olearn_jax._cli.sweep import _by_name
-from olearn_jax._core.module import fill_grids
-from olearn_jax._engine.match import begin
+from tests.sampling import sampled
 
 
 @pytest.fixture
@@ -67,18 +64,16 @@ def test_a_table_sweeps_hedges_rate_and_names_stay_text(olearn, tmp_path):
     np.testing.assert_allclose(runs["regret"], 0.5 + 1 / (1 + np.exp(runs["eta"].clip(0, 99))))
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_every_study_is_a_game(name):
-    plan = STUDIES[name]
-    grids = Grids(list(plan.grids))
-    learners = _by_name(plan.learners, ol.Learner, grids).values()
-    adversaries = list(_by_name(plan.adversaries, ol.adversaries.Adversary, grids).values())
-    for index, learner in enumerate(learners):
-        sides = fill_grids(
-            (learner, adversaries[index % len(adversaries)]), lambda _, x: x.values[0]
-        )
-        start = jax.eval_shape(lambda sides=sides: begin(*sides, 0, np.float32)[2])
-        assert start.totals.high.loss.shape == ()
+@pytest.mark.parametrize("name", sampled(sorted(STUDIES, key=lambda x: x != "mix-loss"), 99))
+def test_every_study_plays_and_keeps_its_bounds(olearn, tmp_path, name):
+    status, _ = olearn("sweep", "--study", name, "--rounds", "60", "--seeds", "2")
+    runs = pd.read_csv(tmp_path / "results" / "results.csv")
+    assert not status
+    assert runs["learner"].nunique() == len(STUDIES[name].learners)
+    assert runs["adversary"].nunique() == len(STUDIES[name].adversaries)
+    sure = runs[runs["valid"] & ~runs["in_expectation"]]
+    assert runs["valid"].any() and np.isfinite(runs["regret"]).all()
+    assert (sure["regret"] <= sure["bound"] + 1e-4).all()
 
 
 def test_an_audit_refutes_with_its_own_status(olearn):

@@ -10,6 +10,7 @@ from tests.rows import all_rows
 from tests.sampling import sampled
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("row", sampled(all_rows(), 4), ids=lambda row: row.name)
 def test_conforms(row):
     ol.check_learner(
@@ -26,7 +27,7 @@ def test_every_exported_learner_has_a_row():
 
     exported = {x for x in vars(ol).values() if isinstance(x, type) and issubclass(x, ol.Learner)}
     covered = {kind for row in all_rows() for kind in kinds(row.learner)}
-    assert exported - covered == {ol.Learner, ol.PointLearner}
+    assert exported - covered == {ol.Learner, ol.PointLearner, ol.Reduction}
 
 
 class Softmax(ol.Learner):
@@ -67,6 +68,19 @@ class Detached(Softmax):
         return jax.nn.softmax(-jax.lax.stop_gradient(self.eta) * totals)
 
 
+class Restless(Softmax):
+    def __post_init__(self):
+        object.__setattr__(self, "name", str(id(self)))
+        super().__post_init__()
+
+    name: str = ""
+
+
+class Moody(Softmax):
+    def init(self, size, key=None):
+        return jnp.full(size, 0.0)  # Weakly typed, unlike every later state.
+
+
 def test_a_users_learner_conforms():
     ol.check_learner(Softmax(0.5))
 
@@ -76,6 +90,8 @@ def test_a_users_learner_conforms():
     [
         (Boastful(0.5), "exceeds its bound"),
         (Unstable(0.5), "dtypes of the state"),
+        (Moody(0.5), "weak type"),
+        (Restless(0.5), "traced anew"),
         (Unnormalised(0.5), "sum to 1"),
         (Peeking(0.5), "Cover's identity"),
         (Detached(0.5), "finite differences"),

@@ -65,6 +65,14 @@ class Gradients(ol.adversaries.Adversary):
 
 
 # Each with what the textbook's bound is after 150 rounds with |g| <= 1, where that is a number.
+def metagrad_at_worst(rounds):
+    """Its theorem on the unit ball of 3 dimensions, where V <= 4 T and sum |g|^2 <= T."""
+    i = np.arange(5)
+    eta, masses = 0.5**i / 10, 1 / ((i + 1) * (i + 2))
+    costs = 1 / 8 + np.log(masses.sum() / masses) + 1.5 * np.log1p(8 * eta**2 * rounds / 3)
+    return (4 * rounds * eta + costs / eta).min()
+
+
 BOUNDED = [
     (ol.GradientDescent(BALL), 3 * 150**0.5),
     (ol.StronglyConvexDescent(BOX, 0.5), 1 + np.log(150)),
@@ -73,11 +81,12 @@ BOUNDED = [
     (ol.AdaGrad(BALL), 2 * 300**0.5),
     (ol.OnlineNewtonStep(BOX, 1.0), 12**0.5 * (1 + 3 * np.log(1 + 150 / 12))),
     (ol.CoinBetting(BALL), (150 * np.log(1 + 24 * 150**2)) ** 0.5 + 1),
-    (ol.MetaGrad(BALL, horizon=150), np.inf),
+    (ol.MetaGrad(BALL, horizon=150), metagrad_at_worst(150)),
     (ol.Ader(BALL, horizon=150), 0.75 * (300 * 28) ** 0.5 + 2 * 75**0.5 * (1 + 2 * np.log(2))),
 ]
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("x64", [False, True], ids=["float32", "float64"])
 @pytest.mark.parametrize(("learner", "textbook"), BOUNDED, ids=lambda x: type(x).__name__)
 def test_no_valid_bound_is_exceeded(learner, textbook, x64):

@@ -4,6 +4,7 @@ import pathlib
 import re
 import runpy
 import shlex
+import unittest
 
 import matplotlib
 import numpy as np
@@ -33,6 +34,11 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks(PAGES[page], "python")), page, "exec"), names)
     pyplot.close("all")
     assert "ol" in names
+    for case in (
+        x for x in names.values() if isinstance(x, type) and issubclass(x, unittest.TestCase)
+    ):
+        result = unittest.defaultTestLoader.loadTestsFromTestCase(case).run(unittest.TestResult())
+        assert result.testsRun and result.wasSuccessful(), result.failures + result.errors
 
 
 def test_commands_in_the_manual_parse():

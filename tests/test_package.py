@@ -43,7 +43,7 @@ def test_the_public_surface_is_as_recorded():
 
 
 def test_nothing_else_is_public():
-    assert {name for name in vars(ol) if not name.startswith("_")} - {"plots"} == set(ol.__all__)
+    assert {name for name in dir(ol) if not name.startswith("_")} - {"plots"} == set(ol.__all__)
 
 
 def test_importing_loads_no_front_end_and_changes_nothing():

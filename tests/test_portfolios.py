@@ -150,7 +150,7 @@ def test_impossible_relatives_name_the_round(row):
         (lambda: Market(prices=[[1, 1]]), "two rows"),
         (lambda: Market(prices=[[1, 1], [1, 0]]), "row 2, column 2"),
         (lambda: Market(relatives=[[np.nan, 1]]), "row 1, column 1"),
-        (lambda: ol.SoftBayes(), "exactly one"),
+        (lambda: ol.SoftBayes().init(2), "exactly one"),
         (lambda: ol.UniversalPortfolio(resolution=2, samples=5), "only one"),
         (lambda: ol.UniversalPortfolio(portfolios=[[0.5, 0.6]]), "sum to 1"),
         (lambda: ol.UniversalPortfolio(resolution=20).init(36), "lower resolution"),

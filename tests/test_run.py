@@ -76,6 +76,7 @@ def test_fixed_share_shares_with_every_expert():
     assert_allclose(after(learner, (0, 1), (1, 0)), (31 / 68, 37 / 68), 1e-6)
 
 
+@pytest.mark.optimised
 def test_a_million_small_losses_do_not_drift():
     assert abs(jax.jit(ol.run)(HEDGE, jnp.full((10**6, 2), 0.1)).loss - 100_000) < 0.1
 
@@ -102,6 +103,7 @@ def test_gradients_are_finite_beside_sleepers_and_infinite_losses():
     assert_allclose(after(ol.AggregatingAlgorithm(), (INF, 0)), (0, 1))
 
 
+@pytest.mark.optimised
 def test_a_batch_of_means_keeps_its_digits():
     learner = ol.Convex(HEDGE, ol.losses.Square())
     advice = ol.Context(advice=jnp.full((8, 1024), 1.0003))

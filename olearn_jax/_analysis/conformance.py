@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import chex
 import jax
 import numpy as np
 
@@ -58,7 +59,7 @@ def check_learner(
             _check_types(learner, table)
     with jax.enable_x64(True):
         table = jax.tree.map(lambda x: np.asarray(x, np.float64), table)
-        _check_one_trace(learner)
+        _check_one_trace(learner, table)
         results = _check_batches(learner, table)
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
@@ -102,28 +103,31 @@ def _first_state(learner: Learner, table: Table) -> Any:
 
 
 def _require(holds: Any, fault: str) -> None:
-    if not np.all(holds):
-        raise AssertionError(fault)
+    chex.assert_equal(bool(np.all(holds)), True, custom_message=fault)
 
 
 def _require_close(fault: str, actual: Any, expected: Any, tolerance: float = _TOLERANCE) -> None:
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=fault)
+    actual = np.asarray(actual, float)
+    expected = (
+        np.full_like(actual, expected) if np.ndim(expected) == 0 else np.array(expected, float)
+    )
+    chex.assert_equal_shape([actual, expected], custom_message=fault)
+    chex.assert_trees_all_close(
+        actual, expected, rtol=tolerance, atol=tolerance, custom_message=fault
+    )
 
 
 def _check_types(learner: Learner, table: Table) -> None:
-    def described(state: Any) -> Any:
-        return jax.tree.map(lambda x: (x.shape, str(x.dtype), x.weak_type), state)
-
     outcome, context = _round_of(table, 0)
     first = jax.eval_shape(lambda: _first_state(learner, table))
     for kind in (float, np.int32, bool):
         given = np.zeros_like(outcome, kind)
         after = jax.eval_shape(type(learner).update, learner, first, given, context)
-        _require(
-            described(after) == described(first),
-            f"update changes the shapes or dtypes of the state, given {np.dtype(kind)} outcomes: "
-            f"from {described(first)} to {described(after)}",
-        )
+        fault = f"update changes the shapes or dtypes of the state, given {np.dtype(kind)} outcomes"
+        chex.assert_trees_all_equal_structs(after, first, custom_message=fault)
+        chex.assert_trees_all_equal_shapes_and_dtypes(after, first, custom_message=fault)
+        weak = ([x.weak_type for x in jax.tree.leaves(state)] for state in (after, first))
+        chex.assert_equal(*weak, custom_message=f"{fault}: a weak type differs")
 
 
 def _nudged(learner: Learner) -> Learner:
@@ -131,12 +135,21 @@ def _nudged(learner: Learner) -> Learner:
     return jax.tree.map(lambda x: x * (63 / 64) if np.ndim(x) == 0 else x, learner)
 
 
-def _check_one_trace(learner: Learner) -> None:
+def _check_one_trace(learner: Learner, table: Table) -> None:
+    """Two rounds at each of three settings are one program."""
     traces = []
-    count = jax.jit(lambda learner: traces.append(learner))
+
+    @jax.jit
+    def step(learner: Learner, state: Any, outcome: jax.Array, context: Context) -> Any:
+        traces.append(learner.predict(state, context))
+        return learner.update(state, outcome, context)
+
     for variant in (learner, learner.replace(), _nudged(learner)):
-        count.trace(variant)
-    _require(len(traces) == 1, "an equal learner, or one with new numbers, is traced anew")
+        state = jax.eval_shape(lambda variant: _first_state(variant, table), variant)
+        for t in range(2):
+            state = step.eval_shape(variant, state, *_round_of(table, t % table.rounds))
+    fault = "a later round, an equal learner, or one with new numbers, is traced anew"
+    chex.assert_equal(len(traces), 1, custom_message=fault)
 
 
 def _check_batches(learner: Learner, table: Table) -> Result:

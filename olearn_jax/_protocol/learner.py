@@ -141,11 +141,19 @@ class Learner(Module, Generic[State]):
     # each work out the move again writes its own.
 
     def _move(self, state: State, context: Context) -> Move:
-        kind = type(self)
-        action = jax.tree.map(jnp.asarray, guards.unchecked(kind.predict)(self, state, context))
-        weights = action if kind.weights is Learner.weights else self.weights(state, context)
-        logs = None if kind.log_weights is Learner.log_weights else self.log_weights(state, context)
+        predict = guards.unchecked(type(self).predict)
+        action = jax.tree.map(jnp.asarray, predict(self, state, context))
+        weights = action if self._predicts_weights else self.weights(state, context)
+        logs = self.log_weights(state, context) if self._has_log_weights else None
         return Move(state, context, weights, action, _log_weights=logs)
+
+    @property
+    def _predicts_weights(self) -> bool:
+        return type(self).weights is Learner.weights
+
+    @property
+    def _has_log_weights(self) -> bool:
+        return type(self).log_weights is not Learner.log_weights
 
     def _act(self, move: Move) -> Move:
         return move.replace(action=move.weights)

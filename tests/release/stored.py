@@ -31,6 +31,7 @@ def second_half(expression, state):
 COMBINATIONS = {
     "default": {},
     "delay": {"learner": ol.BOA(), "delay": 3},
+    "pool": {"learner": ol.Pool([ol.Hedge(), ol.Hedge(0.1)], ol.Hedge())},
     "batch": {
         "learner": ol.MLPoly(scale_free=True),
         "loss": {"low": ol.losses.Pinball(0.1), "high": ol.losses.Pinball(0.9)},

@@ -2,6 +2,7 @@
 
 import numpy as np
 import optax
+from jax.extend.random import threefry_2x32
 
 import olearn_jax as ol
 from olearn_jax.adversaries import Table
@@ -153,6 +154,17 @@ def rescaled(table):
 SQUARE, SAA = ol.losses.Square(0, 1), ol.Specialists(ol.AggregatingAlgorithm())
 ADVISED = Table(OUTCOMES, advice=ADVICE)
 
+
+def randomised(table):
+    """The draws of seed 0, from JAX's own Threefry."""
+    key = threefry_2x32(np.zeros(2, np.uint32), np.array([0, 1], np.uint32))
+    counters = np.array([[0, t] for t in range(table.rounds)], np.uint32)
+    uniforms = (np.array([threefry_2x32(key, x)[0] >> 9 for x in counters]) + 0.5) / 2**23
+    inner = hedge(lambda t: 0.7)(table)
+    drawn = (np.cumsum(inner["actions"], 1) >= uniforms[:, None]).argmax(1)
+    return dot_game(np.eye(3)[drawn], table.outcomes, inner["bound"])
+
+
 ROWS = [
     Row("hedge", ol.Hedge(0.7, prior=PRIOR), hedge(lambda t: 0.7, PRIOR)),
     Row("hedge-tuned", ol.Hedge(horizon=24), hedge(lambda t: np.sqrt(8 * np.log(3) / 24))),
@@ -205,7 +217,7 @@ ROWS = [
     Row(
         "randomised",
         ol.Randomised(ol.Hedge(0.7)),
-        lambda table: {"bound": hedge(lambda t: 0.7)(table)["bound"]},
+        randomised,
         ADVICE,
     ),
 ]

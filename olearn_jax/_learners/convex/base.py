@@ -66,16 +66,18 @@ class HorizonLearner(PointLearner[State]):
         """The indices i from 0, and the prior on them, which is proportional to 1 / (i+1)(i+2).
 
         `last_index` takes the horizon and NumPy or its like. Under `Doubling` the horizon changes
-        while the shapes cannot, so there are copies for any horizon, and the spare have prior 0.
+        while the shapes cannot, so there are copies for any horizon. The spare ones repeat the last
+        index, and have prior 0.
         """
         if self.horizon is None:
             raise ValueError(f"{type(self).__name__} needs a horizon, or ol.Doubling around it")
         if isinstance(self.horizon, int):
-            i = np.arange(np.ceil(last_index(self.horizon, np)) + 1)
-            masses = 1 / ((i + 1) * (i + 2))
+            last = most = np.ceil(last_index(self.horizon, np))
         else:
-            i = np.arange(np.ceil(last_index(2.0**31, np)) + 1)
-            masses = (i - 1 < last_index(self.horizon, jnp) - 1e-5) / ((i + 1) * (i + 2))
+            last, most = jnp.ceil(last_index(self.horizon, jnp) - 1e-5), last_index(2.0**31, np)
+        i = np.arange(np.ceil(most) + 1)
+        masses = (i <= last) / ((i + 1) * (i + 2))
+        i = i - (i > last) * (i - last)
         return i, jnp.asarray(masses / masses.sum(), like.dtype)
 
     def _fields_for(self, source: str) -> list[Path]:

@@ -78,9 +78,7 @@ class ExponentialRegretRule(RegretRule):
 
     def _move(self, state: RegretState, context: Context) -> Move:
         # A subclass that overrides `predict` has the default `log_weights`, which would call it.
-        is_default = type(self).log_weights is Learner.log_weights
-        logs = (ExponentialRegretRule if is_default else type(self)).log_weights(
-            self, state, context
-        )
+        kind = type(self) if self._has_log_weights else ExponentialRegretRule
+        logs = kind.log_weights(self, state, context)
         weights = softmax(logs, self._prior)
         return Move(state, context, weights, weights, _log_weights=logs)

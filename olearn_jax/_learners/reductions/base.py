@@ -222,6 +222,19 @@ class Reduction(Learner[Nested]):
         state = played_state(state, context)
         context = with_sleepers(context, outcome) if "awake" in self.reads else context
         move = self._act(self._as_written(caller, state, context))
-        if self._defers(caller, "predict"):
-            return move.replace(action=self.predict(state, context))
-        return move
+        if not self._defers(caller, "predict"):
+            return move
+        action = self.predict(state, context)
+        is_weights = caller == "score" and self._predicts_weights
+        return move._with_weights(action) if is_weights else move.replace(action=action)
+
+    @property
+    def _predicts_weights(self) -> bool:
+        is_unstated = self._writes("predict") and not self._writes("weights")
+        return is_unstated and self.feedback != "outcome" and not self.game._samples
+
+    @property
+    def _has_log_weights(self) -> bool:
+        return self._writes("log_weights") or not (
+            self._predicts_weights or self._writes("weights")
+        )
