@@ -4,9 +4,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from olearn_jax import adversaries, comparators, curvature, families, losses, sets
-from olearn_jax._analysis.audit import Audit, audit
+from olearn_jax._analysis.audit import Audit, WorstCase, audit, worst_case
 from olearn_jax._analysis.tuning import Tuned, tune
-from olearn_jax._analysis.worst_case import WorstCase, worst_case
 from olearn_jax._analysis.zero_sum import Equilibrium, zero_sum
 from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.context import Context

@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from olearn_jax._analysis.audit import Audit
-from olearn_jax._analysis.worst_case import WorstCase
+from olearn_jax._analysis.audit import Audit, WorstCase
 from olearn_jax.plots._lines import COLOURS, axes_or_new
 
 

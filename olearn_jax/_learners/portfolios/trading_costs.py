@@ -12,7 +12,6 @@ from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.rounds import game_of
 from olearn_jax.losses import LogWealth
 
 
@@ -59,9 +58,14 @@ class TradingCosts(Reduction):
         return Account(jnp.zeros(size), empty_sum(), empty_sum())
 
     def translate(self, own: Account, move: Move, relatives: Array, /) -> tuple[Array, Account]:
-        turnover, cost = _trade(own, move.action, self.rate)
+        turnover, cost = self._trade(own, move.action)
         holdings = normalise(move.action * jnp.where(move.action == 0, 0, relatives), fallback=0)
         return relatives, Account(holdings, own.turnover.add(turnover), own.costs.add(cost))
+
+    def _trade(self, account: Account, weights: Array) -> tuple[Array, Array]:
+        """The turnover of moving to these weights, and the loss that it costs."""
+        turnover = jnp.where(account.holdings.any(), abs(weights - account.holdings).sum(), 0)
+        return turnover, -jnp.log1p(-self.rate * turnover)
 
     def lift_bound(self, own: Account, bound: Bound) -> Bound:
         return bound.plus(own.costs.value)
@@ -75,22 +79,13 @@ class TradingCosts(Reduction):
 
     @property
     def game(self) -> Game:
-        inner = game_of(self.learner)
-        return CostlyGame._like(inner, inner=inner, rate=self.rate)
+        return CostlyGame._like(self.learner.game, reduction=self)
 
 
 class CostlyGame(InnerGame):
-    rate: Scalar = field(kw_only=True)
-
     def score(self, move: Move, relatives: Array, /) -> Score:
-        _, cost = _trade(move.state.own, move.action, self.rate)
+        _, cost = self.reduction._trade(move.state.own, move.action)
         return _charged(super().score(move, relatives), cost)
-
-
-def _trade(account: Account, weights: Array, rate: Scalar) -> tuple[Array, Array]:
-    """The turnover of moving to these weights, and the loss that it costs."""
-    turnover = jnp.where(account.holdings.any(), abs(weights - account.holdings).sum(), 0)
-    return turnover, -jnp.log1p(-rate * turnover)
 
 
 def _charged(score: Score, cost: Array) -> Score:

@@ -14,7 +14,7 @@ from olearn_jax._core.module import Scalar
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.reductions.base import Reduction
-from olearn_jax._learners.reductions.dot_scored import dot_scored
+from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
     if_anyone,

@@ -24,10 +24,15 @@ class Nested(NamedTuple):
 class InnerGame(Game):
     """The inner learner's game, in which the reduction's move is scored."""
 
-    inner: Game = field(kw_only=True)
+    reduction: Any = field(kw_only=True)
+
+    @property
+    def inner(self) -> Game:
+        return game_of(self.reduction._inner())
 
     def score(self, move: Move, outcome: Array, /) -> Score:
-        return self.inner.score(move.inner._playing(move), outcome)
+        inner = game_of(self.reduction._inner(move.state.own))
+        return inner.score(move.inner._playing(move), outcome)
 
     def regret(self, totals: Sum) -> tuple[Array, Array | None]:
         return self.inner.regret(totals)
@@ -171,8 +176,7 @@ class Reduction(Learner[Nested]):
 
     @property
     def game(self) -> Game:
-        inner = game_of(self._inner())
-        return InnerGame._like(inner, inner=inner)
+        return InnerGame._like(self._inner().game, reduction=self)
 
     def _fields_for(self, source: str) -> list[Path]:
         inner = [("learner", *path) for path in self.learner._fields_for(source)]

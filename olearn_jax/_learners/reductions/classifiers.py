@@ -13,7 +13,6 @@ from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.with_loss import nan_if_any_nan
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 from olearn_jax.families import Family
 from olearn_jax.losses import ZeroOne
 
@@ -79,7 +78,7 @@ class Classifiers(Reduction):
     @property
     def game(self) -> Game:
         why = "the regret of Classifiers is against the family's best; drop comparator="
-        return LabelGame(inner=game_of(self._inner()), _why_no_comparator=why)
+        return LabelGame(reduction=self, _why_no_comparator=why)
 
 
 class LabelGame(InnerGame):

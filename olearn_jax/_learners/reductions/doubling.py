@@ -9,13 +9,11 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import size_of
-from olearn_jax._core.module import Path, cast_floats, field, select, value_at, with_leaves
+from olearn_jax._core.module import Path, cast_floats, select, value_at, with_leaves
 from olearn_jax._core.random import as_key, subkey
-from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 
 
 class Epoch(NamedTuple):
@@ -89,20 +87,6 @@ class Doubling(Reduction):
 
     def _fields_for(self, source: str) -> list[Path]:
         return super()._fields_for(source) if source == "span" else []
-
-    @property
-    def game(self) -> Game:
-        inner = game_of(self._inner())
-        return RestartedGame._like(inner, inner=inner, doubling=self)
-
-
-class RestartedGame(InnerGame):
-    """The game of the inner learner as it is tuned for the epoch."""
-
-    doubling: Doubling = field(kw_only=True)
-
-    def score(self, move: Move, outcome: Array, /) -> Score:
-        return InnerGame(inner=game_of(self.doubling._inner(move.state.own))).score(move, outcome)
 
 
 def _next_key_data(key: Array) -> Array:

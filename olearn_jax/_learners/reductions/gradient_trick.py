@@ -10,7 +10,7 @@ from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, combined, inputs
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame, Reduction
-from olearn_jax._learners.reductions.dot_scored import dot_scored
+from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
     if_anyone,
@@ -21,7 +21,6 @@ from olearn_jax._learners.reductions.with_loss import (
 )
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 from olearn_jax.losses import Loss
 
 
@@ -79,8 +78,7 @@ class GradientTrick(Reduction):
 
     @property
     def game(self) -> Game:
-        inner = game_of(self._inner())
-        return LinearisedGame._like(inner, loss=self.loss, inner=inner)
+        return LinearisedGame._like(self._inner().game, loss=self.loss, reduction=self)
 
 
 class LinearisedGame(InnerGame):

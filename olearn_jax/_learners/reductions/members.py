@@ -1,7 +1,7 @@
 """The two kinds of `Pool`: of learners that take losses, and of learners that forecast."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -10,13 +10,11 @@ from jax import Array
 
 from olearn_jax._core.bound import NO_THEOREM, Bound, for_each_expert
 from olearn_jax._core.context import EMPTY, Context, present
-from olearn_jax._core.module import field
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame
-from olearn_jax._learners.reductions.sleep import SleepingGame, awake_dot, awake_levels
+from olearn_jax._learners.reductions.dot_loss import SleepingGame, awake_dot, awake_levels
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 
 _ROUNDING_STEPS = 16
 
@@ -24,9 +22,9 @@ _ROUNDING_STEPS = 16
 class Members:
     """Runs a pool's members. Neighbours that differ only in their numbers are one batch."""
 
-    def __init__(self, learners: Sequence[Learner], chooser: Learner) -> None:
-        self.learners, self.chooser = learners, chooser
-        self.sleep = "awake" in learners[0].reads
+    def __init__(self, pool: Any) -> None:
+        self.pool, self.learners, self.chooser = pool, pool.learners, pool.chooser
+        self.sleep = "awake" in pool.reads
 
     def _batches(self) -> list[list[Learner]]:
         def form(learner: Learner) -> tuple:
@@ -99,24 +97,23 @@ class ForecastMembers(Members):
         return outcome
 
     def anyone(self, context: Context) -> Array:
-        return _anyone_advises(self.sleep, context)
+        if not self.sleep or context.advice is None:
+            return jnp.array(True)
+        return (present(context.advice) * (1 if context.awake is None else context.awake)).any()
 
     def bound(self, states: tuple, chosen: Bound) -> Bound:
         return chosen
 
     @property
     def game(self) -> Game:
-        inner, first = game_of(self.chooser), self.learners[0].game
-        return ChoosersGame._like(first, is_surrogate=True, inner=inner, sleep=self.sleep)
+        return ChoosersGame._like(self.learners[0].game, is_surrogate=True, reduction=self.pool)
 
 
 class ChoosersGame(InnerGame):
     """The chooser's game, in which the experts are the members."""
 
-    sleep: bool = field(kw_only=True, static=True)
-
     def score(self, move: Move, outcome: Array, /) -> Score:
-        anyone = _anyone_advises(self.sleep, move.context)
+        anyone = self.reduction._members.anyone(move.context)
         chosen = move.inner.replace(action=jnp.where(anyone, move.action, move.inner.action))
         return jax.tree.map(lambda x: jnp.where(anyone, x, 0), self.inner.score(chosen, outcome))
 
@@ -129,12 +126,6 @@ class ChoosersGame(InnerGame):
 def stacked(batches: Iterable[Array]) -> Array:
     """A row for each member."""
     return jnp.concatenate(list(batches))
-
-
-def _anyone_advises(sleep: bool, context: Context) -> Array:
-    if not sleep or context.advice is None:
-        return jnp.array(True)
-    return (present(context.advice) * (1 if context.awake is None else context.awake)).any()
 
 
 def _per_expert(bound: Bound) -> Array:

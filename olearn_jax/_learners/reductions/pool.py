@@ -107,7 +107,7 @@ class Pool(Reduction):
     @property
     def _members(self) -> ExpertMembers | ForecastMembers:
         kind = ExpertMembers if self.chooser.feedback == "losses" else ForecastMembers
-        return kind(self.learners, self.chooser)
+        return kind(self)
 
     def _fields_for(self, source: str) -> list[Path]:
         places = {("learners", str(n)): x for n, x in enumerate(self.learners)}

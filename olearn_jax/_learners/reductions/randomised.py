@@ -13,8 +13,7 @@ from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.advice import AdviceGame
 from olearn_jax._learners.reductions.base import Reduction
-from olearn_jax._learners.reductions.dot_scored import dot_scored
-from olearn_jax._learners.reductions.sleep import dot_score_among
+from olearn_jax._learners.reductions.dot_loss import dot_score_among, dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
     store_loss,

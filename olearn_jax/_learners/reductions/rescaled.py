@@ -10,8 +10,7 @@ from olearn_jax._core.context import Context
 from olearn_jax._core.module import Path, Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._learners.reductions.base import Nested, Reduction
-from olearn_jax._learners.reductions.dot_scored import dot_scored
-from olearn_jax._learners.reductions.sleep import awake_levels, awake_range
+from olearn_jax._learners.reductions.dot_loss import awake_levels, awake_range, dot_scored
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
 

@@ -12,13 +12,13 @@ from olearn_jax._core.module import select
 from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.reductions.base import Nested, Reduction
-from olearn_jax._learners.reductions.randomised import SampledGame
-from olearn_jax._learners.reductions.sleep import (
+from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
     awake_dot,
     awake_levels,
     awake_range,
 )
+from olearn_jax._learners.reductions.randomised import SampledGame
 from olearn_jax._protocol.games import Game, MixGame, Move
 from olearn_jax._protocol.rounds import make_move
 
