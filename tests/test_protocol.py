@@ -43,7 +43,9 @@ def test_a_function_of_a_round_is_recorded():
         return jnp.array([round.t, round.action - played, round.loss, round.outcome, after.std()])
 
     table, learner = Table(OUTCOMES, advice=LOSSES), ol.Convex(ol.Hedge(1.0), Square())
-    t, error, loss, outcome, change = ol.run(learner, table, record={"x": facts}).history["x"].T
+    t, error, loss, outcome, change = (
+        ol.run(learner, table, record=["regret", {"x": facts}]).history["x"].T
+    )
     expected = np.arange(20), 0 * OUTCOMES, (actions(learner, table) - OUTCOMES) ** 2, OUTCOMES
     assert_allclose([t, error, loss, outcome], expected, atol=1e-6)
     assert_allclose(change, ((LOSSES - OUTCOMES[:, None]) ** 2).std(1), atol=1e-6)
@@ -82,6 +84,14 @@ def test_a_mixin_changes_the_rule_and_loses_the_theorem(variant):
     assert_allclose(
         actions(ol.Convex(mine, Square()), Table(OUTCOMES, advice=LOSSES)), LOSSES.mean(1), 1e-5
     )
+
+
+def test_a_method_may_be_assigned_later():
+    class Mine(Prod):
+        pass
+
+    Mine.update = lambda self, scores, losses, context=None: scores - losses
+    assert_allclose(actions(Mine()), actions(ol.Hedge(1.0)), 1e-5)
 
 
 def test_a_theorem_is_inherited_only_with_its_rule():
@@ -167,15 +177,24 @@ def test_a_reduction_has_only_the_bound_that_it_lifts():
     assert bound_of(Doubled).per_expert is None
 
 
-def test_a_game_decides_what_the_learner_is_told():
-    class Censored(ol.Game):
-        def feedback(self, move, losses):
-            return jnp.minimum(losses, 0.5)
+def test_another_game_has_another_theorem():
+    class Cheap(ol.Game):
+        def score(self, move, losses):
+            return super().score(move, losses / 10)
 
-    class Mine(Prod):
-        game = Censored()
+    class Boastful(ol.Hedge):
+        game = Cheap()
 
-    assert_allclose(actions(Mine()), actions(Prod(), LOSSES.clip(0, 0.5)), 1e-5)
+    class Honest(Boastful):
+        def bound(self, state):
+            return ol.Hedge.bound(self, state).times(0.1)
+
+    result, plain = ol.run(Honest(1.0), LOSSES), ol.run(ol.Hedge(1.0), LOSSES)
+    assert_allclose(10 * result.regret, plain.regret, 1e-5)
+    assert result.bound.valid and not Boastful(1.0).bound(result.state).valid
+    for outer in ol.Specialists, ol.Randomised, lambda x: ol.Pool([x], ol.Hedge()):
+        learner = outer(Honest(1.0))
+        assert not learner.bound(learner.init(3, jax.random.key(0))).valid
 
 
 def test_defaults_from_the_loss_reach_pools_and_users_learners():
@@ -198,6 +217,12 @@ def test_a_pool_combines_in_any_units():
     small, large = (ol.combine(x * FRAME, x * SERIES, learner=pool).weights for x in (1, 1000))
     assert_allclose(small, large, atol=1e-12)
     assert_allclose(small, ol.combine(FRAME, SERIES, learner=ol.Hedge()).weights, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_given_learning_rate_in_a_pool_keeps_its_units():
+    learners = ol.Pool([ol.Hedge(1e-3)], ol.Hedge()), ol.Hedge(1e-3)
+    assert_allclose(*(ol.combine(50 * FRAME, 50 * SERIES, learner=x).weights for x in learners))
 
 
 class Perturbed(ol.Learner):
@@ -300,9 +325,9 @@ def test_an_update_that_cannot_see_a_delay_is_refused():
         def update(self, state, losses):
             return super().update(state, losses / 2)
 
-    class Descent(ol.PointLearner):  # Its `predict` only reads the point that it steps from.
+    class Descent(ol.PointLearner):  # It steps from its current point, which is right.
         init = lambda self, size, key=None: jnp.zeros(size)  # noqa: E731
-        predict = lambda self, point: point  # noqa: E731
+        predict = lambda self, point: self.domain.project(point)  # noqa: E731
         update = lambda self, point, gradient: self.predict(point) - gradient  # noqa: E731
 
     for learner in Prod(), Scaled(), ol.Pool([Prod()], ol.Hedge()):

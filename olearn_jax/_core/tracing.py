@@ -21,6 +21,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 from jax.extend.core import Literal, find_top_trace, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from olearn_jax._core.module import Module
 from olearn_jax._core.ranges import is_concrete
@@ -80,6 +81,12 @@ def is_tracing() -> bool:
     current = find_top_trace(())
     with jax.core.eval_context():
         return current is not find_top_trace(())
+
+
+def leaves_read(function: Callable, tree: Any) -> list[bool]:
+    """For each leaf, whether the function's result depends on it."""
+    jaxpr = jax.make_jaxpr(function)(tree).jaxpr
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
 
 
 def holds_users_code(tree: Any) -> bool:

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from olearn_jax._core.module import Record, field
@@ -42,24 +43,40 @@ class Records(Record):
     functions: tuple[tuple[str, Callable[[Round], Any]], ...] = field(default=(), static=True)
 
     @classmethod
-    def asked(cls, record: str | Iterable[str] | Mapping | None, caller: str) -> "Records":
-        if isinstance(record, Mapping) and any(map(callable, record.values())):
+    def asked(cls, record: Any, caller: str) -> "Records":
+        """From a name, a dict of functions, or a list of these."""
+        is_one = isinstance(record, str | Mapping) or callable(record)
+        known = [name for name, quantity in QUANTITIES.items() if caller in quantity.callers]
+        names, functions = [], dict[str, Callable]()
+        for item in [record] if is_one else record or ():
+            if isinstance(item, Mapping) and any(map(callable, item.values())):
+                functions |= item
+            elif callable(item):
+                raise TypeError(
+                    'a function to record needs a name: write record={"name": function}'
+                )
+            else:
+                names += list(item) if isinstance(item, Mapping) else [item]
+        for name in (name for name in names if name not in known):
+            raise ValueError(f"cannot record {name!r}; choose from {', '.join(known)}")
+        for name, function in functions.items():
             if caller != "run":
                 raise ValueError(f"only ol.run records functions of a round; give {caller} names")
-            for name, function in record.items():
-                if not (isinstance(name, str) and callable(function)) or name in QUANTITIES:
-                    raise ValueError(f"record needs a new name and a function, unlike {name!r}")
-            return cls((), tuple(record.items()))
-        names = (record,) if isinstance(record, str) else tuple(record or ())
-        known = [name for name, quantity in QUANTITIES.items() if caller in quantity.callers]
-        for name in names:
-            if name not in known:
-                raise ValueError(f"cannot record {name!r}; choose from {', '.join(known)}")
-        return cls(names)
+            if not (isinstance(name, str) and callable(function)) or name in QUANTITIES:
+                raise ValueError(f"record needs a new name and a function, unlike {name!r}")
+        return cls(tuple(names), tuple(functions.items()))
 
     def read(self, round: Callable[[], Round], summary: Callable[[], Any]) -> dict[str, Any]:
         """The round and the summary are asked for only if they are needed."""
-        found = {name: jnp.asarray(function(round())) for name, function in self.functions}
+        found = {}
+        for name, function in self.functions:
+            if not isinstance(
+                value := function(round()), Array | np.ndarray | np.generic | float | int
+            ):
+                raise TypeError(
+                    f"the function {name!r} must return an array, not a {type(value).__name__}"
+                )
+            found[name] = jnp.asarray(value)
         for name in self.names:
             read, is_total, _ = QUANTITIES[name]
             found[name] = read(summary() if is_total else round())

@@ -30,7 +30,7 @@ def run(
     *,
     rounds: int | None = None,
     seed: int | Array | None = None,
-    record: str | Iterable[str] | Mapping[str, Callable[[Round], Array]] | None = None,
+    record: str | Iterable[str | Mapping] | Mapping[str, Callable[[Round], Array]] | None = None,
     comparator: Comparator | None = None,
     start: Result | None = None,
 ) -> Result:
@@ -46,7 +46,7 @@ def run(
         seed: An integer or a JAX key, for both sides' draws. By default 0, or that of `start`.
         record: What to keep of every round: any of "actions", "weights", "outcomes", "losses"
             (the learner's), and the "regret" and "bound" after it. Or a dict of your own
-            functions of an `ol.Round`, by name.
+            functions of an `ol.Round`, by name, which may be an entry of the list.
         comparator: One from `ol.comparators`, to measure regret against in place of the default.
             It is solved on the host, so the data cannot be traced.
         start: An earlier result to continue from. A table then holds only the new rounds. If the

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from olearn_jax._core.module import Path, value_at, with_leaves
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._learners.experts.polynomial import MLPoly
 from olearn_jax._learners.reductions.advice import Convex
@@ -37,16 +38,27 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
     if type(learner) is Randomised:
         learner, reduction = learner.learner, Randomised
     if learner.feedback == "losses":
-        learner = Rescaled(learner) if _expects_unit_losses(learner, rescales_pools) else learner
+        learner = _free_of_units(learner, rescales_pools)
         learner = learner if "awake" in learner.reads else Specialists(learner)
     return reduction(learner, loss)
 
 
-def _expects_unit_losses(learner: Learner, rescales_pools: bool) -> bool:
-    """True also of a learner that tunes its learning rate to a span which nobody has given."""
-    spans = open_fields(learner, "span")
-    spans = [at for at in spans if rescales_pools or {"learners", "chooser"}.isdisjoint(at)]
-    return learner.assumes_unit_losses or bool(spans)
+def _free_of_units(learner: Learner, rescales_pools: bool) -> Learner:
+    """Rescale what assumes losses in [0, 1], or tunes its learning rate to a span not given.
+
+    In a pool, a learning rate that was given stays in the units of the loss.
+    """
+    parts = {_member_at(path) for path in open_fields(learner, "span")}
+    if learner.assumes_unit_losses or () in parts:
+        return Rescaled(learner)
+    rescaled = {at: Rescaled(value_at(learner, at)) for at in parts if rescales_pools}
+    return with_leaves(learner, rescaled)
+
+
+def _member_at(path: Path) -> Path:
+    """The path of the innermost member or chooser of a pool that holds a field, or else ()."""
+    ends = [n + 1 for n, name in enumerate(path) if name == "chooser" or name.isdigit()]
+    return path[: max(ends, default=0)]
 
 
 def _as_it_is(learner: Learner, loss: Any, gradient: bool) -> Learner:

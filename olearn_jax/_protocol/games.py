@@ -96,7 +96,7 @@ class Game(Record):
         """The accounts of a round."""
         return dot_score(move.action, outcome)
 
-    def feedback(self, move: Move, outcome: Array, /) -> Any:
+    def _feedback(self, move: Move, outcome: Array, /) -> Any:
         """What the learner is told of the outcome. With full information, that is all of it."""
         return outcome
 
@@ -127,6 +127,11 @@ class Game(Record):
     def _scores_any_weights(self) -> bool:
         """Whether a reduction may put other weights in a move before it is scored."""
         return self.outcomes != "outcome"
+
+    @property
+    def _pays_dot_or_mix(self) -> bool:
+        """Whether a bound in this game is about the loss that a reduction's proof takes it for."""
+        return type(self).score in (Game.score, MixGame.score)
 
     @classmethod
     def _like(cls, game: "Game", **changes: Any) -> Self:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +15,7 @@ from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import grids, unchecked_replace
 from olearn_jax._core.ranges import require_count
-from olearn_jax._core.tracing import is_tracing, jit_method
+from olearn_jax._core.tracing import is_tracing, jit_method, leaves_read
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -73,9 +74,11 @@ def require_fit(learner: Any, weights: Any, outcome: Array) -> None:
         require_vector(f"the {kind}", outcome, weights)
 
 
-def unchecked(method: Callable) -> Callable:
+def unchecked(learner: Any, name: str) -> Callable:
     """The rule inside a guard, for a caller that has checked the arguments."""
-    return getattr(method, "rule", method)
+    method = getattr(type(learner), name)
+    guard: Any = method if hasattr(method, "rule") else GUARDS[name](method)
+    return guard.rule
 
 
 def checked(method: Method) -> Method:
@@ -116,7 +119,8 @@ def _guard_predict(method: Callable) -> Callable:
 
     @functools.wraps(method)
     def predict(self: Any, state: Any, context: Context | None = None) -> Array:
-        _refuse_if_unaware(self)
+        if (probe := vars(self).get("_probe")) is not None:
+            return probe()
         return compiled(self, state, context)
 
     return _around(rule, predict)
@@ -129,7 +133,9 @@ def _guard_update(method: Callable) -> Callable:
         if takes_context:
             after = method(self, state, outcome, context)
         else:
-            after = method(_unaware(self, state, context) if is_late else self, state, outcome)
+            if is_late:
+                _require_no_regrets(self, method, state, outcome, context)
+            after = method(self, state, outcome)
         if after is None and state is not None:
             raise TypeError(f"{type(self).__name__}.update must return the new state")
         return after
@@ -142,8 +148,8 @@ def _guard_update(method: Callable) -> Callable:
 
     @functools.wraps(method)
     def update(self: Any, state: Any, outcome: Any, /, context: Context | None = None) -> Any:
-        if self._READS_ITS_MOVE:
-            _refuse_if_unaware(self)
+        if self._READS_ITS_MOVE and "_probe" in vars(self):
+            raise _blind_to_delay(self)
         state = compiled(self, state, outcome, context)
         if not is_tracing() and has_nan(state):
             raise ValueError(cause_of_nan(self, as_float(outcome), as_arrays(context)))
@@ -157,24 +163,36 @@ def _around(rule: Callable, guard: Any) -> Callable:
     return guard
 
 
-def _unaware(learner: Any, state: Any, context: Context) -> Any:
-    """A copy that refuses to work out its move, for an `update` that cannot see a delay.
+def _require_no_regrets(
+    learner: Any, update: Callable, state: Any, outcome: Array, context: Context
+) -> None:
+    """Refuse an `update` that cannot see a delay, and takes the current weights for those played.
 
-    A `predict` that only reads the state is left alone: an update may step from that point.
+    One that only steps from its current point is right as it is. It differs in that some of what
+    `predict` reads reaches the next state through `predict` alone.
     """
-    predict = functools.partial(unchecked(type(learner).predict), learner)
-    only_reads = not jax.make_jaxpr(predict)(state, context).eqns
-    return learner if only_reads else unchecked_replace(learner, _is_unaware=True)
+    calls = []
+
+    def predict(state: Any) -> Any:
+        return unchecked(learner, "predict")(learner, state, context)
+
+    def stand_in() -> Any:
+        calls.append(True)
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(predict, state))
+
+    probed = unchecked_replace(learner, _probe=stand_in)
+    is_kept = leaves_read(lambda state: update(probed, state, outcome), state)
+    if calls and all(itertools.compress(is_kept, leaves_read(predict, state))):
+        raise _blind_to_delay(learner)
 
 
-def _refuse_if_unaware(learner: Any) -> None:
-    if "_is_unaware" in vars(learner):
-        raise TypeError(
-            f"{type(learner).__name__}.update uses the current weights, but this outcome arrives "
-            "late and other weights were played. Give update a last argument `context`, and use "
-            "self.predict(state if context.played is None else context.played), or pass the "
-            "context on to super().update"
-        )
+def _blind_to_delay(learner: Any) -> TypeError:
+    return TypeError(
+        f"{type(learner).__name__}.update uses the current weights, but this outcome arrives late "
+        "and other weights were played. Give update a last argument `context`, and get those from "
+        "self.predict(state if context.played is None else context.played), or pass the context "
+        "on to super().update"
+    )
 
 
 GUARDS = {"init": _guard_init, "predict": _guard_predict, "update": _guard_update}

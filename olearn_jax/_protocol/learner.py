@@ -24,6 +24,7 @@ from olearn_jax._protocol import guards, inheritance
 from olearn_jax._protocol.games import Game, MixGame, Move
 
 State = TypeVar("State")
+_VIEWS = "weights", "log_weights", "score", "regret", "game", "mix_rate"
 
 
 class Learner(Module, Generic[State]):
@@ -38,7 +39,7 @@ class Learner(Module, Generic[State]):
     are compiled; step through them under `jax.disable_jit()`.
     """
 
-    _RULE: ClassVar[tuple[str, ...]] = (*guards.GUARDS, "weights", "log_weights", "score", "regret")
+    _RULE: ClassVar[tuple[str, ...]] = (*guards.GUARDS, *_VIEWS)
     _PROOF: ClassVar[tuple[str, ...]] = ()  # What else a class may write to state its theorem.
     _READS_ITS_MOVE: ClassVar = False  # Whether its update depends on the weights that it played.
 
@@ -117,7 +118,9 @@ class Learner(Module, Generic[State]):
     @guards.checked
     def score(self, state: State, outcome: Array, /, context: Context = EMPTY) -> Score:
         """The accounts of a round that is played from this state."""
-        return self.game.score(Learner._move(self, played_state(state, context), context), outcome)
+        return self.game.score(
+            Learner._make_move(self, played_state(state, context), context), outcome
+        )
 
     def regret(self, totals: Sum) -> tuple[Array, Array | None]:
         """The regret, and that against each expert if there are experts, from summed scores."""
@@ -140,8 +143,8 @@ class Learner(Module, Generic[State]):
     # What `rounds.py` calls. These adapt the public methods. A class whose public methods would
     # each work out the move again writes its own.
 
-    def _move(self, state: State, context: Context) -> Move:
-        predict = guards.unchecked(type(self).predict)
+    def _make_move(self, state: State, context: Context) -> Move:
+        predict = guards.unchecked(self, "predict")
         action = jax.tree.map(jnp.asarray, predict(self, state, context))
         weights = action if self._predicts_weights else self.weights(state, context)
         logs = self.log_weights(state, context) if self._has_log_weights else None
@@ -155,11 +158,11 @@ class Learner(Module, Generic[State]):
     def _has_log_weights(self) -> bool:
         return type(self).log_weights is not Learner.log_weights
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         return move.replace(action=move.weights)
 
-    def _learn(self, state: State, move: Move, feedback: Array) -> State:
-        update = guards.unchecked(type(self).update)
+    def _learn_from_move(self, state: State, move: Move, feedback: Array) -> State:
+        update = guards.unchecked(self, "update")
         return update(self, state, feedback, move._update_context, move._delay == "certain")
 
     def _fields_for(self, source: str) -> list[Path]:
@@ -169,9 +172,13 @@ class Learner(Module, Generic[State]):
             is_horizon = spec.name == "horizon" and spec.name not in vars(self)["_static"]
             return "horizon" if is_horizon else spec.metadata.get("from_loss")
 
-        return [(x.name,) for x in fields(self) if source_of(x) == source and self._takes(x.name)]
+        return [
+            (x.name,)
+            for x in fields(self)
+            if source_of(x) == source and self._accepts_default(x.name)
+        ]
 
-    def _takes(self, name: str) -> bool:
+    def _accepts_default(self, name: str) -> bool:
         """Not if the other settings rule it out, as Hedge's `eta` does its `span`."""
         try:
             unchecked_replace(self, **{name: 1.0}).check()

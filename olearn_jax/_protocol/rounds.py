@@ -71,18 +71,18 @@ def play_round(
 
 
 def make_move(learner: Learner[State], state: State, context: Context) -> Move:
-    return _rule_of(learner)._move(learner, state, context)
+    return _rule_of(learner)._make_move(learner, state, context)
 
 
 def act(learner: Learner, move: Move) -> Move:
     """The move with the action that follows from its weights, if a reduction has changed those."""
-    return _rule_of(learner)._act(learner, move)
+    return _rule_of(learner)._with_action(learner, move)
 
 
 def learn(learner: Learner[State], state: State, move: Move, outcome: Array) -> State:
     require_fit(learner, move.weights, outcome)
-    feedback = game_of(learner).feedback(move, outcome)
-    return _rule_of(learner)._learn(learner, state, move, feedback)
+    feedback = game_of(learner)._feedback(move, outcome)
+    return _rule_of(learner)._learn_from_move(learner, state, move, feedback)
 
 
 def game_of(learner: Learner) -> Game:
@@ -97,7 +97,7 @@ def game_of(learner: Learner) -> Game:
 def _rule_of(learner: Learner) -> type[Learner]:
     """A class that overrides a public method is driven through those, as `Learner` does it."""
     kind = type(learner)
-    return Learner if precedes(kind, _PUBLIC, ["_move", "_learn"]) else kind
+    return Learner if precedes(kind, _PUBLIC, ["_make_move", "_learn_from_move"]) else kind
 
 
 class WrittenGame(Game):
@@ -120,6 +120,11 @@ class WrittenGame(Game):
     @property
     def comparator(self) -> str:
         return self.learner.comparator
+
+    @property
+    def _pays_dot_or_mix(self) -> bool:
+        is_native = not precedes(type(self.learner), ["score", "regret"], ["_make_move"])
+        return is_native and self.learner.game._pays_dot_or_mix
 
     @property
     def _samples(self) -> bool:

@@ -75,7 +75,7 @@ def _lacking_arguments(optimiser: Any, is_built: bool) -> str | None:
     except (TypeError, ValueError) as error:  # Any other may be about the size, which is unknown.
         return (
             str(error)
-            if re.search("missing .*argument|must be specified|value", str(error))
+            if re.search("missing .*argument|must be specified|value|obj_fn", str(error))
             else None
         )
     return None

@@ -56,9 +56,9 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
         return solve(plus_identity(products + jnp.outer(z, z), self.ridge), b)
 
     def predict(self, state: RegressionState, context: Context = EMPTY) -> Array:
-        return self._move(state, context).action
+        return self._make_move(state, context).action
 
-    def _move(self, state: RegressionState, context: Context) -> Move:
+    def _make_move(self, state: RegressionState, context: Context) -> Move:
         _features(state, context)
         weights = self.weights(state, context)
         return Move(state, context, weights, combined(weights, context))

@@ -50,7 +50,7 @@ class RegretRule(Learner[RegretState]):
     def update(self, state: RegretState, losses: Array, /, context: Context = EMPTY) -> RegretState:
         return self._after(state, self.predict(played_state(state, context)), losses, context)
 
-    def _learn(self, state: RegretState, move: Move, losses: Array) -> RegretState:
+    def _learn_from_move(self, state: RegretState, move: Move, losses: Array) -> RegretState:
         return self._after(state, move.weights, losses, move._update_context)
 
     def _after(self, state: RegretState, w: Array, losses: Array, context: Context) -> RegretState:
@@ -71,12 +71,12 @@ class ExponentialRegretRule(RegretRule):
         raise NotImplementedError
 
     def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
-        return self._move(state, context).weights
+        return self._make_move(state, context).weights
 
     def log_weights(self, state: RegretState, context: Context = EMPTY) -> Array:
         return self._log_score(state) + (0 if self._prior is None else safe_log(self._prior))
 
-    def _move(self, state: RegretState, context: Context) -> Move:
+    def _make_move(self, state: RegretState, context: Context) -> Move:
         # A subclass that overrides `predict` has the default `log_weights`, which would call it.
         kind = type(self) if self._has_log_weights else ExponentialRegretRule
         logs = kind.log_weights(self, state, context)

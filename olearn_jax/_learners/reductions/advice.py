@@ -79,7 +79,7 @@ class AdviceReduction(Reduction):
     def init_own(self, size: int, key: Array | None) -> Array:
         return jnp.array(True)
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         move = with_advice(move, self)
         return with_forecast(move, weighted_mean(move.weights, move.context.advice))
 
@@ -170,7 +170,7 @@ class Mixable(AdviceReduction):
     def _inner(self, own: Any = None) -> Learner:
         return with_default(self.learner, "learning_rate", self.loss.mixability)
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         move, eta = with_advice(move, self), _mix_rate(self._inner(), self.loss.mixability)
         log_weights = if_anyone(move, move.log_weights, 0)
         return with_forecast(move, self.loss.substitute_log(log_weights, move.context.advice, eta))

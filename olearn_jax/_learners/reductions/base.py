@@ -39,6 +39,7 @@ class InnerGame(Game):
 
     outcomes = property(lambda self: self.inner.outcomes)
     comparator = property(lambda self: self.inner.comparator)
+    _pays_dot_or_mix = property(lambda self: self.inner._pays_dot_or_mix)
     _samples = property(lambda self: self.inner._samples)
     _scores_any_weights = property(lambda self: self.inner._scores_any_weights)
 
@@ -95,16 +96,18 @@ class Reduction(Learner[Nested]):
         weights = self.reweigh(state.own, move.weights, move.context)
         return move if weights is move.weights else move._with_weights(weights)
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         if move.weights is move.inner.weights:
             return move
         return move._playing(act(self._inner(move.state.own), move.inner._playing(move)))
 
-    def _move(self, state: Nested, context: Context) -> Move:
-        return self._act(self._weigh(state, context))
+    def _make_move(self, state: Nested, context: Context) -> Move:
+        return self._with_action(self._weigh(state, context))
 
-    def _learn(self, state: Nested, move: Move, feedback: Array) -> Nested:
-        outcome, own = self.translate(state.own, move, feedback)
+    def _learn_from_move(self, state: Nested, move: Move, feedback: Array) -> Nested:
+        if not isinstance(translated := self.translate(state.own, move, feedback), tuple):
+            raise TypeError(f"{type(self).__name__}.translate must return (outcome, own)")
+        outcome, own = translated
         is_as_paid = outcome is feedback and move.weights is move.inner.weights
         return self._tell(state, own, move if is_as_paid else move.replace(_paid=None), outcome)
 
@@ -132,12 +135,12 @@ class Reduction(Learner[Nested]):
         return Nested(self._inner(own).init(size, key), own)
 
     def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._act(self._as_written("predict", state, context)).action
+        return self._with_action(self._as_written("predict", state, context)).action
 
     def update(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Nested:
         move = self._played("update", state, outcome, context).replace(_paid=context.paid)
         move = move if context.played is None else move._delayed("certain")
-        return self._learn(state, move, self.game.feedback(move, outcome))
+        return self._learn_from_move(state, move, self.game._feedback(move, outcome))
 
     @checked
     def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
@@ -184,6 +187,8 @@ class Reduction(Learner[Nested]):
 
     def _lifted(self, own: Any, inner: Bound) -> Bound:
         """Unless `lift_bound` says otherwise, what the inner bound assumes is assumed still."""
+        if not (isinstance(self.game, InnerGame) or game_of(self.learner)._pays_dot_or_mix):
+            return NO_THEOREM
         bound = self.lift_bound(own, inner)
         if not isinstance(bound, Bound):
             raise TypeError(f"{type(self).__name__}.lift_bound must return an ol.Bound")
@@ -203,7 +208,8 @@ class Reduction(Learner[Nested]):
         if self.learner.game._samples and not or_draws:
             raise TypeError(f"{outer} would ignore the draws of {inner}; put Randomised outermost")
 
-    # What a subclass's own `weights`, `log_weights` and `predict` say reaches the other methods.
+    # A subclass may override `weights`, `log_weights` or `predict`. The public methods that it
+    # inherits then use what those return, in place of that part of the move.
 
     def _writes(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(Reduction, name)
@@ -225,7 +231,7 @@ class Reduction(Learner[Nested]):
     def _played(self, caller: str, state: Nested, outcome: Array, context: Context) -> Move:
         state = played_state(state, context)
         context = with_sleepers(context, outcome) if "awake" in self.reads else context
-        move = self._act(self._as_written(caller, state, context))
+        move = self._with_action(self._as_written(caller, state, context))
         if not self._defers(caller, "predict"):
             return move
         action = self.predict(state, context)

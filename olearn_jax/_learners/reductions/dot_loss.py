@@ -14,6 +14,8 @@ from olearn_jax._protocol.learner import Learner
 class SleepingGame(Game):
     """The dot loss, with the regret against each expert counted in the rounds that it is awake."""
 
+    _pays_dot_or_mix = True
+
     def score(self, move: Move, losses: Array, /) -> Score:
         return dot_score_among(move.action, losses, move.context.awake)
 

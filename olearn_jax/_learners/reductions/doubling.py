@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import size_of
 from olearn_jax._core.module import Path, cast_floats, select, value_at, with_leaves
 from olearn_jax._core.random import as_key, subkey
+from olearn_jax._core.tracing import leaves_read
 from olearn_jax._learners.reductions.base import Nested, Reduction
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
@@ -43,7 +43,7 @@ class Doubling(Reduction):
             name = type(self.learner).__name__
             raise (ValueError if hasattr(self.learner, "horizon") else TypeError)(
                 f"Doubling sets a horizon, which {name} does not take here. If it or a learner "
-                "inside it has a horizon, leave out its eta; otherwise it needs no restarts"
+                "inside it has a horizon, leave out its eta, and declare that horizon as a float"
             )
         if len(paths) > 1 and any(value_at(self.learner, at) is not None for at in paths):
             raise ValueError("Doubling sets several horizons here, so leave them all out")
@@ -82,8 +82,7 @@ class Doubling(Reduction):
         return 1.0 if given is None else given * 1.0
 
     def _uses_key(self, size: int, key: Array) -> bool:
-        traced = jax.make_jaxpr(lambda key: self._inner().init(size, key))(key).jaxpr
-        return dce_jaxpr(traced, [True] * len(traced.outvars))[1][0]
+        return leaves_read(lambda key: self._inner().init(size, key), key)[0]
 
     def _fields_for(self, source: str) -> list[Path]:
         return super()._fields_for(source) if source == "span" else []

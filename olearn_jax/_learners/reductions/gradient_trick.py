@@ -53,7 +53,7 @@ class GradientTrick(Reduction):
         super().check()
         self._require_feedback("losses", "gradient")
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         if move.context.advice is None:
             return move.replace(action=combined(move.weights, move.context))
         move = with_advice(move, self)

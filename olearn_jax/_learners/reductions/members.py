@@ -15,6 +15,7 @@ from olearn_jax._learners.reductions.base import InnerGame
 from olearn_jax._learners.reductions.dot_loss import SleepingGame, awake_dot, awake_levels
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
 
 _ROUNDING_STEPS = 16
 
@@ -74,7 +75,8 @@ class ExpertMembers(Members):
             return NO_THEOREM
 
         def limits(learner: Learner, state: Any) -> Array:
-            bound = learner.bound(state) if learner.mix_rate is None else NO_THEOREM
+            pays_dot = learner.mix_rate is None and game_of(learner)._pays_dot_or_mix
+            bound = learner.bound(state) if pays_dot else NO_THEOREM
             no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(state)))
             return jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
 

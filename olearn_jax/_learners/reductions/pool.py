@@ -88,7 +88,7 @@ class Pool(Reduction):
         weights = weighted_mean(chosen.weights, stacked(move.weights for move in moves))
         return Move(state, context, weights, weights, inner=chosen, _extra=moves)
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         return move.replace(action=self._members.action(move))
 
     def _tell(self, state: Any, own: tuple, move: Move, outcome: Array) -> Any:

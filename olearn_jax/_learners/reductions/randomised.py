@@ -34,7 +34,7 @@ class RandomStream(NamedTuple):
 class SampledGame(Game):
     """The outcomes are the experts' losses, and the action is 1 for the expert drawn."""
 
-    _samples = True
+    _samples = _pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
         return _sampled_score(move, move.action, losses)
@@ -95,7 +95,7 @@ class Randomised(Reduction):
             raise ValueError("Randomised samples, so it needs a key: init(size, jax.random.key(0))")
         return RandomStream(jax.random.key_data(key)[:2], jnp.zeros((), jnp.uint32))
 
-    def _act(self, move: Move) -> Move:
+    def _with_action(self, move: Move) -> Move:
         return self._game._follow(move, _draw(move.weights, move.state.own), self)
 
     def translate(self, own: RandomStream, move: Move, outcome: Array, /) -> tuple[Array, Any]:

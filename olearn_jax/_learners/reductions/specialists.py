@@ -89,6 +89,8 @@ class Specialists(Reduction):
 
 
 class SleepingMixGame(MixGame):
+    _pays_dot_or_mix = True
+
     def score(self, move: Move, losses: Array, /) -> Score:
         return paid_score(_mixed(move, losses, self.eta), losses, awake_levels(move))
 
