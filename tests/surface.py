@@ -56,7 +56,17 @@ def lines():
         yield from (f"olearn {name} {x}" for p in command.params for x in p.opts + p.secondary_opts)
     for row in all_rows():
         state = jax.eval_shape(lambda row=row: row.learner.init(3, jax.random.key(0)))
-        yield f"state of {row.name}: {' '.join(named_leaves(state)).replace('state', '')}"
+        leaves = [name.replace("state", "") for name in named_leaves(state)]
+        yield f"state of {row.name}: {' '.join(leaves)}"
+        for (
+            line
+        ) in RECORDED:  # A state may gain leaves, with a migration, but not lose or move one.
+            head, _, earlier = line.partition(": ")
+            if (
+                head == f"state of {row.name}"
+                and [x for x in leaves if x in earlier.split()] == earlier.split()
+            ):
+                yield line
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -60,7 +61,8 @@ def check_learner(
     with jax.enable_x64(True):
         table = jax.tree.map(lambda x: np.asarray(x, np.float64), table)
         _check_one_trace(learner, table)
-        results = _check_batches(learner, table)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # It asserts.
+            results = _check_batches(learner, table)
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
             _check_reference(result, reference(table))
@@ -191,7 +193,7 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
             wanted = values[rows][:, _SETTINGS[: swept.shape[1]]]
             _require_close(f"sweep on {engine} and vmap(run) differ in the {name}", swept, wanted)
         if not results.bound.in_expectation:
-            kept = study["regret_curve"] <= study["bound_curve"] + _TOLERANCE
+            kept = study["regret_curve"] <= study["tightest_bound_curve"] + _TOLERANCE
             _require(kept | ~study["valid_curve"], "it exceeds its bound in some round")
 
     many = Grid(sequences[_SEQUENCES], "sequence"), _SEQUENCES
@@ -223,7 +225,9 @@ def _check_reference(result: Result, expected: Mapping[str, Any]) -> None:
 
 def _check_bound(results: Result) -> None:
     bound, void = results.bound, ~results.bound.valid
-    _require(void | (results.expected_regret <= bound.value + _TOLERANCE), "it exceeds its bound")
+    _require(
+        void | (results.expected_regret <= bound.tightest + _TOLERANCE), "it exceeds its bound"
+    )
     if results.expert_regret is not None and not bound.in_expectation:
         kept = results.expert_regret <= bound.per_expert + _TOLERANCE
         _require(void | kept.all(-1), "it exceeds its bound against some expert")

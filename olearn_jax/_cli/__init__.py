@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -26,10 +27,16 @@ for command in (sweep, combine, audit):
 def main() -> None:
     _keep_compiled_programs()
     try:
-        app(prog_name="olearn")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="olearn")
     except (ValueError, TypeError, OSError, MemoryError, NotImplementedError) as error:
         print(f"olearn: {printable(error)}", file=sys.stderr)
         sys.exit(1)
+
+
+def _show_warning(message: object, *place: object, **more: object) -> None:
+    print(f"olearn: warning: {printable(message)}", file=sys.stderr)
 
 
 def _keep_compiled_programs() -> None:

@@ -41,7 +41,15 @@ class Findings:
             pair = pair.isel({axis: 0 for axis in self.settings if axis not in own}, drop=True)
             parts.append(pair.to_dataframe().reset_index())
         seed = ["seed"] if "seed" in self.study.dims else []
-        order = ["adversary", "learner", *self.settings, *seed, *TOTALS, "comparator"]
+        order = [
+            "adversary",
+            "learner",
+            *self.settings,
+            *seed,
+            *TOTALS[:-1],
+            "comparator",
+            TOTALS[-1],
+        ]
         return pd.concat(parts, ignore_index=True)[order]
 
     def write(self, path: Path) -> None:
@@ -68,6 +76,8 @@ class Findings:
             + (f", after {rounds:,} rounds" if (rounds := self.study.attrs.get("rounds")) else "")
             + (f": its mean and its worst over {seeds} seeds." if seeds > 1 else ".")
         )
+        for line in self.study.attrs["reasons"].splitlines():
+            say(f"Not valid for {line}.")
         if self.runs["in_expectation"].any():
             say("The bound of a learner that samples is on its expected regret.")
         if is_long:

@@ -53,6 +53,9 @@ def sweep(
     index: options.Index = None,
     columns: options.Columns = None,
     exclude: options.Exclude = None,
+    prices: Annotated[
+        bool, Option("--prices", help="The table holds prices, for a portfolio.")
+    ] = False,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
 
@@ -74,6 +77,7 @@ def sweep(
     reading |= {"date_format": date_format, "header": header, "index": index}
     reading |= {"columns": columns, "exclude": exclude}
     if losses is None:
+        reading["prices"] = prices or None
         for name in (name for name, value in reading.items() if value is not None):
             raise ValueError(f"--{name.replace('_', '-')} is about a file; give one with --losses")
         adversaries = _by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
@@ -84,7 +88,12 @@ def sweep(
             say(note)
         if not all("awake" in x.reads for x in learners.values()):
             _refuse_gaps(losses, read.experts.iloc[:rounds])
-        adversaries = {losses.name: ol.adversaries.Table(read.experts)}
+        table = read.experts
+        adversaries = {
+            losses.name: ol.adversaries.Market(prices=table)
+            if prices
+            else ol.adversaries.Table(table)
+        }
     for name in grids.unused:
         raise ValueError(f"--grid {name}: no learner or adversary leaves a field of that name open")
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)

@@ -1,10 +1,13 @@
 """Guarantees, and the facts about a run that most of them need."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from olearn_jax._core.assumptions import Assumption, in_words
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Record, field
 
@@ -24,27 +27,83 @@ class Bound(Record):
     valid: Any = field(default=True, kw_only=True)
     per_expert: Any = field(default=None, kw_only=True)
     in_expectation: bool = field(default=False, static=True, kw_only=True)
+    _tighter: Any = field(default=None, kw_only=True)
+    _failed: Any = field(default=0, kw_only=True)  # The bits of the assumptions that failed.
+
+    @property
+    def tightest(self) -> Any:
+        """The least of the bounds that the theorems give for this run. It is at most `value`."""
+        return self.value if self._tighter is None else jnp.fmin(self.value, self._tighter)
+
+    @property
+    def reason(self) -> Any:
+        """Which assumptions failed, in words, or "" if it is valid; an array for a batch."""
+        return np.vectorize(in_words, [object])(np.asarray(self._failures))[()]
+
+    @property
+    def _failures(self) -> Array:
+        unnamed = jnp.where(self.value == jnp.inf, int(Assumption.THEOREM), int(Assumption.OTHER))
+        return jnp.where(self.valid, 0, jnp.where(self._failed == 0, unnamed, self._failed))
 
     def provided(self, assumption: Any) -> "Bound":
         """The same bound, valid only if one more assumption holds."""
-        return self.replace(valid=jnp.logical_and(self.valid, assumption))
+        return self._assuming({Assumption.OTHER: assumption})
 
     def times(self, factor: Any) -> "Bound":
         """The bound times a positive number."""
-        each = None if self.per_expert is None else factor * self.per_expert
-        return self.replace(value=factor * self.value, per_expert=each)
+        parts = self.value, self.per_expert, self._tighter
+        value, each, tighter = (None if x is None else factor * x for x in parts)
+        return self.replace(value=value, per_expert=each, _tighter=tighter)
 
     def plus(self, extra: Any) -> "Bound":
         """The bound plus a number, or plus a term for each expert."""
         each = jnp.add(self.value if self.per_expert is None else self.per_expert, extra)
-        return self.replace(value=each.max(), per_expert=each if each.ndim else None)
+        tighter = None if self._tighter is None else self._tighter + jnp.max(extra)
+        return self.replace(
+            value=each.max(), per_expert=each if each.ndim else None, _tighter=tighter
+        )
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. A new `value` is also its `tightest`."""
+        return super().replace(**({"_tighter": None} if "value" in changes else {}) | changes)
+
+    def _assuming(self, holds: Mapping[Assumption, Any]) -> "Bound":
+        valid, failed = self.valid, self._failed
+        for assumption, is_met in holds.items():
+            valid = jnp.logical_and(valid, is_met)
+            failed = failed | jnp.where(is_met, 0, int(assumption))
+        return self.replace(valid=valid, _failed=failed)
+
+    def _along_with(self, other: "Bound") -> "Bound":
+        """The same bound, which assumes all that another does."""
+        valid = jnp.logical_and(self.valid, other.valid)
+        return self.replace(valid=valid, _failed=self._failed | other._failed)
 
 
-NO_THEOREM = Bound(jnp.inf, valid=False)
+NO_THEOREM = Bound(jnp.inf, valid=False, _failed=int(Assumption.THEOREM))
 
 
-def for_each_expert(values: Array, valid: Any) -> Bound:
-    return Bound(values.max(), valid=valid, per_expert=values)
+def theorem(value: Any, holds: Mapping[Assumption, Any]) -> Bound:
+    """A bound on the regret or, for a vector, on that against each expert."""
+    each = value if jnp.ndim(value) else None
+    return Bound(jnp.max(value), per_expert=each)._assuming(holds)
+
+
+def or_no_theorem(applies: Any, bound: Bound) -> Bound:
+    value, tightest = (jnp.where(applies, x, jnp.inf) for x in (bound.value, bound.tightest))
+    each = None if bound.per_expert is None else jnp.where(applies, bound.per_expert, jnp.inf)
+    masked = bound.replace(value=value, per_expert=each, _tighter=tightest)
+    return masked._assuming({Assumption.THEOREM: applies})
+
+
+def squares_fit(size: Array, eta: Any = jnp.inf) -> dict[Assumption, Array]:
+    """A bound that sums squares of numbers up to this size must not lose them to underflow.
+
+    Beside ln K / eta they do not matter, unless eta is as large as the numbers are small.
+    """
+    limits = jnp.finfo(size.dtype)
+    least = (float(limits.tiny) / float(limits.eps)) ** 0.5
+    return {Assumption.PRECISION: (size == 0) | (size > least) | (eta * least < 1e-5)}
 
 
 class Movement(NamedTuple):
@@ -52,6 +111,13 @@ class Movement(NamedTuple):
 
     switches: Any
     path_length: Any
+
+
+def span_of(losses: Array) -> Array:
+    """The greatest loss minus the least: inf if one is inf, and NaN if one is NaN or -inf."""
+    losses = lax.stop_gradient(losses)
+    low, high = losses.min(), losses.max()
+    return jnp.where(low == jnp.inf, jnp.inf, jnp.where(low == -jnp.inf, jnp.nan, high - low))
 
 
 class Tally(NamedTuple):
@@ -70,8 +136,7 @@ class Tally(NamedTuple):
 
     def add(self, losses: Array, context: Context) -> "Tally":
         losses = lax.stop_gradient(losses)
-        low, high = losses.min(), losses.max()
-        span = jnp.where(low == jnp.inf, jnp.inf, jnp.where(low == -jnp.inf, jnp.nan, high - low))
+        low, high, span = losses.min(), losses.max(), span_of(losses)
         return Tally(
             self.rounds + 1,
             jnp.maximum(self.widest_span, span),
@@ -90,11 +155,28 @@ class Tally(NamedTuple):
         return self.rounds.astype(self.widest_span.dtype)
 
     @property
+    def were_timely(self) -> dict[Assumption, Array]:
+        return {Assumption.ON_TIME: self.on_time}
+
+    @property
+    def were_finite(self) -> dict[Assumption, Array]:
+        return self.were_timely | {Assumption.FINITE: jnp.isfinite(self.widest_span)}
+
+    @property
+    def were_in_unit_interval(self) -> dict[Assumption, Array]:
+        return self.were_timely | {Assumption.UNIT_RANGE: (self.lowest >= 0) & (self.highest <= 1)}
+
+    @property
+    def had_unit_span(self) -> dict[Assumption, Array]:
+        """No round's regret against an expert can then be more than 1 in size."""
+        return self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1}
+
+    @property
     def finite(self) -> Array:
-        """Whether every loss was finite and on time."""
-        return self.on_time & jnp.isfinite(self.widest_span)
+        """For a user's `bound`: whether every loss was finite and on time."""
+        return theorem(0, self.were_finite).valid
 
     @property
     def in_unit_interval(self) -> Array:
-        """Whether every loss was in [0, 1] and on time."""
-        return self.on_time & (self.lowest >= 0) & (self.highest <= 1)
+        """For a user's `bound`: whether every loss was in [0, 1] and on time."""
+        return theorem(0, self.were_in_unit_interval).valid

@@ -11,6 +11,10 @@ from numpy.typing import ArrayLike
 class Grid:
     values: np.ndarray
     name: str | None = None
+    given: np.ndarray | None = None
+    """The whole numbers that `values` were, which label the axis."""
+    labels: tuple[str, ...] | None = None
+    """The names of the columns, if the values came as a data frame."""
 
     def __jax_array__(self) -> Any:
         raise TypeError("ol.grid marks an axis for ol.sweep; to play one game, give one value")
@@ -31,4 +35,11 @@ def grid(values: ArrayLike, *, name: str | None = None) -> Any:
         raise TypeError(f"ol.grid takes numbers, not {values!r}")
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"ol.grid needs a list of at least one value, not {values!r}")
-    return Grid(array, name)
+    return Grid(array, name, labels=labels_of(values) if array.ndim > 1 else None)
+
+
+def labels_of(values: Any) -> tuple[str, ...] | None:
+    """The labels along the last axis of a pandas object, unless they only count from 0."""
+    if not hasattr(values, "iloc") or list(labels := values.axes[-1]) == list(range(len(labels))):
+        return None
+    return tuple(map(str, labels))

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.grid import Grid
+from olearn_jax._core.grid import Grid, labels_of
 from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 
 Scalar: TypeAlias = float | jax.Array
@@ -63,15 +63,19 @@ class Module:
         jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, unflatten, _flatten)
 
     def __post_init__(self) -> None:
-        static = []
+        static, labels = [], {}
         for spec in fields(self):
             value = getattr(self, spec.name)
-            if not isinstance(value, Grid):
-                value = _checked(self, spec, value)
-                object.__setattr__(self, spec.name, value)
+            labels[spec.name] = value.labels if isinstance(value, Grid) else labels_of(value)
+            value = (
+                _as_reals(spec, value) if isinstance(value, Grid) else _checked(self, spec, value)
+            )
+            object.__setattr__(self, spec.name, value)
             if _is_declared_static(spec) or _is_structure(value):
                 static.append(spec.name)
         object.__setattr__(self, "_static", tuple(static))
+        if any(labels.values()):
+            object.__setattr__(self, "_labels", {name: x for name, x in labels.items() if x})
         if next(grids(self), None) is None:
             self.check()
         else:
@@ -82,7 +86,26 @@ class Module:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked as a new one is."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        copy = dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        if kept := {name: x for name, x in field_labels(self).items() if name not in changes}:
+            vars(copy)["_labels"] = kept | field_labels(copy)
+        return copy
+
+
+def field_labels(module: Module) -> dict[str, tuple[str, ...]]:
+    """For each field that came from pandas, the labels along its last axis. `jit` drops them."""
+    return vars(module).get("_labels", {})
+
+
+def remember(module: Module, name: str, value: Hashable) -> None:
+    """Keep a static fact that is no field, from `__post_init__`."""
+    vars(module).update({name: value}, _static=(*vars(module)["_static"], name))
+
+
+def is_stated(module: Module, name: str, about: str) -> bool:
+    """Whether a member was written with the method that it is about, and not for an ancestor's."""
+    writers = [x for x in type(module).__mro__ if name in vars(x) or about in vars(x)]
+    return name in vars(writers[0])
 
 
 def fields(module: Module) -> tuple[dataclasses.Field, ...]:
@@ -117,7 +140,8 @@ def fill_grids(node: Tree, value_of: Callable[[Path, Grid], Any], *, check: bool
         if type(part) is tuple:
             return tuple(fill(item, (*path, str(index))) for index, item in enumerate(part))
         changes = {x.name: fill(getattr(part, x.name), (*path, x.name)) for x in fields(part)}
-        return part.replace(**changes) if check else unchecked_replace(part, **changes)
+        filled = part.replace(**changes) if check else part
+        return unchecked_replace(filled, _labels=field_labels(part), **({} if check else changes))
 
     return fill(node, ())
 
@@ -191,7 +215,24 @@ def _checked(module: Module, spec: dataclasses.Field, value: Any) -> Any:
         if np.ndim(value) and not spec.metadata["array"]:
             raise ValueError(f"{name} must be one number; to sweep several, wrap them in ol.grid")
         require_within(name, value, within)
-    return value
+    return _without_overflow(spec, value) if isinstance(value, np.ndarray) else value
+
+
+def _as_reals(spec: dataclasses.Field, grid: Grid) -> Grid:
+    """A grid's values as the field would store each: a whole number is a float unless static."""
+    if _is_declared_static(spec) or grid.values.dtype.kind not in "iu":
+        return grid
+    is_numbers = grid.values.ndim == 1
+    values = grid.values.astype(float) if is_numbers else _without_overflow(spec, grid.values)
+    return dataclasses.replace(grid, values=values, given=grid.values)
+
+
+def _without_overflow(spec: dataclasses.Field, array: np.ndarray) -> np.ndarray:
+    """JAX keeps 32 bits of an integer. Those that fit may be indices, and stay, if of no range."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 4 or not array.size:
+        return array
+    fits = array.min() >= -(2**31) and array.max() < 2**31
+    return array if fits and not spec.metadata.get("within") else array.astype(float)
 
 
 def _as_leaf(name: str, value: Any) -> Any:

@@ -46,12 +46,29 @@ def round_key_data(key_data: Array, t: Array) -> Array:
     return key_data + jnp.arange(2, dtype=jnp.uint32) * t.astype(jnp.uint32)
 
 
-def bernoulli(key: Array, probabilities: Array) -> Array:
-    """A vector of independent 0/1 draws, 16 bits each: probabilities are exact to 2^-17."""
+def bernoulli(key: Array, probabilities: Array, is_fine: Any = False) -> Array:
+    """A vector of independent 0/1 draws, 16 bits each: probabilities are exact to 2^-17.
+
+    Where `is_fine`, 23 more bits break the tie in the last place. A plain False costs nothing.
+    """
     blocks = jnp.arange(-(-probabilities.size // 4), dtype=jnp.uint32)
     words = jnp.concatenate(threefry(jax.random.key_data(key), jnp.zeros_like(blocks), blocks))
     bits = jnp.concatenate([words >> 16, words & 0xFFFF])[: probabilities.size]
-    return (bits < jnp.round(probabilities * 2**16).astype(jnp.uint32)).astype(float)
+    coarse = bits < jnp.round(probabilities * 2**16).astype(jnp.uint32)
+    if is_fine is False:
+        return coarse.astype(float)
+    counters = jnp.ones_like(bits), jnp.arange(bits.size, dtype=jnp.uint32)
+    more, _ = threefry(jax.random.key_data(key), *counters)
+    rest = ((more >> 9).astype(float) + 0.5) / 2**23
+    fine = rest < probabilities * 2**16 - bits.astype(float)
+    return jnp.where(is_fine, fine, coarse).astype(float)
+
+
+def needs_more_bits(chance: Any) -> Any:
+    """Whether 16 bits would change a probability, its complement or a gap by more than 1%."""
+    scaled = chance * 2**16
+    error = abs((scaled + 0.5) // 1 - scaled)
+    return (error > 0.01 * scaled) | (error > 0.01 * (2**16 - scaled))
 
 
 def uniform(key: Array, size: int) -> Array:

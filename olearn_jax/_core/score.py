@@ -55,6 +55,54 @@ class Sum(NamedTuple):
         return jax.tree.map(jnp.add, self.high, self.low)
 
 
+class Block(NamedTuple):
+    """The plain sum of a few rounds' scores, which costs less than a compensated one.
+
+    In float32 even a hundred like terms round the same way. So each is taken less a baseline, the
+    mean of the block before to 8 bits, and the sums stay small.
+    """
+
+    sums: Any
+    baseline: Any
+    count: Any
+
+    @classmethod
+    def like(cls, score: Score) -> "Block":
+        zeros = Sum.zeros_like(score).high
+        return (
+            cls(zeros, zeros, zeros.loss)
+            if score.loss.dtype == jnp.float32
+            else cls(zeros, None, None)
+        )
+
+    def add(self, score: Score) -> "Block":
+        if self.baseline is None:
+            return self._replace(sums=jax.tree.map(jnp.add, self.sums, score))
+        sums = jax.tree.map(
+            lambda total, x, base: total + (x - base), self.sums, score, self.baseline
+        )
+        return Block(sums, self.baseline, self.count + 1)
+
+    def empty_into(self, totals: Sum) -> tuple[Sum, "Block"]:
+        empty = Block.like(self.sums)
+        if self.baseline is None:
+            return totals.add(self.sums), empty
+
+        def next_baseline(base: Array, total: Array) -> Array:
+            mean = base + total / jnp.maximum(self.count, 1)
+            coarse = 65537 * mean - (65537 * mean - mean)
+            return jnp.where(jnp.isfinite(coarse), coarse, 0).astype(base.dtype)
+
+        # The baseline's part has few bits, and goes in alone, so that it rounds nothing away.
+        bulk = Sum(totals.high, empty.sums).add(
+            jax.tree.map(lambda x: (x * self.count).astype(x.dtype), self.baseline)
+        )
+        rest = jax.tree.map(jnp.add, totals.low, self.sums)
+        return bulk.add(rest), empty._replace(
+            baseline=jax.tree.map(next_baseline, self.baseline, self.sums)
+        )
+
+
 def above_least(losses: Array) -> tuple[Array, Array]:
     """The least loss, and how far each is above it. If all are inf, none is above another."""
     least = lax.stop_gradient(losses.min())

@@ -14,7 +14,7 @@ from jax import Array
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import Record, field
-from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.score import Block, Score, Sum
 from olearn_jax._core.tracing import option, remembered
 from olearn_jax._engine.match import Carry, Drawn, Draws, Match
 from olearn_jax._engine.records import of_rounds
@@ -145,19 +145,19 @@ def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> P
     return program
 
 
-def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Score]:
-    return (), Sum.zeros_like(like).high
+def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Block]:
+    return (), Block.like(like)
 
 
 def _play(players: Any, carry: Any, drawn: Drawn, t: Array, dtype: Any) -> tuple[Carry, tuple]:
-    """Here the carry's totals are the plain sums of one block."""
+    """Here the carry's totals are a `Block`."""
     round, score, memory = match_of(players, dtype).play(t, carry.state, carry.memory, drawn)
-    return Carry(round.next_state, memory, jax.tree.map(jnp.add, carry.totals, score)), ()
+    return Carry(round.next_state, memory, carry.totals.add(score)), ()
 
 
-def _total(_: tuple, carried: tuple[Sum, Score], row: tuple, t: Array) -> tuple[tuple, tuple]:
+def _total(_: tuple, carried: tuple[Sum, Block], row: tuple, t: Array) -> tuple[tuple, tuple]:
     totals, block = carried
-    return (totals.add(block), Sum.zeros_like(block).high), ()
+    return block.empty_into(totals), ()
 
 
 def _report(

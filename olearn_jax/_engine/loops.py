@@ -72,7 +72,7 @@ def _scan(
     dtype: Any,
 ) -> Result:
     draws, match, fresh = begin(learner, adversary, seed, dtype)
-    progress, step = resumed(fresh, start), functools.partial(advance, match, records)
+    progress, step = resumed(fresh, start), functools.partial(advance, match, records, movement)
     first = first_index(adversary, progress.done)
 
     # A gradient keeps one carry for each block, and plays the block again on the way back.
@@ -103,7 +103,9 @@ def _program(program: Program, source: kernel_stages.Source) -> Program:
     learner, _, seed, start, movement, records = program.arguments
     players, drawn, fresh = kernel_stages.add_opening(program, source)
     progress = program.add("resume", _resume, rows=(fresh, start))
-    history = program.add("play", _advance, (players, records), progress, drawn, dtype=source.dtype)
+    history = program.add(
+        "play", _advance, (players, records, movement), progress, drawn, dtype=source.dtype
+    )
     given = learner, progress, seed, start, movement
     program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
     return program
@@ -116,8 +118,8 @@ def _resume(_: tuple, carried: tuple, given: tuple, t: Array) -> tuple[tuple, Pr
 def _advance(
     fixed: Any, progress: Progress, drawn: Drawn, t: Array, dtype: Any
 ) -> tuple[Progress, dict[str, Array]]:
-    players, records = fixed
-    return advance(kernel_stages.match_of(players, dtype), records, progress, drawn)
+    players, records, movement = fixed
+    return advance(kernel_stages.match_of(players, dtype), records, movement, progress, drawn)
 
 
 def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> tuple[tuple, Result]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.context import EMPTY, Context, as_arrays, size_of, with_sleepers
 from olearn_jax._core.logspace import as_float
@@ -128,8 +129,14 @@ class Match(Record):
         if expert_regret is not None and movement is None:
             each = value if bound.per_expert is None else bound.per_expert
             each = jnp.broadcast_to(each, expert_regret.shape).astype(self.dtype)
-        valid = jnp.asarray(bound.valid, bool) & ~jnp.isnan(value) & ~is_bad(carry)
-        bound = bound.replace(value=value, valid=valid, per_expert=each)
+        tightest = jnp.asarray(bound.tightest, self.dtype)
+        bound = bound._assuming({Assumption.NO_NAN: ~jnp.isnan(value) & ~is_bad(carry)})
+        bound = bound.replace(
+            value=value,
+            per_expert=each,
+            _tighter=tightest,
+            _failed=bound._failures.astype(jnp.int32),
+        )
         return Summary(high.loss + low.loss, regret, expected, expert_regret, bound)
 
     def report(
@@ -142,6 +149,13 @@ class Match(Record):
             "regret": summary.regret,
             "expected_regret": summary.expected_regret,
             "bound": summary.bound.value,
+            "tightest_bound": summary.bound.tightest,
+            "failures": summary.bound._failed,
+            "magnitude": magnitude_of(
+                summary.loss,
+                summary.regret if summary.expert_regret is None else summary.expert_regret,
+            ),
+            "loss_rounding": loss_rounding(carry.totals),
             "valid": summary.bound.valid,
             "in_expectation": jnp.array(summary.bound.in_expectation),
             "is_bad": is_bad(carry),
@@ -159,6 +173,18 @@ def begin(
     draws = Draws.of(adversary, seed, dtype, "awake" in learner.reads)
     match, drawn = Match.of(learner, draws, dtype), jax.eval_shape(draws.at, jnp.int32(0))
     return draws, match, match.start(seed, drawn, draws.adversary.size, draws.first_memory())
+
+
+def magnitude_of(loss: Any, regrets: Any, xp: Any = jnp) -> Any:
+    """The size of the totals behind a regret, by which its rounding error is judged."""
+    sizes = abs(xp.append(regrets, loss))
+    return xp.where(sizes < xp.inf, sizes, 0).max()
+
+
+def loss_rounding(totals: Sum) -> Any:
+    """What the total loss lost when it was rounded to one float."""
+    high, low = totals.high.loss, totals.low.loss
+    return low - ((high + low) - high)
 
 
 def is_bad(carry: Carry) -> Array:

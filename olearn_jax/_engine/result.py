@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, Movement
 from olearn_jax._core.module import Record, field
+from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
 from olearn_jax._engine.match import Carry, Drawn, Match, is_bad
 from olearn_jax._engine.records import Records
@@ -63,7 +66,10 @@ class Result(Record):
     def __repr__(self) -> str:
         shown = ("loss", "regret", "comparator", "rounds")
         parts = [f"{name}={getattr(self, name)}" for name in shown]
-        return f"Result({', '.join(parts)}, bound={self.bound.value}, valid={self.bound.valid})"
+        parts += [f"bound={self.bound.value}", f"valid={self.bound.valid}"]
+        if np.ndim(valid := self.bound.valid) == 0 and is_concrete(valid) and not valid:
+            parts.append(f"reason={self.bound.reason!r}")
+        return f"Result({', '.join(parts)})"
 
 
 class Progress(NamedTuple):
@@ -83,13 +89,13 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
 
 
 def advance(
-    match: Match, records: Records, progress: Progress, drawn: Drawn
+    match: Match, records: Records, movement: Movement | None, progress: Progress, drawn: Drawn
 ) -> tuple[Progress, dict[str, Array]]:
     """Play a round, and return what `records` asks to know about it."""
     before, done, bad_round = progress
     after, round = match.step(done, before, drawn)
     bad_round = jnp.where((bad_round == 0) & is_bad(after), done + 1, bad_round)
-    found = records.read(lambda: round, functools.cache(lambda: match.summary(after)))
+    found = records.read(lambda: round, functools.cache(lambda: match.summary(after, movement)))
     return Progress(after, done + 1, bad_round), found
 
 
@@ -100,7 +106,9 @@ def concluded(
     carry, done, bad_round = progress
     summary, is_unchanged = match.summary(carry, movement), _is_unchanged(match.learner, start)
     return Result(
-        **summary._replace(bound=summary.bound.provided(is_unchanged))._asdict(),
+        **summary._replace(
+            bound=summary.bound._assuming({Assumption.SAME_SETTINGS: is_unchanged})
+        )._asdict(),
         comparator=match.learner.comparator,
         solution=None,
         state=carry.state,

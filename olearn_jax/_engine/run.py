@@ -11,10 +11,12 @@ from jax import Array
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, loops
-from olearn_jax._engine.comparing import against_solution, sequence_of
+from olearn_jax._engine.comparing import compared, sequence_of
+from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.match import Draws
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Result
+from olearn_jax._engine.result_checks import as_report, warn_of_results
 from olearn_jax._protocol.guards import cause_of_nan, refuse_grids
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
@@ -48,7 +50,8 @@ def run(
             (the learner's), and the "regret" and "bound" after it. Or a dict of your own
             functions of an `ol.Round`, by name, which may be an entry of the list.
         comparator: One from `ol.comparators`, to measure regret against in place of the default.
-            It is solved on the host, so the data cannot be traced.
+            It is solved on the host, so the data cannot be traced. A recorded "regret" is then
+            against its best for the rounds so far or, if that needs a solver, for all the rounds.
         start: An earlier result to continue from. A table then holds only the new rounds. If the
             learner's settings have changed, the bound is not valid.
 
@@ -62,34 +65,30 @@ def run(
     rounds = checks.rounds_to_play(adversary, rounds)
     records = Records.asked(record, "run")
     dtype = _dtype_of((learner, adversary) if start is None else start.loss)
+    warn_of_data(learner, adversary, dtype)
+    experts = experts_of(adversary) or (columns and tuple(map(str, columns)))
+    learner = matched_by_label(learner, experts)
     game = learner, adversary, _seed_of(seed, start)
 
     if comparator is not None and start is not None:
         raise ValueError("a comparator needs the whole sequence, so it cannot go with start=")
-    extra = {"outcomes"} - {*records.names} if comparator and adversary.reacts else set()
+    extra = {"outcomes"} if comparator and adversary.reacts else set()
+    extra |= {"losses"} if comparator and "regret" in records.names else set()
+    extra -= {*records.names}
     needed = records.replace(names=tuple(sorted({*records.names, *extra})))
     movement = None if comparator is None else comparator.movement(rounds)
     result = loops.play(*game, start, movement, needed, rounds=rounds, dtype=dtype)
     if is_concrete(result.bad_round) and result.bad_round:
         raise ValueError(_explain(*game, start, int(result.bad_round), dtype))
     result = result.replace(_columns=columns)
-    if comparator is None:
-        return result
-
-    sequence = sequence_of(adversary, game[2], rounds, dtype, result.history.get("outcomes"))
-    with jax.ensure_compile_time_eval():
-        solution = comparator.solve(learner.game, *sequence)
-    regret, expected, valid = against_solution(
-        comparator, learner, solution.loss, result, result.bound.valid
-    )
-    return result.replace(
-        regret=regret,
-        expected_regret=expected,
-        bound=result.bound.replace(valid=valid),
-        comparator=comparator.name,
-        solution=solution,
-        history={name: rows for name, rows in result.history.items() if name not in extra},
-    )
+    if comparator is not None:
+        sequence = sequence_of(adversary, game[2], rounds, dtype, result.history.get("outcomes"))
+        result = compared(result, learner, comparator, movement, sequence)
+        result = result.replace(history={k: x for k, x in result.history.items() if k not in extra})
+    if is_concrete(result.regret, result.bound):
+        name = f"this run of {type(learner).__name__}"
+        warn_of_results(as_report(result), lambda _: name, is_own=comparator is None)
+    return result
 
 
 def _seed_of(seed: Any, start: Result | None) -> Any:

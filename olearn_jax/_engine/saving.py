@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +14,13 @@ from olearn_jax._core.storage import describe, read_archive, write_archive
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._protocol.learner import Learner
 
-_KIND, _VERSION = "learner state", 1
+_KIND, _VERSION = "learner state", 2
+# What version 1 lacks: a leaf's name, the name of one of its shape beside it, and its value.
+_ADDED = (
+    (r"\.lost\['(\w+)'\]", r".\1", 0),
+    (r"\.(leader_loss|squared_spans)", ".seen.widest_span", np.inf),  # So no tighter bound.
+    (r"\.were_timely", ".is_filled", False),  # So no bound, as before.
+)
 
 
 def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
@@ -42,8 +49,10 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
     require_learner(learner)
     header, arrays = read_archive(path, _KIND, _VERSION)
     require_same(path, "learner", header["learner"], describe(learner))
+    with jax.enable_x64(_is_float64(arrays.values())):
+        like = _first_state(learner, header["size"])
     leaves = {}
-    for name, array in arrays.items():
+    for name, array in (migrated(arrays, like) if header["version"] == 1 else arrays).items():
         leaves[name] = jnp.asarray(array)
         if name in header["keys"]:
             leaves[name] = jax.random.wrap_key_data(leaves[name], impl=header["keys"][name])
@@ -52,7 +61,22 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
                 f"{path} holds {array.dtype} numbers, which JAX would round; "
                 "load and use it under `with jax.enable_x64(True):`"
             )
-    return from_named_leaves(_first_state(learner, header["size"]), leaves, path)
+    return from_named_leaves(like, leaves, path)
+
+
+def migrated(saved: Mapping[str, np.ndarray], like: Any) -> dict[str, np.ndarray]:
+    """The leaves of a state of version 1, with those that the state has gained since."""
+    leaves, wanted = dict(saved), named_leaves(like)
+    for name in sorted(wanted.keys() - saved.keys(), key=lambda name: ".lost[" in name):
+        for ending, beside, value in _ADDED:
+            if (other := re.sub(f"{ending}$", beside, name)) in leaves and other != name:
+                leaves[name] = np.full_like(leaves[other], value, wanted[name].dtype)
+        # The gradient trick's tests begin with the next round.
+        if match := re.fullmatch(r"(.*)\.own\.(probed|seemed_convex|seemed_curved)", name):
+            inner = next(x for x in saved if x.startswith(match[1]))
+            batch = saved[inner].shape[: saved[inner].ndim - wanted[inner].ndim + wanted[name].ndim]
+            leaves[name] = np.full(batch, match[2] != "probed", wanted[name].dtype)
+    return leaves
 
 
 def named_leaves(state: Any) -> dict[str, Any]:
@@ -85,6 +109,11 @@ def _spelt(described: Any) -> str:
     return json.dumps(described) if isinstance(described, dict) else str(described)
 
 
+def _is_float64(leaves: Iterable) -> bool:
+    """A state's precision decides whether it keeps what rounding loses."""
+    return any(getattr(leaf, "dtype", None) == np.float64 for leaf in leaves)
+
+
 def _first_state(learner: Learner, size: int) -> Any:
     return jax.eval_shape(lambda: learner.init(size, jax.random.key(0)))
 
@@ -94,8 +123,9 @@ def _size_of(learner: Learner, state: Any) -> int:
     lengths = {length for leaf in jax.tree.leaves(state) for length in np.shape(leaf)}
     for size in sorted(lengths | {1, 2}):
         try:
-            if named_leaves(_first_state(learner, size)).keys() == named_leaves(state).keys():
-                return size
+            with jax.enable_x64(_is_float64(jax.tree.leaves(state))):
+                if named_leaves(_first_state(learner, size)).keys() == named_leaves(state).keys():
+                    return size
         except (ValueError, TypeError):  # A prior or a domain fixes another size.
             continue
     raise ValueError(

@@ -19,6 +19,13 @@ from olearn_jax.losses import Square
 DISCOUNTS = (1.0, 0.99, 0.95, 0.8)
 
 
+class _Untested(GradientTrick):
+    """`combine` reports no bound, so it need not test a user's loss for convexity."""
+
+    def init_own(self, size: int, key: Any) -> tuple:
+        return ()
+
+
 def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pools: bool) -> Learner:
     """A learner that takes advice and outcomes and, if it can, lets experts sleep."""
     refuse_grids(learner, loss)
@@ -27,11 +34,11 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
         if learner.feedback == "outcome":
             return _as_it_is(learner, loss, gradient)
     loss = Square() if loss is None else loss
-    reduction: Any = GradientTrick if gradient else Convex
+    reduction: Any = _Untested if gradient else Convex
     if learner is None:
         members = [
             kind(Specialists(MLPoly(scale_free=True, discount=discount)), loss)
-            for kind in ((GradientTrick, Convex) if gradient else (Convex,))
+            for kind in ((_Untested, Convex) if gradient else (Convex,))
             for discount in DISCOUNTS
         ]
         return Pool(members, reduction(MLPoly(scale_free=True), loss))  # type: ignore

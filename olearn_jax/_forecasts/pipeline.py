@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._core.storage import describe
-from olearn_jax._engine.saving import from_named_leaves, named_leaves
+from olearn_jax._engine.data_checks import matched_by_label
+from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._forecasts import resuming, steps
 from olearn_jax._forecasts.combine import Combined
 from olearn_jax._forecasts.forecaster import forecaster
@@ -34,9 +35,12 @@ def combine_tables(
 ) -> Combined:
     learner, loss, gradient, delay, seed = given
     rescales_pools = earlier is None or earlier.settings["rescales_pools"]
-    build = functools.partial(forecaster, learner, gradient=gradient, rescales_pools=rescales_pools)
     table = as_forecasts(forecasts, awake, list(loss) if isinstance(loss, Mapping) else None)
     truth = as_outcomes(outcomes, table)
+    known = [] if earlier is None else earlier.experts
+    experts = list(dict.fromkeys(known + table.expert_names()))
+    ordered = matched_by_label(learner, experts) if isinstance(learner, Learner) else learner
+    build = functools.partial(forecaster, ordered, gradient=gradient, rescales_pools=rescales_pools)
     by_series = dict(zip(table.series_names(), _forecasters(table, build, loss), strict=True))
     losses = {name: each.game.loss for name, each in by_series.items()}
     _require_defined(truth, list(losses.values()))
@@ -51,13 +55,12 @@ def combine_tables(
     if earlier is None:
         if table.values.empty:
             raise ValueError("forecasts has no rows")
-        series, experts, repeated = table.series_names(), table.expert_names(), 0
+        series, repeated = table.series_names(), 0
         truth = truth.iloc[matched("outcomes", "row", truth.index, table.values.index)]
         waiting = Waiting.none(len(series), len(experts))
     else:
         resuming.require_same_settings(earlier, settings)
-        series, known = earlier.series, set(earlier.experts)
-        experts = earlier.experts + [name for name in table.expert_names() if name not in known]
+        series = earlier.series
         repeated = resuming.count_repeated(earlier, table)
         table = table.rows(repeated)
         truth, late = resuming.split_outcomes(earlier, truth, table.values.index)
@@ -134,7 +137,7 @@ def _count_filled(table: Forecasts, truth: pd.DataFrame) -> int:
 
 def _restored(earlier: SavedRun, learners: Learner, packing: Packing, experts: int) -> np.ndarray:
     like = jax.tree.unflatten(packing.structure, packing.leaves)
-    states = from_named_leaves(like, earlier.states, resuming.EARLIER)
+    states = from_named_leaves(like, migrated(earlier.states, like), resuming.EARLIER)
     if newcomers := experts - len(earlier.experts):
         states = jax.device_get(steps.admit(learners, states, count=newcomers, packing=packing))
     return packing.pack(states, (len(earlier.waiting.rounds) + 1, len(earlier.series)))

@@ -129,6 +129,11 @@ class Game(Record):
         return self.outcomes != "outcome"
 
     @property
+    def _curvature(self) -> tuple[str, Scalar] | None:
+        """What `regret` assumes of the losses behind the gradients, beyond convexity."""
+        return None
+
+    @property
     def _pays_dot_or_mix(self) -> bool:
         """Whether a bound in this game is about the loss that a reduction's proof takes it for."""
         return type(self).score in (Game.score, MixGame.score)

@@ -1,13 +1,13 @@
 """The base class of every learner."""
 
 from dataclasses import Field
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement
+from olearn_jax._core.bound import NO_THEOREM, Bound, Movement, or_no_theorem
 from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._core.logspace import safe_log
 from olearn_jax._core.module import (
@@ -42,6 +42,7 @@ class Learner(Module, Generic[State]):
     _RULE: ClassVar[tuple[str, ...]] = (*guards.GUARDS, *_VIEWS)
     _PROOF: ClassVar[tuple[str, ...]] = ()  # What else a class may write to state its theorem.
     _READS_ITS_MOVE: ClassVar = False  # Whether its update depends on the weights that it played.
+    _IGNORES_SHIFTS: ClassVar[Any] = False  # Whether a constant added to a round changes nothing.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -69,7 +70,7 @@ class Learner(Module, Generic[State]):
 
     def tracking_bound(self, state: State, movement: Movement) -> Bound:
         """The guarantee against a comparator with `movement.switches` and `.path_length`."""
-        return NO_THEOREM
+        return or_no_theorem(movement.switches == 0, self.bound(state))
 
     def weights(self, state: State, context: Context = EMPTY) -> Array:
         """The weights, or the point, behind the action: all that an adversary may see."""
@@ -164,6 +165,16 @@ class Learner(Module, Generic[State]):
     def _learn_from_move(self, state: State, move: Move, feedback: Array) -> State:
         update = guards.unchecked(self, "update")
         return update(self, state, feedback, move._update_context, move._delay == "certain")
+
+    # Theorems that only some learners have.
+
+    def _bound_at(self, state: State, point: Array) -> Bound:
+        """The guarantee against one fixed point."""
+        return self.bound(state)
+
+    def _delayed_bound(self, state: State, delay: int, pending: Array) -> Bound:
+        """The guarantee if every outcome came `delay` rounds late, and these are still to come."""
+        return NO_THEOREM
 
     def _fields_for(self, source: str) -> list[Path]:
         """The fields that can take a loss's "learning_rate" or "span", or an epoch's "horizon"."""

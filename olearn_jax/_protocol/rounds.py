@@ -127,5 +127,9 @@ class WrittenGame(Game):
         return is_native and self.learner.game._pays_dot_or_mix
 
     @property
+    def _curvature(self) -> Any:
+        return self.learner.game._curvature
+
+    @property
     def _samples(self) -> bool:
         return self.learner.game._samples

@@ -105,7 +105,8 @@ class Design:
             side: list(x) for side, x in given.items() if isinstance(x, Mapping)
         }
         for name, (_, _, _, grid, _) in zip(self.names, self.marked, strict=True):
-            labels = grid.values if grid.values.ndim == 1 else np.arange(len(grid.values))
+            values = grid.values if grid.given is None else grid.given
+            labels = values if values.ndim == 1 else np.arange(len(values))
             if len(self.coordinates.setdefault(name, labels)) != len(labels):
                 raise ValueError(f"the grids named {name!r} move together, so need equal lengths")
         if seeds is not None:

@@ -12,8 +12,8 @@ from olearn_jax._sweep.workers import Report
 if TYPE_CHECKING:
     import xarray
 
-TOTALS = ("loss", "regret", "expected_regret", "bound", "valid", "in_expectation")
-CURVES = ("loss", "regret", "expected_regret", "bound", "valid")
+TOTALS = ("loss", "regret", "expected_regret", "bound", "valid", "in_expectation", "tightest_bound")
+CURVES = ("loss", "regret", "expected_regret", "bound", "valid", "tightest_bound")
 
 
 def report_rounds_for(

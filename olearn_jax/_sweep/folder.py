@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.storage import (
     PARTIAL_SUFFIX,
     describe,
@@ -102,7 +103,7 @@ class Folder:
             return report
         header, report = read_archive(path, "tile", _PROGRESS_VERSION)
         if header["version"] == 1:
-            report["on_kernel"] = np.zeros_like(report["valid"])
+            report |= _since_version_1(report)
         return job.trimmed(tile_index, report)
 
     def finish(self, study: "xarray.Dataset") -> None:
@@ -124,6 +125,17 @@ class Folder:
         )
         for leftover in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
             leftover.unlink(missing_ok=True)
+
+
+def _since_version_1(tile: Report) -> Report:
+    """What a tile of version 1 lacks."""
+    failures = np.where(tile["valid"], 0, int(Assumption.UNRECORDED)).astype(np.int32)
+    added = {
+        "on_kernel": np.zeros_like(tile["valid"]),
+        "tightest_bound": tile["bound"],
+        "failures": failures,
+    }
+    return added | {"magnitude": abs(tile["loss"]), "loss_rounding": np.zeros_like(tile["loss"])}
 
 
 def load_study(folder: str | os.PathLike) -> "xarray.Dataset":

@@ -1,30 +1,29 @@
 """Many games."""
 
+import dataclasses
 import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from olearn_jax._core.module import cast_floats
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks
-from olearn_jax._engine.comparing import against_solution, best_losses, sequence_of
+from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.kernel_stages import ENGINES
 from olearn_jax._engine.records import Records
-from olearn_jax._engine.run import run
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep import arguments, dataset
+from olearn_jax._sweep import arguments, dataset, reports
 from olearn_jax._sweep.axes import Design, Job
 from olearn_jax._sweep.folder import Folder
 from olearn_jax._sweep.tiles import TiledJob
 from olearn_jax._sweep.workers import Report, local_workers, work_through
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._table import Table
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
@@ -68,10 +67,11 @@ def sweep(
             to rounding, and a seed gives the same draws on both.
 
     Returns:
-        A dataset with "loss", "regret", "expected_regret", "bound", "valid" and "in_expectation",
-        as in `Result` and `Bound`, and the coordinate "comparator". With checkpoints, the first
-        five also come as "regret_curve" and so on, along the axis "round". The attribute
-        "engine" says what ran: "kernel", "xla" or "mixed".
+        A dataset with "loss", "regret", "expected_regret", "bound", "valid", "tightest_bound" and
+        "in_expectation", as in `Result` and `Bound`, and the coordinate "comparator". With
+        checkpoints, the first six also come as "regret_curve" and so on, along the axis "round".
+        The attribute "engine" says what ran: "kernel", "xla" or "mixed". The attribute "reasons"
+        says, a line each, why some learners' bounds are not valid.
 
     Raises:
         ValueError: If a run gives a NaN. The message names the run and the round.
@@ -88,7 +88,7 @@ def sweep(
     x64 = precision == np.float64
 
     with jax.enable_x64(x64), one_call():
-        jobs = list(design.jobs())
+        jobs = [_prepared(job, precision) for job in design.jobs()]
         checks.require_comparator(comparator, *(x.settings.at(0) for x in jobs if comparator))
         lengths = [checks.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
         checkpoint_rounds = arguments.checkpoints_in(checkpoints, lengths, names)
@@ -109,11 +109,12 @@ def sweep(
         store = (
             None if folder is None else Folder(folder, design, tiled, checkpoint_rounds, comparator)
         )
-        reports = _play(tiled, store, x64)
-        for job, report in zip(tiled, reports, strict=True):
-            _refuse_bad_runs(design, job, report)
+        played = _play(tiled, store, x64)
+        for job, report in zip(tiled, played, strict=True):
+            reports.refuse_bad_runs(design, job, report)
             if comparator is not None:
-                _compare(job.job, report, comparator, job.request.rounds, precision)
+                reports.compare(job.job, report, comparator, job.request)
+            reports.warn(design, job, report, is_own=comparator is None)
 
     results = [
         (
@@ -122,7 +123,7 @@ def sweep(
                 report, job.request.report_rounds, checkpoint_rounds, checkpoints is not None
             ),
         )
-        for job, report in zip(tiled, reports, strict=True)
+        for job, report in zip(tiled, played, strict=True)
     ]
     own = [x.comparator for x in design.sides["learner"].values()]
     compared = [comparator.name] * len(own) if comparator else own
@@ -133,10 +134,19 @@ def sweep(
     if hasattr(adversary, "columns") and set(own) == {"best expert"}:
         extra["expert"] = list(adversary.columns)
     attributes: dict[str, Any] = {"rounds": lengths[0]} if len(set(lengths)) == 1 else {}
-    study = dataset.as_dataset(design, results, extra, attributes | {"engine": _engine_of(reports)})
+    attributes["reasons"] = reports.reasons(design, jobs, played)
+    study = dataset.as_dataset(design, results, extra, attributes | {"engine": _engine_of(played)})
     if store is not None:
         store.finish(study)
     return study
+
+
+def _prepared(job: Job, dtype: Any) -> Job:
+    adversary = job.sequences.template
+    if isinstance(adversary, Table):
+        warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
+    learner = matched_by_label(job.settings.template, experts_of(adversary))
+    return dataclasses.replace(job, settings=dataclasses.replace(job.settings, template=learner))
 
 
 def _play(tiled: list[TiledJob], store: Folder | None, x64: bool) -> list[Report]:
@@ -147,14 +157,14 @@ def _play(tiled: list[TiledJob], store: Folder | None, x64: bool) -> list[Report
             play = job.play if store is None else functools.partial(store.tile, index, job)
             tasks.append(functools.partial(play, tile_index))
             shapes.append(functools.partial(job.shapes_at, tile_index))
-    reports = iter(work_through(tasks, x64, shapes))
-    return [job.assemble(list(itertools.islice(reports, len(job.tile_indices())))) for job in tiled]
+    played = iter(work_through(tasks, x64, shapes))
+    return [job.assemble(list(itertools.islice(played, len(job.tile_indices())))) for job in tiled]
 
 
-def _engine_of(reports: list[Report]) -> str:
-    if all(report["on_kernel"].all() for report in reports):
+def _engine_of(played: list[Report]) -> str:
+    if all(report["on_kernel"].all() for report in played):
         return "kernel"
-    return "mixed" if any(report["on_kernel"].any() for report in reports) else "xla"
+    return "mixed" if any(report["on_kernel"].any() for report in played) else "xla"
 
 
 def _require_room(design: Design, tiled: list[TiledJob]) -> None:
@@ -167,50 +177,3 @@ def _require_room(design: Design, tiled: list[TiledJob]) -> None:
         "record less, or ask for fewer checkpoints or runs",
         copies=4,
     )
-
-
-def _refuse_bad_runs(design: Design, tiled: TiledJob, report: Report) -> None:
-    """Tiles only flag a NaN, which costs nothing; a run by itself then finds the round."""
-    job: Job = tiled.job
-    for setting, sequence in np.argwhere(report["is_bad"].any(-1))[:1]:
-        place = job.position | job.settings.position(setting) | job.sequences.position(sequence)
-        where = ", ".join(
-            f"{axis}={design.coordinates[axis][index]}" for axis, index in place.items()
-        )
-        sides = cast_floats(
-            (job.settings.at(setting), job.sequences.at(sequence)), tiled.request.dtype
-        )
-        try:
-            run(*sides, rounds=tiled.request.rounds, seed=int(job.seed_at(sequence)))
-        except ValueError as error:
-            raise ValueError(f"{error} (in the run with {where})" if where else error) from None
-        raise ValueError(f"the run with {where} reached NaN; try dtype=float64")
-
-
-def _compare(job: Job, report: Report, comparator: Comparator, rounds: int, dtype: Any) -> None:
-    """Replace the report's regrets by those against a comparator."""
-    learners = [job.settings.at(index) for index in range(len(job.settings))]
-    if job.sequences.template.reacts:
-        _replay_each(job, learners, report, comparator, rounds, dtype)
-        return
-    sequences = (
-        sequence_of(job.sequences.at(index), job.seed_at(index), rounds, dtype)
-        for index in range(len(job.sequences))
-    )
-    best, kept = best_losses(comparator, learners, sequences)[..., None], SimpleNamespace(**report)
-    results = against_solution(comparator, learners[0], best, kept, report["valid"])
-    for name, values in zip(("regret", "expected_regret", "valid"), results, strict=True):
-        report[name][...] = values
-
-
-def _replay_each(
-    job: Job, learners: list, report: Report, comparator: Comparator, rounds: int, dtype: Any
-) -> None:
-    """An adversary that reacts gives each run its own sequence."""
-    for setting, index in np.ndindex(len(learners), len(job.sequences)):
-        sides = cast_floats((learners[setting], job.sequences.at(index)), dtype)
-        result = run(*sides, rounds=rounds, seed=int(job.seed_at(index)), comparator=comparator)
-        for name in ("loss", "regret", "expected_regret"):
-            report[name][setting, index] = getattr(result, name)
-        report["bound"][setting, index] = result.bound.value
-        report["valid"][setting, index] = result.bound.valid

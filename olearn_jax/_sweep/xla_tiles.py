@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import Path, with_leaves
-from olearn_jax._core.score import Sum
+from olearn_jax._core.score import Block
 from olearn_jax._core.tracing import trace
 from olearn_jax._engine import checks
 from olearn_jax._engine.match import Carry, Draws, Match, begin
@@ -22,6 +22,7 @@ from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.workers import Report
 
 Swept = dict[Path, Array]
+Progress = tuple[Array, Carry, Block]
 
 
 class Inputs(NamedTuple):
@@ -110,29 +111,29 @@ def _play_run(
 ) -> dict[str, Array]:
     draws, match, start = inputs.begin(run, dtype)
 
-    def play_to(progress: tuple[Array, Carry], end: Array) -> tuple[tuple, dict[str, Array]]:
-        def play_block(progress: tuple[Array, Carry]) -> tuple[Array, Carry]:
-            done, carry = progress
-            count = jnp.minimum(block, end - done)
-            return done + count, _play_block(draws, match, carry, done, count, block)
+    def play_to(progress: Progress, end: Array) -> tuple[Progress, dict[str, Array]]:
+        def play_block(progress: Progress) -> Progress:
+            return _play_block(draws, match, progress, jnp.minimum(block, end - progress[0]), block)
 
-        done, carry = lax.while_loop(lambda progress: progress[0] < end, play_block, progress)
-        return (done, carry), match.report(carry, draws.at(done), inputs.movement, names)
+        progress = lax.while_loop(lambda progress: progress[0] < end, play_block, progress)
+        done, carry, _ = progress
+        return progress, match.report(carry, draws.at(done), inputs.movement, names)
 
-    return lax.scan(play_to, (jnp.int32(0), start), inputs.report_rounds)[1]
+    first = jnp.int32(0), start, Block.like(start.totals.high)
+    return lax.scan(play_to, first, inputs.report_rounds)[1]
 
 
 def _play_block(
-    draws: Draws, match: Match, carry: Carry, first: Array, count: Array, block: int
-) -> Carry:
-    """A block is short, so plain sums serve within it."""
+    draws: Draws, match: Match, progress: Progress, count: Array, block: int
+) -> Progress:
+    first, carry, sums = progress
     drawn = draws.block(first, block)
 
-    def play(index: Array, progress: tuple) -> tuple:
+    def play(index: Array, before: tuple) -> tuple:
         row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
-        round, score, memory = match.play(first + index, progress[0], progress[1], row)
-        return round.next_state, memory, jax.tree.map(jnp.add, progress[2], score)
+        round, score, memory = match.play(first + index, before[0], before[1], row)
+        return round.next_state, memory, before[2].add(score)
 
-    zero = Sum.zeros_like(carry.totals.high).high
-    state, memory, total = lax.fori_loop(0, count, play, (carry.state, carry.memory, zero))
-    return Carry(state, memory, carry.totals.add(total))
+    state, memory, sums = lax.fori_loop(0, count, play, (carry.state, carry.memory, sums))
+    totals, sums = sums.empty_into(carry.totals)
+    return first + count, Carry(state, memory, totals), sums

@@ -8,8 +8,9 @@ from jax import Array
 
 from olearn_jax._core.context import EMPTY, Context, size_of
 from olearn_jax._core.module import Scalar, field, unchecked_replace
-from olearn_jax._core.random import bernoulli, subkey, uniform
+from olearn_jax._core.random import subkey, uniform
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._stochastic import CoinTossing
 
 
 class NoisyAdvice(Adversary):
@@ -29,16 +30,18 @@ class NoisyAdvice(Adversary):
         return draws[0], Context(advice=jnp.clip(draws[0] + errors, 0, 1))
 
 
-class BinaryAdvice(Adversary):
+class BinaryAdvice(CoinTossing):
     """Fair 0/1 labels. The first expert is wrong with probability `best`, the others `rest`."""
 
     experts: int = field(within="[1, inf)", static=True)
     best: Scalar = field(default=0.1, within="[0, 1]", kw_only=True)
     rest: Scalar = field(default=0.4, within="[0, 1]", kw_only=True)
 
+    _CHANCES = ("best", "rest")
+
     def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
         chances = jnp.where(jnp.arange(self.experts) == 0, self.best, self.rest)
-        coins = bernoulli(key, jnp.append(chances, 0.5))
+        coins = self._toss(key, jnp.append(chances, 0.5))
         return coins[-1], Context(advice=abs(coins[-1] - coins[:-1]))
 
 
@@ -77,11 +80,13 @@ class Contrarian(Adversary):
         return (weights[1] < weights[0]).astype(outcome.dtype), memory
 
 
-class Sleepy(Adversary):
+class Sleepy(CoinTossing):
     """Another adversary, whose experts are each awake with probability `awake` in every round."""
 
     adversary: Adversary
     awake: Scalar = field(default=0.7, within="[0, 1]")
+
+    _CHANCES = ("awake",)
 
     def check(self) -> None:
         if not isinstance(self.adversary, Adversary):
@@ -90,7 +95,9 @@ class Sleepy(Adversary):
     def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
         drawn = self.adversary.draw(t, key)
         outcome, context = drawn if isinstance(drawn, tuple) else (drawn, EMPTY)
-        levels = bernoulli(subkey(key), jnp.full(size_of(outcome, context), self.awake))
+        for _ in range(_count_sleepy(self)):  # Each of nested ones needs a key of its own.
+            key = subkey(key)
+        levels = self._toss(key, jnp.full(size_of(outcome, context), self.awake))
         return outcome, context.replace(
             awake=levels if context.awake is None else levels * context.awake
         )
@@ -113,3 +120,8 @@ class Sleepy(Adversary):
     @property
     def rounds(self) -> int | None:
         return self.adversary.rounds
+
+
+def _count_sleepy(part: Any) -> int:
+    inner = [x for x in vars(part).values() if isinstance(x, Adversary)]
+    return isinstance(part, Sleepy) + sum(map(_count_sleepy, inner))

@@ -8,6 +8,7 @@ from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Module, Record
 from olearn_jax._protocol.games import Game
+from olearn_jax.comparators._hindsight import Hindsight
 
 
 class Solution(Record):
@@ -48,3 +49,9 @@ class Comparator(Module):
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         """Its best in a learner's `game`, given a row of outcomes and context for each round."""
         raise NotImplementedError
+
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+        """Its total loss after each round. By default, that of the solution for all the rounds."""
+        if np.ndim(solution.point) not in (1, 2) or np.asarray(solution.point).dtype.kind != "f":
+            raise ValueError(f"{self.name} has no point for each round, so no history of regret")
+        return past.losses(np.asarray(solution.point, float)).cumsum()

@@ -44,6 +44,12 @@ class BestSequence(Comparator):
             experts = _best_path(_finite_excess(losses).T.copy(), self.switches + 1)
         return Solution(losses[np.arange(len(losses)), experts].sum(), experts, 0.0)
 
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+        losses = past.expert_losses()
+        if not np.isfinite(losses).all():
+            return losses[np.arange(len(losses)), solution.point].cumsum()
+        return _least_losses(losses.T, min(self.switches + 1, len(losses)))[1:]
+
 
 class Moving(Comparator):
     """Given points of the learner's domain, one for each round.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from olearn_jax._core.context import Context
@@ -12,6 +13,7 @@ from olearn_jax.comparators._hindsight import (
     Hindsight,
     extreme_point,
     in_float64,
+    on_host,
     project,
     require_defined,
     support,
@@ -22,6 +24,7 @@ from olearn_jax.sets import ConvexSet, Simplex
 
 # A gap above this share of the loss suggests that Newton's method met a kink.
 _STALLED = 1e-6
+_supports = on_host(lambda domain, directions: jax.vmap(domain.support)(directions))
 
 
 class BestExpert(Comparator):
@@ -32,6 +35,9 @@ class BestExpert(Comparator):
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         return _best_vertex(Hindsight(game, outcomes, context).expert_losses().sum(0))
+
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+        return past.expert_losses().cumsum(0).min(1)
 
 
 class BestMixture(Comparator):
@@ -44,6 +50,9 @@ class BestMixture(Comparator):
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         return _best_point(Hindsight(game, outcomes, context), Simplex())
+
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+        return BestPoint(Simplex())._running_losses(past, solution)
 
 
 class BestPoint(Comparator):
@@ -71,6 +80,11 @@ class BestPoint(Comparator):
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         past = Hindsight(game, outcomes, context)
         return _best_point(past, past.domain if self.domain is None else in_float64(self.domain))
+
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+        if not past.is_linear:
+            return super()._running_losses(past, solution)
+        return -_supports(in_float64(self.domain or past.domain), -past.outcomes.cumsum(0))
 
 
 def _best_vertex(totals: np.ndarray) -> Solution:

@@ -1,10 +1,10 @@
 """Convexity, exp-concavity and mixability of any function `fn(action, outcome)`, by autodiff.
 
 Each check searches a domain for its worst point, in float64 whatever JAX's setting, and returns
-that point. A search can miss it, so **every answer errs on the unsafe side**: a constant may be
-too large, and a property that seems to hold may not.
+that point. A search can miss it, so **a constant may be too large, and a property that seems
+to hold may not.**
 
-All take the same arguments:
+All but `set_convexity` take the same arguments:
 
 - `fn` maps one action and one outcome to a number, and is written with `jax.numpy`.
 - `actions` is a bounded convex set, such as `Box(-1, 1)`, `Simplex()` or `Ball(1.0)`.
@@ -17,6 +17,7 @@ All take the same arguments:
 from olearn_jax.curvature._convexity import Verdict, convexity, jensen, subgradient
 from olearn_jax.curvature._exp_concavity import Estimate, exp_concavity
 from olearn_jax.curvature._mixability import mixability
+from olearn_jax.curvature._sets import set_convexity
 
 __all__ = [
     "Estimate",
@@ -25,5 +26,6 @@ __all__ = [
     "exp_concavity",
     "jensen",
     "mixability",
+    "set_convexity",
     "subgradient",
 ]

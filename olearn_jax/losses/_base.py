@@ -2,13 +2,14 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax._core.logspace import as_float, safe_log, softmax, weighted_mean
-from olearn_jax._core.module import Module, Scalar
+from olearn_jax._core.logspace import as_float, log_sum_exp, safe_log, softmax, weighted_mean
+from olearn_jax._core.module import Module, Scalar, is_stated
 from olearn_jax._core.ranges import is_concrete, require_within
 
 
@@ -17,6 +18,10 @@ class Loss(Module):
 
     A subclass defines `__call__` and overrides whatever else it can promise. By default a loss is
     convex, unbounded, neither exp-concave nor mixable, and defined on all finite numbers.
+
+    Nothing is taken on trust from a parent class. Unless the class that defines `__call__` also
+    sets `convex = True`, `GradientTrick` tests convexity in every round. The other reductions check
+    in every round that a user's loss keeps its promise.
     """
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -50,6 +55,20 @@ class Loss(Module):
     def span(self) -> Scalar:
         """The largest loss on the domain minus the smallest."""
         return math.inf
+
+    @property
+    def _is_known_convex(self) -> bool:
+        return is_stated(self, "convex", "__call__")
+
+    def _of_mean(self, log_weights: Array, advice: Array, outcome: Array) -> Array | None:
+        """The loss of the advice's weighted mean, if underflow in that mean could change it."""
+        if not is_stated(self, "_of_logarithms", "__call__"):
+            return None
+        logs = jax.vmap(log_sum_exp, 1)(log_weights[:, None] + safe_log(advice))
+        return self._of_logarithms(logs - log_sum_exp(log_weights), outcome)
+
+    def _of_logarithms(self, log_action: Array, outcome: Array) -> Array | None:
+        return None
 
     def substitute(self, weights: ArrayLike, advice: ArrayLike, eta: Scalar | None = None) -> Array:
         """An action a that is as good as the mix of the advice, whatever the outcome x:

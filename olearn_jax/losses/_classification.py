@@ -35,6 +35,8 @@ class Hinge(_OfMargin):
     The label 0 is read as -1, and any other gives NaN. Convex, but not exp-concave or mixable.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return jax.nn.relu(1 - self._margin(action, outcome))
 
@@ -52,6 +54,8 @@ class Logistic(_OfMargin):
     advice at x, the substitution is a = m(-1) - m(+1): at eta = 1, the log-odds of the mean
     probability.
     """
+
+    convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return jax.nn.softplus(-self._margin(action, outcome))

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from olearn_jax import curvature
 from olearn_jax._core.logspace import as_float, softmax, weighted_mean
-from olearn_jax._core.module import Scalar, field, grids
+from olearn_jax._core.module import Scalar, field, grids, remember
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_interval, require_scalar_advice
@@ -28,7 +28,7 @@ class Custom(Loss):
     """The loss `fn(action, outcome)`, for a function written with `jax.numpy`.
 
     Given a domain, the constants are estimated once, in float64, by `olearn_jax.curvature`.
-    **They err on the unsafe side**: a search can miss the worst point, and a bound that rests on
+    **They may be too large**: a search can miss the worst point, and a bound that rests on
     them is then too small. Give those that you know. The substitution is found by search, over the
     listed outcomes or 65 points of their interval.
 
@@ -39,7 +39,8 @@ class Custom(Loss):
         fn: From one action and one outcome to a number. Outcomes arrive as floats.
         actions: A bounded interval, as a `Box` of two numbers.
         outcomes: Such an interval, or an array with one outcome in each row.
-        convex: Whether the loss is convex in the action.
+        convex: Whether the loss is convex in the action. Unless you vouch for that here,
+            `GradientTrick` tests it in every round, which is slower.
         exp_concavity: Its exp-concavity constant.
         mixability: Its mixability constant.
         span: Its largest value minus its smallest.
@@ -69,10 +70,16 @@ class Custom(Loss):
                 _require_interval("outcomes", self.outcomes)
             else:
                 object.__setattr__(self, "outcomes", np.asarray(self.outcomes, float))
+        is_declared = self.convex is not None
         for name in CONSTANTS:
             if getattr(self, name) is None:
                 object.__setattr__(self, name, self._estimate(name))
         super().__post_init__()
+        remember(self, "_is_declared", is_declared)
+
+    @property
+    def _is_known_convex(self) -> bool:
+        return vars(self)["_is_declared"]
 
     def check(self) -> None:
         if not isinstance(self.convex, bool):
@@ -87,7 +94,9 @@ class Custom(Loss):
         """A copy with some fields changed. A new function or domain gets new constants."""
         if changes.keys() - CONSTANTS:
             changes = dict.fromkeys(CONSTANTS) | changes
-        return super().replace(**changes)
+        copy = super().replace(**changes)
+        vars(copy)["_is_declared"] &= "convex" in changes or self._is_known_convex
+        return copy
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = as_float(action), as_float(outcome)

@@ -24,6 +24,8 @@ class Hellinger(Loss):
     unbounded near 0 and 1; autodiff gives a large finite one there, of the right sign.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
         ones, zeros = _root(action) - _root(outcome), _root(1 - action) - _root(1 - outcome)
@@ -61,5 +63,4 @@ def _root(value: Array) -> Array:
     """The square root, made linear where it is below rounding error so that its slope is finite."""
     eps = float(jnp.finfo(value.dtype).eps)
     value -= lax.stop_gradient(jnp.minimum(value, 0))
-    is_tiny = value < eps**2
-    return jnp.where(is_tiny, value / eps, jnp.sqrt(jnp.where(is_tiny, 1, value)))
+    return jnp.where(value < eps**2, value / eps, jnp.sqrt(jnp.maximum(value, eps**2 / 2)))

@@ -42,6 +42,8 @@ class Brier(_OnClasses):
     substitution of Vovk and Zhdanov is the projection of -m/2 on the simplex.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
         return ((action - outcome) ** 2).sum()
@@ -74,9 +76,14 @@ class Log(_OnClasses):
     Aggregating Algorithm Bayes' rule.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
         return -product(outcome, safe_log(action)).sum()
+
+    def _of_logarithms(self, log_action: Array, outcome: Array) -> Array:
+        return -product(self._distributions(log_action, outcome)[1], log_action).sum()
 
     @property
     def exp_concavity(self) -> Scalar:
@@ -89,9 +96,15 @@ class Entropic(_OnClasses):
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
         return (product(outcome, safe_log(outcome)) - product(outcome, safe_log(action))).sum()
+
+    def _of_logarithms(self, log_action: Array, outcome: Array) -> Array:
+        _, outcome = self._distributions(log_action, outcome)
+        return (product(outcome, safe_log(outcome)) - product(outcome, log_action)).sum()
 
     @property
     def exp_concavity(self) -> Scalar:

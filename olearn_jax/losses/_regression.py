@@ -45,6 +45,8 @@ class Square(_OnInterval):
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
         return (action - outcome) ** 2
@@ -80,6 +82,8 @@ class Absolute(_OnInterval):
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
         return _magnitude(action - outcome)
@@ -99,6 +103,8 @@ class Pinball(_OnInterval):
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
         return jnp.where(action > outcome, self.tau - 1, self.tau) * (outcome - action)
@@ -111,6 +117,8 @@ class Pinball(_OnInterval):
 
 class Percentage(Loss):
     """|a - x| / |x|, which is not finite at x = 0. Convex, but not exp-concave or mixable."""
+
+    convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)

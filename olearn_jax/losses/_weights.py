@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from olearn_jax._core.logspace import as_float, mix_loss, safe_log, weighted_mean
+from olearn_jax._core.logspace import as_float, log_sum_exp, mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import Scalar, field
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_simplex, vectors
@@ -24,6 +24,8 @@ class Dot(_OfWeights):
     It is linear, so convex but not exp-concave or mixable.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return weighted_mean(*vectors(self, action, outcome))
 
@@ -37,6 +39,8 @@ class Mix(_OfWeights):
 
     eta: Scalar = field(default=1.0, within="(0, inf)")
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         weights, losses = vectors(self, action, outcome)
         mixed = mix_loss(safe_log(weights), losses, self.eta)
@@ -46,6 +50,9 @@ class Mix(_OfWeights):
         )
         mixed += (jnp.where(weights == 0, weights, 0) * slopes).sum()
         return jnp.where((weights >= 0).all(), mixed, jnp.nan)
+
+    def _of_logarithms(self, log_weights: Array, losses: Array) -> Array:
+        return mix_loss(log_weights, losses, self.eta)
 
     @property
     def exp_concavity(self) -> Scalar:
@@ -58,10 +65,15 @@ class LogWealth(_OfWeights):
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
 
+    convex = True
+
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         weights, relatives = vectors(self, action, outcome)
         loss = -safe_log(weighted_mean(weights, relatives))
         return jnp.where((relatives < 0).any(), jnp.nan, loss)
+
+    def _of_logarithms(self, log_weights: Array, relatives: Array) -> Array:
+        return -log_sum_exp(log_weights + safe_log(relatives))
 
     def admits_outcome(self, outcome: ArrayLike) -> Array:
         outcome = as_float(outcome)

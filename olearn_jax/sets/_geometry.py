@@ -4,6 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from olearn_jax._core.logspace import flat_where
+
 
 def rounding(like: Array) -> float:
     """The relative error that a short computation in this precision may make."""
@@ -27,7 +29,7 @@ def norm(vector: Array, p: float = 2) -> Array:
         return jnp.abs(vector).max()
     scale = magnitude(vector)
     total = (jnp.abs(vector / scale) ** p).sum()
-    return jnp.where(total == 0, 0, scale * jnp.where(total == 0, 1, total) ** (1 / p))
+    return jnp.where(total == 0, 0, scale * flat_where(total == 0, total) ** (1 / p))
 
 
 def unit(vector: Array, p: float = 2) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.module import field
@@ -91,7 +91,7 @@ class AdaGrad(PointLearner[AdaGradState]):
 
     def bound(self, state: AdaGradState) -> Bound:
         value = 2**0.5 * (self._diameters(state.point) * state.squares.root).sum()
-        return Bound(value, valid=state.seen.on_time)
+        return theorem(value, state.seen.were_timely)
 
 
 def _share(part: Array, whole: Array) -> Array:

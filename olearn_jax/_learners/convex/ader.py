@@ -7,18 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, Movement, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.gradient_descent import DescentState, GradientDescent
-from olearn_jax._learners.experts.cumulative import CumulativeState
-from olearn_jax._learners.experts.hedge import Hedge
+from olearn_jax._learners.experts.hedge import Hedge, HedgeState
 
 
 class AderState(NamedTuple):
-    master: CumulativeState
+    master: HedgeState
     descents: DescentState
 
 
@@ -72,4 +72,6 @@ class Ader(HorizonLearner[AderState]):
         rates, master = self._parts(state.descents.point[0])
         each = jax.vmap(lambda eta, own: self._copy(eta).tracking_bound(own, movement))
         own, above = each(rates, state.descents), master.bound(state.master)
-        return Bound((own.value + above.per_expert).min(), valid=own.valid.all() & above.valid)
+        return theorem(
+            (own.value + above.per_expert).min(), {Assumption.ON_TIME: own.valid.all()}
+        )._along_with(above)

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.module import Path, Scalar, field
-from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.score import Score, Sum, above_least
 from olearn_jax._learners.convex.geometry import require_bounded
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner, State
-from olearn_jax.sets import ConvexSet
+from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets._geometry import rounding
 
 
 class PointLearner(Learner[State]):
@@ -44,6 +45,12 @@ class LinearGame(Game):
     comparator = "best point"
 
     def score(self, move: Move, gradient: Array, /) -> Score:
+        if isinstance(self.domain, Simplex):  # A constant added to a round must cost no digits.
+            least, excess = above_least(gradient)
+            charge = (move.action * excess).sum()
+            off = least * (move.action.sum() - 1)  # Only coin betting leaves its domain.
+            charge += jnp.where(abs(off) > rounding(gradient) * abs(least), off, 0)
+            return Score(least + charge, charge, excess)
         loss = (move.action * gradient).sum()
         return Score(loss, loss, gradient)
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
@@ -71,8 +72,10 @@ class CoinBetting(PointLearner[BettingState]):
         excess = product(r, jnp.sqrt(t * growth))
         # The regret is at most eps - W + r |sum c|, which must leave room for the rounding.
         has_room = product(r, norm(state.coins.value)) + state.rounding <= excess + state.wealth
-        valid = state.seen.within(self.lipschitz) & (has_room | (r == jnp.inf))
-        return Bound(self.lipschitz * (excess + self.wealth), valid=valid)
+        holds = state.seen.were_within(self.lipschitz) | {
+            Assumption.PRECISION: has_room | (r == jnp.inf)
+        }
+        return theorem(self.lipschitz * (excess + self.wealth), holds)
 
 
 def _fraction(state: BettingState) -> Array:

@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, Movement, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame, PointLearner
 from olearn_jax._learners.convex.geometry import (
     diameter_of,
@@ -18,7 +21,7 @@ from olearn_jax._learners.convex.geometry import (
     require_bounded,
 )
 from olearn_jax._learners.convex.tally import Rates, Seen, require_one_tuning
-from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
+from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled, sum_of_rates
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax.sets._geometry import norm
 
@@ -27,6 +30,7 @@ class DescentState(NamedTuple):
     point: Array
     rates: Rates
     seen: Seen
+    lost: Lost
 
 
 class Descent(PointLearner[DescentState]):
@@ -36,7 +40,8 @@ class Descent(PointLearner[DescentState]):
         raise NotImplementedError
 
     def init(self, size: int, key: Array | None = None) -> DescentState:
-        return DescentState(first_point(self.domain, jnp.zeros(size)), Rates.start(), Seen.start())
+        point = first_point(self.domain, jnp.zeros(size))
+        return DescentState(point, Rates.start(), Seen.start(), nothing_lost(point=point))
 
     def predict(self, state: DescentState, context: Context = EMPTY) -> Array:
         return state.point
@@ -45,10 +50,11 @@ class Descent(PointLearner[DescentState]):
         self, state: DescentState, gradient: Array, /, context: Context = EMPTY
     ) -> DescentState:
         eta = self._learning_rate(state)
-        return DescentState(
-            self.domain.project(state.point - eta * gradient),
-            state.rates.add(eta, norm(gradient)),
-            state.seen.add(gradient, context),
+        moved = add_to(state, point=-eta * gradient)
+        return moved._replace(
+            point=self.domain.project(moved.point),
+            rates=state.rates.add(eta, norm(gradient)),
+            seen=state.seen.add(gradient, context),
         )
 
 
@@ -92,19 +98,30 @@ class GradientDescent(Descent):
         diameter = diameter_of(self.domain, state.point)
         return _bound(state, diameter**2 + 2 * product(diameter, movement.path_length))
 
+    def _delayed_bound(self, state: DescentState, delay: int, pending: Array) -> Bound:
+        """Each point played is at most `delay` steps from where it would be without the delay."""
+        seen, rates = state.seen, state.rates
+        if callable(self.eta):
+            total, _ = sum_of_rates(self.eta, seen.rounds, seen.t.dtype)
+        else:
+            total = product(rates.last, seen.t) * (2 if self.eta is None else 1)
+        late = product(diameter_of(self.domain, state.point), jax.vmap(norm)(pending).sum())
+        on_time = state._replace(seen=seen._replace(on_time=jnp.array(True)))
+        return self.bound(on_time).plus(delay * total * seen.longest * seen.longest + late)
+
 
 def _bound(state: DescentState, squared_distance: Array) -> Bound:
     rates = state.rates
     value = over_rate(squared_distance / 2, rates.last) + rates.cost.value
-    return Bound(value, valid=rates.never_rose & state.seen.on_time)
+    return theorem(value, state.seen.were_timely | {Assumption.FALLING_RATES: rates.never_rose})
 
 
 class StronglyConvexDescent(Descent):
     """Gradient descent with eta_t = 1 / (mu t), for losses that are mu-strongly convex.
 
     Its `regret` is the largest of sum_t g_t.(x_t - u) - (mu/2) |x_t - u|^2, which is at least the
-    true regret if the losses are so curved. Ask for `comparators.BestPoint` to get the true one;
-    the bound is then not valid if that is larger. For any gradients, with G the longest:
+    true regret if the losses are so curved. `GradientTrick` checks that they are. Ask for
+    `comparators.BestPoint` to get the true one. For any gradients, with G the longest:
 
         R <= sum_t |g_t|^2 / (2 mu t) <= G^2 (1 + ln T) / (2 mu)
 
@@ -121,7 +138,7 @@ class StronglyConvexDescent(Descent):
         return 1 / (self.strong_convexity * (state.seen.t + 1))
 
     def bound(self, state: DescentState) -> Bound:
-        return Bound(state.rates.cost.value, valid=state.seen.on_time)
+        return theorem(state.rates.cost.value, state.seen.were_timely)
 
     @property
     def game(self) -> Game:
@@ -134,6 +151,7 @@ class StronglyConvexGame(LinearGame):
     mu: Scalar = field(kw_only=True)
 
     comparator = "best point with curvature"
+    _curvature = property(lambda self: ("strong convexity", self.mu))
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         x = move.action - first_point(self.domain, gradient)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, weighted_mean
 from olearn_jax._core.score import Sum
@@ -49,7 +49,8 @@ class MetaGrad(HorizonLearner[MetaGradState]):
 
         R <= min_i eta_i V + [|u - x_1|^2 / (2 D^2) + ln(1 / prior_i) + ln det(A_i) / 2] / eta_i
 
-    A round takes O(d^3 ln T) time. Van Erven and Koolen 2016.
+    With `comparators.BestPoint`, `bound.tightest` takes u and V at that point, which for a curved
+    loss is of order d ln T. A round takes O(d^3 ln T) time. Van Erven and Koolen 2016.
 
     Args:
         domain: A bounded convex set, of diameter D.
@@ -95,15 +96,17 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         )
 
     def bound(self, state: MetaGradState) -> Bound:
+        return self._bound_at(state, self.domain.extreme_point(-state.moments.value.gradient))
+
+    def _bound_at(self, state: MetaGradState, best: Array) -> Bound:
         total = state.moments.value
         (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
-        best = self.domain.extreme_point(-total.gradient)
         u = (best - first_point(self.domain, best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()
         volumes = jax.vmap(lambda eta: log_det(_metric(total, eta)))(rates)
         costs = (u * u).sum() / 2 + master.bound(state.master).per_expert + volumes / 2
         least = (rates * jnp.maximum(variance, 0) + costs / rates).min()
-        return Bound(self.lipschitz * diameter * least, valid=state.seen.within(self.lipschitz))
+        return theorem(self.lipschitz * diameter * least, state.seen.were_within(self.lipschitz))
 
 
 def _metric(total: Moments, eta: Array) -> Array:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Rates, Seen
@@ -19,6 +20,7 @@ class MirrorState(NamedTuple):
     """The gradient of psi at the point. Entropic weights themselves would underflow."""
     rates: Rates
     seen: Seen
+    lost: Lost
 
 
 class MirrorDescent(PointLearner[MirrorState]):
@@ -46,7 +48,8 @@ class MirrorDescent(PointLearner[MirrorState]):
         require_regulariser(self)
 
     def init(self, size: int, key: Array | None = None) -> MirrorState:
-        return MirrorState(jnp.zeros(size), Rates.start(), Seen.start())
+        zeros = jnp.zeros(size)
+        return MirrorState(zeros, Rates.start(), Seen.start(), nothing_lost(dual=zeros))
 
     def predict(self, state: MirrorState, context: Context = EMPTY) -> Array:
         return REGULARISERS[self.regulariser].point(self.domain, state.dual)
@@ -55,14 +58,16 @@ class MirrorDescent(PointLearner[MirrorState]):
         self, state: MirrorState, gradient: Array, /, context: Context = EMPTY
     ) -> MirrorState:
         psi = REGULARISERS[self.regulariser]
-        return MirrorState(
-            psi.projected_dual(self.domain, state.dual - self.eta * psi.centred(gradient)),
-            state.rates.add(self.eta, psi.dual_norm(gradient)),
-            state.seen.add(gradient, context),
+        step = -self.eta * psi.centred(gradient)
+        moved = add_to(state, dual=step - psi.offset(state.dual + step))
+        return moved._replace(
+            dual=psi.projected_dual(self.domain, moved.dual),
+            rates=state.rates.add(self.eta, psi.dual_norm(gradient)),
+            seen=state.seen.add(gradient, context),
         )
 
     def bound(self, state: MirrorState) -> Bound:
         psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual)
-        return Bound(
-            over_rate(psi_range, self.eta) + state.rates.cost.value, valid=state.seen.on_time
+        return theorem(
+            over_rate(psi_range, self.eta) + state.rates.cost.value, state.seen.were_timely
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
@@ -39,8 +39,8 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
     where Proj_A projects in the norm of A. Its `regret` is the largest of
     sum_t r_t - (gamma/2) r_t^2, with r_t = g_t.(x_t - u), which is at least the true regret if the
-    losses are so curved. Ask for `comparators.BestPoint` to get the true one; the bound is then not
-    valid if that is larger.
+    losses are so curved. `GradientTrick` checks that they are. Ask for `comparators.BestPoint` to
+    get the true one.
 
         R <= (1 + ln det(I + (gamma D)^2 sum_t g_t g_t')) / (2 gamma)
 
@@ -83,7 +83,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
     def bound(self, state: NewtonState) -> Bound:
         value = (1 + log_det(plus_identity(state.products.value))) / (2 * self._gamma(state.point))
-        return Bound(value, valid=state.seen.within(self.lipschitz))
+        return theorem(value, state.seen.were_within(self.lipschitz))
 
     @property
     def game(self) -> Game:
@@ -96,6 +96,7 @@ class ExpConcaveGame(LinearGame):
     learner: OnlineNewtonStep = field(kw_only=True)
 
     comparator = "best point with curvature"
+    _curvature = property(lambda self: ("exp-concavity", self.learner.exp_concavity))
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         gamma = self.learner._gamma(gradient)

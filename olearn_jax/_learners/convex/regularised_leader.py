@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
@@ -79,4 +80,6 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
 
     def bound(self, state: LeaderState) -> Bound:
         value = over_rate(self._range(state), state.rates.last) + state.rates.cost.value
-        return Bound(value, valid=state.rates.never_rose & state.seen.on_time)
+        return theorem(
+            value, state.seen.were_timely | {Assumption.FALLING_RATES: state.rates.never_rose}
+        )

@@ -23,6 +23,10 @@ class Euclidean:
         """The gradient of psi at that point."""
         return self.point(domain, dual) - first_point(domain, dual)
 
+    def offset(self, dual: Array) -> Array | float:
+        """A constant that can be taken from the dual, to keep it small."""
+        return 0.0
+
     def centred(self, gradient: Array) -> Array:
         """The gradient, less any part that cannot move the point."""
         return gradient
@@ -42,7 +46,10 @@ class Entropic:
         return softmax(dual)
 
     def projected_dual(self, domain: ConvexSet, dual: Array) -> Array:
-        return dual - lax.stop_gradient(dual.max())
+        return dual
+
+    def offset(self, dual: Array) -> Array:
+        return lax.stop_gradient(dual.max())
 
     def centred(self, gradient: Array) -> Array:
         return gradient - lax.stop_gradient(gradient.min())

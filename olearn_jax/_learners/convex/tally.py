@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.score import Sum
@@ -35,9 +36,14 @@ class Seen(NamedTuple):
     def t(self) -> Array:
         return self.rounds.astype(self.longest.dtype)
 
-    def within(self, lipschitz: Scalar) -> Array:
-        """Whether every gradient was on time and, up to rounding, no longer than this."""
-        return self.on_time & (self.longest <= lipschitz * (1 + rounding(self.longest)))
+    @property
+    def were_timely(self) -> dict[Assumption, Array]:
+        return {Assumption.ON_TIME: self.on_time}
+
+    def were_within(self, lipschitz: Scalar) -> dict[Assumption, Array]:
+        """That every gradient was on time and, up to rounding, no longer than this."""
+        is_short = self.longest <= lipschitz * (1 + rounding(self.longest))
+        return self.were_timely | {Assumption.LIPSCHITZ: is_short}
 
 
 class Rates(NamedTuple):

@@ -4,9 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, combined, inputs
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
@@ -72,8 +73,12 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
     def bound(self, state: RegressionState) -> Bound:
         products, b = state.moments.value
         volume = log_det(plus_identity(products / self.ridge))
-        size = self.ridge * (_least_squares(products, b) ** 2).sum()
-        return Bound(size + state.seen.longest**2 * volume, valid=state.seen.on_time)
+        best, unexplained = _least_squares(products, b)
+        noise = 8 * jnp.finfo(b.dtype).eps * state.seen.longest * jnp.sqrt(state.seen.t * b.size)
+        value = self.ridge * (best**2).sum() + state.seen.longest**2 * volume
+        return theorem(
+            value, state.seen.were_timely | {Assumption.CONDITIONING: unexplained <= noise}
+        )
 
     @property
     def game(self) -> Game:
@@ -93,7 +98,7 @@ class RegressionGame(Game):
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         products, b = total.rivals
-        best = _least_squares(products, b)
+        best, _ = _least_squares(products, b)
         return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
 
@@ -113,9 +118,15 @@ def _moments(features: Any, outcome: Array) -> tuple[Array, Array]:
     return jnp.outer(features, features), outcome * features
 
 
-def _least_squares(products: Array, b: Array) -> Array:
-    """Features are scaled to one length first, so that their units cannot hide one of them."""
+def _least_squares(products: Array, b: Array) -> tuple[Array, Array]:
+    """The best point, and the size of b along the directions in which rounding hides the features.
+
+    Features are scaled to one length first, so that their units cannot hide one of them.
+    """
     lengths = jnp.sqrt(jnp.where(products.diagonal() > 0, products.diagonal(), 1))
-    cutoff = 4 * jnp.finfo(b.dtype).eps
-    inverse = jnp.linalg.pinv(products / jnp.outer(lengths, lengths), cutoff, hermitian=True)
-    return (inverse * b / lengths).sum(1) / lengths
+    scaled, eps = products / jnp.outer(lengths, lengths), jnp.finfo(b.dtype).eps
+    inverse = jnp.linalg.pinv(scaled, 4 * eps, hermitian=True)
+    values, axes = jnp.linalg.eigh(lax.stop_gradient(scaled))
+    along = (axes.T * b / lengths).sum(1)
+    hidden = jnp.where(values < 256 * eps * values.max(), abs(along), 0).max()
+    return (inverse * b / lengths).sum(1) / lengths, hidden

@@ -4,14 +4,16 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, Tally
+from olearn_jax._core.bound import Bound, Tally, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio, weighted_mean
 from olearn_jax._core.score import above_least
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     ExponentialWeights,
+    add_losses,
     exponents,
     softmax_with_prior,
 )
@@ -24,6 +26,7 @@ class AdaHedgeState(NamedTuple):
     gap: Array
     variance: Array
     seen: Tally
+    lost: Lost
 
 
 class AdaHedge(ExponentialWeights[AdaHedgeState]):
@@ -35,11 +38,14 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
 
         R <= 2 sqrt(W ln K) + S (4/3 ln K + 2)
 
-    De Rooij, van Erven, Grunwald and Koolen 2014.
+    `bound.tightest` also uses R <= 2 Delta. De Rooij, van Erven, Grunwald and Koolen 2014.
     """
 
+    _IGNORES_SHIFTS = True
+
     def init(self, size: int, key: Array | None = None) -> AdaHedgeState:
-        return AdaHedgeState(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()), Tally.start())
+        sums = {"behind": jnp.zeros(size), "gap": jnp.zeros(()), "variance": jnp.zeros(())}
+        return AdaHedgeState(**sums, seen=Tally.start(), lost=nothing_lost(**sums))
 
     def _learning_rate(self, state: AdaHedgeState) -> Array:
         return ratio(math.log(state.behind.size), state.gap)
@@ -50,16 +56,20 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
     def update(
         self, state: AdaHedgeState, losses: Array, /, context: Context = EMPTY
     ) -> AdaHedgeState:
-        step = _hedge_round(self._learning_rate(state), state.behind, losses)
-        seen = state.seen.add(losses, context)
-        return AdaHedgeState(
-            step.behind, state.gap + step.gap, state.variance + step.variance, seen
+        after, advance = add_losses(state, losses)
+        gap, variance = _gap(
+            self._learning_rate(state), state.behind, after.behind, advance, losses
+        )
+        return add_to(after, gap=gap, variance=variance)._replace(
+            seen=state.seen.add(losses, context)
         )
 
     def bound(self, state: AdaHedgeState) -> Bound:
         log_size, span = math.log(state.behind.size), state.seen.widest_span
         value = 2 * jnp.sqrt(state.variance * log_size) + span * (4 / 3 * log_size + 2)
-        return Bound(value, valid=state.seen.finite)
+        return theorem(value, state.seen.were_finite | squares_fit(span)).replace(
+            _tighter=2 * state.gap
+        )
 
 
 class FlipFlopState(NamedTuple):
@@ -73,6 +83,7 @@ class FlipFlopState(NamedTuple):
     """The best expert's loss minus the sum of the rounds' least losses."""
     spans: Array
     seen: Tally
+    lost: Lost
 
 
 class FlipFlop(ExponentialWeights[FlipFlopState]):
@@ -89,10 +100,13 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
     highest and lowest losses. De Rooij, van Erven, Grunwald and Koolen 2014.
     """
 
+    _IGNORES_SHIFTS = True
+
     def init(self, size: int, key: Array | None = None) -> FlipFlopState:
-        zero = jnp.zeros(())
+        names = "leading_gap", "hedging_gap", "leader_regret", "best_excess", "spans"
+        sums = {"behind": jnp.zeros(size)} | dict.fromkeys(names, jnp.zeros(()))
         return FlipFlopState(
-            jnp.zeros(size), jnp.array(False), zero, zero, zero, zero, zero, Tally.start()
+            **sums, is_hedging=jnp.array(False), seen=Tally.start(), lost=nothing_lost(**sums)
         )
 
     def _learning_rate(self, state: FlipFlopState) -> Array:
@@ -105,53 +119,48 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
     def update(
         self, state: FlipFlopState, losses: Array, /, context: Context = EMPTY
     ) -> FlipFlopState:
-        step = _hedge_round(self._learning_rate(state), state.behind, losses)
-        d0 = state.leading_gap + jnp.where(state.is_hedging, 0, step.gap)
-        d1 = state.hedging_gap + jnp.where(state.is_hedging, step.gap, 0)
+        after, advance = add_losses(state, losses)
+        gap, _ = _gap(self._learning_rate(state), state.behind, after.behind, advance, losses)
         leaders, (_, excess) = state.behind == 0, above_least(losses)
         leaders_loss = jnp.where(leaders, excess, 0).sum() / leaders.sum(dtype=excess.dtype)
-        return FlipFlopState(
-            behind=step.behind,
-            is_hedging=jnp.where(state.is_hedging, d1 <= _ALPHA * d0, d0 > _PHI / _ALPHA * d1),
-            leading_gap=d0,
-            hedging_gap=d1,
-            leader_regret=state.leader_regret + (leaders_loss - step.advance),
-            best_excess=state.best_excess + step.advance,
-            spans=state.spans + excess.max(),
-            seen=state.seen.add(losses, context),
+        after = add_to(
+            after,
+            leading_gap=jnp.where(state.is_hedging, 0, gap),
+            hedging_gap=jnp.where(state.is_hedging, gap, 0),
+            leader_regret=leaders_loss - advance,
+            best_excess=advance,
+            spans=excess.max(),
         )
+        d0, d1 = after.leading_gap, after.hedging_gap
+        is_hedging = jnp.where(state.is_hedging, d1 <= _ALPHA * d0, d0 > _PHI / _ALPHA * d1)
+        return after._replace(is_hedging=is_hedging, seen=state.seen.add(losses, context))
 
     def bound(self, state: FlipFlopState) -> Bound:
         log_size, span = math.log(state.behind.size), state.seen.widest_span
         q = state.best_excess * jnp.maximum(1 - ratio(state.best_excess, state.spans), 0)
         constant = 35.53 * log_size + 7.78 * math.sqrt(log_size) + 7.54
-        as_hedge = 5.64 * jnp.sqrt(span * q * log_size) + span * constant
+        as_hedge = 5.64 * jnp.sqrt(span) * jnp.sqrt(q * log_size) + span * constant
         as_leader = 5.64 * state.leader_regret + 4.64 * span
-        return Bound(jnp.minimum(as_hedge, as_leader), valid=state.seen.finite)
+        return theorem(jnp.minimum(as_hedge, as_leader), state.seen.were_finite)
 
 
-class _Step(NamedTuple):
-    behind: Array
-    advance: Array
-    """How much the leader's total grew, beyond the round's least loss."""
-    gap: Array
-    variance: Array
-
-
-def _hedge_round(eta: Array, behind: Array, losses: Array) -> _Step:
+def _gap(
+    eta: Array, before: Array, after: Array, advance: Array, losses: Array
+) -> tuple[Array, Array]:
+    """A round's dot loss minus its mix loss, and the variance of its losses under the weights."""
     _, excess = above_least(losses)
-    advance = (behind + excess).min()
-    after = behind + excess - advance
-    masses = jnp.exp(exponents(eta, behind))
+    masses = jnp.exp(exponents(eta, before))
     weights = masses / masses.sum()
     dot = weighted_mean(weights, excess)
     r = dot - excess
-    variance = (weights * r**2).sum()
 
     # At a tiny rate the gap is lost in the rounding of the mix loss, so take it from the cumulants.
-    is_tiny = ~(eta * excess.max() > jnp.finfo(excess.dtype).eps ** 0.25)
-    small_eta, eta = jnp.where(is_tiny & (eta < jnp.inf), eta, 0), jnp.where(is_tiny, 1, eta)
-    series = small_eta / 2 * (variance + small_eta / 3 * (weights * r**3).sum())
+    limits = jnp.finfo(excess.dtype)
+    small = limits.eps**0.25 / jnp.maximum(lax.stop_gradient(excess.max()), limits.tiny**0.9)
+    x = jnp.minimum(eta, 2 * small) * r
+    series = (weights * r * x * (1 / 2 + x / 6)).sum()
+    large_eta = jnp.maximum(eta, small / 2)
     shrinkage = jnp.log(jnp.exp(exponents(eta, after)).sum() / masses.sum())
-    gap = jnp.where(is_tiny, series, dot - advance + shrinkage / eta)
-    return _Step(after, advance, jnp.maximum(gap, 0), variance)
+    is_tiny = (eta <= small) | (excess.max() == 0)
+    gap = jnp.where(is_tiny, series, dot - advance + shrinkage / large_eta)
+    return jnp.maximum(gap, 0), (weights * r**2).sum()

@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, for_each_expert
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import field
+from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.cumulative import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
 
@@ -13,8 +14,8 @@ from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, Regr
 class AdaNormalHedge(ExponentialRegretRule):
     """w ~ prior * (Phi(R + 1, C + 1) - Phi(R - 1, C + 1)), with Phi(R, C) = exp(max(R, 0)^2 / 3C).
 
-    R_k and C_k are the sums of the regrets against expert k and of their sizes. For losses in
-    [0, 1], with B = 1 + (3/2) sum_j prior_j (1 + ln(1 + C_j)):
+    R_k and C_k are the sums of the regrets against expert k and of their sizes. If the losses of
+    each round are at most 1 apart, with B = 1 + (3/2) sum_j prior_j (1 + ln(1 + C_j)):
 
         R_k <= sqrt(3 C_k ln(B / prior_k))
 
@@ -32,10 +33,10 @@ class AdaNormalHedge(ExponentialRegretRule):
         return above**2 * scale + safe_log(-jnp.expm1((below - above) * (below + above) * scale))
 
     def _accumulate(self, state: RegretState, r: Array) -> RegretState:
-        return state._replace(regret=state.regret + r, spread=state.spread + abs(r))
+        return add_to(state, regret=r, spread=abs(r))
 
     def bound(self, state: RegretState) -> Bound:
         prior = prior_or_uniform(self.prior, state.regret)
         b = 1 + 1.5 * (prior * (1 + jnp.log1p(state.spread))).sum()
         each = jnp.sqrt(product(3 * state.spread, jnp.log(b / prior)))
-        return for_each_expert(each, state.seen.in_unit_interval)
+        return theorem(each, state.seen.had_unit_span)

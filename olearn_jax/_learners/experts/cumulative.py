@@ -8,9 +8,10 @@ from jax import Array, lax
 
 from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.logspace import safe_log, weighted_mean
+from olearn_jax._core.logspace import finite_rate, safe_log, weighted_mean
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.score import above_least
+from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost, with_total
 from olearn_jax._protocol.learner import Learner, State
 
 
@@ -18,6 +19,11 @@ class CumulativeState(NamedTuple):
     behind: Array
     """Each expert's total loss minus the leader's. Totals themselves would outgrow float32."""
     seen: Tally
+    lost: Lost
+
+    @classmethod
+    def start(cls, size: int) -> "CumulativeState":
+        return cls(jnp.zeros(size), Tally.start(), nothing_lost(behind=jnp.zeros(size)))
 
 
 def require_prior_size(prior: Array | None, size: int) -> None:
@@ -39,19 +45,23 @@ def surprisal(prior: Array | None, like: Array) -> Array:
     return 0 - safe_log(prior_or_uniform(prior, like))
 
 
-def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> Array:
+def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> tuple[Array, Array]:
     """Add losses, and measure from the new leader among the experts of positive prior.
 
-    A round in which all of those lose without limit changes nothing.
+    It also returns how much the leader's total grew. A round in which all of those experts lose
+    without limit changes nothing.
     """
     totals = behind + losses
     least = lax.stop_gradient((totals if prior is None else _supported(totals, prior)).min())
-    return jnp.where(least == jnp.inf, behind, totals - least)
+    return jnp.where(least == jnp.inf, behind, totals - least), least
 
 
-def add_losses(behind: Array, losses: Array, prior: Array | None = None) -> Array:
-    """L + l, as `fall_behind`. The round's least loss is taken off first, so it costs no digits."""
-    return fall_behind(behind, above_least(losses)[1], prior)
+def add_losses(state: Any, losses: Array, prior: Array | None = None) -> tuple[Any, Array]:
+    """The state with L + l, and how much the leader's total grew beyond the least loss."""
+    excess = with_lost(state, "behind", above_least(losses)[1])
+    behind, advance = fall_behind(state.behind, excess, prior)
+    change = jnp.where(advance == jnp.inf, 0, excess - advance)
+    return with_total(state, "behind", behind, change), advance
 
 
 @jax.custom_jvp
@@ -80,6 +90,7 @@ def softmax_with_prior(powers: Array, prior: Array | None, masses: Array | None 
 
 
 def exponential_log_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
+    eta = finite_rate(eta, behind)
     if prior is None:
         return exponents(eta, behind)
     return safe_log(prior) + exponents(eta, _supported(behind, prior))
@@ -107,4 +118,4 @@ class ExponentialWeights(Learner[State]):
     def admit(self, state: Any, count: int) -> Any:
         require_no_prior(getattr(self, "prior", None))
         behind = admit_behind(state.behind, self.predict(state), count)
-        return state._replace(behind=behind, seen=state.seen.voided())
+        return grown(state, behind=behind)._replace(seen=state.seen.voided())

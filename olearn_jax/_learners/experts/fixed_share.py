@@ -5,15 +5,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement, Tally, for_each_expert
+from olearn_jax._core.bound import Bound, Movement, Tally, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.score import above_least
+from olearn_jax._core.sums import Lost, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
     exponential_log_weights,
     exponents,
+    fall_behind,
     prior_or_uniform,
     require_no_prior,
     require_prior_size,
@@ -30,6 +33,7 @@ class ShareState(NamedTuple):
     weights: Array
     behind: Array
     seen: Tally
+    lost: Lost
 
 
 class FixedShare(Learner[ShareState]):
@@ -57,24 +61,28 @@ class FixedShare(Learner[ShareState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
     mix: bool = field(default=False, static=True, kw_only=True)
 
+    _IGNORES_SHIFTS = True
+
     def init(self, size: int, key: Array | None = None) -> ShareState:
         require_prior_size(self.prior, size)
         zeros = jnp.zeros(size)
-        return ShareState(zeros + prior_or_uniform(self.prior, zeros), zeros, Tally.start())
+        first = zeros + prior_or_uniform(self.prior, zeros)
+        return ShareState(first, zeros, Tally.start(), nothing_lost(behind=zeros))
 
     def predict(self, state: ShareState, context: Context = EMPTY) -> Array:
         return state.weights
 
     def update(self, state: ShareState, losses: Array, /, context: Context = EMPTY) -> ShareState:
-        behind = add_losses(state.behind, losses, self.prior)
-        v = self._posterior(state, losses, behind)
+        after, _ = add_losses(state, losses, self.prior)
+        v = self._posterior(state, losses, after.behind)
         weights = (1 - self.alpha) * v + self.alpha * prior_or_uniform(self.prior, v)
-        return ShareState(weights, behind, state.seen.add(losses, context))
+        return after._replace(weights=weights, seen=state.seen.add(losses, context))
 
     def _posterior(self, state: ShareState, losses: Array, behind: Array) -> Array:
         """v ~ w exp(-eta l) or, where that would lose a faint weight, prior exp(-eta L)."""
         afresh = self._may_underflow(jnp.maximum(state.behind, behind))
-        costs = jnp.where(afresh, behind, add_losses(jnp.zeros_like(losses), losses, self.prior))
+        excess, _ = fall_behind(jnp.zeros_like(losses), above_least(losses)[1], self.prior)
+        costs = jnp.where(afresh, behind, excess)
         masses = jnp.where(afresh, prior_or_uniform(self.prior, losses), state.weights)
         return softmax_with_prior(exponents(self.eta, costs), self.prior, masses)
 
@@ -92,26 +100,26 @@ class FixedShare(Learner[ShareState]):
 
     def bound(self, state: ShareState) -> Bound:
         prior = prior_or_uniform(self.prior, state.weights)
-        return for_each_expert(*self._against(state, prior, 0))
+        return self._against(state, prior, 0)
 
     def tracking_bound(self, state: ShareState, movement: Movement) -> Bound:
         least = prior_or_uniform(self.prior, state.weights).min()
-        value, valid = self._against(state, least, movement.switches)
-        return Bound(value, valid=valid)
+        return self._against(state, least, movement.switches)
 
-    def _against(self, state: ShareState, p: Array, switches: Scalar) -> tuple[Array, Array]:
+    def _against(self, state: ShareState, p: Array, switches: Scalar) -> Bound:
         seen = state.seen
         steps = jnp.maximum(seen.t - 1, 0)
         m = jnp.minimum(switches, steps)
         stay, switch = jnp.log1p(-self.alpha * (1 - p)), safe_log(self.alpha * p)
         cost = over_rate(0 - safe_log(p) - product(m, switch) - product(steps - m, stay), self.eta)
         if self.mix:
-            return cost, seen.on_time
-        return cost + product(self.eta, product(seen.t, seen.widest_span**2)) / 8, seen.finite
+            return theorem(cost, seen.were_timely)
+        gaps = product(product(self.eta, seen.widest_span), product(seen.t, seen.widest_span)) / 8
+        return theorem(cost + gaps, seen.were_finite)
 
     def admit(self, state: ShareState, count: int) -> ShareState:
         require_no_prior(self.prior)
         old = state.weights.size
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
-        return ShareState(weights, behind, state.seen.voided())
+        return grown(state, behind=behind)._replace(weights=weights, seen=state.seen.voided())

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally
+from olearn_jax._core.bound import Bound, Tally, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
+from olearn_jax._core.sums import Lost, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import add_losses
 from olearn_jax._protocol.learner import Learner
 
@@ -16,6 +17,7 @@ class LeaderState(NamedTuple):
     behind: Array
     changes: Array
     seen: Tally
+    lost: Lost
 
 
 class FollowTheLeader(Learner[LeaderState]):
@@ -26,25 +28,30 @@ class FollowTheLeader(Learner[LeaderState]):
     `adversaries.Alternating`. De Rooij, van Erven, Grunwald and Koolen 2014.
     """
 
-    additive = True
+    additive = _IGNORES_SHIFTS = True
 
     def init(self, size: int, key: Array | None = None) -> LeaderState:
-        return LeaderState(jnp.zeros(size), jnp.zeros((), jnp.int32), Tally.start())
+        zeros = jnp.zeros(size)
+        return LeaderState(
+            zeros, jnp.zeros((), jnp.int32), Tally.start(), nothing_lost(behind=zeros)
+        )
 
     def predict(self, state: LeaderState, context: Context = EMPTY) -> Array:
         return normalise(_leads(state.behind).astype(state.behind.dtype))
 
     def update(self, state: LeaderState, losses: Array, /, context: Context = EMPTY) -> LeaderState:
-        behind = add_losses(state.behind, losses)
-        changes = state.changes + (_leads(state.behind) & ~_leads(behind)).any()
-        return LeaderState(behind, changes, state.seen.add(losses, context))
+        after, _ = add_losses(state, losses)
+        changes = state.changes + (_leads(state.behind) & ~_leads(after.behind)).any()
+        return after._replace(changes=changes, seen=state.seen.add(losses, context))
 
     def bound(self, state: LeaderState) -> Bound:
         changes = state.changes.astype(state.behind.dtype)
-        return Bound(product(state.seen.widest_span, changes), valid=state.seen.finite)
+        return theorem(product(state.seen.widest_span, changes), state.seen.were_finite)
 
     def admit(self, state: LeaderState, count: int) -> LeaderState:
-        return state._replace(behind=jnp.pad(state.behind, (0, count)), seen=state.seen.voided())
+        return grown(state, behind=jnp.pad(state.behind, (0, count)))._replace(
+            seen=state.seen.voided()
+        )
 
 
 def _leads(behind: Array) -> Array:

@@ -1,14 +1,18 @@
 """Exponential weights under the dot loss, and under the mix loss."""
 
 import math
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally, for_each_expert
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, Tally, span_of, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.logspace import product
+from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     CumulativeState,
     ExponentialWeights,
@@ -21,7 +25,17 @@ from olearn_jax._learners.experts.cumulative import (
 from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled, sum_of_rates
 
 
-class Hedge(ExponentialWeights[CumulativeState]):
+class HedgeState(NamedTuple):
+    behind: Array
+    """Each expert's total loss minus the leader's."""
+    seen: Tally
+    leader_loss: Array
+    """The leader's total loss, with each round's counted from that round's least."""
+    squared_spans: Array
+    lost: Lost
+
+
+class Hedge(ExponentialWeights[HedgeState]):
     """Exponential weights, w_t = softmax(ln prior - eta_t L_{t-1}), under the dot loss.
 
     For finite losses, with S the widest span of any round and learning rates that never rise:
@@ -32,12 +46,20 @@ class Hedge(ExponentialWeights[CumulativeState]):
     linear regret. With neither `eta` nor `horizon`, eta_t = 2 sqrt(ln K / t) / span, and
     R <= span sqrt(T ln K). Freund and Schapire 1997; Chernov and Zhdanov 2010.
 
+    `bound.tightest` also uses each round's own span s_t, and, for a fixed learning rate, the total
+    loss L_k, with each round's losses counted from their least:
+
+        R_k <= ln(1 / prior_k) / eta_T + (eta_1 / 8) sum_t s_t^2
+        total loss <= S (eta L_k + ln(1 / prior_k)) / (1 - exp(-eta S))
+
     Args:
         eta: A learning rate, or an optax schedule, whose step 0 is round 1.
         horizon: Tunes eta = sqrt(8 ln K / horizon) / span, for R <= span sqrt(horizon ln K / 2).
         span: The span of a round's losses that the tuned rates expect: 1, or under `Convex` that
             of the loss.
         prior: The first round's weights; uniform by default.
+        beta: In place of `eta`, the factor exp(-eta) by which a loss of 1 multiplies a weight.
+            `Randomised(Hedge(beta=0.5), ZeroOne())` is Randomised Weighted Majority.
     """
 
     eta: "Scalar | Schedule | None" = field(
@@ -46,42 +68,57 @@ class Hedge(ExponentialWeights[CumulativeState]):
     horizon: Scalar | None = field(default=None, within="[1, inf)", kw_only=True)
     span: Scalar | None = field(default=None, within="(0, inf)", kw_only=True, from_loss="span")
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
+    beta: Scalar | None = field(default=None, within="[0, 1]", kw_only=True)
 
-    additive = True
+    additive = _IGNORES_SHIFTS = True
 
-    def init(self, size: int, key: Array | None = None) -> CumulativeState:
+    def init(self, size: int, key: Array | None = None) -> HedgeState:
         require_prior_size(self.prior, size)
-        return CumulativeState(behind=jnp.zeros(size), seen=Tally.start())
+        zeros, zero = jnp.zeros(size), jnp.zeros(())
+        lost = nothing_lost(behind=zeros, leader_loss=zero, squared_spans=zero)
+        return HedgeState(zeros, Tally.start(), zero, zero, lost)
 
-    def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
+    def predict(self, state: HedgeState, context: Context = EMPTY) -> Array:
         """w_k ~ prior_k exp(-eta L_k). `behind` is L less the leader's, which gives the same w."""
         return softmax_with_prior(exponents(self._learning_rate(state), state.behind), self.prior)
 
-    def update(
-        self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
-    ) -> CumulativeState:
+    def update(self, state: HedgeState, losses: Array, /, context: Context = EMPTY) -> HedgeState:
         """L_k <- L_k + l_k."""
-        behind = add_losses(state.behind, losses, self.prior)
-        return CumulativeState(behind, state.seen.add(losses, context))
+        state, advance = add_losses(state, losses, self.prior)
+        state = add_to(state, leader_loss=advance, squared_spans=span_of(losses) ** 2)
+        return state._replace(seen=state.seen.add(losses, context))
 
-    def bound(self, state: CumulativeState) -> Bound:
-        last, total, never_rose = self._rates_so_far(state)
-        cost = over_rate(surprisal(self.prior, state.behind), last)
-        gaps = product(total, state.seen.widest_span**2) / 8
-        return for_each_expert(cost + gaps, state.seen.finite & never_rose)
+    def bound(self, state: HedgeState) -> Bound:
+        (last, total, never_rose), span = self._rates_so_far(state), state.seen.widest_span
+        each = self._cost(state, last) + product(product(total, span), span) / 8
+        bound = theorem(each, state.seen.were_finite | {Assumption.FALLING_RATES: never_rose})
+        return bound.replace(_tighter=self._tighter(state, last))
 
     def check(self) -> None:
-        if self.eta is not None and (self.horizon is not None or self.span is not None):
-            raise ValueError("Hedge takes eta, or horizon and span to tune it, but not both")
+        tuned = self.horizon is not None or self.span is not None
+        if (self.eta is not None) + (self.beta is not None) + tuned > 1:
+            raise ValueError(
+                "Hedge takes eta, or beta, or horizon and span to tune it, but not both"
+            )
 
-    def _learning_rate(self, state: CumulativeState) -> Scalar:
+    def _learning_rate(self, state: HedgeState) -> Scalar:
         if self.eta is not None:
             return scheduled(self.eta, state.seen.t)
+        if self.beta is not None:
+            return 0 - safe_log(self.beta)
         rounds = 2 * (state.seen.t + 1) if self.horizon is None else self.horizon
         span = 1 if self.span is None else self.span
         return math.sqrt(8 * math.log(state.behind.size)) / (span * rounds**0.5)
 
-    def _rates_so_far(self, state: CumulativeState) -> tuple[Scalar, Array, Array | bool]:
+    @property
+    def _rate_is_fixed(self) -> bool:
+        given = self.eta, self.beta, self.horizon
+        return not callable(self.eta) and any(x is not None for x in given)
+
+    def _cost(self, state: HedgeState, eta: Scalar) -> Array:
+        return over_rate(surprisal(self.prior, state.behind), eta)
+
+    def _rates_so_far(self, state: HedgeState) -> tuple[Scalar, Array, Array | bool]:
         """eta_T, the sum of eta_t, and whether eta_t never rose."""
         seen = state.seen
         before_last = seen._replace(rounds=jnp.maximum(seen.rounds - 1, 0))
@@ -89,8 +126,32 @@ class Hedge(ExponentialWeights[CumulativeState]):
         if callable(self.eta):
             return last, *sum_of_rates(self.eta, seen.rounds, state.behind.dtype)
         # The default rates fall as 1 / sqrt(t), so they sum to at most 2 T eta_T.
-        falls = self.eta is None and self.horizon is None
-        return last, product(last, seen.t) * (2 if falls else 1), True
+        return last, product(last, seen.t) * (1 if self._rate_is_fixed else 2), True
+
+    def _first_rate(self, state: HedgeState) -> Scalar:
+        return self._learning_rate(state._replace(seen=Tally.start()))
+
+    def _tighter(self, state: HedgeState, last: Scalar) -> Array:
+        """The least of the bounds in the squared spans and in the best expert's loss."""
+        cost, span = self._cost(state, last), state.seen.widest_span
+        squares = jnp.where(squares_fit(span)[Assumption.PRECISION], state.squared_spans, jnp.inf)
+        by_spans = cost.max() + product(self._first_rate(state), squares) / 8
+        if not self._rate_is_fixed:
+            return by_spans
+        x = jnp.maximum(product(last, span), 1e-4)  # The factor rises with x, from 1 at 0.
+        excess = jnp.where(x < 0.1, x / 2 + x * x / 12, x / -jnp.expm1(-x) - 1)
+        behind = state.behind - state.behind.min()
+        by_loss = (behind + cost + product(excess, state.leader_loss + state.behind + cost)).min()
+        return jnp.fmin(by_spans, by_loss)
+
+    def _delayed_bound(self, state: HedgeState, delay: int, pending: Array) -> Bound:
+        """Its weights are within eta d S / 4, in total variation, of those without the delay."""
+        (last, total, never_rose), span = self._rates_so_far(state), state.seen.widest_span
+        total += 0 if self._rate_is_fixed else delay * self._first_rate(state)
+        each = self._cost(state, last) + product(product(total, span), span) * (1 + 2 * delay) / 8
+        each += jax.vmap(span_of)(pending).sum()
+        finite = jnp.isfinite(span) & jnp.isfinite(pending).all()
+        return theorem(each, {Assumption.FINITE: finite, Assumption.FALLING_RATES: never_rose})
 
 
 class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
@@ -108,11 +169,11 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     eta: Scalar | None = field(default=None, within="[0, inf]", from_loss="learning_rate")
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
-    additive = True
+    additive = _IGNORES_SHIFTS = True
 
     def init(self, size: int, key: Array | None = None) -> CumulativeState:
         require_prior_size(self.prior, size)
-        return CumulativeState(behind=jnp.zeros(size), seen=Tally.start())
+        return CumulativeState.start(size)
 
     def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
         return softmax_with_prior(exponents(self.mix_rate, state.behind), self.prior)
@@ -120,12 +181,13 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
     ) -> CumulativeState:
-        behind = add_losses(state.behind, losses, self.prior)
-        return CumulativeState(behind, state.seen.add(losses, context))
+        return add_losses(state, losses, self.prior)[0]._replace(
+            seen=state.seen.add(losses, context)
+        )
 
     def bound(self, state: CumulativeState) -> Bound:
         each = over_rate(surprisal(self.prior, state.behind), self.mix_rate)
-        return for_each_expert(each, state.seen.on_time)
+        return theorem(each, state.seen.were_timely)
 
     @property
     def mix_rate(self) -> Scalar:

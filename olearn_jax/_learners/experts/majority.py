@@ -6,15 +6,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, Tally, theorem
 from olearn_jax._core.context import EMPTY, Context, require_vector
 from olearn_jax._core.logspace import normalise, product, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, paid_score
+from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     ExponentialWeights,
+    add_losses,
     exponents,
-    fall_behind,
     softmax_with_prior,
 )
 from olearn_jax._learners.learning_rates import over_rate
@@ -68,7 +70,7 @@ class WeightedMajority(Learner[MajorityState]):
         each = state.mistakes.astype(jnp.result_type(self.beta))
         cost = product(each, -safe_log(self.beta)) + math.log(each.size)
         regrets = cost / jnp.log(2 / (1 + self.beta)) - each
-        return Bound(regrets.min(), valid=state.on_time, per_expert=regrets)
+        return theorem(regrets, {Assumption.ON_TIME: state.on_time}).replace(value=regrets.min())
 
     def weights(self, state: MajorityState, context: Context = EMPTY) -> Array:
         return normalise(self._masses(state))
@@ -107,6 +109,7 @@ class ProductState(NamedTuple):
     behind: Array
     totals: Array
     seen: Tally
+    lost: Lost
 
 
 class MultiplicativeWeights(ExponentialWeights[ProductState]):
@@ -124,7 +127,8 @@ class MultiplicativeWeights(ExponentialWeights[ProductState]):
     assumes_unit_losses = True
 
     def init(self, size: int, key: Array | None = None) -> ProductState:
-        return ProductState(jnp.zeros(size), jnp.zeros(size), Tally.start())
+        zeros = jnp.zeros(size)
+        return ProductState(zeros, zeros, Tally.start(), nothing_lost(behind=zeros, totals=zeros))
 
     def _learning_rate(self, state: ProductState) -> Scalar:
         return 1.0  # `behind` sums -ln(1 - eta l), which holds eta.
@@ -135,12 +139,12 @@ class MultiplicativeWeights(ExponentialWeights[ProductState]):
     def update(
         self, state: ProductState, losses: Array, /, context: Context = EMPTY
     ) -> ProductState:
-        behind = fall_behind(state.behind, -jnp.log1p(-self.eta * losses))
-        return ProductState(behind, state.totals + losses, state.seen.add(losses, context))
+        after, _ = add_losses(state, -jnp.log1p(-self.eta * losses))
+        return add_to(after, totals=losses)._replace(seen=state.seen.add(losses, context))
 
     def bound(self, state: ProductState) -> Bound:
         each = self.eta * state.totals + over_rate(math.log(state.totals.size), self.eta)
-        return Bound(each.min(), valid=state.seen.in_unit_interval, per_expert=each)
+        return theorem(each, state.seen.were_in_unit_interval).replace(value=each.min())
 
     def admit(self, state: ProductState, count: int) -> ProductState:
-        return super().admit(state, count)._replace(totals=jnp.pad(state.totals, (0, count)))
+        return grown(super().admit(state, count), totals=jnp.pad(state.totals, (0, count)))

@@ -5,8 +5,9 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, for_each_expert
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.cumulative import surprisal
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
 
@@ -17,7 +18,8 @@ class AdaptMLProd(ExponentialRegretRule):
         w ~ eta p,    p <- (p (1 + eta r))^(eta' / eta),    from p = 1 / K
 
     r_k is the round's regret against expert k, V_k the sum of its squares, and eta' the next rate.
-    For losses in [0, 1], with c = 3 ln K + ln(1 + K (1 + ln(T + 1)) / 2e):
+    If the losses of each round are at most 1 apart, with c = 3 ln K + ln(1 + K (1 + ln(T + 1)) /
+    2e):
 
         R_k <= c sqrt((1 + V_k) / ln K) + 2 c
 
@@ -32,13 +34,13 @@ class AdaptMLProd(ExponentialRegretRule):
     def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         eta = _rates(1 + state.spread)
         gain = jnp.log1p(eta * r) / eta
-        return state._replace(regret=state.regret + gain, spread=state.spread + r**2)
+        return add_to(state, regret=gain, spread=r**2)
 
     def bound(self, state: RegretState) -> Bound:
         size, log_size = state.spread.size, _log_size(state.spread)
         c = 3 * log_size + jnp.log1p(size * (1 + jnp.log1p(state.seen.t)) / (2 * math.e))
         each = c * jnp.sqrt((1 + state.spread) / log_size) + 2 * c
-        return for_each_expert(each, state.seen.in_unit_interval)
+        return theorem(each, state.seen.had_unit_span)
 
 
 class BOA(ExponentialRegretRule):
@@ -46,8 +48,8 @@ class BOA(ExponentialRegretRule):
 
         w ~ eta exp(eta Z),    Z <- Z + r - eta r^2
 
-    r_k is the round's regret against expert k, and V_k the sum of its squares. For losses in
-    [0, 1], with B = 1 + max(0, ln(T / (4 ln K))) / 2:
+    r_k is the round's regret against expert k, and V_k the sum of its squares. If the losses of
+    each round are at most 1 apart, with B = 1 + max(0, ln(T / (4 ln K))) / 2:
 
         R_k <= 2 sqrt(V_k ln K) + 1/2 + ln(K B) max(2, sqrt(V_k / ln K))
 
@@ -75,7 +77,7 @@ class BOA(ExponentialRegretRule):
 
     def _accumulate(self, state: RegretState, r: Array) -> RegretState:
         gain = r - self._rates(state) * r**2
-        return state._replace(regret=state.regret + gain, spread=state.spread + r**2)
+        return add_to(state, regret=gain, spread=r**2)
 
     def bound(self, state: RegretState) -> Bound:
         v, log_size = state.spread, _log_size(state.spread)
@@ -84,7 +86,7 @@ class BOA(ExponentialRegretRule):
             each = 2 * jnp.sqrt(v * log_size) + 0.5 + (log_size + jnp.log(b)) / _rates(v)
         else:
             each = self.eta * v + surprisal(self.prior, v) / self.eta
-        return for_each_expert(each, state.seen.in_unit_interval)
+        return theorem(each, state.seen.had_unit_span)
 
 
 def _log_size(like: Array) -> float:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally, for_each_expert
+from olearn_jax._core.bound import Bound, Tally, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
+from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
+    add_losses,
     admit_behind,
     exponential_log_weights,
     exponents,
@@ -29,6 +31,7 @@ class OptimisticState(NamedTuple):
     last: Array
     surprise: Array
     seen: Tally
+    lost: Lost
 
 
 class OptimisticHedge(Learner[OptimisticState]):
@@ -50,10 +53,14 @@ class OptimisticHedge(Learner[OptimisticState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
     reads = ("hint",)
+    _IGNORES_SHIFTS = True
 
     def init(self, size: int, key: Array | None = None) -> OptimisticState:
         require_prior_size(self.prior, size)
-        return OptimisticState(jnp.zeros(size), jnp.zeros(size), jnp.zeros(()), Tally.start())
+        zeros, zero = jnp.zeros(size), jnp.zeros(())
+        return OptimisticState(
+            zeros, zeros, zero, Tally.start(), nothing_lost(behind=zeros, surprise=zero)
+        )
 
     def predict(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return softmax_with_prior(exponents(self.eta, self._foreseen(state, context)), self.prior)
@@ -63,27 +70,24 @@ class OptimisticHedge(Learner[OptimisticState]):
     ) -> OptimisticState:
         _, excess = above_least(losses)
         error = excess - _guess(played_state(state, context), context)
-        return OptimisticState(
-            fall_behind(state.behind, excess, self.prior),
-            excess,
-            state.surprise + jnp.ptp(error) ** 2,
-            state.seen.add(losses, context),
-        )
+        after = add_to(add_losses(state, losses, self.prior)[0], surprise=jnp.ptp(error) ** 2)
+        return after._replace(last=excess, seen=state.seen.add(losses, context))
 
     def bound(self, state: OptimisticState) -> Bound:
         cost = over_rate(surprisal(self.prior, state.behind), self.eta)
-        return for_each_expert(cost + product(self.eta, state.surprise) / 8, state.seen.finite)
+        each = cost + product(self.eta, state.surprise) / 8
+        return theorem(each, state.seen.were_finite | squares_fit(state.seen.widest_span, self.eta))
 
     def log_weights(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return exponential_log_weights(self.eta, self._foreseen(state, context), self.prior)
 
     def _foreseen(self, state: OptimisticState, context: Context) -> Array:
-        return fall_behind(state.behind, _guess(state, context), self.prior)
+        return fall_behind(state.behind, _guess(state, context), self.prior)[0]
 
     def admit(self, state: OptimisticState, count: int) -> OptimisticState:
         require_no_prior(self.prior)
         behind, last = (admit_behind(x, self.predict(state), count) for x in state[:2])
-        return OptimisticState(behind, last, state.surprise, state.seen.voided())
+        return grown(state, behind=behind)._replace(last=last, seen=state.seen.voided())
 
 
 def _guess(state: OptimisticState, context: Context) -> Array:

@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, for_each_expert
+from olearn_jax._core.bound import NO_THEOREM, Bound, or_no_theorem, squares_fit, theorem
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.regret_rule import RegretRule, RegretState
 
 
@@ -30,14 +31,15 @@ class RegretMatching(RegretRule):
         return state._replace(regret=self._score(state)) if self.plus else state
 
     def bound(self, state: RegretState) -> Bound:
-        return Bound(jnp.sqrt(state.spread.sum()), valid=state.seen.finite)
+        holds = state.seen.were_finite | squares_fit(state.seen.widest_span)
+        return theorem(jnp.sqrt(state.spread.sum()), holds)
 
 
 class MLPoly(RegretRule):
     """w ~ max(R, 0) / (1 + V), with R_k and V_k the sums of the regrets and of their squares.
 
-    For losses in [0, 1], R_k <= sqrt(K (1 + ln(1 + T)) (1 + V_k)). Neither option below has a
-    theorem. Gaillard, Stoltz and van Erven 2014.
+    If the losses of each round are at most 1 apart, R_k <= sqrt(K (1 + ln(1 + T)) (1 + V_k)).
+    Neither option below has a theorem. Gaillard, Stoltz and van Erven 2014.
 
     Args:
         scale_free: Put the largest squared regret so far in place of the 1, so that the units of
@@ -60,17 +62,15 @@ class MLPoly(RegretRule):
         largest = state.largest
         if self.scale_free:
             largest = jnp.maximum(self.discount**2 * largest, (r**2).max())
-        return state._replace(
-            regret=self.discount * state.regret + r,
-            spread=self.discount**2 * state.spread + r**2,
+        faded = state._replace(
+            regret=self.discount * state.regret,
+            spread=self.discount**2 * state.spread,
             largest=jnp.where(largest == jnp.inf, jnp.nan, largest),  # It would erase every score.
         )
+        return add_to(faded, regret=r, spread=r**2)
 
     def bound(self, state: RegretState) -> Bound:
         if self.scale_free:
             return NO_THEOREM
         each = jnp.sqrt(state.spread.size * (1 + jnp.log1p(state.seen.t)) * (1 + state.spread))
-        has_theorem = self.discount == 1
-        return for_each_expert(
-            jnp.where(has_theorem, each, jnp.inf), state.seen.in_unit_interval & has_theorem
-        )
+        return or_no_theorem(self.discount == 1, theorem(each, state.seen.had_unit_span))

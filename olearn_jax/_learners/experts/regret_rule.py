@@ -9,6 +9,7 @@ from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._core.logspace import normalise, safe_log, softmax, weighted_mean
 from olearn_jax._core.score import above_least
+from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import require_no_prior, require_prior_size
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
@@ -22,13 +23,14 @@ class RegretState(NamedTuple):
     largest: Array
     """The largest r_k^2 so far, for the rules that keep it."""
     seen: Tally
+    lost: Lost
 
 
 class RegretRule(Learner[RegretState]):
     """Plays w ~ score(R, V), or the prior if every score is 0."""
 
     assumes_unit_losses = True
-    _READS_ITS_MOVE = True
+    _READS_ITS_MOVE = _IGNORES_SHIFTS = True
 
     @property
     def _prior(self) -> Array | None:
@@ -38,11 +40,13 @@ class RegretRule(Learner[RegretState]):
         raise NotImplementedError
 
     def _accumulate(self, state: RegretState, r: Array) -> RegretState:
-        return state._replace(regret=state.regret + r, spread=state.spread + r**2)
+        return add_to(state, regret=r, spread=r**2)
 
     def init(self, size: int, key: Array | None = None) -> RegretState:
         require_prior_size(self._prior, size)
-        return RegretState(jnp.zeros(size), jnp.zeros(size), jnp.zeros(()), Tally.start())
+        zeros = jnp.zeros(size)
+        lost = nothing_lost(regret=zeros, spread=zeros)
+        return RegretState(zeros, zeros, jnp.zeros(()), Tally.start(), lost)
 
     def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
         return normalise(self._score(state), self._prior)
@@ -61,11 +65,13 @@ class RegretRule(Learner[RegretState]):
     def admit(self, state: RegretState, count: int) -> RegretState:
         require_no_prior(self._prior)
         regret, spread = (jnp.pad(x, (0, count)) for x in (state.regret, state.spread))
-        return RegretState(regret, spread, state.largest, state.seen.voided())
+        return grown(state, regret=regret, spread=spread)._replace(seen=state.seen.voided())
 
 
 class ExponentialRegretRule(RegretRule):
     """Plays w ~ prior * score(R, V), for a score that only its logarithm can hold."""
+
+    _IGNORES_SHIFTS = True
 
     def _log_score(self, state: RegretState) -> Array:
         raise NotImplementedError

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from olearn_jax._core.bound import Bound, for_each_expert
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import field
 from olearn_jax._learners.experts.cumulative import prior_or_uniform
@@ -21,8 +21,8 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 class Squint(ExponentialRegretRule):
     """Averages over all rates: w ~ prior * (integral of exp(eta R - eta^2 V) over eta in [0, 1/2]).
 
-    R_k and V_k are the sums of the regrets against expert k and of their squares. For losses in
-    [0, 1], with p the prior of k and c = 1/2 + ln(T + 1):
+    R_k and V_k are the sums of the regrets against expert k and of their squares. If the losses of
+    each round are at most 1 apart, with p the prior of k and c = 1/2 + ln(T + 1):
 
         R_k <= sqrt(2 V_k) (1 + sqrt(2 ln(c / p))) + 5 ln(1 + 2 c / p)
 
@@ -40,7 +40,7 @@ class Squint(ExponentialRegretRule):
     def bound(self, state: RegretState) -> Bound:
         odds = (0.5 + jnp.log1p(state.seen.t)) / prior_or_uniform(self.prior, state.regret)
         leading = product(jnp.sqrt(2 * state.spread), 1 + jnp.sqrt(2 * jnp.log(odds.clip(1))))
-        return for_each_expert(leading + 5 * jnp.log1p(2 * odds), state.seen.in_unit_interval)
+        return theorem(leading + 5 * jnp.log1p(2 * odds), state.seen.had_unit_span)
 
 
 def log_integral(r: Array, v: Array) -> Array:
@@ -74,9 +74,8 @@ def _by_error_function(r: Array, v: Array) -> tuple[Array, Array]:
 
 def _erfcx(x: Array) -> Array:
     """exp(x^2) erfc(x) for x >= 0. JAX's own is 0 where erfc underflows, as at 9.3 in float32."""
-    is_small = x < 8
-    small, large = jnp.where(is_small, x, 0), jnp.where(is_small, 8, x)
+    small, large = jnp.minimum(x, 8.5), jnp.maximum(x, 7.5)
     step, series = 0.5 / large**2, jnp.ones_like(x)
     for odd in range(23, 0, -2):
         series = 1 - odd * step * series
-    return jnp.where(is_small, jnp.exp(small**2) * erfc(small), series / (math.pi**0.5 * large))
+    return jnp.where(x < 8, jnp.exp(small**2) * erfc(small), series / (math.pi**0.5 * large))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import log_sum_exp, ratio, safe_log, softmax
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.portfolios.base import Portfolio, checked
 
@@ -18,6 +19,7 @@ class SoftBayesState(NamedTuple):
     log_weights: Array
     """Weights themselves would underflow, and never recover."""
     seen: Seen
+    lost: Lost
 
 
 class SoftBayes(Portfolio[SoftBayesState]):
@@ -52,7 +54,8 @@ class SoftBayes(Portfolio[SoftBayesState]):
     def init(self, size: int, key: Array | None = None) -> SoftBayesState:
         if self.eta is None and self.horizon is None:
             raise ValueError("SoftBayes needs exactly one of eta and horizon, or ol.Doubling")
-        return SoftBayesState(jnp.zeros(size) - math.log(size), Seen.start())
+        first = jnp.zeros(size) - math.log(size)
+        return SoftBayesState(first, Seen.start(), nothing_lost(log_weights=first))
 
     def predict(self, state: SoftBayesState, context: Context = EMPTY) -> Array:
         return softmax(state.log_weights)
@@ -64,13 +67,18 @@ class SoftBayes(Portfolio[SoftBayesState]):
         self, state: SoftBayesState, relatives: Array, /, context: Context = EMPTY
     ) -> SoftBayesState:
         eta, before = self._learning_rate(relatives.size), state.log_weights
-        earned = before + safe_log(checked(relatives, before))
-        posterior = earned - log_sum_exp(earned)
-        after = jnp.logaddexp(jnp.log1p(-eta) + before, safe_log(eta) + posterior)
-        return SoftBayesState(after - log_sum_exp(after), state.seen.add(relatives, context))
+        growth = safe_log(checked(relatives, before))
+        gain = growth - log_sum_exp(before + growth)  # ln(x_k / (w.x))
+        step = jnp.where(
+            gain < 1,
+            jnp.log1p(eta * jnp.expm1(jnp.minimum(gain, 2))),
+            jnp.logaddexp(jnp.log1p(-eta), safe_log(eta) + jnp.maximum(gain, 0)),
+        )
+        after = add_to(state, log_weights=step - log_sum_exp(before + step))
+        return after._replace(seen=state.seen.add(relatives, context))
 
     def bound(self, state: SoftBayesState) -> Bound:
         size = state.log_weights.size
         eta = self._learning_rate(size)
         value = ratio(math.log(size), eta) + size * state.seen.t * eta / (1 - eta)
-        return Bound(value, valid=state.seen.on_time)
+        return theorem(value, state.seen.were_timely)

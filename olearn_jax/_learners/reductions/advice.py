@@ -7,12 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
-from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import Scalar
+from olearn_jax._core.logspace import mix_loss, weighted_mean
+from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, paid_score
+from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
@@ -25,7 +27,7 @@ from olearn_jax._learners.reductions.with_loss import (
 )
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner, open_fields, with_default
-from olearn_jax.losses import Loss
+from olearn_jax.losses import Absolute, Hinge, Logistic, Loss, Pinball, Square
 
 # A learning rate typed as the constant, or rounded to float32, counts as the constant.
 _RATE_ROUNDING = 1 + 1e-6
@@ -34,12 +36,23 @@ _RATE_ROUNDING = 1 + 1e-6
 class AdviceGame(Game):
     """The learner and each expert pay a loss L(action, outcome) for an action of their own."""
 
+    plays_mean: bool = field(default=False, static=True, kw_only=True)
+
     outcomes = "outcome"
 
     def score(self, move: Move, outcome: Array, /) -> Score:
-        # Where nobody is awake the action is NaN, which must not reach the gradient.
-        paid = if_anyone(move, self._pay(if_anyone(move, move.action, 0), outcome), 0)
+        paid = if_anyone(move, self._learners_loss(move, outcome), 0)
         return paid_score(paid, self._experts_losses(move, outcome), move.context.awake)
+
+    def _learners_loss(self, move: Move, outcome: Array) -> Array:
+        # Where nobody is awake the action is NaN, which must not reach the gradient.
+        loss: Any = self.loss
+        direct = self._pay(if_anyone(move, move.action, 0), outcome)
+        if not self.plays_mean:
+            return direct
+        exact = loss._of_mean(if_anyone(move, move.log_weights, 0), move.context.advice, outcome)
+        # Advice outside the loss's domain has no logarithm.
+        return direct if exact is None else jnp.where(jnp.isnan(exact + direct), direct, exact)
 
     def _experts_losses(self, move: Move, outcome: Array) -> Array:
         pay = jax.vmap(lambda action: nan_if_any_nan(self._pay(action, outcome), action))
@@ -60,7 +73,8 @@ class AdviceReduction(Reduction):
 
     If the action never loses more than the inner learner pays, the inner bound carries over. The
     action is the weighted mean of the advice, unless a subclass has a better one. The reduction's
-    own state says whether all advice and outcomes were in the loss's domain.
+    own state says whether all data was in the loss's domain and, for a user's loss, whether every
+    action did lose no more.
     """
 
     loss: Loss
@@ -84,9 +98,36 @@ class AdviceReduction(Reduction):
         return with_forecast(move, weighted_mean(move.weights, move.context.advice))
 
     def translate(self, in_domain: Array, move: Move, outcome: Array, /) -> tuple[Array, Array]:
-        admitted = jax.vmap(self.loss.admits_action)(move.context.advice).all()
-        in_domain &= if_anyone(move, admitted & self.loss.admits_outcome(outcome), True)
-        return AdviceGame(self.loss)._experts_losses(move, outcome), in_domain
+        game, advice = self.game, move.context.advice
+        losses = game._experts_losses(move, outcome)
+        holds = self.loss.admits_outcome(outcome) & self._admits(advice)
+        if holds_users_code(self.loss):
+            holds &= self._kept_promise(move, outcome, losses)
+        return losses, in_domain & if_anyone(move, holds, True)
+
+    def _admits(self, advice: Array) -> Array:
+        return jax.vmap(self.loss.admits_action)(advice).all()
+
+    def _kept_promise(self, move: Move, outcome: Array, losses: Array) -> Array:
+        """Whether the action, give or take its rounding, lost no more than the inner learner."""
+        move, outcome, losses = jax.lax.stop_gradient((move, outcome, losses))
+        eta, eps = self._inner().mix_rate, jnp.finfo(losses.dtype).eps
+        paid = (
+            weighted_mean(move.weights, losses)
+            if eta is None
+            else mix_loss(move.log_weights, losses, eta)
+        )
+        step = 8 * eps * abs(move.context.advice).max(0)
+        near = jnp.stack([self.game._pay(move.action + x, outcome) for x in (-step, 0, step)])
+        least = jnp.fmin(jnp.nanmin(near), self.game._learners_loss(move, outcome))
+        size = abs(paid) + jnp.where(jnp.isfinite(losses), abs(losses), 0).max()
+        return ~(least > paid + (64 * eps + 1e-9) * size)
+
+    def _within_domain(self, in_domain: Array, bound: Bound) -> Bound:
+        is_checked = holds_users_code(self.loss)
+        return bound._assuming(
+            {Assumption.KEPT_PROMISE if is_checked else Assumption.IN_DOMAIN: in_domain}
+        )
 
     def _inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)
@@ -96,8 +137,8 @@ class AdviceReduction(Reduction):
         return ("advice", *self.learner.reads)
 
     @property
-    def game(self) -> Game:
-        return AdviceGame(self.loss, covers_mixtures=False)
+    def game(self) -> AdviceGame:
+        return AdviceGame(self.loss, covers_mixtures=False, plays_mean=not self._writes("predict"))
 
     @property
     def additive(self) -> bool:
@@ -121,7 +162,13 @@ class Convex(AdviceReduction):
         return dot_scored(with_default(self.learner, "span", span))
 
     def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
-        return bound.provided(in_domain & self.loss.convex)
+        return self._within_domain(in_domain, bound)._assuming(
+            {Assumption.CONVEX: self.loss.convex}
+        )
+
+    def _admits(self, advice: Array) -> Array:
+        is_convex_everywhere = type(self.loss) in (Square, Absolute, Pinball, Hinge, Logistic)
+        return jnp.isfinite(advice).all() if is_convex_everywhere else super()._admits(advice)
 
 
 class ExpConcave(AdviceReduction):
@@ -146,8 +193,9 @@ class ExpConcave(AdviceReduction):
 
     def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
         eta = _mix_rate(self._inner(), self.loss.exp_concavity)
-        is_curved_enough = eta <= self.loss.exp_concavity * _RATE_ROUNDING
-        return bound.provided(in_domain & is_curved_enough & self.loss.convex)
+        fits = eta <= self.loss.exp_concavity * _RATE_ROUNDING
+        holds = {Assumption.RATE_FITS_LOSS: fits, Assumption.CONVEX: self.loss.convex}
+        return self._within_domain(in_domain, bound)._assuming(holds)
 
 
 class Mixable(AdviceReduction):
@@ -155,8 +203,8 @@ class Mixable(AdviceReduction):
 
     Around `AggregatingAlgorithm`, R <= ln K / eta. A learner without a rate gets the loss's
     `mixability`, which for the square loss is four times its `exp_concavity`. A higher rate, or
-    advice or an outcome outside the loss's domain, still runs, but the bound is then not valid.
-    Vovk 1990.
+    data outside the loss's domain, still runs, but the bound is then not valid. Under the square
+    loss only the outcomes must be in the interval. Vovk 1990.
 
     Args:
         learner: An expert learner.
@@ -177,7 +225,12 @@ class Mixable(AdviceReduction):
 
     def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
         eta = _mix_rate(self._inner(), self.loss.mixability)
-        return bound.provided(in_domain & (eta <= self.loss.mixability * _RATE_ROUNDING))
+        fits = eta <= self.loss.mixability * _RATE_ROUNDING
+        return self._within_domain(in_domain, bound)._assuming({Assumption.RATE_FITS_LOSS: fits})
+
+    def _admits(self, advice: Array) -> Array:
+        """Vovk's substitution needs only the outcomes to be in the interval."""
+        return jnp.isfinite(advice).all() if type(self.loss) is Square else super()._admits(advice)
 
 
 def _mix_rate(learner: Learner, constant: Scalar) -> Scalar:

@@ -40,6 +40,7 @@ class InnerGame(Game):
     outcomes = property(lambda self: self.inner.outcomes)
     comparator = property(lambda self: self.inner.comparator)
     _pays_dot_or_mix = property(lambda self: self.inner._pays_dot_or_mix)
+    _curvature = property(lambda self: self.inner._curvature)
     _samples = property(lambda self: self.inner._samples)
     _scores_any_weights = property(lambda self: self.inner._scores_any_weights)
 
@@ -159,8 +160,13 @@ class Reduction(Learner[Nested]):
 
     def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
         if not self._LIFTS_TRACKING:
-            return NO_THEOREM
+            return super().tracking_bound(state, movement)
         return self._lifted(state.own, self._inner(state.own).tracking_bound(state.inner, movement))
+
+    def _bound_at(self, state: Nested, point: Array) -> Bound:
+        if not self._LIFTS_TRACKING:
+            return self.bound(state)
+        return self._lifted(state.own, self._inner(state.own)._bound_at(state.inner, point))
 
     def admit(self, state: Nested, count: int) -> Nested:
         return Nested(self._inner(state.own).admit(state.inner, count), state.own)
@@ -195,7 +201,7 @@ class Reduction(Learner[Nested]):
         if bound.value is not inner.value and bound.per_expert is inner.per_expert:
             bound = bound.replace(per_expert=None)
         in_expectation = bound.in_expectation or inner.in_expectation
-        return bound.provided(inner.valid).replace(in_expectation=in_expectation)
+        return bound._along_with(inner).replace(in_expectation=in_expectation)
 
     def _require_feedback(self, *kinds: str, or_draws: bool = False) -> None:
         outer, inner = type(self).__name__, type(self.learner).__name__
@@ -216,7 +222,9 @@ class Reduction(Learner[Nested]):
 
     def _defers(self, caller: str, name: str) -> bool:
         """A subclass with a state of its own gives `super()` a state that it cannot read itself."""
-        is_foreign = self._writes(caller) and precedes(type(self), ["init"], ["lift_bound"])
+        is_foreign = self._writes(caller) and precedes(
+            type(self), ["init"], ["lift_bound", "_tell"]
+        )
         return name != caller and self._writes(name) and not is_foreign
 
     def _as_written(self, caller: str, state: Nested, context: Context) -> Move:

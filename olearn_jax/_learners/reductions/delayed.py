@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import NO_THEOREM, Bound, Movement
 from olearn_jax._core.context import EMPTY
 from olearn_jax._core.module import field, select
 from olearn_jax._learners.reductions.base import Nested, Reduction
 from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import learn, make_move
 
 
@@ -20,20 +22,26 @@ class Queue(NamedTuple):
     played: Any
     feedback: Array
     is_filled: Array
+    were_timely: Array
+    """Whether all outcomes up to this one were late by no more than the delay."""
 
 
 class Delayed(Reduction):
     """Tells the inner learner each round's losses, or gradient, `delay` rounds later than usual.
 
     Put it inside the other reductions, as in `GradientTrick(Delayed(Hedge(0.1), 2), loss)`: they
-    then score each round, and take its gradient, at the action that was really played. The inner
-    learner's theorem does not cover a delay, so there is no bound.
+    then score each round, and take its gradient, at the action that was really played.
+
+    Two learners have a bound with a delay d. For `Hedge`, the term in S^2 grows by the factor
+    1 + 2 d, and for `GradientDescent` the bound grows by d G^2 sum_t eta_t, with G the longest
+    gradient. Each of the last d rounds adds the most regret that it can have.
     """
 
     delay: int = field(within="[0, 100000]", static=True)
 
     reads = ()
     _LIFTS_TRACKING = True
+    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
 
     def check(self) -> None:
         super().check()
@@ -42,7 +50,9 @@ class Delayed(Reduction):
             raise TypeError("put Delayed inside Specialists, not around it")
 
     def init_own(self, size: int, key: Array | None) -> Queue:
-        first = Queue(self.learner.init(size, key), jnp.zeros(size), jnp.array(False))
+        first = Queue(
+            self.learner.init(size, key), jnp.zeros(size), jnp.array(False), jnp.array(True)
+        )
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.delay, *jnp.shape(x))), first)
 
     def _tell(self, state: Nested, queue: Queue, move: Move, feedback: Array) -> Nested:
@@ -51,7 +61,12 @@ class Delayed(Reduction):
         due = jax.tree.map(lambda x: x[0], queue)
         late = make_move(self.learner, due.played, EMPTY)._delayed("certain")
         learnt = learn(self.learner, state.inner, late, due.feedback)
-        newest = Queue(move.inner.state, feedback, jnp.array(True))
+        newest = Queue(
+            move.inner.state,
+            feedback,
+            jnp.array(True),
+            queue.were_timely[-1] & (move._delay is None),
+        )
         return Nested(
             select(due.is_filled, learnt, state.inner),
             jax.tree.map(lambda x, last: jnp.concatenate([x[1:], last[None]]), queue, newest),
@@ -59,6 +74,15 @@ class Delayed(Reduction):
 
     def lift_bound(self, own: Queue, bound: Bound) -> Bound:
         return NO_THEOREM if self.delay else bound
+
+    def bound(self, state: Nested) -> Bound:
+        if not self.delay:
+            return super().bound(state)
+        bound = self.learner._delayed_bound(state.inner, self.delay, state.own.feedback)
+        return bound._assuming({Assumption.ON_TIME: state.own.were_timely[-1]})
+
+    def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
+        return (Learner if self.delay else Reduction).tracking_bound(self, state, movement)
 
     def admit(self, state: Nested, count: int) -> Nested:
         raise ValueError("Delayed cannot admit new experts: its queue has no losses for them")

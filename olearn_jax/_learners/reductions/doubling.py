@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import size_of
 from olearn_jax._core.module import Path, cast_floats, select, value_at, with_leaves
 from olearn_jax._core.random import as_key, subkey
@@ -36,6 +37,8 @@ class Doubling(Reduction):
         learner: A learner with a `horizon` for this to set, such as `ol.Hedge()`, or a reduction
             around one. If it has a horizon already, that is the length of the first epoch.
     """
+
+    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
 
     def check(self) -> None:
         super().check()
@@ -70,7 +73,7 @@ class Doubling(Reduction):
 
     def lift_bound(self, epoch: Epoch, bound: Bound) -> Bound:
         value = epoch.earlier + jnp.where(epoch.played > 0, bound.value, 0)
-        return Bound(value, valid=epoch.was_valid)
+        return theorem(value, {Assumption.EVERY_EPOCH: epoch.was_valid})
 
     @property
     def _horizons(self) -> list[Path]:

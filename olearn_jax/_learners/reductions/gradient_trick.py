@@ -1,15 +1,18 @@
 """The gradient trick."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, combined, inputs
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame, Reduction
+from olearn_jax._learners.reductions.curvature_probes import probe
 from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
@@ -22,6 +25,15 @@ from olearn_jax._learners.reductions.with_loss import (
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Loss
+from olearn_jax.sets import Simplex
+
+
+class Probes(NamedTuple):
+    """How many rounds were tested, and whether the loss passed in all."""
+
+    probed: Array
+    seemed_convex: Array
+    seemed_curved: Array
 
 
 class GradientTrick(Reduction):
@@ -34,6 +46,10 @@ class GradientTrick(Reduction):
 
     With `Context(advice=...)` or `Context(features=...)` the action is the weighted sum of these,
     and f_t(w) = L(action, outcome). With neither, the action is w itself, as in a portfolio.
+
+    In every round it tests, at some other points, the convexity of a loss that nobody has vouched
+    for, and the curvature that `StronglyConvexDescent` or `OnlineNewtonStep` assumes. If that
+    fails, the bound is not valid, and `regret` may be below the true regret.
 
     Args:
         learner: An expert learner, or a learner on a convex set.
@@ -59,12 +75,40 @@ class GradientTrick(Reduction):
         move = with_advice(move, self)
         return with_forecast(move, combined(move.weights, move.context))
 
-    def translate(self, own: tuple, move: Move, outcome: Array, /) -> tuple[Array, tuple]:
-        _, gradient = _loss_and_gradient(self.loss, move, outcome)
-        return gradient, own
+    def init_own(self, size: int, key: Array | None) -> Probes | tuple:
+        is_known = self.loss._is_known_convex and self._inner().game._curvature is None
+        return (
+            () if is_known else Probes(jnp.zeros((), jnp.uint32), jnp.array(True), jnp.array(True))
+        )
 
-    def lift_bound(self, own: tuple, bound: Bound) -> Bound:
-        return bound.provided(self.loss.convex)
+    def translate(self, own: Any, move: Move, outcome: Array, /) -> tuple[Array, Any]:
+        _, gradient = _loss_and_gradient(self.loss, move, outcome)
+        return gradient, self._probed(
+            own, *lax.stop_gradient((move, outcome, gradient))
+        ) if own else own
+
+    def lift_bound(self, own: Any, bound: Bound) -> Bound:
+        is_convex, is_curved = (own.seemed_convex, own.seemed_curved) if own else (True, True)
+        holds = {
+            Assumption.ABOVE_TANGENTS: is_convex & self.loss.convex,
+            Assumption.CURVED: is_curved,
+        }
+        return bound._assuming(holds)
+
+    def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
+        game = lax.stop_gradient(self._inner()).game
+        domain, loss_of = (
+            game.domain or Simplex(),
+            _loss_of(lax.stop_gradient(self.loss), move, outcome),
+        )
+        convex, curved = probe(loss_of, move.weights, gradient, domain, game._curvature, own.probed)
+        if game._curvature is not None and game._curvature[0] == "strong convexity":
+            # A function of fewer numbers than the domain has dimensions is flat in some direction.
+            curved &= move.action.size >= move.weights.size - isinstance(domain, Simplex)
+        convex, curved = (
+            if_anyone(move, x, True) for x in (convex | self.loss._is_known_convex, curved)
+        )
+        return Probes(own.probed + 1, own.seemed_convex & convex, own.seemed_curved & curved)
 
     def _inner(self, own: Any = None) -> Learner:
         return dot_scored(self.learner)
@@ -98,12 +142,24 @@ class LinearisedGame(InnerGame):
         return f"{'best mixture' if is_on_experts else self.inner.comparator} (linearised)"
 
 
+def _without_sleepers(move: Move, outcome: Array) -> Array:
+    awake, is_by_expert = move.context.awake, outcome.shape == move.weights.shape
+    is_gapped = move.context.advice is None and awake is not None and is_by_expert
+    return jnp.where(awake == 0, 0, outcome) if is_gapped else outcome
+
+
+def _loss_of(loss: Any, move: Move, outcome: Array) -> Callable[[Array], Array]:
+    """The round's loss as a function of the weights."""
+    return lambda weights: loss(combined(weights, move.context), _without_sleepers(move, outcome))
+
+
 def _loss_and_gradient(loss: Any, move: Move, outcome: Array) -> tuple[Array, Array]:
-    weights, context = move.weights, move.context
-    if context.advice is None and context.awake is not None and outcome.shape == weights.shape:
-        outcome = jnp.where(context.awake == 0, 0, outcome)
-    value, pull_back = jax.vjp(lambda weights: loss(combined(weights, context), outcome), weights)
+    value, pull_back = jax.vjp(_loss_of(loss, move, outcome), move.weights)
     value = if_anyone(move, value, 0)
     (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))
-    data = [values for values in (outcome, inputs(context)) if values is not None]
+    data = [
+        values
+        for values in (_without_sleepers(move, outcome), inputs(move.context))
+        if values is not None
+    ]
     return value, nan_if_any_nan(gradient, *data)

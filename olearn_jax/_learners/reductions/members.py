@@ -8,14 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, for_each_expert
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import NO_THEOREM, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, present
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame
-from olearn_jax._learners.reductions.dot_loss import SleepingGame, awake_dot, awake_levels
+from olearn_jax._learners.reductions.dot_loss import (
+    SleepingGame,
+    above_least_awake,
+    awake_dot,
+    awake_levels,
+    awake_range,
+    dot_bound,
+)
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 
 _ROUNDING_STEPS = 16
 
@@ -64,33 +71,36 @@ class ExpertMembers(Members):
 
     def outcome(self, move: Move, losses: Array) -> Array:
         weights = stacked(each.weights for each in move._extra)
-        return _tied(jax.vmap(awake_dot, (0, None, None))(weights, losses, awake_levels(move)))
+        awake = awake_levels(move)
+        losses = above_least_awake(losses, awake)[1] if self.chooser._IGNORES_SHIFTS else losses
+        paid = jax.vmap(awake_dot, (0, None, None))(weights, losses, awake)
+        return _tied(
+            paid, jnp.maximum(abs(paid[0]), jnp.nan_to_num(awake_range(losses, awake)[1], posinf=0))
+        )
 
     def anyone(self, context: Context) -> Array:
         return jnp.array(True) if context.awake is None else context.awake.any()
 
-    def bound(self, states: tuple, chosen: Bound) -> Bound:
-        # A mix-loss bound does not cover the dot loss that is paid here.
-        if self.sleep or self.chooser.mix_rate is not None:
+    def bound(self, state: Any) -> Bound:
+        if self.sleep:
             return NO_THEOREM
 
-        def limits(learner: Learner, state: Any) -> Array:
-            pays_dot = learner.mix_rate is None and game_of(learner)._pays_dot_or_mix
-            bound = learner.bound(state) if pays_dot else NO_THEOREM
-            no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(state)))
+        def limits(learner: Learner, own: Any) -> Array:
+            bound = dot_bound(learner, own)
+            no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(own)))
             return jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
 
-        through = jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(self.each(limits, states))
-        each = through.min(0)
-        return for_each_expert(each, (each < jnp.inf).any())
+        chosen, members = dot_bound(self.chooser, state.chooser), self.each(limits, state.members)
+        each = (jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(members)).min(0)
+        return theorem(each, {Assumption.ANY_MEMBER: (each < jnp.inf).any()})._along_with(chosen)
 
 
 class ForecastMembers(Members):
     """The members' forecasts are the chooser's advice, and the pool plays what the chooser does."""
 
     def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
-        forecasts = stacked(move.action for move in moves)
-        return Context(advice=_tied(jnp.where(self.anyone(context), forecasts, 0)))
+        forecasts = jnp.where(self.anyone(context), stacked(move.action for move in moves), 0)
+        return Context(advice=_tied(forecasts, abs(forecasts[0])))
 
     def action(self, move: Move) -> Array:
         return jnp.where(self.anyone(move.context), move.inner.action, jnp.nan)
@@ -103,8 +113,8 @@ class ForecastMembers(Members):
             return jnp.array(True)
         return (present(context.advice) * (1 if context.awake is None else context.awake)).any()
 
-    def bound(self, states: tuple, chosen: Bound) -> Bound:
-        return chosen
+    def bound(self, state: Any) -> Bound:
+        return self.chooser.bound(state.chooser)
 
     @property
     def game(self) -> Game:
@@ -134,9 +144,9 @@ def _per_expert(bound: Bound) -> Array:
     return bound.value if bound.per_expert is None else bound.per_expert
 
 
-def _tied(rows: Array) -> Array:
+def _tied(rows: Array, size: Array) -> Array:
     """Rows that differ only by rounding, made equal: a scale-free chooser would act on noise."""
     first = jax.lax.stop_gradient(rows[0])
     noise = jax.lax.stop_gradient(rows - first)
-    is_tie = (abs(noise) <= _ROUNDING_STEPS * jnp.finfo(rows.dtype).eps * abs(first)).all()
+    is_tie = (abs(noise) <= _ROUNDING_STEPS * jnp.finfo(rows.dtype).eps * size).all()
     return rows - jnp.where(is_tie & jnp.isfinite(first).all(), noise, 0)

@@ -39,6 +39,7 @@ class Pool(Reduction):
 
     Members that take losses need a chooser that does. It is told their dot losses, and with C_i
     its bound against member i and B_ik that member's against expert k, R_k <= min_i C_i + B_ik.
+    A member or a chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
     There is no such bound if the members let experts sleep; put `Specialists` around the pool.
 
     Members that hold a loss, such as `GradientTrick` and `Convex`, need a chooser that holds it
@@ -58,6 +59,9 @@ class Pool(Reduction):
 
     learner: ClassVar = property(lambda self: self.chooser)  # type: ignore[misc]  # No field.
     mix_rate = None
+    _IGNORES_SHIFTS = property(
+        lambda self: all(x._IGNORES_SHIFTS for x in (*self.learners, self.chooser))
+    )
 
     def check(self) -> None:
         if not isinstance(self.learners, tuple) or not all(
@@ -97,8 +101,8 @@ class Pool(Reduction):
         chooser = learn(self.chooser, state.chooser, move.inner, members.outcome(move, outcome))
         return PoolState(own, select(members.anyone(move.context), chooser, state.chooser))
 
-    def lift_bound(self, own: tuple, bound: Bound) -> Bound:
-        return self._members.bound(own, bound)
+    def bound(self, state: Any) -> Bound:
+        return self._members.bound(state)
 
     def admit(self, state: Any, count: int) -> Any:
         members = self._members.each(lambda member, own: member.admit(own, count), state.members)

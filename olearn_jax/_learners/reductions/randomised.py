@@ -80,6 +80,7 @@ class Randomised(Reduction):
 
     mix_rate = None
     _LIFTS_TRACKING = True
+    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
 
     def __post_init__(self) -> None:
         if self.loss is not None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Path, Scalar, field
@@ -41,6 +42,7 @@ class Rescaled(Reduction):
     mix_rate = None
     assumes_unit_losses = False
     _LIFTS_TRACKING = True
+    _IGNORES_SHIFTS = property(lambda self: self.low is None)
 
     def check(self) -> None:
         super().check()
@@ -70,7 +72,9 @@ class Rescaled(Reduction):
         return super()._tell(state, Range(width, own.was_kept & kept), move, rescale(losses))
 
     def lift_bound(self, own: Range, bound: Bound) -> Bound:
-        return NO_THEOREM if self.low is None else bound.times(self._width).provided(own.was_kept)
+        if self.low is None:
+            return NO_THEOREM
+        return bound.times(self._width)._assuming({Assumption.GIVEN_RANGE: own.was_kept})
 
     @property
     def _width(self) -> Scalar:

@@ -14,6 +14,7 @@ from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.reductions.base import Nested, Reduction
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
+    above_least_awake,
     awake_dot,
     awake_levels,
     awake_range,
@@ -37,6 +38,7 @@ class Specialists(Reduction):
     """
 
     _LIFTS_TRACKING = True
+    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
 
     def check(self) -> None:
         super().check()
@@ -61,6 +63,7 @@ class Specialists(Reduction):
 
     def _tell(self, state: Nested, own: Any, move: Move, losses: Array) -> Nested:
         awake, eta = awake_levels(move), self.mix_rate
+        losses = above_least_awake(losses, awake)[1] if self._IGNORES_SHIFTS else losses
         paid = awake_dot(move.weights, losses, awake) if eta is None else _mixed(move, losses, eta)
         move = move.replace(_paid=paid if eta is None else None)
         after = super()._tell(state, own, move, _completed(losses, paid, awake))
@@ -92,7 +95,9 @@ class SleepingMixGame(MixGame):
     _pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
-        return paid_score(_mixed(move, losses, self.eta), losses, awake_levels(move))
+        least, excess = above_least_awake(losses, awake_levels(move))
+        score = paid_score(_mixed(move, excess, self.eta), excess, awake_levels(move))
+        return score._replace(loss=least + score.loss)
 
 
 def _mixed(move: Move, losses: Array, eta: Any) -> Array:

@@ -1,0 +1,103 @@
+"""What a game's concrete data shows before it is played: its labels, and likely mistakes."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from olearn_jax._core.grid import Grid
+from olearn_jax._core.module import Module, field_labels, value_at, walk, with_leaves
+from olearn_jax._core.ranges import is_concrete
+from olearn_jax._protocol.learner import Learner
+from olearn_jax.adversaries import Adversary, Table
+from olearn_jax.losses import LogWealth
+
+_ROWS_TO_SAMPLE = 256
+_MOST_LOST = 1e-3
+# Beyond these, a square leaves the range of float32.
+_SMALLEST, _LARGEST = 1e-15, 1e17
+
+
+def experts_of(adversary: Adversary) -> tuple[str, ...] | None:
+    """The names of the experts or coordinates, if the adversary holds a data frame."""
+    for name in "advice", "features", "outcomes", "prices", "relatives":
+        if (table := getattr(adversary, name, None)) is not None:
+            return field_labels(adversary).get(name) if getattr(table, "ndim", 0) == 2 else None
+    inner = getattr(adversary, "adversary", None)
+    return experts_of(inner) if isinstance(inner, Adversary) else None
+
+
+def matched_by_label(learner: Learner, experts: Sequence[str] | None) -> Learner:
+    """The learner with each pandas Series in it, such as a prior, in the order of the experts."""
+    if experts is None or list(experts) == list(map(str, range(len(experts)))):
+        return learner
+    ordered = {}
+    for path, value, _ in walk(learner):
+        owner = value_at(learner, path[:-1])
+        labels = field_labels(owner).get(path[-1]) if isinstance(owner, Module) else None
+        if labels is None or labels == tuple(experts) or "chooser" in path:
+            continue
+        if sorted(labels) != sorted(experts) or len(set(labels)) < len(labels):
+            raise ValueError(
+                f"{type(owner).__name__}'s {path[-1]} has the labels {list(labels)}, but the "
+                f"columns are {list(experts)}. Give the same labels, or a plain array"
+            )
+        order = [labels.index(name) for name in experts]
+        is_grid = isinstance(value, Grid)
+        values = np.ascontiguousarray((value.values if is_grid else value)[..., order])
+        ordered[path] = dataclasses.replace(value, values=values) if is_grid else values
+    return with_leaves(learner, ordered)
+
+
+def warn_of_data(learner: Learner, adversary: Adversary, dtype: Any) -> None:
+    if type(adversary) is not Table or not is_concrete(adversary):
+        return
+    step = max(1, adversary.rounds // _ROWS_TO_SAMPLE) | 1
+    outcomes, advice = (
+        x[::step].astype(float) if isinstance(x, np.ndarray) else None
+        for x in (adversary.outcomes, adversary.advice)
+    )
+    if outcomes is None:
+        return
+    has_inputs = adversary.advice is not None or adversary.features is not None
+    if dtype == np.float32 and (fault := _lost_in_float32(outcomes, advice)):
+        warnings.warn(
+            f"float32 {fault}, so the regret may be wrong. Shift or rescale the data, or use "
+            "float64: `with jax.enable_x64(True):` around ol.run, or dtype=float64 in ol.sweep",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    is_portfolio = learner.feedback == "outcome" and isinstance(learner.game.loss, LogWealth)
+    if is_portfolio and not has_inputs and _look_like_prices(adversary.outcomes[:_ROWS_TO_SAMPLE]):
+        warnings.warn(
+            "this table is played as price relatives, but it looks like prices. If it is, give "
+            "ol.adversaries.Market(prices=table), or --prices; if not, Market(relatives=table)",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+
+
+def _lost_in_float32(outcomes: np.ndarray, advice: np.ndarray | None) -> str | None:
+    """What matters is how a round's losses differ, or how its advice differs from its outcome."""
+    rows = outcomes.reshape(len(outcomes), -1)
+    if advice is not None:
+        rows = np.column_stack([rows, advice.reshape(len(rows), -1)])
+    rows = np.where(np.isfinite(rows), rows, np.nan)
+    if (size := np.fmax.reduce(abs(rows), None)) > _LARGEST or 0 < size < _SMALLEST:
+        return f"cannot hold the squares of numbers of size {size:.1g}"
+    exact, rounded = (x - np.fmin.reduce(x, 1)[:, None] for x in (rows, rows.astype(np.float32)))
+    if np.nansum(abs(exact - rounded)) > _MOST_LOST * np.nansum(exact):
+        return f"loses the differences between numbers of size {size:.1g} in this table"
+    return None
+
+
+def _look_like_prices(table: np.ndarray) -> bool:
+    """Relatives are near 1, and do not remember their level from day to day."""
+    if table.ndim != 2 or not (table > 0).all() or not np.isfinite(table).all():
+        return False
+    logs = np.log(table.astype(float))
+    if len(logs) >= 30 and (np.diff(logs, axis=0).std(0) < 0.5 * logs.std(0)).all():
+        return bool((np.diff(logs, axis=0) != 0).mean() > 0.5)
+    return bool(np.median(table) > 3)

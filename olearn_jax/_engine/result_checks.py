@@ -1,0 +1,53 @@
+"""Warnings about finished runs: a valid bound that was passed, and a regret that may be too low."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from olearn_jax._core.assumptions import OF_THE_REGRET, in_words
+from olearn_jax._engine.match import magnitude_of
+from olearn_jax._engine.result import Result
+
+
+def as_report(result: Result) -> dict[str, Any]:
+    """A concrete result on the host, by the names of a sweep's report."""
+    bound = result.bound
+    found = {name: getattr(result, name) for name in ("loss", "regret", "expected_regret")}
+    found |= {"bound": bound.value, "tightest_bound": bound._tighter, "valid": bound.valid}
+    found |= {"failures": bound._failed, "in_expectation": bound.in_expectation}
+    found = {name: np.asarray(x) for name, x in found.items()}
+    each = result.regret if result.expert_regret is None else result.expert_regret
+    return found | {"magnitude": magnitude_of(found["loss"], np.asarray(each), np)}
+
+
+def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_own: bool) -> None:
+    """For arrays of one shape, by the names of a sweep's report.
+
+    Args:
+        found: The runs' results.
+        name_of: From an index into those, the run's name.
+        is_own: Whether the regret is the learner's own, and not that against a comparator.
+    """
+    regret, bound = found["regret"], found["tightest_bound"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        eps = np.finfo(regret.dtype).eps
+        rounding = eps * (1024 * abs(bound) + 8 * found["magnitude"])
+        is_passed = found["valid"] & ~found["in_expectation"] & (regret > bound + rounding)
+    for index in map(tuple, np.argwhere(is_passed)[:1]):
+        warnings.warn(
+            f"a valid bound is passed: {name_of(index)} has regret {regret[index]:.6g} and bound "
+            f"{bound[index]:.6g}. Either its theorem or an assumption that you vouched for is "
+            "wrong, or the precision is too low",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    doubts = found["failures"] & OF_THE_REGRET if is_own else 0
+    for index in map(tuple, np.argwhere(doubts)[:1]):
+        warnings.warn(
+            f"the regret of {name_of(index)} does not bound the true regret, because "
+            f"{in_words(np.asarray(doubts)[index])}. Ask for a comparator to get the true one",
+            RuntimeWarning,
+            stacklevel=4,
+        )
