@@ -134,3 +134,19 @@ def test_plots_draw_the_regret_and_only_a_valid_bound():
     np.testing.assert_allclose(average.get_ydata(), 2 * np.log(3) / np.array([10, 20]), 1e-6)
     labels = ol.plots.regret_by_learner(study, ax=axes[2]).get_yticklabels()
     assert [x.get_text() for x in labels] == ["eta = 0.5", "eta = 2"]
+
+
+def test_prices_need_their_flag(olearn, tmp_path):
+    rows = "2024-03-04,100,50", "2024-03-05,110,50", "2024-03-06,99,50", "2024-03-07,100,50"
+    (tmp_path / "prices.csv").write_text("\n".join(["date,AAA,BBB", *rows]))
+    words = "sweep", "--losses", "prices.csv", "--learner", "GradientTrick(Hedge(0.05), LogWealth)"
+    assert "looks like prices" in olearn(*words)[1]
+    status, printed = olearn(*words, "--prices")
+    assert status == 0 and "looks like prices" not in printed
+    assert np.exp(-pd.read_csv("results/results.csv")["loss"][0]) == pytest.approx(1.002411, 1e-6)
+
+
+def test_the_command_says_why_a_bound_is_not_valid(olearn, tmp_path):
+    (tmp_path / "wide.csv").write_text("a,b\n0,3\n2,0\n")
+    _, printed = olearn("sweep", "--losses", "wide.csv", "--learner", "Squint")
+    assert "Not valid for Squint: the losses of a round were more than 1 apart" in printed

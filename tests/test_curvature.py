@@ -154,3 +154,12 @@ def test_subgradients_at_a_kink_and_on_the_boundary():
 def test_refusals(problem, message):
     with pytest.raises(ValueError, match=message):
         curvature.mixability(*problem)
+
+
+def test_a_circle_is_not_convex_and_its_disc_is():
+    verdict = curvature.set_convexity(lambda x: x / jnp.linalg.norm(x), size=2)
+    assert not verdict.holds
+    np.testing.assert_allclose(np.linalg.norm(verdict.others, axis=1), 1)
+    assert verdict.violation == pytest.approx(1 - np.linalg.norm(verdict.action), 1e-6)
+    for domain in Ball(1), Simplex(), UNIT:
+        assert curvature.set_convexity(domain, size=2).holds

@@ -96,3 +96,21 @@ def test_robot():
 def test_boosting():
     errors = example("boosting", points=50)["training error"]
     assert errors.iloc[0] > errors.iloc[-1] == 0
+
+
+def test_completed_losses():
+    paid = np.log([4 / 3, 10 / 7, 29 / 14])
+    np.testing.assert_allclose(example("completed_losses").T, [paid, paid], 1e-5)
+
+
+def test_tangents():
+    table = example("tangents")
+    below, above = table.loc["logistic loss"].T.to_numpy()
+    assert below[0] > 10 * below[1] > 100 * below[2] > 0 and above.max() < 1e-5
+    assert table["most above"]["sine"].min() > 1
+
+
+def test_local_minima():
+    table = example("local_minima")
+    spread = np.ptp(table.drop(columns="convex").to_numpy(), axis=1)
+    assert table["convex"].tolist() == [True, False] and spread[0] < 1e-5 and spread[1] > 0.9

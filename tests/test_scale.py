@@ -58,7 +58,8 @@ def test_a_study_in_format_1_opens():
     saved = ol.load_study(FIXTURES / "study-1")
     assert saved.attrs["settings"]["seeds"] == list(range(7))
     assert "jax" in saved.attrs["libraries"]
-    xr.testing.assert_allclose(saved, study(checkpoints=3))
+    now = study(checkpoints=3)
+    xr.testing.assert_allclose(saved, now.drop_vars(["tightest_bound", "tightest_bound_curve"]))
 
 
 def test_a_newer_format_is_refused(monkeypatch):

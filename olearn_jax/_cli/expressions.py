@@ -29,6 +29,8 @@ class Grids:
         specs = fields(kind)  # type: ignore[arg-type]
         given = {*named, *[x.name for x in specs if not x.kw_only][:positional]}
         wanted = {x.name for x in specs} & self.values.keys() - given
+        if kind is ol.Hedge:
+            wanted.discard("beta")  # It would clash with the learning rate; write beta=grid([...]).
         self.unused -= wanted
         return {name: ol.grid(self.values[name]) for name in wanted}
 

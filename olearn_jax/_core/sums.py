@@ -2,20 +2,23 @@
 
 After a million rounds a float32 total has a last digit of about 0.06, and rounds every term the
 same way. So a state has a dict `lost`, with what rounding has dropped from each of its sums, and
-the next term takes that along (Kahan). float64 has digits to spare, and its dict is empty.
+the next term takes that along (Kahan). float64 has digits to spare, and its dict holds None.
 """
 
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from olearn_jax._core.module import cast_floats
+
 Summing = TypeVar("Summing")
-Lost = dict[str, Array]
+Lost = dict[str, Array | None]
 
 
 def nothing_lost(**sums: Array) -> Lost:
-    return {name: jnp.zeros_like(x) for name, x in sums.items() if x.dtype == jnp.float32}
+    return {name: jnp.zeros_like(x) if x.dtype == jnp.float32 else None for name, x in sums.items()}
 
 
 def add_to(state: Summing, **terms: Array) -> Summing:
@@ -28,12 +31,12 @@ def add_to(state: Summing, **terms: Array) -> Summing:
 
 
 def with_lost(state: Any, name: str, term: Array) -> Array:
-    return term + state.lost[name] if name in state.lost else term
+    return term if state.lost.get(name) is None else term + state.lost[name]
 
 
 def with_total(state: Any, name: str, total: Array, change: Array) -> Any:
     """The state with a field's new total, which is its old one plus `change`, but for rounding."""
-    if name not in state.lost:
+    if state.lost.get(name) is None:
         return state._replace(**{name: total})
     lost = jnp.where(abs(total) < jnp.inf, change - (total - getattr(state, name)), 0)
     return state._replace(**{name: total}, lost=state.lost | {name: lax.stop_gradient(lost)})
@@ -41,5 +44,20 @@ def with_total(state: Any, name: str, total: Array, change: Array) -> Any:
 
 def grown(state: Any, **sums: Array) -> Any:
     """The state with new experts' entries in some sums."""
-    lost = {name: jnp.zeros_like(sums.get(name, x)) for name, x in state.lost.items()}
-    return state._replace(**sums, lost=lost)
+    lost = nothing_lost(**{name: x for name, x in sums.items() if name in state.lost})
+    return state._replace(**sums, lost=state.lost | lost)
+
+
+def in_precision(state: Summing, dtype: Any) -> Summing:
+    """A first state in a game's precision, which may be float32 while JAX's default is float64."""
+
+    def has_sums(part: Any) -> bool:
+        return type(part).__module__.startswith("olearn_jax.") and hasattr(part, "lost")
+
+    def with_room(part: Any) -> Any:
+        if not has_sums(part):
+            return part
+        part = part._make(jax.tree.map(with_room, tuple(part), is_leaf=has_sums))
+        return part._replace(lost=nothing_lost(**{x: getattr(part, x) for x in part.lost}))
+
+    return jax.tree.map(with_room, cast_floats(state, dtype), is_leaf=has_sums)

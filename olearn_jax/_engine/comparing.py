@@ -1,5 +1,6 @@
 """Regret against a comparator that is solved after the game."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import compiled
+from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import checks
 from olearn_jax._engine.match import Drawn, Draws, loss_rounding
 from olearn_jax._engine.result import Result
@@ -72,7 +73,7 @@ def _own_comparator(game: Game, dtype: Any) -> Comparator | None:
 
 
 def solve(comparator: Comparator, game: Game, sequence: tuple, dtype: Any) -> Solved:
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval() if is_tracing() else contextlib.nullcontext():
         solution = comparator.solve(game, *sequence)
         own = _own_comparator(game, dtype)
         own_loss = np.nan if own is None else own.solve(game, *sequence).loss

@@ -14,6 +14,7 @@ from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Record, cast_floats, field
 from olearn_jax._core.random import as_key, round_key_data, split_seed
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.sums import in_precision
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.guards import has_nan
@@ -87,7 +88,7 @@ class Match(Record):
     def start(self, seed: Any, drawn: Drawn, size: int | None, memory: Any) -> Carry:
         """The carry before round 1. It reads only the shapes of `drawn`."""
         key = as_key(split_seed(seed)[1])
-        state = cast_floats(self.learner.init(size or size_of(*drawn), key), self.dtype)
+        state = in_precision(self.learner.init(size or size_of(*drawn), key), self.dtype)
         alone = self.replace(reacting=None)
         score = jax.eval_shape(lambda *given: alone.play(0, *given)[1], state, (), drawn)
         return Carry(state, memory, Sum.zeros_like(score))

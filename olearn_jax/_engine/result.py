@@ -15,6 +15,7 @@ from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
 from olearn_jax._engine.match import Carry, Drawn, Match, is_bad
 from olearn_jax._engine.records import Records
+from olearn_jax._engine.saving import from_named_leaves, is_added, named_leaves
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.comparators import Solution
 
@@ -82,9 +83,14 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
     if start is None:
         return Progress(fresh, jnp.int32(0), jnp.int32(0))
     carry = Carry(start.state, start._rest.memory, start._rest.totals)
-    ours, theirs = (jax.tree.leaves_with_path(x) for x in (fresh, carry))
-    if [(at, x.shape) for at, x in ours] != [(at, jnp.shape(x)) for at, x in theirs]:
+    ours, theirs = map(named_leaves, (fresh, carry))
+    shapes = [
+        {k: jnp.shape(x) for k, x in each.items() if not is_added(k)} for each in (ours, theirs)
+    ]
+    if shapes[0] != shapes[1]:
         raise ValueError("start= comes from another kind of learner, or another number of experts")
+    # Learners may share a state but for what only one's bound needs, as Hedge and its mix form do.
+    carry = from_named_leaves(fresh, {k: theirs.get(k, x) for k, x in ours.items()}, "start=")
     return Progress(carry, start.rounds, start.bad_round)
 
 

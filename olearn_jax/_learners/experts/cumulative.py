@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context
@@ -52,7 +52,7 @@ def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> tup
     without limit changes nothing.
     """
     totals = behind + losses
-    least = lax.stop_gradient((totals if prior is None else _supported(totals, prior)).min())
+    least = (totals if prior is None else _supported(totals, prior)).min()
     return jnp.where(least == jnp.inf, behind, totals - least), least
 
 

@@ -1,6 +1,7 @@
 """Exponential weights under the dot loss, and under the mix loss."""
 
 import math
+from dataclasses import fields
 from typing import NamedTuple
 
 import jax
@@ -96,7 +97,7 @@ class Hedge(ExponentialWeights[HedgeState]):
 
     def check(self) -> None:
         tuned = self.horizon is not None or self.span is not None
-        if (self.eta is not None) + (self.beta is not None) + tuned > 1:
+        if (self.eta is not None) + (self._beta is not None) + tuned > 1:
             raise ValueError(
                 "Hedge takes eta, or beta, or horizon and span to tune it, but not both"
             )
@@ -104,15 +105,21 @@ class Hedge(ExponentialWeights[HedgeState]):
     def _learning_rate(self, state: HedgeState) -> Scalar:
         if self.eta is not None:
             return scheduled(self.eta, state.seen.t)
-        if self.beta is not None:
-            return 0 - safe_log(self.beta)
+        if self._beta is not None:
+            return 0 - safe_log(self._beta)
         rounds = 2 * (state.seen.t + 1) if self.horizon is None else self.horizon
         span = 1 if self.span is None else self.span
         return math.sqrt(8 * math.log(state.behind.size)) / (span * rounds**0.5)
 
     @property
+    def _beta(self) -> Scalar | None:
+        """A subclass may have a field of that name with a meaning of its own."""
+        is_ours = any(x in fields(Hedge) for x in fields(self) if x.name == "beta")
+        return self.beta if is_ours else None
+
+    @property
     def _rate_is_fixed(self) -> bool:
-        given = self.eta, self.beta, self.horizon
+        given = self.eta, self._beta, self.horizon
         return not callable(self.eta) and any(x is not None for x in given)
 
     def _cost(self, state: HedgeState, eta: Scalar) -> Array:
@@ -140,9 +147,10 @@ class Hedge(ExponentialWeights[HedgeState]):
             return by_spans
         x = jnp.maximum(product(last, span), 1e-4)  # The factor rises with x, from 1 at 0.
         excess = jnp.where(x < 0.1, x / 2 + x * x / 12, x / -jnp.expm1(-x) - 1)
-        behind = state.behind - state.behind.min()
-        by_loss = (behind + cost + product(excess, state.leader_loss + state.behind + cost)).min()
-        return jnp.fmin(by_spans, by_loss)
+        by_prior = product(surprisal(self.prior, cost), span) / -jnp.expm1(-x)
+        each = jnp.where(x < 0.1, cost * (1 + excess), by_prior)
+        each += product(excess, state.leader_loss + state.behind)
+        return jnp.fmin(by_spans, (state.behind - state.behind.min() + each).min())
 
     def _delayed_bound(self, state: HedgeState, delay: int, pending: Array) -> Bound:
         """Its weights are within eta d S / 4, in total variation, of those without the delay."""
