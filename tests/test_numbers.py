@@ -234,3 +234,10 @@ def test_a_float32_table_is_compensated_under_64_bits_too(x64):
     table = regimes((0, 0.3), 200_000, (0.7, 0), 200_000)
     result = ol.run(ol.Specialists(AA()), table)
     assert result.regret.dtype == np.float32 and result.regret == pytest.approx(np.log(2), abs=0.01)
+
+
+@pytest.mark.slow
+def test_features_that_repeat_exactly_give_the_true_regret():
+    y = regimes(0.07, 600_000, 0.3, 400_000).astype(float)
+    study = ol.sweep(ol.VovkAzouryWarmuth(), Table(y, features=regimes((0.1, 0.2, 0.7), len(y))))
+    assert study["regret"] == pytest.approx(study["loss"].item() - len(y) * y.var(), abs=1e-4)

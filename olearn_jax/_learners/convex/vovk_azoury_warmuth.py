@@ -125,8 +125,15 @@ def _least_squares(products: Array, b: Array) -> tuple[Array, Array]:
     """
     lengths = jnp.sqrt(jnp.where(products.diagonal() > 0, products.diagonal(), 1))
     scaled, eps = products / jnp.outer(lengths, lengths), jnp.finfo(b.dtype).eps
-    inverse = jnp.linalg.pinv(scaled, 4 * eps, hermitian=True)
     values, axes = jnp.linalg.eigh(lax.stop_gradient(scaled))
+    inverses = jnp.where(values > 4 * eps * values.max(), 1 / values, 0)
+
+    def solved(side: Array) -> Array:
+        """An explicit inverse would spread the rounding of its largest entries over all."""
+        return (axes * inverses * (axes.T * side).sum(1)).sum(1)
+
+    # This second step changes the point only by rounding, and gives it its derivative.
+    first = solved(lax.stop_gradient(b / lengths))
+    best = first + solved(b / lengths - (scaled * first).sum(1))
     along = (axes.T * b / lengths).sum(1)
-    hidden = jnp.where(values < 256 * eps * values.max(), abs(along), 0).max()
-    return (inverse * b / lengths).sum(1) / lengths, hidden
+    return best / lengths, jnp.where(values < 256 * eps * values.max(), abs(along), 0).max()
