@@ -12,6 +12,7 @@ from tests.sampling import sampled
 
 # The release gave these no bound, though a theorem holds.
 _WITHHELD = ("Delayed(Hedge",)
+_OF_THE_BOUND = "value", "valid", "per_expert", "bound", "history of bound"
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def assert_as_released(call, found, tolerance=None):
     for name, values in expected.items():
         ours = np.asarray(found[name])
         assert ours.shape == values.shape, name
-        if any(x in call for x in _WITHHELD) and name in ("value", "valid", "per_expert", "bound"):
+        if any(x in call for x in _WITHHELD) and name in _OF_THE_BOUND:
             continue
         if values.dtype.kind == "f":
             assert ours.dtype == values.dtype, name
