@@ -54,7 +54,7 @@ from olearn_jax._learners.reductions.specialists import Specialists
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
-from olearn_jax._sweep.folder import load_study
+from olearn_jax._sweep.study_file import load_study
 from olearn_jax._sweep.sweep import sweep
 
 if _TYPE_CHECKING:

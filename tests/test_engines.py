@@ -146,7 +146,7 @@ def test_long_arrays_are_played_a_run_at_a_time():
     assert_engines_agree(HEDGES, Bernoulli(300), **options)
 
 
-@pytest.mark.parametrize("limit", ["_WORK_IN_A_CALL", "_BLOCKS_IN_A_CALL", "_REPORT_BYTES"])
+@pytest.mark.parametrize("limit", ["_BLOCKS_IN_A_SLICE", "_REPORT_BYTES"])
 def test_slices_of_a_long_game_change_no_bit(monkeypatch, kernel_calls, limit):
     def play():
         options = {"checkpoints": [1, 2, 128, 129, 700], "record": "actions"}

@@ -8,6 +8,7 @@ from olearn_jax.adversaries import Table
 from tests.release.calls import build
 
 ROUNDS = 1_000_000
+# With a tight `lipschitz`, this drift makes coin betting's wealth overflow in either precision.
 LEARNERS = {
     "losses": """
         Hedge(); Hedge(0.01); AggregatingAlgorithm(); FixedShare(1, 1e-6); FixedShare(1, 0)
@@ -21,7 +22,7 @@ LEARNERS = {
         GradientDescent(Ball(1)); GradientDescent(Box(-1, 1), 1e-5); AdaGrad(Ball(1))
         AdaGrad(Box(-1, 1), diagonal=True); MirrorDescent(Simplex(), 0.01, regulariser="entropic")
         FollowTheRegularisedLeader(Ball(1)); StronglyConvexDescent(Ball(1), 0.5)
-        CoinBetting(Ball(1)); Ader(Ball(1), horizon=1e6); OnlineNewtonStep(Ball(1), 0.4)
+        CoinBetting(Ball(1), lipschitz=200); Ader(Ball(1), horizon=1e6); OnlineNewtonStep(Ball(1), 0.4)
         MetaGrad(Ball(1), horizon=1e6); FromOptax(Ball(1), optax.sgd, eta=0.001)
     """,
     "relatives": """

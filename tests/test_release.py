@@ -28,7 +28,7 @@ def assert_as_released(call, found, tolerance=None):
     for name, values in expected.items():
         ours = np.asarray(found[name])
         assert ours.shape == values.shape, name
-        if any(x in call for x in _WITHHELD) and name in _OF_THE_BOUND:
+        if any(x in stored.STATES.get(call, call) for x in _WITHHELD) and name in _OF_THE_BOUND:
             continue
         if values.dtype.kind == "f":
             assert ours.dtype == values.dtype, name

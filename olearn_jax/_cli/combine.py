@@ -1,17 +1,18 @@
 """`olearn combine`."""
 
-import os
-import tempfile
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import parse_learner, parse_loss
 from olearn_jax._cli.options import flag
 from olearn_jax._cli.terminal import print_table, say
+from olearn_jax._core.storage import replacing
 
 _OUTPUTS = "predictions.csv", "weights.csv", "report.png"
 _MOST_CELLS_FOR_ORACLES = 200_000
@@ -19,6 +20,7 @@ _EXPERTS_SHOWN = 10
 
 
 def combine(
+    command: Context,
     file: Annotated[
         Path, Argument(help="A table with the outcomes and a column per expert.", metavar="FILE")
     ],
@@ -64,6 +66,8 @@ def combine(
     from olearn_jax._tables.reading import read_table
 
     _require_separate([file, awake, state, *(out / name for name in _OUTPUTS)])
+    if state is not None:
+        command.with_resource(_only_user_of(state))
     settings: dict[str, Any] = {
         "learner": None if learner is None else parse_learner(learner),
         "loss": None if loss is None else parse_loss(loss),
@@ -91,7 +95,6 @@ def combine(
     combined = ol.combine(read.experts, read.target, gradient=gradient, delay=delay, **settings)
     if state is not None:
         combined._to_continue()  # A run that cannot be saved must write nothing.
-        state.parent.mkdir(parents=True, exist_ok=True)
         say(f"{'Continuing from' if settings['start'] else 'Starting a new run in'} {state}")
     if combined.repeated:
         say(f"Rows that the saved run has seen, and that count only once: {combined.repeated:,}")
@@ -104,6 +107,23 @@ def combine(
     # Last, so that after any failure the same command does the same work again.
     if state is not None:
         combined.save(state)
+
+
+@contextlib.contextmanager
+def _only_user_of(state: Path) -> Iterator[None]:
+    """Two commands that read one state would each save it without the other's rows."""
+    from filelock import FileLock, Timeout
+
+    place = state.resolve()
+    place.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(place.with_name(f".{place.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another command that uses {state}")
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _require_separate(paths: list[Path | None]) -> None:
@@ -155,10 +175,8 @@ def _write(combined: ol.Combined, out: Path) -> None:
     report(combined, axes=figure.subplots(3, sharex=True))
     forecasts = combined.predictions.to_frame().assign(outcome=combined.outcomes.to_numpy())
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".") as folder:
-        drafts = [Path(folder, name) for name in _OUTPUTS]
+    with contextlib.ExitStack() as stack:
+        drafts = [stack.enter_context(replacing(out / name)) for name in _OUTPUTS]
         write_csv(forecasts, drafts[0], index=_is_labelled(forecasts))
         write_csv(combined.weights, drafts[1], index=_is_labelled(forecasts))
-        figure.savefig(drafts[2], dpi=130)
-        for draft in drafts:
-            os.replace(draft, out / draft.name)
+        figure.savefig(drafts[2], dpi=130, format="png")

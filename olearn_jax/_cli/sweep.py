@@ -44,6 +44,9 @@ def sweep(
     resume: Annotated[
         bool, Option("--resume", help="Save progress in DIR/study, and go on from what is there.")
     ] = False,
+    extend: Annotated[
+        bool, Option("--extend", help="As --resume, and add to the study that is saved there.")
+    ] = False,
     encoding: options.Encoding = "utf-8",
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -108,7 +111,8 @@ def sweep(
         checkpoints=_CHECKPOINTS if same_length and rival is None else None,
         comparator=rival,
         dtype=dtype,
-        folder=out / "study" if resume else None,
+        folder=out / "study" if resume or extend else None,
+        extend=extend,
         engine=engine.lower(),
     )
     findings = Findings(results, learners, adversaries)

@@ -1,25 +1,46 @@
 """Files that hold arrays and a JSON header, are written atomically, and use no pickle."""
 
+import contextlib
 import functools
 import hashlib
-import importlib.metadata
+import importlib
 import json
 import os
 import pathlib
+import shutil
 import uuid
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Module, fields
+from olearn_jax._core.module import Module, Path, fields
 
+VERSION = "0.1.0"
 PARTIAL_SUFFIX = ".partial"
 _HEADER = "__header__"
 _MOST_LISTED = 1000
+
+
+class Damaged(ValueError):
+    """A file that cannot be read whole."""
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike) -> Iterator[pathlib.Path]:
+    """A draft to write, which then replaces the file at once. A link and a mode are kept."""
+    path = pathlib.Path(path).resolve()
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        draft.touch(0o600 if path.exists() else 0o666)
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_archive(
@@ -30,34 +51,34 @@ def write_archive(
     arrays: Mapping[str, Any],
 ) -> None:
     """Write a NumPy .npz file. Whatever happens, `path` holds either its old or its new content."""
-    path = pathlib.Path(path)
-    text = json.dumps({"format": f"olearn_jax {kind}", "version": version, **header})
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-    try:
-        with open(partial, "wb") as file:
-            np.savez(
-                file,
-                allow_pickle=False,
-                **{_HEADER: np.frombuffer(text.encode(), np.uint8)},
-                **arrays,
-            )
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    own = {"format": f"olearn_jax {kind}", "version": version, "arrays": sorted(arrays)}
+    text = np.frombuffer(json.dumps({**header, **own}).encode(), np.uint8)
+    with replacing(path) as draft, open(draft, "wb") as file:
+        np.savez(file, allow_pickle=False, **{_HEADER: text}, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_archive(
-    path: str | os.PathLike, kind: str, newest: int
+    path: str | os.PathLike,
+    kind: str,
+    newest: int,
+    remedy: str = "restore it from a copy, or start afresh",
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays of a file of this kind, in a format version up to `newest`."""
-    try:
-        with open(path, "rb") as file:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        header = json.loads(arrays.pop(_HEADER).tobytes())
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
-        raise ValueError(f"{path} is damaged, or is not a saved {kind}") from None
+    damaged = Damaged(f"{path} is damaged, or is not a saved {kind}; {remedy}")
+    with open(path, "rb") as file:
+        try:
+            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            arrays = {} if archive.zip.testzip() else dict(archive)
+            header = json.loads(arrays.pop(_HEADER).tobytes())
+        except MemoryError:
+            raise
+        except Exception:  # A damaged archive raises errors of many kinds.
+            raise damaged from None
+    # No checksum covers the archive's own list of its arrays.
+    if header.pop("arrays", sorted(arrays)) != sorted(arrays):
+        raise damaged
     if header["format"] != f"olearn_jax {kind}":
         raise ValueError(f"{path} holds an {header['format']}, not a {kind}")
     if header["version"] > newest:
@@ -95,10 +116,28 @@ def describe(value: Any) -> Any:
         return str(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    return {"function": getattr(value, "__name__", type(value).__name__)}
+    named = {"function": getattr(value, "__name__", type(value).__name__)}
+    leaves = jax.tree.leaves_with_path(value, lambda x: isinstance(x, Module))
+    held = {jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves if at}
+    return named | ({"holds": {name: describe(x) for name, x in held.items()}} if held else {})
+
+
+def differences(saved: Any, given: Any, path: Path = ()) -> Iterator[Path]:
+    """Where two results of `describe` differ. An old one does not say what a dict holds."""
+    if isinstance(saved, dict) and isinstance(given, dict) and "sha256" not in saved:
+        for name in saved | given:
+            if name != "holds" or name in saved:
+                step = () if name in ("holds", "grid") else (name,)
+                yield from differences(saved.get(name), given.get(name), (*path, *step))
+    elif isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
+        for index, pair in enumerate(zip(saved, given, strict=True)):
+            yield from differences(*pair, (*path, str(index)))
+    elif saved != given:
+        yield path or ("",)
 
 
 @functools.cache
 def library_versions() -> dict[str, str]:
-    names = "olearn-jax", "jax", "jaxlib", "numpy", "optax"
-    return {name: importlib.metadata.version(name) for name in names}
+    """From the modules themselves, since a checkout that is not installed has no metadata."""
+    names = "jax", "jaxlib", "numpy", "optax"
+    return {"olearn-jax": VERSION} | {x: importlib.import_module(x).__version__ for x in names}

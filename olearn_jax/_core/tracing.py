@@ -136,7 +136,13 @@ def jit_method(method: Callable) -> Callable:
 
 
 class Trace:
-    """A function's jaxpr, the shapes of its results, and a key that equal jaxprs share."""
+    """A function's jaxpr, the shapes of its results, and a key that equal jaxprs share.
+
+    Attributes:
+        text: For a user's code with no callback, a hash that is the same in every process.
+    """
+
+    text: str | None = None
 
     def __init__(self, *arguments: Any, function: Callable, **static: Any) -> None:
         traced = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)
@@ -153,6 +159,7 @@ class Trace:
                     self.jaxpr, self._digest = traced(*arguments)[0], _Digest()
                 text = self._digest.of(self.jaxpr)
             self.key = text, *self._digest.objects, settings()
+            self.text = None if self._digest.has_callback else text
 
     def compiled(self) -> Callable:
         """The function on XLA. It takes arguments like those that were traced."""
@@ -192,7 +199,7 @@ class _Digest:
 
     def __init__(self) -> None:
         self.objects: list[Any] = []
-        self.has_users_derivative = self.has_users_body = False
+        self.has_users_derivative = self.has_users_body = self.has_callback = False
         self._done: dict[int, str] = {}
 
     def of(self, closed: Any) -> str:
@@ -220,6 +227,7 @@ class _Digest:
 
     def _params(self, equation: Any) -> list:
         params = equation.params
+        self.has_callback |= equation.primitive.name in ("pure_callback", "io_callback")
         if not _DERIVATIVES.isdisjoint(params):
             self.has_users_derivative |= _is_users(params["call_jaxpr"])
         return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]

@@ -1,11 +1,11 @@
 """Checks of a request, made before any work is done."""
 
 import math
-import os
 from typing import Any
 
 import jax
 
+from olearn_jax._core import machine
 from olearn_jax._core.ranges import require_count
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
@@ -14,7 +14,6 @@ from olearn_jax.comparators import Comparator
 # Rounds are counted in 32 bits.
 MOST_ROUNDS = 2_000_000_000
 SEEDS = "[0, 4294967295]"
-_ASSUMED_MEMORY = 16 * 2**30
 
 
 def require_learner(learner: Any) -> None:
@@ -53,16 +52,10 @@ def bytes_in(shapes: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
-def host_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return _ASSUMED_MEMORY
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
     """Refuse what would not fit in memory, with the copies that are made on its way out."""
-    if size * copies > host_memory():
+    if size * copies > (memory := machine.memory()):
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB, and there is room for "
-            f"{host_memory() / copies / 1e9:,.1f} GB in this machine's memory; {remedy}"
+            f"{memory / copies / 1e9:,.1f} GB in this process's memory; {remedy}"
         )

@@ -15,6 +15,7 @@ from olearn_jax._core.context import Context
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import checks
+from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.match import Drawn, Draws, loss_rounding
 from olearn_jax._engine.result import Result
 from olearn_jax._protocol.games import Game
@@ -41,13 +42,16 @@ def sequence_of(
 
 @compiled
 def _draw_all(adversary: Adversary, seed: Any, rounds: int, dtype: Any) -> Drawn:
-    draws = Draws.of(adversary, seed, dtype)
+    return Draws.of(adversary, seed, dtype).block(0, rounds)
+
+
+def require_solvable(adversary: Adversary, rounds: int, dtype: Any) -> None:
+    """Refuse before the game a sequence that a comparator could not hold after it."""
     checks.require_room(
         f"the {rounds:,} rounds that a comparator needs",
-        rounds * checks.bytes_in(jax.eval_shape(draws.at, jnp.int32(0))),
+        rounds * checks.bytes_in(round_shapes(adversary, dtype)),
         "play fewer rounds, or keep the default regret",
     )
-    return draws.block(0, rounds)
 
 
 class Solved(NamedTuple):

@@ -56,13 +56,14 @@ class Source(NamedTuple):
         return Draws.of(adversary, seed, self.dtype, self.marks_sleepers)
 
 
-def prefers_kernel() -> bool:
-    """Not on an accelerator, and not while JAX's own aids to debugging are on."""
-    is_debugging = any(map(option, ("disable_jit", "debug_nans", "debug_infs")))
-    return jax.default_backend() == "cpu" and not is_debugging
+def is_debugging() -> bool:
+    """Whether JAX's own aids to debugging are on, which the kernel would bypass."""
+    return any(map(option, ("disable_jit", "debug_nans", "debug_infs")))
 
 
-def program_or_lack(build: Callable, given: tuple, source: Source, **static: Any) -> Program | str:
+def program_or_lack(
+    build: Callable, given: tuple, source: Source, target: cpu.Target, **static: Any
+) -> Program | str:
     """The program for (learner, adversary, seed, ...), or else what the kernel lacks for it.
 
     Every float has the game's precision in it.
@@ -75,13 +76,14 @@ def program_or_lack(build: Callable, given: tuple, source: Source, **static: Any
 
     learner, *rest = jax.tree.map(shape_of, (given[0], *given[2:]))
     adversary = jax.tree.map(lambda x: shape_of(x, source.is_table), given[1])
-    static |= {"build": build, "target": cpu.host(), "source": source}
+    static |= {"build": build, "target": target, "source": source}
     return remembered(_attempt, learner, adversary, *rest, **static)
 
 
 def _attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -> Program | str:
     try:
-        cpu.driver()
+        if target == cpu.host():
+            cpu.driver()
         return build(Program(target, *shapes), **static)
     except Unsupported as lack:
         return str(lack)
@@ -139,6 +141,7 @@ def sweep_program(program: Program, source: Source, names: tuple[str, ...]) -> P
     block = program.add("clear", _clear, rows=carry.totals.high)
     program.add("play", _play, players, carry._replace(totals=block), drawn, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
+    program.carried = carry, block
     coming = drawn if of_rounds(names) else None
     given = players[0], carry._replace(memory=()), coming, program.arguments[3]
     program.results = program.add("report", _report, rows=given, names=names, dtype=source.dtype)

@@ -11,10 +11,11 @@ from jax import Array, lax
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.tracing import compiled, is_tracing
-from olearn_jax._engine import checks, kernel_stages
+from olearn_jax._engine import checks, devices, kernel_stages
 from olearn_jax._engine.match import Drawn, Match, begin
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
+from olearn_jax._kernel import cpu
 from olearn_jax._kernel.lowering import from_memory, to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Program
@@ -39,9 +40,9 @@ def play(
     # No program should depend on the length of an earlier history.
     start = start and start.replace(history={}, solution=None)
     given = learner, adversary, seed, start, movement, records
-    if kernel_stages.prefers_kernel() and not is_tracing():
+    if devices.platform() == "cpu" and not (is_tracing() or kernel_stages.is_debugging()):
         source = kernel_stages.Source.of(learner, adversary, dtype)
-        program = kernel_stages.program_or_lack(_program, given, source)
+        program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             return _on_kernel(program, given, rounds, dtype)
     return _scan(*given, rounds=rounds, dtype=dtype)

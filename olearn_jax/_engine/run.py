@@ -10,8 +10,8 @@ from jax import Array
 
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import checks, loops
-from olearn_jax._engine.comparing import compared, sequence_of
+from olearn_jax._engine import checks, devices, loops
+from olearn_jax._engine.comparing import compared, require_solvable, sequence_of
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.match import Draws
 from olearn_jax._engine.records import Records
@@ -77,7 +77,10 @@ def run(
     extra -= {*records.names}
     needed = records.replace(names=tuple(sorted({*records.names, *extra})))
     movement = None if comparator is None else comparator.movement(rounds)
-    result = loops.play(*game, start, movement, needed, rounds=rounds, dtype=dtype)
+    if comparator is not None:
+        require_solvable(adversary, rounds, dtype)
+    with devices.placed(lambda: devices.numbers_drawn(adversary, dtype), game, start):
+        result = loops.play(*game, start, movement, needed, rounds=rounds, dtype=dtype)
     if is_concrete(result.bad_round) and result.bad_round:
         raise ValueError(_explain(*game, start, int(result.bad_round), dtype))
     result = result.replace(_columns=columns)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.storage import describe, read_archive, write_archive
+from olearn_jax._core.storage import describe, differences, read_archive, write_archive
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._protocol.learner import Learner
 
@@ -99,7 +99,7 @@ def from_named_leaves(like: Any, leaves: Mapping[str, Any], source: object) -> A
 
 def require_same(source: object, setting: str, saved: Any, given: Any) -> None:
     """Compare two results of `describe`."""
-    if saved != given:
+    if any(differences(saved, given)):
         raise ValueError(
             f"{source} was made with {setting} {_spelt(saved)}, and cannot continue with "
             f"{_spelt(given)}; give the same {setting}, or start afresh"

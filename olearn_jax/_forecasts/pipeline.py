@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._core.storage import describe
+from olearn_jax._engine import devices
 from olearn_jax._engine.data_checks import matched_by_label
 from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._forecasts import resuming, steps
@@ -33,10 +34,18 @@ class Settings(NamedTuple):
 def combine_tables(
     forecasts: Any, outcomes: Any, awake: Any, given: Settings, earlier: SavedRun | None
 ) -> Combined:
+    table = as_forecasts(
+        forecasts, awake, list(given.loss) if isinstance(given.loss, Mapping) else None
+    )
+    with devices.placed(lambda: table.values.shape[1], given.learner):
+        return _combined(table, as_outcomes(outcomes, table), given, earlier)
+
+
+def _combined(
+    table: Forecasts, truth: pd.DataFrame, given: Settings, earlier: SavedRun | None
+) -> Combined:
     learner, loss, gradient, delay, seed = given
     rescales_pools = earlier is None or earlier.settings["rescales_pools"]
-    table = as_forecasts(forecasts, awake, list(loss) if isinstance(loss, Mapping) else None)
-    truth = as_outcomes(outcomes, table)
     known = [] if earlier is None else earlier.experts
     experts = list(dict.fromkeys(known + table.expert_names()))
     ordered = matched_by_label(learner, experts) if isinstance(learner, Learner) else learner

@@ -7,7 +7,10 @@ A jaxpr passes through these files in order. None of them knows about learners.
     graph.py         holds the result, in a few simple operations.
     schedule.py      finds what varies among the lanes, and groups the arrays into fused passes.
     emit.py          writes the schedule as LLVM's text, with passes.py, memory.py and assembly.py.
-    cpu.py           compiles that text and calls it. It holds all that depends on the device.
+    cpu.py           compiles that text and calls it.
 
 kernel.py caches the result, and program.py joins several kernels and gives them memory.
+
+On a GPU a run is a thread. threads.py joins a program's kernels in one function, ptx.py compiles
+that, and cuda.py launches it.
 """

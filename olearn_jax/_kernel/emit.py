@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.assembly import WORD, Assembly, Value, literal
+from olearn_jax._kernel.assembly import WORD, Value, literal
 from olearn_jax._kernel.graph import BOOL, INDEX, Node
-from olearn_jax._kernel.memory import Lanes, Layout, Memory, Position
+from olearn_jax._kernel.memory import Layout, Position
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
 
@@ -42,12 +42,11 @@ class Source(NamedTuple):
 
 
 class Emitter:
-    """Writes one kernel. A register holds `vector` elements of a shared array."""
+    """Writes one kernel."""
 
-    def __init__(self, varying: set[Node], lanes: Lanes, vector: int) -> None:
-        self.varying, self.code = varying, Assembly()
-        self.memory = Memory(self.code, lanes, varying)
-        self.passes = PassWriter(self.memory, vector)
+    def __init__(self, passes: PassWriter) -> None:
+        self.passes, self.memory, self.code = passes, passes.memory, passes.code
+        self.varying = self.memory.varying
         # The lanes that are still in the innermost loop that lanes leave at different times.
         self._active: Value | None = None
 

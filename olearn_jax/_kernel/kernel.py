@@ -10,10 +10,12 @@ import numpy as np
 
 from olearn_jax._core.tracing import Cache, Trace
 from olearn_jax._kernel import cpu
+from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import INDEX, Graph, Node
 from olearn_jax._kernel.lowering import Lowering, dtype_of
-from olearn_jax._kernel.memory import Lanes, Layout
+from olearn_jax._kernel.memory import Lanes, Layout, Memory
+from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import contract, spread
 
 _bodies: Cache["Body"] = Cache(512)
@@ -81,7 +83,8 @@ class Body:
         varying = self._spread(tuple(map(bool, inputs))) | {x for x in layouts if layouts[x]}
         if any(x in varying and not layouts[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")
-        return Emitter(varying, lanes, self.target.vector).source(self.nodes, layouts)
+        passes = PassWriter(Memory(Assembly(), lanes, varying), self.target.vector)
+        return Emitter(passes).source(self.nodes, layouts)
 
     def kernel(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: Lanes) -> Kernel:
         if (key := (*inputs, *written, lanes)) not in self._kernels:

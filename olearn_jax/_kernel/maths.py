@@ -154,8 +154,9 @@ def _log_of(x: Array, n: Array, f: Array) -> Array:
     s = f / (f + 2)
     rest = fma(s, fma(s * s, polynomial(s * s, precision.log), -f), f)
     value = fma(n, precision.ln2[0], fma(n, precision.ln2[1], rest))
-    not_positive = x.eq(0).select(x.dtype.type(-np.inf), np.nan)
-    return (x <= 0).select(not_positive, (x < np.inf).select(value, x))
+    tiny = np.finfo(x.dtype).tiny  # A GPU does not flush float64's subnormal numbers by itself.
+    not_positive = (x > -tiny).select(x.dtype.type(-np.inf), np.nan)
+    return (x < tiny).select(not_positive, (x < np.inf).select(value, x))
 
 
 def log(x: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, counting, literal
-from olearn_jax._kernel.graph import INDEX, Node, Shape
+from olearn_jax._kernel.graph import BOOL, INDEX, Node, Shape
 
 # A cache line, and the widest vector that a pass along an array's elements uses.
 ALIGNMENT, _SPARE_BYTES = 64, 256
@@ -37,6 +37,7 @@ class Buffer(NamedTuple):
     pointer: str
     dtype: np.dtype
     layout: Layout
+    size: int  # The elements of one run's array.
     is_padded: bool = False  # Whether a vector may run past its end.
     is_local: bool = False  # Whether it has room for one vector of lanes only.
     skip: Value = literal(0)  # The bytes to add to each lane's address, if they lie apart.
@@ -87,11 +88,12 @@ class Memory:
 
     def bind(self, node: Node, layout: Layout, is_padded: bool = False) -> None:
         """The kernel's next address is that of this node."""
-        self.buffers[node] = Buffer(self._next_address(), node.dtype, layout, is_padded)
+        size = math.prod(node.extent)
+        self.buffers[node] = Buffer(self._next_address(), node.dtype, layout, size, is_padded)
 
     def move_to_row(self, node: Node, row: Value) -> None:
         buffer = self.buffers[node]
-        start = self.code.apply("mul", row, literal(self._bytes(node, buffer), WORD))
+        start = self.code.apply("mul", row, literal(self._bytes(buffer), WORD))
         if buffer.layout == Layout.APART:
             self.buffers[node] = buffer._replace(skip=start)
         else:
@@ -100,14 +102,14 @@ class Memory:
 
     def allocate(self, node: Node) -> Buffer:
         start = self._at_entry(f"getelementptr i8, {self._scratch}, i64 {self.scratch_bytes}")
-        layout = Layout(node in self.varying)
-        buffer = Buffer(f"ptr {start}", node.dtype, layout, True, self.is_local)
-        self.scratch_bytes += padded(self._bytes(node, buffer))
+        layout, size = Layout(node in self.varying), math.prod(node.extent)
+        buffer = Buffer(f"ptr {start}", node.dtype, layout, size, True, self.is_local)
+        self.scratch_bytes += padded(self._bytes(buffer))
         return buffer
 
-    def _bytes(self, node: Node, buffer: Buffer) -> int:
+    def _bytes(self, buffer: Buffer) -> int:
         lanes = self._stride(buffer) if buffer.layout == Layout.LANES else 1
-        return math.prod(node.extent) * node.dtype.itemsize * lanes
+        return buffer.size * buffer.dtype.itemsize * lanes
 
     def _stride(self, buffer: Buffer) -> int:
         return self.lanes.width if buffer.is_local else self.lanes.total
@@ -186,3 +188,36 @@ class Memory:
         address, width = self._address(buffer, at)
         is_safe = width == 1 or (buffer.is_padded and ends_array)
         self.code.store(address, self.code.widen(value, width), None if is_safe else self.mask)
+
+
+class ThreadMemory(Memory):
+    """The buffers of one run in a GPU's thread.
+
+    Each has an address of its own, so that it can become registers whatever the others do. Every
+    index is checked, since one illegal access spoils the card for the whole process. A bad index
+    sets the byte at the scratch's address, and reaches element 0 instead.
+
+    Attributes:
+        further: What the addresses after the body's own are for: a table, or a node's buffer.
+    """
+
+    def __init__(self, code: Assembly) -> None:
+        super().__init__(code, Lanes(1, 1), set())
+        self.further: list[Node] = []
+
+    def allocate(self, node: Node) -> Buffer:
+        self.further.append(node)
+        return Buffer(self._next_address(), node.dtype, Layout.SHARED, math.prod(node.extent))
+
+    def source(self, node: Node) -> Buffer:
+        if node.op == "table" and node not in self.buffers:
+            self.further.append(node)
+        return super().source(node)
+
+    def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
+        code, index = self.code, self.value(at)
+        if not (isinstance(at.base, int) and 0 <= at.base < buffer.size):
+            is_bad = Value(code.pure(f"icmp uge {index.typed}, {buffer.size}"), BOOL)
+            code.store(self._scratch, code.apply("or", code.load(self._scratch, BOOL, 1), is_bad))
+            index = code.apply("select", is_bad, literal(0), index)
+        return code.offset(buffer.pointer, buffer.dtype, index), 1

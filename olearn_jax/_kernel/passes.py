@@ -3,6 +3,7 @@
 A varying pass has the lanes in its vectors. A shared pass has its last axis in them.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -18,13 +19,15 @@ Values: TypeAlias = Sequence[Value]
 class PassWriter:
     """Writes passes. A register holds `vector` elements of a shared array.
 
+    A pass of up to `unrolled` elements is written out, without loops.
+
     Attributes:
         scalars: The values of the scalar nodes that have been computed.
         masks: For a node that a loop carries, the lanes that are still in that loop.
     """
 
-    def __init__(self, memory: Memory, vector: int) -> None:
-        self.memory, self.code, self.vector = memory, memory.code, vector
+    def __init__(self, memory: Memory, vector: int, unrolled: int = 0) -> None:
+        self.memory, self.code, self.vector, self.unrolled = memory, memory.code, vector, unrolled
         self.scalars: dict[Node, Value] = {}
         self.masks: dict[Node, Value] = {}
         self._elements: dict[Node, Value] = {}  # Those at the current position.
@@ -32,7 +35,7 @@ class PassWriter:
     def write(self, work: Pass) -> None:
         code, memory, extent = self.code, self.memory, work.extent
         if extent and not work.varies and not (work.write and _may_collide(work.write[0])):
-            widest = self.vector * (2 if extent[-1] >= 4 * self.vector else 1)
+            widest = self.vector * (2 if extent[-1] >= 4 * self.vector > 4 else 1)
             memory.width = min(widest, 1 << (extent[-1] - 1).bit_length())
         width = memory.lanes.width if work.varies else memory.width
         kept = [axis for axis in range(len(extent)) if axis not in work.reduced]
@@ -83,9 +86,11 @@ class PassWriter:
             memory.mask = outer
             return values
 
-        if size <= step:
-            return turn(0, values)
-        return self.code.count(literal(size), step, values, turn)
+        if size > step and math.prod(extent) > self.unrolled:
+            return self.code.count(literal(size), step, values, turn)
+        for start in range(0, max(size, 1), step):
+            values = turn(start, values)
+        return values
 
     def _visit(self, work: Pass, index: Index, totals: Values) -> Values:
         """All is read before anything is stored, so a pass may overwrite what it reads."""

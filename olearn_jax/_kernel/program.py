@@ -26,6 +26,7 @@ class Slot:
     def __init__(self, aval: Any) -> None:
         self.aval = jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
         self.dtype = dtype_of(aval)
+        self.shape = aval.shape
         self.bytes = math.prod(aval.shape) * self.dtype.itemsize
 
 
@@ -44,8 +45,9 @@ class Program:
         self.arguments = jax.tree.map(Slot, arguments)
         self.stages: dict[str, Stage] = {}
         self.results: Any = None  # The slots that its caller reads, in any pytree.
+        self.carried: Any = None  # The slots that its caller may save, and restore later.
         self.window: Any = None  # The slots that hold a row for each turn of a block.
-        self._plans: dict[tuple, Plan] = {}
+        self.plans: dict[tuple, Any] = {}  # What has been compiled from it.
 
     def add(
         self,
@@ -78,9 +80,9 @@ class Program:
 
     def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
-        if (key := (*layouts, lanes)) not in self._plans:
-            self._plans[key] = Plan(self, layouts, lanes)
-        return self._plans[key]
+        if (key := (*layouts, lanes)) not in self.plans:
+            self.plans[key] = Plan(self, layouts, lanes)
+        return self.plans[key]
 
 
 def _require_same_types(before: Any, after: Any) -> None:
@@ -115,9 +117,7 @@ class Plan:
         }
         if any(x.body.most_elements * lanes.total >= 2**31 for x in stages.values()):
             raise Unsupported("indices of more than 32 bits")
-        self.row_bytes = {
-            x: x.bytes * (lanes.total if layouts[x] == Layout.LANES else 1) for x in layouts
-        }
+        self.row_bytes = {x: x.bytes * self.width(x) for x in layouts}
         window = jax.tree.leaves(program.window)
         most = _BLOCK_BYTES // max(sum(self.row_bytes[x] for x in window), 1)
         self.block = min(max(most, 1), _LONGEST_BLOCK)
@@ -129,6 +129,7 @@ class Plan:
             if slot not in (*arguments, *self.results):
                 sizes[slot] = padded(self.row_bytes[slot] * (self.block if slot in window else 1))
         self.offsets = np.cumsum([0, *sizes.values()])
+        self.offset_of = dict(zip(sizes, self.offsets, strict=False))
         self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
         owners = {
             x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
@@ -142,6 +143,9 @@ class Plan:
                 for x in (None, name, *stages[name].inputs, *stages[name].written, *tables)
             ]
         self.columns = np.array(columns)
+
+    def width(self, slot: Slot) -> int:
+        return self.lanes.total if self.layouts[slot] == Layout.LANES else 1
 
     @functools.cached_property
     def _entries(self) -> dict[str, tuple[int, int]]:
@@ -212,12 +216,16 @@ class Launch:
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         cpu.drive(calls, self._addresses[groups])
 
+    def carried(self, slot: Slot) -> np.ndarray:
+        """A view of what the last group left in a slot, with the axes (..., lanes or 1)."""
+        shape = *slot.shape, self.plan.width(slot)
+        return np.ndarray(shape, slot.dtype, self._work, self.plan.offset_of[slot])
+
     def results(self) -> list[np.ndarray]:
         """Views of the results' leaves in memory, with the axes (places, rows, ..., lanes or 1)."""
         found = []
         for slot, rows, start in zip(self.plan.results, self.rows, self._starts, strict=False):
-            width = self.plan.lanes.total if self.plan.layouts[slot] == Layout.LANES else 1
-            shape = self.together, rows, *slot.aval.shape, width
+            shape = self.together, rows, *slot.shape, self.plan.width(slot)
             found.append(np.ndarray(shape, slot.dtype, self._kept, start))
         return found
 

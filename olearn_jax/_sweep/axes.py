@@ -55,12 +55,12 @@ class Batch:
         """The grids' values at some points."""
         places = self.position(indices)
         return {
-            path: _rows(grid.values, places[self.axis_of[path]])
+            path: rows_at(grid.values, places[self.axis_of[path]])
             for path, grid, _ in grids(self.template)
         }
 
 
-def _rows(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def rows_at(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """A view if it can be one, since the values may be whole tables."""
     return (
         values[indices[0] : indices[-1] + 1] if (np.diff(indices) == 1).all() else values[indices]

@@ -7,7 +7,7 @@ import numpy as np
 
 from olearn_jax._engine.records import of_rounds
 from olearn_jax._sweep.axes import Design, Job
-from olearn_jax._sweep.workers import Report
+from olearn_jax._sweep.runs import Report
 
 if TYPE_CHECKING:
     import xarray

@@ -1,9 +1,17 @@
-"""The folder in which a long sweep saves its tiles, and from which it resumes."""
+"""The folder in which a long sweep saves its runs, and from which it resumes.
 
+A folder holds one study and its extensions, in order. A tile's file names the one that played it,
+and its runs by their indices there, so any device can tile the remaining runs in its own way.
+"""
+
+import dataclasses
 import hashlib
+import json
 import os
 import pathlib
 import re
+import warnings
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,119 +20,216 @@ import numpy as np
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.storage import (
     PARTIAL_SUFFIX,
-    describe,
+    Damaged,
+    differences,
     library_versions,
     read_archive,
     write_archive,
 )
-from olearn_jax._sweep.axes import Design
-from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.tiles import TiledJob, TileIndex
-from olearn_jax._sweep.workers import Report
-from olearn_jax._sweep.xla_tiles import Inputs, first_run
-from olearn_jax.comparators import Comparator
+from olearn_jax._sweep import code_checks
+from olearn_jax._sweep.axes import SIDES, Design, Job
+from olearn_jax._sweep.extending import Earlier, Match
+from olearn_jax._sweep.runs import Report, Runs
+from olearn_jax._sweep.study_file import PLAN, write_study
+from olearn_jax._sweep.tiles import TiledJob
 
 if TYPE_CHECKING:
     import xarray
 
-FORMAT_VERSION = 1
-# In version 1, a plan hashed another program and had more about its tiles, which XLA played.
-_PROGRESS_VERSION = 2
-_PLAN, _STUDY = "plan.npz", "study.npz"
+# Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
+_VERSION = 3
+_OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
+_CODE = "the code of a learner, an adversary or a function that they hold"
+Matches = list[tuple[int, Match, Match]]
 
 
 class Folder:
-    """Claims a folder for one study. If it has begun there, the jobs take the tiles it had."""
+    """Claims a folder for one study, and gives its jobs the runs that are saved there.
+
+    Args:
+        path: The folder.
+        design, settings: The study, and its description.
+        tiled: Its jobs.
+        prepared: What the sweep does to a design's job before it plays it.
+        extend: Whether the folder may hold only a part of the study.
+    """
 
     def __init__(
         self,
         path: str | os.PathLike,
         design: Design,
+        settings: dict[str, Any],
         tiled: list[TiledJob],
-        checkpoints: np.ndarray | None,
-        comparator: Comparator | None,
+        prepared: Callable[[Job], Job],
+        extend: bool,
     ) -> None:
-        self.path = pathlib.Path(path)
-        settings = {
-            side: [[str(k), describe(x)] for k, x in modules.items()]
-            for side, modules in design.sides.items()
-        }
-        settings |= {
-            "axes": list(design.coordinates),
-            "seeds": describe(design.seeds),
-            "rounds": [job.request.rounds for job in tiled],
-            "checkpoints": describe(checkpoints),
-            "record": sorted(tiled[0].request.names),
-            "comparator": describe(comparator),
-            "dtype": describe(tiled[0].request.dtype.name),
-        }
-        self.plan: dict[str, Any] = {
-            "settings": settings,
-            "libraries": library_versions(),
-            "programs": [_program_hash(job) for job in tiled],
-            "layouts": [job.tile._asdict() for job in tiled],
-        }
+        self.path, self.settings, self.tiled = pathlib.Path(path), settings, tiled
         self.path.mkdir(parents=True, exist_ok=True)
-        if (self.path / _PLAN).exists():
-            saved, _ = read_archive(self.path / _PLAN, "study plan", _PROGRESS_VERSION)
-            self._require_same(saved)
-            for job, layout in zip(tiled, saved["layouts"], strict=True):
-                job.tile = Tile(layout["settings"], layout["sequences"])
-        elif jax.process_count() == 1 and any(self.path.glob("tile-*.npz")):
-            raise ValueError(f"{self.path} has tiles but no {_PLAN}; choose another folder")
-        else:
-            write_archive(self.path / _PLAN, "study plan", _PROGRESS_VERSION, self.plan, {})
+        plan = self._read_plan()
+        self.layouts = plan.get("layouts")
+        saved = [*plan.get("earlier", ()), plan["settings"]] if plan else []
+        same = [n for n, x in enumerate(saved) if not any(differences(x, settings))]
+        studies = saved[: same[0] + 1] if same else [*saved, settings]
+        self.name, self.is_latest = _digest(studies[-1]), len(studies) >= len(saved)
+        parts = [self._earlier(design, x, prepared, extend or bool(same)) for x in studies[:-1]]
+        parts.append([(job.job, [_all_of(n, job)]) for n, job in enumerate(tiled)])
 
-    def _require_same(self, saved: dict[str, Any]) -> None:
-        changed = [
-            k for k, value in self.plan["settings"].items() if saved["settings"].get(k) != value
-        ]
-        # Traces differ between library versions, so only then must the settings alone decide.
-        if (
-            not changed
-            and saved["version"] == _PROGRESS_VERSION
-            and saved["libraries"] == self.plan["libraries"]
-            and saved["programs"] != self.plan["programs"]
-        ):
-            changed = ["code of a learner, an adversary or a function that they hold"]
-        if changed:
-            raise ValueError(
-                f"{self.path} holds a different study: it differs in the "
-                f"{' and the '.join(changed)}. Choose another folder"
-            )
+        self.codes = [code_checks.fingerprint(job.job, job.request) for job in tiled]
+        for number, jobs in reversed(list(enumerate(parts))):
+            for index, settings_match, sequences in (x for _, found in jobs for x in found):
+                tiled[index].added_in[np.ix_(settings_match.now, sequences.now)] = number
+        for number, (study, jobs) in enumerate(zip(studies, parts, strict=True)):
+            self._take_runs(_digest(study), jobs, has_old_tiles=not number and bool(self.layouts))
+        if not same and jax.process_index() == 0:
+            plan = {"settings": settings, "earlier": saved, "layouts": self.layouts}
+            write_archive(self.path / PLAN, "study plan", _VERSION, plan, {})
 
-    def tile(self, index: int, job: TiledJob, tile_index: TileIndex, device: Any) -> Report:
-        """A tile's report: the saved one, or else one that is played and saved now."""
-        path = self.path / f"tile-{index}-{tile_index[0]}-{tile_index[1]}.npz"
-        if not path.exists():
-            write_archive(
-                path, "tile", _PROGRESS_VERSION, {}, report := job.play(tile_index, device)
-            )
-            return report
-        header, report = read_archive(path, "tile", _PROGRESS_VERSION)
-        if header["version"] == 1:
+    def _read_plan(self) -> dict[str, Any]:
+        if (self.path / PLAN).exists():
+            remedy = "remove it and repeat the sweep, which keeps the runs that it can identify"
+            return read_archive(self.path / PLAN, "study plan", _VERSION, remedy)[0]
+        if any(_OLD_NAME.fullmatch(x.name) for x in self.path.iterdir()):
+            raise ValueError(f"{self.path} has tiles but no {PLAN}; choose another folder")
+        return {}
+
+    def _refusal(self, why: str, remedy: str = "Choose another folder") -> ValueError:
+        return ValueError(f"{self.path} holds a different study: {why}. {remedy}")
+
+    def _earlier(
+        self, design: Design, saved: dict[str, Any], prepared: Callable[[Job], Job], extend: bool
+    ) -> list[tuple[Job, Matches]]:
+        """The jobs of a saved study that today's extends, and where their runs now lie."""
+        changed = [name for name in saved if any(differences(saved[name], self.settings[name]))]
+        why = "it differs in " + " and ".join(self._difference(x, saved) for x in changed)
+        if set(changed) - {*SIDES, "axes", "seeds", "rounds"}:
+            raise self._refusal(why)
+        try:
+            earlier = Earlier(design, saved)
+        except LookupError as lack:
+            raise self._refusal(f"this sweep lacks {lack}" if extend else why) from None
+        today = [job.job for job in self.tiled]
+        jobs = [(prepared(x), list(earlier.matches(x, today))) for x in earlier.design.jobs()]
+        for (_, matches), rounds in zip(jobs, saved["rounds"], strict=True):
+            if any(self.tiled[index].request.rounds != rounds for index, *_ in matches):
+                raise self._refusal("it differs in the rounds")
+        if not extend:
+            raise self._refusal(why, "To add to it, give extend=True, or choose another folder")
+        return jobs
+
+    def _difference(self, name: str, saved: dict[str, Any]) -> str:
+        if name not in SIDES or len(saved[name]) != len(self.settings[name]):
+            return f"the {name}"
+        pairs = zip(saved[name], self.settings[name], strict=True)
+        label, place = next((a[0], x) for a, b in pairs for x in differences(a, b))
+        which = f" {label!r}" if name in saved["axes"] else ""
+        return f"the {name}{which} ({'.'.join(place[1:]) or 'its name'})"
+
+    def _take_runs(self, name: str, jobs: list[tuple[Job, Matches]], has_old_tiles: bool) -> None:
+        for number, (job, matches) in enumerate(jobs):
+            if not matches:
+                continue
+            like = self.tiled[matches[0][0]]
+            code = self.codes[number] if name == self.name else None
+            code = code or code_checks.fingerprint(job, like.request)
+            unproven = {
+                index: np.zeros(self.tiled[index].runs.done.shape, bool) for index, *_ in matches
+            }
+            for header, runs in self._tiles(name, number, job, like, has_old_tiles):
+                is_comparable = code and header.get("libraries") == library_versions()
+                if is_comparable and header["code"] != code:
+                    raise self._refusal(f"it differs in {_CODE}, or in the labels of a prior")
+                is_proven = is_comparable or not code_checks.has_users_code(job)
+                if not (is_proven and header.get("carry") == _outline(like)):
+                    done = np.where(runs.done == like.request.rounds, runs.done, 0)
+                    runs = dataclasses.replace(runs, done=done, carry=None)
+                for index, *sides in matches:
+                    self.tiled[index].runs.take_from(moved := _moved(runs, *sides))
+                    at = np.ix_(moved.settings, moved.sequences)
+                    unproven[index][at] |= (moved.done > 0) & (not is_proven)
+            for index, finished in unproven.items():
+                today = self.tiled[index]
+                given = today.job, today.request, today.runs, finished
+                if finished.any() and not code_checks.plays_again(*given):
+                    raise self._refusal(
+                        f"a saved run now gives other results, so it differs in {_CODE}"
+                    )
+
+    def _tiles(
+        self, name: str, number: int, job: Job, like: TiledJob, has_old_tiles: bool
+    ) -> Iterator[tuple[dict[str, Any], Runs]]:
+        for path in sorted(self.path.glob(f"tile-{number}-*.npz")):
+            old = _OLD_NAME.fullmatch(path.name) if has_old_tiles else None
+            if not (old or path.stem.endswith(f"-of-{name}")):
+                continue
+            try:
+                header, arrays = read_archive(path, "tile", _VERSION)
+                if old:
+                    yield {}, self._old_tile(old, job, like, header["version"], arrays)
+                else:
+                    yield header, Runs.from_arrays(arrays)
+            except (Damaged, FileNotFoundError):  # Another process may have removed it just now.
+                warnings.warn(f"{path} is damaged, so its runs are played again", stacklevel=2)
+                path.unlink(missing_ok=True)
+
+    def _old_tile(
+        self, name: re.Match, job: Job, like: TiledJob, version: int, report: Report
+    ) -> Runs:
+        number, *firsts = map(int, name.groups())
+        tile: Any = self.layouts[number]  # type: ignore[index]
+        sizes = (tile["settings"], tile["sequences"]), (len(job.settings), len(job.sequences))
+        sides = [np.arange(n, min(n + x, size)) for n, x, size in zip(firsts, *sizes, strict=True)]
+        if version == 1 and {"valid", "bound", "loss"} <= report.keys():
             report |= _since_version_1(report)
-        return job.trimmed(tile_index, report)
+        if not report.keys() >= like.report_shapes.keys():
+            raise Damaged
+        done = np.full((len(sides[0]), len(sides[1])), like.request.rounds, np.int32)
+        report = {name: x[: len(sides[0]), : len(sides[1])] for name, x in report.items()}
+        return Runs(sides[0], sides[1], done, report)
+
+    def save(self, job: TiledJob, runs: Runs) -> None:
+        number = self.tiled.index(job)
+        which = _digest([runs.settings.tolist(), runs.sequences.tolist()])
+        rows = np.searchsorted(job.request.report_rounds, runs.done.max(), "right")
+        made = dataclasses.replace(runs, report={k: x[:, :, :rows] for k, x in runs.report.items()})
+        header = {
+            "libraries": library_versions(),
+            "code": self.codes[number],
+            "carry": _outline(job),
+        }
+        path = self.path / f"tile-{number}-{which}-of-{self.name}.npz"
+        write_archive(path, "tile", _VERSION, header, made.arrays())
 
     def finish(self, study: "xarray.Dataset") -> None:
-        if jax.process_index() > 0:
-            return
-        header = {key: self.plan[key] for key in ("settings", "libraries")}
-        header |= {"attributes": study.attrs, "coordinates": list(study.coords)}
-        header["dimensions"] = {name: x.dims for name, x in study.variables.items()}
-        arrays = [
-            x.values.astype(str) if x.dtype == object else x.values
-            for x in study.variables.values()
-        ]
-        write_archive(
-            self.path / _STUDY,
-            "study",
-            FORMAT_VERSION,
-            header,
-            {str(n): x for n, x in enumerate(arrays)},
-        )
-        for leftover in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
-            leftover.unlink(missing_ok=True)
+        """A study that has since been extended leaves the larger one's result in place."""
+        if jax.process_index() == 0 and self.is_latest:
+            write_study(self.path, study, self.settings, library_versions())
+            for leftover in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
+                leftover.unlink(missing_ok=True)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _outline(job: TiledJob) -> list[str]:
+    """What the bytes of a run's carry mean. If that has changed, the run begins again."""
+    leaves = jax.tree.leaves_with_path(job.player.carry_shapes)
+    return [f"{jax.tree_util.keystr(at)}: {x.dtype}{list(x.shape)}" for at, x in leaves]
+
+
+def _all_of(index: int, job: TiledJob) -> tuple[int, Match, Match]:
+    settings, sequences = job.runs.settings, job.runs.sequences
+    return index, Match(settings, settings), Match(sequences, sequences)
+
+
+def _moved(runs: Runs, settings: Match, sequences: Match) -> Runs:
+    """Those of an earlier job's runs that one of today's has, under their indices there."""
+    kept, indices = [], []
+    for own, match in ((runs.settings, settings), (runs.sequences, sequences)):
+        places = np.searchsorted(match.before, own).clip(max=len(match.before) - 1)
+        kept.append(np.flatnonzero(match.before[places] == own))
+        indices.append(match.now[places[kept[-1]]])
+    return dataclasses.replace(runs.part(*kept), settings=indices[0], sequences=indices[1])
 
 
 def _since_version_1(tile: Report) -> Report:
@@ -136,40 +241,3 @@ def _since_version_1(tile: Report) -> Report:
         "failures": failures,
     }
     return added | {"magnitude": abs(tile["loss"]), "loss_rounding": np.zeros_like(tile["loss"])}
-
-
-def load_study(folder: str | os.PathLike) -> "xarray.Dataset":
-    """Open the finished study that `sweep` saved in a folder.
-
-    Its attributes also hold the "settings" of the sweep and the versions of its "libraries".
-    """
-    import xarray
-
-    path = pathlib.Path(folder)
-    if not (path / _STUDY).exists():
-        begun = (path / _PLAN).exists()
-        why = "is not finished; repeat the sweep to resume it" if begun else "holds no study"
-        raise FileNotFoundError(f"{path} {why}")
-    header, arrays = read_archive(path / _STUDY, "study", FORMAT_VERSION)
-    variables = {
-        name: (dims, arrays[str(n)]) for n, (name, dims) in enumerate(header["dimensions"].items())
-    }
-    coordinates = {name: variables.pop(name) for name in header["coordinates"]}
-    attributes = header["attributes"] | {key: header[key] for key in ("settings", "libraries")}
-    return xarray.Dataset(variables, coordinates, attributes)
-
-
-def _program_hash(job: TiledJob) -> str:
-    """A hash of one traced round, which tells apart functions and code that share a name."""
-
-    def one_round(inputs: Inputs, run: tuple[Any, Any], t: jax.Array) -> Any:
-        draws, match, carry = inputs.begin(run, job.request.dtype)
-        return match.summary(match.step(t, carry, draws.at(t))[0], inputs.movement)
-
-    lowered = (
-        jax.jit(one_round)
-        .trace(Inputs.of(job.job, job.request), first_run(job.job), np.int32(0))
-        .lower(lowering_platforms=("cpu",))
-    )
-    # The numbers in the names of inner functions depend on what else the process has traced.
-    return hashlib.sha256(re.sub(r"@\w+", "@", lowered.as_text()).encode()).hexdigest()

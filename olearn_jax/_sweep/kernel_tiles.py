@@ -1,180 +1,142 @@
-"""A sweep's tiles on the kernel: the runs in each group of lanes, and the rounds in each call."""
+"""A sweep's tiles on the CPU's kernel: the runs in each group of lanes, and the calls for each."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
 from typing import Any
 
-import jax
 import numpy as np
 
-from olearn_jax._core.module import fill_grids
-from olearn_jax._engine import kernel_stages
-from olearn_jax._engine.records import of_rounds
 from olearn_jax._kernel import cpu
-from olearn_jax._kernel.graph import Unsupported
-from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Layout
 from olearn_jax._kernel.program import Launch
 from olearn_jax._sweep import tile_sizes
 from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Batch, Job
+from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.kernel_job import KernelJob, Swept
+from olearn_jax._sweep.runs import Runs, packed, unpacked
+from olearn_jax._sweep.slices import Pace, Slices, Standing, next_blocks
 from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.workers import Report
 
-# A call lasts well under a second, and its list of blocks and its reports take little memory.
-_WORK_IN_A_CALL, _BLOCKS_IN_A_CALL, _REPORT_BYTES = 2**27, 4096, 2**22
+# The first slice is short for any learner. A slice's list of blocks and its reports stay small.
+_WORK_IN_FIRST_SLICE, _BLOCKS_IN_A_SLICE, _REPORT_BYTES = 2**23, 4096, 2**22
 # A swept value of more bytes than this is read where it lies.
 _LARGEST_PACKED = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class _Swept:
-    """A leaf with a value for each point of an axis."""
-
-    values: np.ndarray
-    axis: str
-
-
-class KernelTiles:
-    """Plays tiles of one job, from any thread.
-
-    Raises:
-        Unsupported: If the kernel lacks something that the job needs or, unless it `is_forced`, if
-            XLA would do the job better.
-    """
+class KernelTiles(KernelJob):
+    """Plays tiles of one job, from any thread."""
 
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
-        report_rounds, movement, names, dtype = request
-        self.job, self.report_rounds, self.has_moves = job, report_rounds, bool(of_rounds(names))
-        self.size = Tile(len(job.settings), len(job.sequences))
-        seed = _Swept(job.seeds, "seed") if "seed" in job.sequences.sizes else job.seeds[0]
-        given = _marked(job.settings), _marked(job.sequences), seed, movement
-        first = jax.tree.map(lambda x: x.values[0] if isinstance(x, _Swept) else x, given)
-        self.source = kernel_stages.Source.of(first[0], first[1], dtype)
-        program = kernel_stages.program_or_lack(
-            kernel_stages.sweep_program, first, self.source, names=names
-        )
-        if isinstance(program, str):
-            raise Unsupported(program)
-        if not is_forced and kernel_stages.is_slower_than_xla(program):
-            raise Unsupported("the speed of XLA")
-        self.report_shapes = {name: slot.aval for name, slot in program.results.items()}
-        self.last_row = first[1].rounds - 1 if self.source.is_table else 0
-        self.round_size = kernel_stages.round_size(program)
-
-        width = program.target.lanes(dtype)
+        super().__init__(job, request, cpu.host(), is_forced)
+        size, width = Tile(len(job.settings), len(job.sequences)), cpu.host().lanes(request.dtype)
         axes = bool(job.settings.sizes), bool(job.sequences.sizes)
-        work = self.round_size, int(report_rounds[-1])
         self.shares, self.lanes = tile_sizes.lanes_for(
-            self.size, axes, *work, width, dtype.itemsize
+            size, axes, self.round_size, self.rounds, width, request.dtype.itemsize
         )
-        slots = jax.tree.leaves(program.arguments)
-        tables = jax.tree.leaves(program.arguments[1]) if self.source.is_table else ()
-        pairs = list(zip(jax.tree.leaves(given), slots, strict=True))
-        self.leaves = [_on_host(leaf, slot.aval) for leaf, slot in pairs]
-        self.layouts = [self._layout(x, y in tables or y.bytes > _LARGEST_PACKED) for x, y in pairs]
+        self.layouts = [
+            self._layout(leaf, slot in self.tables or slot.bytes > _LARGEST_PACKED)
+            for leaf, slot in zip(self.leaves, self.slots, strict=True)
+        ]
         if self.lanes.width > width:
-            carried = program.varying_bytes("play", self.layouts)
+            carried = self.program.varying_bytes("play", self.layouts)
             self.lanes = tile_sizes.within_cache(self.lanes, carried)
-        self.plan = program.plan(self.layouts, self.lanes)
+        self.plan = plan = self.program.plan(self.layouts, self.lanes)
         cpu.compile_in_advance()
 
+        self.pace = Pace(_WORK_IN_FIRST_SLICE // (self.lanes.total * self.round_size))
+        reports = _REPORT_BYTES // sum(plan.row_bytes[slot] for slot in plan.results)
+        self.most_blocks = max(1, min(reports, _BLOCKS_IN_A_SLICE))
+        self.most_groups = max(1, reports // len(self.report_rounds))
+
     def _layout(self, leaf: Any, is_large: bool) -> Layout:
-        if not isinstance(leaf, _Swept) or self.lanes.total == 1:
+        if not isinstance(leaf, Swept) or self.lanes.total == 1:
             return Layout.SHARED
         if self.shares and leaf.axis in self.job.sequences.sizes:
             return Layout.SHARED
         return Layout.APART if is_large else Layout.LANES
 
-    def choose_tile(self, workers: int) -> Tile:
-        work = self.round_size * int(self.report_rounds[-1])
-        return tile_sizes.for_kernel(self.size, self.lanes.width, self.shares, work, workers)
+    def choose_tile(self, size: Tile, workers: int) -> Tile:
+        work = self.round_size * self.rounds
+        return tile_sizes.for_kernel(size, self.lanes.width, self.shares, work, workers)
 
     def prepare(self, tile: Tile) -> None:
+        self.opening = self.plan.opening("remember", "start", "clear")
+        calls, standing = self._calls(Standing(0, 0), self.most_blocks)
+        is_short = standing.done == self.rounds
+        self.whole_game = np.concatenate([self.opening, calls]) if is_short else None
+
+    def play(self, runs: Runs, tile: Tile, device: Any) -> Slices:
         """Short games go many groups to a call. A long one goes a slice of rounds at a time."""
-        plan, work_of_a_round = self.plan, self.lanes.total * self.round_size
-        rounds = _WORK_IN_A_CALL // work_of_a_round
-        reports = _REPORT_BYTES // sum(plan.row_bytes[slot] for slot in plan.results)
-        self.blocks = max(1, min(rounds // plan.block, reports, _BLOCKS_IN_A_CALL))
-        first, *rest = itertools.islice(self._slices(), 2)
-        self.short_game = None if rest else [first]
-        together = min(rounds // int(self.report_rounds[-1]), reports // len(self.report_rounds))
-        self.together = 1 if rest else max(together, 1)
+        count, settings = runs.done.size, len(runs.settings)
+        lanes, is_run = _groups(count, settings if self.shares else count, self.lanes.total)
+        columns, rows = np.divmod(lanes, settings)
+        points = self.points(runs.settings[rows], runs.sequences[columns])
+        memory = [_laid_out(*x, points) for x in zip(self.leaves, self.layouts, strict=True)]
+        report_rows = [min(len(self.report_rounds), self.most_blocks)] * len(self.reports)
+        together = min(self.most_groups, len(lanes))
+        launch = Launch(self.plan, is_run.sum(1), [x for _, x in memory], report_rows, together)
+        results = dict(zip(sorted(self.reports), launch.results(), strict=True))
 
-    def play(self, settings: np.ndarray, sequences: np.ndarray, device: Any) -> Report:
-        count = len(settings) * len(sequences)
-        runs, is_run = _groups(count, len(settings) if self.shares else count, self.lanes.total)
-        places = self.job.settings.position(settings[runs % len(settings)])
-        places |= self.job.sequences.position(sequences[runs // len(settings)])
-        memory = [_laid_out(*x, places) for x in zip(self.leaves, self.layouts, strict=True)]
-        rows = [min(len(self.report_rounds), self.blocks)] * len(self.report_shapes)
-        together = min(self.together, len(runs))
-        launch = Launch(self.plan, is_run.sum(1), [x for _, x in memory], rows, together)
-
-        kept = launch.results()
-        report = [np.empty((count, len(self.report_rounds), *x.shape[2:-1]), x.dtype) for x in kept]
-        for first in range(0, len(runs), together):
-            groups = slice(first, first + together)
-            place, lane = np.nonzero(is_run[groups])
-            played = slice(runs[first, 0], runs[first, 0] + len(lane))
-            for calls, reported in self.short_game or self._slices():
+        def play_slice(calls: np.ndarray, groups: slice, start: Standing, end: Standing) -> None:
+            group, lane = np.nonzero(is_run[groups])
+            with self.pace.timing((end.done - start.done) * len(lanes[groups])):
                 launch.play(calls, groups)
-                for whole, part in zip(report, kept, strict=True) if reported else ():
-                    found = part[place, : len(reported), ..., lane if part.shape[-1] > 1 else 0]
-                    whole[played, reported.start : reported.stop] = found
-        return {
-            name: x.reshape(len(sequences), len(settings), *x.shape[1:]).swapaxes(0, 1)
-            for name, x in zip(sorted(self.report_shapes), report, strict=True)
-        }
+            at = rows[groups][group, lane], columns[groups][group, lane]
+            runs.done[at], places = end.done, (groups.start + group) % together
+            for name, kept in results.items() if end.reported > start.reported else ():
+                made = kept[places, : end.reported - start.reported, ..., lane % kept.shape[-1]]
+                runs.report[name][(*at, slice(start.reported, end.reported))] = made
 
-    def _slices(self) -> Iterator[tuple[np.ndarray, range]]:
-        """The calls of one group, and the reports that they make.
+        def fetch_carry(group: int) -> None:
+            used = np.flatnonzero(is_run[group])
+            slots = map(launch.carried, self.carried)
+            carry = packed([np.moveaxis(x, -1, 0)[used % x.shape[-1]] for x in slots])
+            if runs.carry is None:
+                runs.carry = np.zeros((*runs.done.shape, carry.shape[1]), np.uint8)
+            runs.carry[rows[group, used], columns[group, used]] = carry
 
-        A block ends at a multiple of its length, or at a report.
-        """
-        plan, report_rounds, blocks, done, reported = (
-            self.plan,
-            self.report_rounds,
-            self.blocks,
-            0,
-            range(0),
-        )
-        opening = plan.opening("remember", "start", "clear")
-        while (first_report := reported.stop) < len(report_rounds):
-            first = (done // plan.block + 1) * plan.block
-            multiples = np.arange(
-                first, min(first + blocks * plan.block, report_rounds[-1]), plan.block
-            )
-            ends = np.union1d(multiples, report_rounds[first_report : first_report + blocks])[
-                :blocks
-            ]
-            firsts, rows = np.append(done, ends[:-1]), np.searchsorted(report_rounds, ends)
-            counts, is_reported = ends - firsts, report_rounds[rows] == ends
-            coming = plan.calls("draw", ends, 1, np.minimum(ends, self.last_row))
-            steps = [
-                (plan.calls("draw", firsts, counts, firsts), counts > 0),
-                (plan.calls("play", firsts, counts), counts > 0),
-                (plan.calls("total", firsts), counts > 0),
-                (coming, is_reported & self.has_moves),
-                (plan.calls("report", write=rows - first_report), is_reported),
-            ]
-            calls, wanted = (np.stack(x, 1) for x in zip(*steps, strict=True))
-            reported = range(first_report, first_report + is_reported.sum())
-            yield np.concatenate([opening, calls[wanted]]), reported
-            opening, done = opening[:0], int(ends[-1])
+        first, start = 0, Standing.after(runs.done[0, 0], self.report_rounds)
+        while first < len(lanes):
+            fitting = min(self.pace.rounds // self.rounds, together)
+            groups = slice(first, first := first + 1)
+            if fitting and self.whole_game is not None and not start.done:
+                groups = slice(groups.start, first := groups.start + fitting)
+                end = Standing(self.rounds, len(self.report_rounds))
+                play_slice(self.whole_game, groups, start, end)
+                yield lambda: None
+                continue
+            launch.play(self.opening, groups)
+            if runs.carry is not None and start.done:
+                self._restore(launch, runs.carry[rows[groups.start], columns[groups.start]])
+            now = start
+            while now.done < self.rounds:
+                blocks = max(1, min(self.pace.rounds // self.plan.block, self.most_blocks))
+                calls, end = self._calls(now, blocks)
+                play_slice(calls, groups, now, now := end)
+                yield functools.partial(fetch_carry, groups.start)
 
+    def _restore(self, launch: Launch, carry: np.ndarray) -> None:
+        """A slot that the lanes share has room for the first lane's array only."""
+        for slot, leaf in zip(self.carried, unpacked(carry, self.carried), strict=True):
+            memory = launch.carried(slot)
+            memory[...] = np.moveaxis(leaf[: memory.shape[-1]], 0, -1)
 
-def _marked(batch: Batch) -> Any:
-    return fill_grids(
-        batch.template, lambda at, x: _Swept(x.values, batch.axis_of[at]), check=False
-    )
-
-
-def _on_host(leaf: Any, aval: Any) -> Any:
-    if isinstance(leaf, _Swept):
-        return _Swept(to_memory(leaf.values, aval), leaf.axis)
-    return to_memory(leaf, aval)
+    def _calls(self, start: Standing, blocks: int) -> tuple[np.ndarray, Standing]:
+        """The calls of one group's next slice, and where it then stands."""
+        plan = self.plan
+        firsts, ends, rows, standing = next_blocks(self.report_rounds, plan.block, start, blocks)
+        counts = ends - firsts
+        steps = [
+            (plan.calls("draw", firsts, counts, firsts), counts > 0),
+            (plan.calls("play", firsts, counts), counts > 0),
+            (plan.calls("total", firsts), counts > 0),
+            (
+                plan.calls("draw", ends, 1, np.minimum(ends, self.last_row)),
+                (rows >= 0) & self.has_moves,
+            ),
+            (plan.calls("report", write=rows), rows >= 0),
+        ]
+        calls, wanted = (np.stack(x, 1) for x in zip(*steps, strict=True))
+        return calls[wanted], standing
 
 
 def _groups(count: int, together: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -187,15 +149,15 @@ def _groups(count: int, together: int, lanes: int) -> tuple[np.ndarray, np.ndarr
     return runs.reshape(-1, lanes), np.tile(places < together, len(runs)).reshape(-1, lanes)
 
 
-def _laid_out(leaf: Any, layout: Layout, places: dict[str, Any]) -> tuple[np.ndarray, Any]:
+def _laid_out(leaf: Any, layout: Layout, points: dict[str, Any]) -> tuple[np.ndarray, Any]:
     """Memory that must stay alive, and each group's address in it."""
-    if not isinstance(leaf, _Swept):
+    if not isinstance(leaf, Swept):
         return leaf, leaf.ctypes.data
-    values, indices = leaf.values, places[leaf.axis]
+    values, indices = leaf.values, points[leaf.axis]
     if layout == Layout.LANES:
-        packed = np.ascontiguousarray(np.moveaxis(values[indices], 1, -1))
+        memory = np.ascontiguousarray(np.moveaxis(values[indices], 1, -1))
     else:
-        packed = values.ctypes.data + values[0].nbytes * indices.astype(np.int64, order="C")
+        memory = values.ctypes.data + values[0].nbytes * indices.astype(np.int64, order="C")
         if layout == Layout.SHARED:
-            return values, packed[:, 0]
-    return packed, packed.ctypes.data + packed[0].nbytes * np.arange(len(packed))
+            return values, memory[:, 0]
+    return memory, memory.ctypes.data + memory[0].nbytes * np.arange(len(memory))

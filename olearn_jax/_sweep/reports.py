@@ -21,8 +21,8 @@ from olearn_jax._engine.result_checks import as_report, warn_of_results
 from olearn_jax._engine.run import run
 from olearn_jax._sweep import arguments
 from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.runs import Report
 from olearn_jax._sweep.tiles import TiledJob
-from olearn_jax._sweep.workers import Report
 from olearn_jax.comparators import Comparator
 
 

@@ -1,9 +1,9 @@
 """Many games."""
 
+import contextlib
 import dataclasses
-import functools
-import itertools
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,10 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from olearn_jax._core.storage import describe, differences
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import checks
+from olearn_jax._engine import checks, devices
+from olearn_jax._engine.comparing import require_solvable
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.kernel_stages import ENGINES
 from olearn_jax._engine.records import Records
@@ -20,8 +22,12 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep import arguments, dataset, reports
 from olearn_jax._sweep.axes import Design, Job
 from olearn_jax._sweep.folder import Folder
+from olearn_jax._sweep.processes import Processes, together
+from olearn_jax._sweep.progress import ProgressLine
+from olearn_jax._sweep.runs import Report
+from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.tiles import TiledJob
-from olearn_jax._sweep.workers import Report, local_workers, work_through
+from olearn_jax._sweep.workers import Work, local_workers
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
 from olearn_jax.comparators import Comparator
@@ -41,6 +47,7 @@ def sweep(
     comparator: Comparator | None = None,
     dtype: DTypeLike | None = None,
     folder: str | os.PathLike | None = None,
+    extend: bool = False,
     engine: str = "auto",
 ) -> "xarray.Dataset":
     """Play every learner, at every setting, against every adversary and seed.
@@ -60,105 +67,186 @@ def sweep(
         comparator: One from `ol.comparators`, to measure regret against in place of the default.
             It is solved once for each sequence.
         dtype: float32 or float64. By default that of the tables, and otherwise JAX's default.
-        folder: Where to save each finished tile. The same call then resumes from there, and
-            `load_study` opens the finished study.
-        engine: "kernel" plays each run in a native loop on the CPU, and "xla" in `vmap` of `scan`.
-            "auto" takes XLA only for what the kernel lacks or would run more slowly. They agree
-            to rounding, and a seed gives the same draws on both.
+        folder: Where to save the work, every 30 seconds and at Ctrl-C. The same call then resumes
+            from there, and `load_study` opens the finished study.
+        extend: Whether this call may add learners, adversaries, settings or seeds to the study in
+            `folder`. Give the old ones too; only the new runs are played.
+        engine: "kernel" plays each run in a native loop, and "xla" in `vmap` of `scan`. They agree
+            to rounding, and a seed gives the same draws on both. On the CPU, "auto" takes XLA only
+            for what the kernel lacks or would run more slowly. On a GPU it takes XLA, and sends
+            a small sweep to the CPU unless `jax.default_device` has chosen a device.
 
     Returns:
         A dataset with "loss", "regret", "expected_regret", "bound", "valid", "tightest_bound" and
         "in_expectation", as in `Result` and `Bound`, and the coordinate "comparator". With
         checkpoints, the first six also come as "regret_curve" and so on, along the axis "round".
-        The attribute "engine" says what ran: "kernel", "xla" or "mixed". The attribute "reasons"
-        says, a line each, why some learners' bounds are not valid.
+        The attribute "engine" says what ran: "kernel", "xla" or "mixed", and "platform" where this
+        call ran. The attribute "reasons" says, a line each, why some bounds are not valid.
 
     Raises:
         ValueError: If a run gives a NaN. The message names the run and the round.
         NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
-    sides = arguments.learners_in(learner), arguments.adversaries_in(adversary)
-    design = Design(*sides, arguments.seeds_in(seeds))
-    names = Records.asked(record, "sweep").names
-    if comparator is not None and checkpoints is not None:
-        raise ValueError("a comparator is solved for the last round only, so it has no checkpoints")
-    if engine not in ENGINES:
-        raise ValueError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
-    precision = arguments.dtype_in(dtype, design)
-    x64 = precision == np.float64
-
-    with jax.enable_x64(x64), one_call():
-        jobs = [_prepared(job, precision) for job in design.jobs()]
-        checks.require_comparator(comparator, *(x.settings.at(0) for x in jobs if comparator))
-        lengths = [checks.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
-        checkpoint_rounds = arguments.checkpoints_in(checkpoints, lengths, names)
-        tiled = []
-        for each, length in zip(jobs, lengths, strict=True):
-            movement = None if comparator is None else comparator.movement(length)
-            request = arguments.Request(
-                dataset.report_rounds_for(checkpoint_rounds, length, names),
-                movement,
-                names,
-                precision,
+    with together() as processes:
+        sides = arguments.learners_in(learner), arguments.adversaries_in(adversary)
+        design = Design(*sides, arguments.seeds_in(seeds))
+        names = Records.asked(record, "sweep").names
+        if comparator is not None and checkpoints is not None:
+            raise ValueError(
+                "a comparator is solved for the last round only, so it has no checkpoints"
             )
-            tiled.append(TiledJob(each, request, engine))
-        _require_room(design, tiled)
-        workers = -(-len(local_workers()) * jax.process_count() // len(tiled))
-        for job in tiled:
-            job.tile = job.player.choose_tile(workers)
-        store = (
-            None if folder is None else Folder(folder, design, tiled, checkpoint_rounds, comparator)
-        )
-        played = _play(tiled, store, x64)
-        for job, report in zip(tiled, played, strict=True):
-            reports.refuse_bad_runs(design, job, report)
-            if comparator is not None:
-                reports.compare(job.job, report, comparator, job.request)
-            reports.warn(design, job, report, is_own=comparator is None)
+        if engine not in ENGINES:
+            raise ValueError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
+        if extend and folder is None:
+            raise ValueError("extend=True adds to a saved study; say which with folder=")
+        precision = arguments.dtype_in(dtype, design)
 
+        with jax.enable_x64(precision == np.float64), one_call():
+            jobs = [_checked(job, precision) for job in design.jobs()]
+            lengths = [checks.rounds_to_play(x.sequences.at(0), rounds) for x in jobs]
+            checkpoint_rounds = arguments.checkpoints_in(checkpoints, lengths, names)
+            requests = [
+                _request(*x, checkpoint_rounds, names, comparator, precision)
+                for x in zip(jobs, lengths, strict=True)
+            ]
+            with _placed(jobs, precision, sides) if engine == "auto" else contextlib.nullcontext():
+                tiled = [TiledJob(*x, engine) for x in zip(jobs, requests, strict=True)]
+                _require_room(design, tiled)
+                for job in tiled:
+                    job.begin()
+                store, settings = None, None
+                if folder is not None or processes.count > 1:
+                    settings = _settings(design, requests, checkpoint_rounds, comparator)
+                    if folder is not None:
+                        store = Folder(folder, design, settings, tiled, _prepared, extend)
+                _play(tiled, processes, store, settings)
+                platform = devices.platform()
+            played = [job.runs.report for job in tiled]
+            for job, report in zip(tiled, played, strict=True):
+                reports.refuse_bad_runs(design, job, report)
+                if comparator is not None:
+                    reports.compare(job.job, report, comparator, job.request)
+                reports.warn(design, job, report, is_own=comparator is None)
+
+        columns = getattr(adversary, "columns", None)
+        curves = checkpoints is not None
+        study = _study(design, tiled, checkpoint_rounds, curves, comparator, columns)
+        study.attrs["platform"] = platform
+        if store is not None:
+            store.finish(study)
+        return study
+
+
+def _prepared(job: Job) -> Job:
+    learner = matched_by_label(job.settings.template, experts_of(job.sequences.template))
+    return dataclasses.replace(job, settings=dataclasses.replace(job.settings, template=learner))
+
+
+def _checked(job: Job, dtype: Any) -> Job:
+    if isinstance(job.sequences.template, Table):
+        warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
+    return _prepared(job)
+
+
+def _request(
+    job: Job,
+    rounds: int,
+    checkpoints: np.ndarray | None,
+    names: tuple[str, ...],
+    comparator: Comparator | None,
+    dtype: np.dtype,
+) -> arguments.Request:
+    movement = None
+    if comparator is not None:
+        checks.require_comparator(comparator, job.settings.at(0))
+        movement = comparator.movement(rounds)
+        require_solvable(job.sequences.at(0), rounds, dtype)
+    report_rounds = dataset.report_rounds_for(checkpoints, rounds, names)
+    return arguments.Request(report_rounds, movement, names, dtype)
+
+
+def _placed(jobs: list[Job], dtype: Any, inputs: Any) -> contextlib.AbstractContextManager:
+    def numbers_in_a_round() -> int:
+        each = (devices.numbers_drawn(x.sequences.at(0), dtype) for x in jobs)
+        return max(n * len(x.settings) * len(x.sequences) for x, n in zip(jobs, each, strict=True))
+
+    return devices.placed(numbers_in_a_round, inputs)
+
+
+def _settings(
+    design: Design,
+    requests: list[arguments.Request],
+    checkpoints: np.ndarray | None,
+    comparator: Comparator | None,
+) -> dict[str, Any]:
+    """What tells one study from another, as JSON."""
+    sides = design.sides.items()
+    return {side: [[str(k), describe(x)] for k, x in each.items()] for side, each in sides} | {
+        "axes": list(design.coordinates),
+        "seeds": describe(design.seeds),
+        "rounds": [request.rounds for request in requests],
+        "checkpoints": describe(checkpoints),
+        "record": sorted(requests[0].names),
+        "comparator": describe(comparator),
+        "dtype": requests[0].dtype.name,
+    }
+
+
+def _play(tiled: list[TiledJob], processes: Processes, store: Folder | None, settings: Any) -> None:
+    workers = -(-len(local_workers()) * processes.count // len(tiled))
+    tiles = [job.choose_tiles(workers) for job in tiled]
+    if processes.count > 1:
+        tiles = _agreed(tiles, processes, settings, tiled)
+    tasks = [task for job, own in zip(tiled, tiles, strict=True) for task in job.tasks(own)]
+    total = sum(job.runs.done.size * job.request.rounds for job in tiled)
+    saved = sum(int(job.runs.done.sum(dtype=np.int64)) for job in tiled)
+    Work(tasks, processes, store.save if store else None).play(ProgressLine(total, saved))
+
+
+def _agreed(
+    tiles: list[list[Tile]], processes: Processes, settings: Any, tiled: list[TiledJob]
+) -> list[list[Tile]]:
+    """The smallest of the processes' tiles, which fit them all."""
+    saved = [zlib.crc32(job.runs.done.tobytes()) for job in tiled]
+    proposals = processes.gather("tiles", [settings, saved, tiles])
+    for index, (theirs, their_saved, _) in enumerate(proposals):
+        for name, *_ in differences(proposals[0][0], theirs):
+            raise ValueError(
+                f"processes 0 and {index} differ in the {name}; all must make one call"
+            )
+        if their_saved != proposals[0][1]:
+            raise ValueError(
+                f"processes 0 and {index} find different runs; all must see one folder"
+            )
+    by_job = zip(*(proposal[2] for proposal in proposals), strict=True)
+    return [[Tile(*tile) for tile in np.min(job, 0).tolist()] for job in by_job]
+
+
+def _study(
+    design: Design,
+    tiled: list[TiledJob],
+    checkpoints: np.ndarray | None,
+    curves: bool,
+    comparator: Comparator | None,
+    columns: Any,
+) -> "xarray.Dataset":
+    jobs, played = [job.job for job in tiled], [job.runs.report for job in tiled]
     results = [
-        (
-            job.job,
-            dataset.variables_of(
-                report, job.request.report_rounds, checkpoint_rounds, checkpoints is not None
-            ),
-        )
-        for job, report in zip(tiled, played, strict=True)
+        (x.job, dataset.variables_of(x.runs.report, x.request.report_rounds, checkpoints, curves))
+        for x in tiled
     ]
     own = [x.comparator for x in design.sides["learner"].values()]
     compared = [comparator.name] * len(own) if comparator else own
     extra = {
-        "round": checkpoint_rounds,
+        "round": checkpoints,
         "comparator": ("learner", compared) if "learner" in design.coordinates else compared[0],
     }
-    if hasattr(adversary, "columns") and set(own) == {"best expert"}:
-        extra["expert"] = list(adversary.columns)
-    attributes: dict[str, Any] = {"rounds": lengths[0]} if len(set(lengths)) == 1 else {}
-    attributes["reasons"] = reports.reasons(design, jobs, played)
-    study = dataset.as_dataset(design, results, extra, attributes | {"engine": _engine_of(played)})
-    if store is not None:
-        store.finish(study)
-    return study
-
-
-def _prepared(job: Job, dtype: Any) -> Job:
-    adversary = job.sequences.template
-    if isinstance(adversary, Table):
-        warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
-    learner = matched_by_label(job.settings.template, experts_of(adversary))
-    return dataclasses.replace(job, settings=dataclasses.replace(job.settings, template=learner))
-
-
-def _play(tiled: list[TiledJob], store: Folder | None, x64: bool) -> list[Report]:
-    tasks, shapes = [], []
-    for index, job in enumerate(tiled):
-        job.player.prepare(job.tile)
-        for tile_index in job.tile_indices():
-            play = job.play if store is None else functools.partial(store.tile, index, job)
-            tasks.append(functools.partial(play, tile_index))
-            shapes.append(functools.partial(job.shapes_at, tile_index))
-    played = iter(work_through(tasks, x64, shapes))
-    return [job.assemble(list(itertools.islice(played, len(job.tile_indices())))) for job in tiled]
+    if columns is not None and set(own) == {"best expert"}:
+        extra["expert"] = list(columns)
+    lengths = {job.request.rounds for job in tiled}
+    attributes: dict[str, Any] = {"rounds": lengths.pop()} if len(lengths) == 1 else {}
+    attributes |= {"reasons": reports.reasons(design, jobs, played), "engine": _engine_of(played)}
+    return dataset.as_dataset(design, results, extra, attributes)
 
 
 def _engine_of(played: list[Report]) -> str:
@@ -169,7 +257,7 @@ def _engine_of(played: list[Report]) -> str:
 
 def _require_room(design: Design, tiled: list[TiledJob]) -> None:
     runs = int(np.prod([len(labels) for labels in design.coordinates.values()], dtype=object))
-    each = max(checks.bytes_in(job.shapes(1, 1)) for job in tiled)
+    each = max(checks.bytes_in(job.report_shapes) for job in tiled)
     # The tiles, the assembled reports and the dataset are held side by side.
     checks.require_room(
         f"the results of {runs:,} runs at {len(tiled[0].request.report_rounds):,} rounds each",

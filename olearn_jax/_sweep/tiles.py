@@ -1,77 +1,109 @@
-"""A job on the engine that suits it, cut into tiles and put together again."""
+"""A job on the engine that suits it, and the tiles in which its unfinished runs are played."""
 
 import itertools
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from olearn_jax._engine.kernel_stages import prefers_kernel
+from olearn_jax._engine import devices
+from olearn_jax._engine.kernel_stages import is_debugging
 from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._sweep.arguments import Request
 from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.gpu_tiles import GpuTiles
 from olearn_jax._sweep.kernel_tiles import KernelTiles
+from olearn_jax._sweep.runs import Rectangle, Runs, rectangles
+from olearn_jax._sweep.slices import Slices, Standing
 from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.workers import Report
 from olearn_jax._sweep.xla_tiles import XlaTiles
 
-TileIndex = tuple[int, int]
+# Where "auto" takes the kernel. Add "gpu" once `python -m benchmarks.gpu` has passed on a card.
+_PROVEN_PLATFORMS = ("cpu",)
+
+
+class Player(Protocol):
+    """An engine, for one job. The shapes are those of one run."""
+
+    report_shapes: Any
+    carry_shapes: Any
+
+    def choose_tile(self, size: Tile, workers: int) -> Tile:
+        """How to cut so many runs."""
+
+    def prepare(self, tile: Tile) -> None:
+        """Do in the caller's thread all that traces."""
+
+    def play(self, runs: Runs, tile: Tile, device: Any) -> Slices:
+        """Go on with runs that stand at one round, and fill in their `done` and their `report`.
+
+        After each slice, it yields a function that brings their `carry` up to date.
+        """
 
 
 class TiledJob:
-    """Plays a job's tiles, from any thread. A tile is named by its first setting and sequence."""
+    """A job, its player, and how far its runs have got.
 
-    tile: Tile
+    Attributes:
+        runs: All its runs, once `begin` has made room for them.
+        added_in: For each run, the first extension of a saved study that has it.
+    """
 
     def __init__(self, job: Job, request: Request, engine: str) -> None:
-        self.job, self.request = job, request
-        self.size = Tile(len(job.settings), len(job.sequences))
-        self.player = _player(job, request, engine)
-
-    def tile_indices(self) -> list[TileIndex]:
-        settings, sequences = map(range, (0, 0), self.size, self.tile)
-        return list(itertools.product(settings, sequences))
-
-    def _part(self, tile_index: TileIndex) -> tuple[slice, ...]:
-        sides = zip(tile_index, self.tile, self.size, strict=True)
-        return tuple(slice(first, min(first + count, size)) for first, count, size in sides)
-
-    def shapes(self, settings: int, sequences: int) -> dict[str, jax.ShapeDtypeStruct]:
-        leading = settings, sequences, len(self.request.report_rounds)
+        self.job, self.request, self.player = job, request, _player(job, request, engine)
         each = self.player.report_shapes | {"on_kernel": jax.ShapeDtypeStruct((), bool)}
-        return {
-            name: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype) for name, x in each.items()
+        self.report_shapes = {
+            name: jax.ShapeDtypeStruct((len(request.report_rounds), *x.shape), x.dtype)
+            for name, x in each.items()
         }
 
-    def shapes_at(self, tile_index: TileIndex) -> dict[str, jax.ShapeDtypeStruct]:
-        return self.shapes(*(x.stop - x.start for x in self._part(tile_index)))
+    def begin(self) -> None:
+        sides = np.arange(len(self.job.settings)), np.arange(len(self.job.sequences))
+        self.runs = Runs.unplayed(*sides, self.report_shapes)
+        self.added_in = np.zeros(self.runs.done.shape, np.int32)
 
-    def play(self, tile_index: TileIndex, device: Any) -> Report:
-        settings, sequences = (np.arange(x.start, x.stop) for x in self._part(tile_index))
-        report = self.player.play(settings, sequences, device)
-        on_kernel = np.full(report["loss"].shape, isinstance(self.player, KernelTiles))
-        return self.trimmed(tile_index, report | {"on_kernel": on_kernel})
+    def _parts(self) -> list[Rectangle]:
+        return [part for _, part in rectangles(self.added_in)]
 
-    def trimmed(self, tile_index: TileIndex, report: Report) -> Report:
-        """Without the runs that only filled a ragged tile."""
-        settings, sequences = (x.stop - x.start for x in self._part(tile_index))
-        return {name: values[:settings, :sequences] for name, values in report.items()}
+    def choose_tiles(self, workers: int) -> list[Tile]:
+        """A shape for each part of the job. It does not depend on what has been played."""
+        return [self.player.choose_tile(Tile(*map(len, part)), workers) for part in self._parts()]
 
-    def assemble(self, reports: list[Report]) -> Report:
-        whole = {name: np.empty(x.shape, x.dtype) for name, x in self.shapes(*self.size).items()}
-        for tile_index, report in zip(self.tile_indices(), reports, strict=True):
-            part = self._part(tile_index)
-            for name, values in whole.items():
-                values[part] = report[name]
-        return whole
+    def tasks(self, tiles: Sequence[Tile]) -> Iterator["Task"]:
+        for part, tile in zip(self._parts(), tiles, strict=True):
+            for done, (rows, columns) in rectangles(self.runs.done[np.ix_(*part)]):
+                if done < self.request.rounds:
+                    self.player.prepare(tile)
+                    sides = zip((part[0][rows], part[1][columns]), tile, strict=True)
+                    pieces = (np.split(x, range(size, len(x), size)) for x, size in sides)
+                    yield from (Task(self, tile, *x) for x in itertools.product(*pieces))
 
 
-def _player(job: Job, request: Request, engine: str) -> KernelTiles | XlaTiles:
+class Task(NamedTuple):
+    """Runs that stand at one round, and fit in a tile."""
+
+    job: TiledJob
+    tile: Tile
+    settings: np.ndarray
+    sequences: np.ndarray
+
+    def runs(self) -> Runs:
+        job, done = self.job, self.job.runs.done[self.settings[0], self.sequences[0]]
+        sides = self.settings, self.sequences
+        runs = job.runs.part(*sides) if done else Runs.unplayed(*sides, job.report_shapes)
+        reported = Standing.after(done, job.request.report_rounds).reported
+        runs.report["on_kernel"][:, :, reported:] = not isinstance(job.player, XlaTiles)
+        return runs
+
+
+def _player(job: Job, request: Request, engine: str) -> Player:
+    platform, is_forced = devices.platform(), engine == "kernel"
     try:
-        if engine == "kernel" or (engine == "auto" and prefers_kernel()):
-            return KernelTiles(job, request, is_forced=engine == "kernel")
+        if is_forced or (engine == "auto" and platform in _PROVEN_PLATFORMS and not is_debugging()):
+            return (KernelTiles if platform == "cpu" else GpuTiles)(job, request, is_forced)
     except Unsupported as lack:
-        if engine == "kernel":
+        if is_forced:
             learner, adversary = (type(x.template).__name__ for x in (job.settings, job.sequences))
             raise NotImplementedError(
                 f"the kernel lacks {lack}, which {learner} against {adversary} needs; "

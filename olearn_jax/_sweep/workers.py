@@ -1,103 +1,117 @@
-"""Tiles spread over cores, devices and processes."""
+"""Tasks spread over threads, one for each core or card, while the caller's thread watches."""
 
 import contextlib
-import os
 import queue
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-Report = dict[str, np.ndarray]
-_SECONDS_BEFORE_BAR = 1.0
-_SECONDS_BETWEEN_LOOKS = 0.1
+from olearn_jax._core import machine
+from olearn_jax._core.tracing import option
+from olearn_jax._engine import devices
+from olearn_jax._sweep.processes import SECONDS_BETWEEN_LOOKS, Processes
+from olearn_jax._sweep.progress import ProgressLine
+from olearn_jax._sweep.runs import Runs
+from olearn_jax._sweep.tiles import Task, TiledJob
+
+_SECONDS_BETWEEN_SAVES = 30.0
+# After Ctrl-C or an error, a thread has so long to end its slice and save it.
+_SECONDS_TO_STOP = 1.5
+# JAX's settings are local to a thread.
+_SETTINGS = "enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"
 
 
 def local_workers() -> list[Any]:
-    """The device of each of this process's threads: one for each accelerator, or for each core."""
-    devices = jax.local_devices()
-    if devices[0].platform != "cpu":
-        return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[index % len(devices)] for index in range(max(cores or 1, len(devices)))]
+    """The device of each of this process's threads."""
+    local = devices.local()
+    count = max(machine.cores(), len(local)) if devices.platform() == "cpu" else len(local)
+    return [local[index % len(local)] for index in range(count)]
 
 
-def work_through(
-    tasks: Sequence[Callable[[Any], Report]], x64: bool, shapes: Sequence[Callable]
-) -> list[Report]:
-    """Call each task with a device, in some thread of some process, and return every report.
+class Work:
+    """Plays tasks into their jobs' runs. `save` keeps a task's runs, finished or not."""
 
-    `shapes` give those of the reports, which other processes need to know.
-    """
-    own = tasks[jax.process_index() :: jax.process_count()]
-    idle: queue.SimpleQueue = queue.SimpleQueue()
-    for device in (workers := local_workers()):
-        idle.put(device)
-    stopped = threading.Event()
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        processes: Processes,
+        save: Callable[[TiledJob, Runs], None] | None,
+    ) -> None:
+        self.tasks, self.processes, self.save = tasks, processes, save
+        self._settings = {name: option(name) for name in _SETTINGS}
+        self._outcomes: queue.SimpleQueue = queue.SimpleQueue()
+        self._played: dict[int, int] = {}  # The rounds, by thread.
+        self._stopped = threading.Event()
 
-    def perform(task: Callable[[Any], Report]) -> Report:
-        device = idle.get()
+    def play(self, line: ProgressLine) -> None:
+        workers = local_workers()[: len(self.tasks)]
+        self._played = dict.fromkeys(range(len(workers)), 0)
+        # A daemon that is deep in a compilation does not keep the process from ending.
+        threads = [
+            threading.Thread(target=self._work, args=x, daemon=True) for x in enumerate(workers)
+        ]
         try:
-            # Both settings are local to a thread.
-            with jax.enable_x64(x64), jax.default_device(device):
-                return {} if stopped.is_set() else task(device)
+            for thread in threads:
+                thread.start()
+            self._watch(line)
         finally:
-            idle.put(device)
+            self._stopped.set()
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join(max(deadline - time.monotonic(), 0))
+            line.close()
 
-    with ThreadPoolExecutor(len(workers)) as pool:
+    def _watch(self, line: ProgressLine) -> None:
+        left = len(self.tasks)
+        while left:
+            outcomes = list(self.processes.received())
+            with contextlib.suppress(queue.Empty):
+                outcomes.append(self._outcomes.get(timeout=SECONDS_BETWEEN_LOOKS))
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                self.tasks[outcome[0]].job.runs.take_from(outcome[1])
+                left -= 1
+            self.processes.require_no_failure()
+            played = self.processes.rounds_played(sum(self._played.values()))
+            if self.processes.index == 0:
+                line.show(played)
+
+    def _work(self, worker: int, device: Any) -> None:
         try:
-            futures = [pool.submit(perform, task) for task in own]
-            _await(futures)
-        finally:
-            stopped.set()  # After an error or Ctrl-C, only the tiles under way are finished.
-    reports = [future.result() for future in futures]
-    return reports if jax.process_count() == 1 else _exchange(reports, [x() for x in shapes])
+            with contextlib.ExitStack() as stack:
+                for name, value in self._settings.items():
+                    stack.enter_context(getattr(jax, name)(value))
+                while not self._stopped.is_set():
+                    if (index := self.processes.next_task()) >= len(self.tasks):
+                        return
+                    self._play_task(index, worker, device)
+        except BaseException as error:
+            self._outcomes.put(error)
 
-
-def _await(futures: list) -> None:
-    done, waiting = wait(futures, _SECONDS_BEFORE_BAR, FIRST_EXCEPTION)
-    with _progress_bar(len(futures), shown=bool(waiting)) as show:
-        while waiting and not any(future.exception() for future in done):
-            show(len(futures) - len(waiting))
-            done, waiting = wait(waiting, _SECONDS_BETWEEN_LOOKS, FIRST_EXCEPTION)
-    for future in done:
-        future.result()
-
-
-@contextlib.contextmanager
-def _progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    if not (shown and sys.stderr.isatty() and jax.process_index() == 0):
-        yield lambda done: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
-
-    columns = *Progress.get_default_columns(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        bar = progress.add_task("Sweeping", total=total)
-        yield lambda done: progress.update(bar, completed=done)
-
-
-def _exchange(own: list[Report], shapes: Sequence[Any]) -> list[Report]:
-    """Give every process every report. They travel as bytes, which no dtype rule can alter."""
-    from jax.experimental import multihost_utils
-
-    count = jax.process_count()
-    sizes = [sum(x.size * x.dtype.itemsize for x in shape.values()) for shape in shapes]
-    packed = b"".join(report[name].tobytes() for report in own for name in sorted(report))
-    padded = packed.ljust(max(sum(sizes[first::count]) for first in range(count)), b"\0")
-    received = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
-    reports, offsets = [], [0] * count
-    for index, shape in enumerate(shapes):
-        sender, report = index % count, {}
-        for name, x in sorted(shape.items()):
-            report[name] = np.frombuffer(
-                received[sender], x.dtype, x.size, offsets[sender]
-            ).reshape(x.shape)
-            offsets[sender] += report[name].nbytes
-        reports.append(report)
-    return reports
+    def _play_task(self, index: int, worker: int, device: Any) -> None:
+        task, saved_at = self.tasks[index], time.monotonic()
+        job, runs = task.job, task.runs()
+        before = self._played[worker] - int(runs.done.sum(dtype="int64"))
+        with contextlib.closing(job.player.play(runs, task.tile, device)) as slices:
+            for fetch_carry in slices:
+                self._played[worker] = before + int(runs.done.sum(dtype="int64"))
+                if runs.done.min() == job.request.rounds:
+                    break
+                is_stopped = self._stopped.is_set()
+                if self.save and (
+                    is_stopped or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES
+                ):
+                    fetch_carry()
+                    self.save(job, runs)
+                    saved_at = time.monotonic()
+                if is_stopped:
+                    return
+        runs.carry = None
+        if self.save:
+            self.save(job, runs)
+        self.processes.send(index, runs)
+        self._outcomes.put((index, runs))

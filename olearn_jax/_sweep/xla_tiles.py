@@ -1,7 +1,12 @@
-"""A sweep's tiles on XLA: `vmap` over settings and sequences, of one run's `scan`."""
+"""A sweep's tiles on XLA: `vmap` over settings and sequences, of a slice of one run's `scan`.
+
+On the CPU its loops run as long as they need to. An accelerator would then wait for the host in
+every turn, so there each loop has a fixed length, and the turns beyond a block's end are masked.
+"""
 
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,19 +15,20 @@ import numpy as np
 from jax import Array, lax
 
 from olearn_jax._core.bound import Movement
-from olearn_jax._core.module import Path, with_leaves
+from olearn_jax._core.module import Path, select, with_leaves
 from olearn_jax._core.score import Block
 from olearn_jax._core.tracing import trace
-from olearn_jax._engine import checks
+from olearn_jax._engine import checks, devices
 from olearn_jax._engine.match import Carry, Draws, Match, begin
 from olearn_jax._sweep import tile_sizes
 from olearn_jax._sweep.arguments import Request
 from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.workers import Report
+from olearn_jax._sweep.runs import Runs, packed, unpacked
+from olearn_jax._sweep.slices import Pace, Slices, Standing
+from olearn_jax._sweep.tile_sizes import SliceShape, Tile
 
 Swept = dict[Path, Array]
-Progress = tuple[Array, Carry, Block]
+_BYTES_IN_FIRST_SLICE = 2**22
 
 
 class Inputs(NamedTuple):
@@ -30,110 +36,208 @@ class Inputs(NamedTuple):
 
     learner: Any
     adversary: Any
-    report_rounds: Any
     movement: Movement | None
 
-    @classmethod
-    def of(cls, job: Job, request: Request) -> "Inputs":
-        report_rounds = request.report_rounds.astype(np.int32)
-        return cls(job.settings.shared(), job.sequences.shared(), report_rounds, request.movement)
-
-    def begin(self, run: tuple, dtype: Any) -> tuple:
-        setting, sequence = run
+    def begin(self, setting: Swept, sequence: tuple, dtype: Any) -> tuple:
         sides = with_leaves(self.learner, setting), with_leaves(self.adversary, sequence[0])
         return begin(*sides, sequence[1], dtype)
 
 
-def swept(job: Job, settings: np.ndarray, sequences: np.ndarray) -> tuple:
+class Segments(NamedTuple):
+    """The stretches of a slice, each of which ends with a report, though not all are wanted.
+
+    A block's sums join the totals when it is full, and at a report that is wanted. `begun` is the
+    round at which the segment's first block began, which may be in an earlier slice.
+    """
+
+    begun: Any
+    first: Any
+    end: Any
+    is_wanted: Any
+
+
+def _swept(job: Job, settings: np.ndarray, sequences: np.ndarray) -> tuple:
     return job.settings.swept(settings), (job.sequences.swept(sequences), job.seed_at(sequences))
-
-
-def first_run(job: Job) -> tuple:
-    return jax.tree.map(lambda x: x[0], swept(job, np.zeros(1, int), np.zeros(1, int)))
 
 
 class XlaTiles:
     """Plays tiles of one job, from any thread."""
 
     def __init__(self, job: Job, request: Request) -> None:
-        self.job, self.inputs = job, Inputs.of(job, request)
+        self.job, self.report_rounds = job, request.report_rounds
+        self.inputs = Inputs(job.settings.shared(), job.sequences.shared(), request.movement)
         self.static: dict[str, Any] = {"names": request.names, "dtype": request.dtype}
-        outline = trace(_outline, self.inputs, *first_run(job), **self.static).shapes
-        self.state_bytes, self.round_bytes = (max(checks.bytes_in(x), 1) for x in outline[:2])
-        self.report_shapes = outline[2]
+        first = jax.tree.map(lambda x: x[0], _swept(job, np.zeros(1, int), np.zeros(1, int)))
+        outline = trace(_outline, self.inputs, *first, **self.static).shapes
+        self.carry_shapes, self.leaves, drawn, self.report_shapes = outline
+        self.state_bytes, self.round_bytes, self.report_bytes = (
+            max(checks.bytes_in(x), 1) for x in (outline[0][0].state, drawn, self.report_shapes)
+        )
+        self._programs: dict[Tile, tuple[Callable, SliceShape, Pace]] = {}
         self._on_device: dict[Any, Inputs] = {}
+        self._compiled: set[tuple] = set()
         self._lock = threading.Lock()
 
-    def choose_tile(self, workers: int) -> Tile:
-        sizes = Tile(len(self.job.settings), len(self.job.sequences))
-        return tile_sizes.for_xla(sizes, self.state_bytes, self.round_bytes, workers)
+    def choose_tile(self, size: Tile, workers: int) -> Tile:
+        if devices.platform() == "cpu":
+            return tile_sizes.for_xla_on_cpu(size, self.state_bytes, workers)
+        working = checks.bytes_in(self.leaves) + self.round_bytes
+        held = tile_sizes.RunBytes.of(
+            self.job, working, len(self.report_rounds) * self.report_bytes
+        )
+        return tile_sizes.for_xla_on_accelerator(size, held, workers)
 
     def prepare(self, tile: Tile) -> None:
-        report_rounds = self.inputs.report_rounds
-        block = tile_sizes.xla_block(
-            tile, self.round_bytes, -(-int(report_rounds[-1]) // len(report_rounds))
-        )
-        first = swept(self.job, *(np.zeros(size, int) for size in tile))
-        self.tile = tile
-        self.program = trace(_play_tile, self.inputs, *first, block=block, **self.static).compiled()
+        if tile not in self._programs:
+            sizes = self.state_bytes, self.round_bytes, self.report_bytes
+            shape = tile_sizes.xla_slice(tile, *sizes, self.report_rounds)
+            given = _swept(self.job, *(np.zeros(size, int) for size in tile))
+            carry = [jax.ShapeDtypeStruct((*tile, *x.shape), x.dtype) for x in self.leaves]
+            segments, _ = self._segments(shape, Standing(0, 0), 1)
+            traced = trace(
+                _play_tile, self.inputs, segments, *given, carry, shape=shape, **self.static
+            )
+            pace = Pace(_BYTES_IN_FIRST_SLICE // (tile.runs * self.state_bytes))
+            self._programs[tile] = traced.compiled(), shape, pace
 
-    def play(self, settings: np.ndarray, sequences: np.ndarray, device: Any) -> Report:
+    def play(self, runs: Runs, tile: Tile, device: Any) -> Slices:
+        program, shape, pace = self._programs[tile]
         # A ragged tile repeats its last run, so that every tile has one shape.
-        sides = zip((settings, sequences), self.tile, strict=True)
-        given = swept(self.job, *(np.pad(x, (0, size - len(x)), "edge") for x, size in sides))
-        with (
-            self._lock
-        ):  # The first call on a device compiles, which other threads must not repeat.
+        size, now = runs.done.shape, Standing.after(runs.done[0, 0], self.report_rounds)
+        rows, columns = (np.minimum(np.arange(x), n - 1) for x, n in zip(tile, size, strict=True))
+        given = _swept(self.job, runs.settings[rows], runs.sequences[columns])
+        carry = [np.zeros((*tile, *x.shape), x.dtype) for x in self.leaves]
+        if runs.carry is not None and now.done:
+            carry = unpacked(runs.carry[np.ix_(rows, columns)], self.leaves)
+        given, carry = jax.device_put((given, carry), device)
+        with self._lock:  # The first call on a device compiles, which no other thread must repeat.
             if device not in self._on_device:
                 self._on_device[device] = jax.device_put(self.inputs, device)
-            report = self.program(self._on_device[device], *given)
-        return jax.device_get(report)
+            inputs = self._on_device[device]
+            if (tile, device) not in self._compiled and not shape.is_fixed:
+                program(inputs, self._segments(shape, now, 0)[0], *given, carry)
+                self._compiled.add((tile, device))
+
+        def fetch_carry() -> None:
+            runs.carry = packed(jax.device_get(carry), axes=2)[: size[0], : size[1]]
+
+        while now.reported < len(self.report_rounds):
+            segments, end = self._segments(shape, now, pace.rounds)
+            with pace.timing(end.done - now.done):
+                carry, reports = jax.block_until_ready(program(inputs, segments, *given, carry))
+            if end.reported > now.reported:
+                for name, made in jax.device_get(reports).items():
+                    made = made[: size[0], : size[1], segments.is_wanted]
+                    runs.report[name][:, :, now.reported : end.reported] = made
+            runs.done[...], now = end.done, end
+            yield fetch_carry
+
+    def _segments(self, shape: SliceShape, now: Standing, rounds: int) -> tuple[Segments, Standing]:
+        """The next slice, of about so many rounds, and where the runs then stand."""
+        (done, reported), found = now, []
+        for _ in range(shape.segments):
+            last = self.report_rounds[reported - 1] if reported else 0
+            begun = done - (done - last) % shape.block
+            coming = self.report_rounds[min(reported, len(self.report_rounds) - 1)]
+            end = min(coming, begun + shape.block if shape.is_fixed else now.done + rounds)
+            is_wanted = end == coming and reported < len(self.report_rounds)
+            found.append((begun, done, end, is_wanted))
+            done, reported = end, reported + is_wanted
+        segments = Segments(*np.array(found, np.int32).T)
+        return segments._replace(is_wanted=segments.is_wanted > 0), Standing(
+            int(done), int(reported)
+        )
 
 
-def _outline(inputs: Inputs, *run: Any, names: tuple[str, ...], dtype: Any) -> tuple:
-    draws, match, carry = inputs.begin(run, dtype)
-    drawn = draws.at(jnp.int32(0))
-    return carry.state, drawn, match.report(carry, drawn, inputs.movement, names)
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain_leaves(tree: Any) -> list[Array]:
+    return [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree)]
+
+
+def _from_plain_leaves(like: Any, leaves: list[Array]) -> Any:
+    def restored(old: Array, leaf: Array) -> Array:
+        return (
+            jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(old)) if _is_key(old) else leaf
+        )
+
+    return jax.tree.map(restored, like, jax.tree.unflatten(jax.tree.structure(like), leaves))
+
+
+def _outline(
+    inputs: Inputs, setting: Swept, sequence: tuple, names: tuple[str, ...], dtype: Any
+) -> tuple:
+    draws, match, carry = inputs.begin(setting, sequence, dtype)
+    drawn, carried = draws.at(jnp.int32(0)), (carry, Block.like(carry.totals.high))
+    return (
+        carried,
+        _plain_leaves(carried),
+        drawn,
+        match.report(carry, drawn, inputs.movement, names),
+    )
 
 
 def _play_tile(
-    inputs: Inputs, settings: Swept, sequences: tuple, **static: Any
-) -> dict[str, Array]:
-    """Reports with the leading axes (settings, sequences, report_rounds)."""
-    play = jax.vmap(functools.partial(_play_run, inputs, **static), (None, 0))
-    if not settings:
-        return jax.tree.map(lambda x: x[None], play(settings, sequences))
-    return jax.vmap(play, (0, None))(settings, sequences)
+    inputs: Inputs, segments: Segments, *runs: Any, **static: Any
+) -> tuple[list[Array], dict[str, Array]]:
+    """The carry and the reports, with the leading axes (settings, sequences)."""
+    play = jax.vmap(functools.partial(_play_run, inputs, segments, **static), (None, 0, 0))
+    return jax.vmap(play, (0, None, 0))(*runs)
 
 
 def _play_run(
-    inputs: Inputs, *run: Any, block: int, names: tuple[str, ...], dtype: Any
-) -> dict[str, Array]:
-    draws, match, start = inputs.begin(run, dtype)
+    inputs: Inputs,
+    segments: Segments,
+    setting: Swept,
+    sequence: tuple,
+    leaves: list[Array],
+    shape: SliceShape,
+    names: tuple[str, ...],
+    dtype: Any,
+) -> tuple[list[Array], dict[str, Array]]:
+    draws, match, carry = inputs.begin(setting, sequence, dtype)
+    fresh = carry, Block.like(carry.totals.high)
+    start = _from_plain_leaves(fresh, select(segments.first[0] == 0, _plain_leaves(fresh), leaves))
 
-    def play_to(progress: Progress, end: Array) -> tuple[Progress, dict[str, Array]]:
-        def play_block(progress: Progress) -> Progress:
-            return _play_block(draws, match, progress, jnp.minimum(block, end - progress[0]), block)
+    def play_segment(carried: tuple, segment: Segments) -> tuple[tuple, dict[str, Array]]:
+        def play_block(index: Array, carried: tuple) -> tuple:
+            begun = segment.begun + index * shape.block
+            first, end = jnp.maximum(begun, segment.first), begun + shape.block
+            count = jnp.minimum(end, segment.end) - first
+            closes = (count > 0) & (segment.is_wanted | (end <= segment.end))
+            return _play_block(draws, match, carried, first, count, closes, shape)
 
-        progress = lax.while_loop(lambda progress: progress[0] < end, play_block, progress)
-        done, carry, _ = progress
-        return progress, match.report(carry, draws.at(done), inputs.movement, names)
+        if shape.is_fixed:
+            carried = play_block(jnp.int32(0), carried)
+        else:
+            blocks = -((segment.begun - segment.end) // shape.block)
+            carried = lax.fori_loop(0, blocks, play_block, carried)
+        return carried, match.report(carried[0], draws.at(segment.end), inputs.movement, names)
 
-    first = jnp.int32(0), start, Block.like(start.totals.high)
-    return lax.scan(play_to, first, inputs.report_rounds)[1]
+    carried, reports = lax.scan(play_segment, start, segments)
+    return _plain_leaves(carried), reports
 
 
 def _play_block(
-    draws: Draws, match: Match, progress: Progress, count: Array, block: int
-) -> Progress:
-    first, carry, sums = progress
-    drawn = draws.block(first, block)
+    draws: Draws,
+    match: Match,
+    carried: tuple[Carry, Block],
+    first: Array,
+    count: Array,
+    closes: Array,
+    shape: SliceShape,
+) -> tuple[Carry, Block]:
+    (carry, sums), drawn = carried, draws.block(first, shape.block)
 
     def play(index: Array, before: tuple) -> tuple:
         row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
         round, score, memory = match.play(first + index, before[0], before[1], row)
-        return round.next_state, memory, before[2].add(score)
+        after = round.next_state, memory, before[2].add(score)
+        return select(index < count, after, before) if shape.is_fixed else after
 
-    state, memory, sums = lax.fori_loop(0, count, play, (carry.state, carry.memory, sums))
-    totals, sums = sums.empty_into(carry.totals)
-    return first + count, Carry(state, memory, totals), sums
+    turns = np.int32(shape.block) if shape.is_fixed else count
+    state, memory, sums = lax.fori_loop(np.int32(0), turns, play, (carry.state, carry.memory, sums))
+    totals, sums = select(closes, sums.empty_into(carry.totals), (carry.totals, sums))
+    return Carry(state, memory, totals), sums

@@ -142,7 +142,9 @@ def late_gradients(table):
     for t, (advice, outcome) in enumerate(zip(table.advice, table.outcomes, strict=True)):
         actions.append(posterior(np.ones(3), 0.8, gradients[: max(t - 2, 0)].sum(0)) @ advice)
         gradients[t] = 2 * (actions[-1] - outcome) * advice
-    return {"actions": actions, "loss": ((actions - table.outcomes) ** 2).sum(), "bound": np.inf}
+    told, pending = gradients[:22], np.ptp(gradients[22:], axis=1).sum()
+    bound = np.log(3) / 0.8 + 0.8 * 22 * widest(told) ** 2 * (1 + 2 * 2) / 8 + pending
+    return {"actions": actions, "loss": ((actions - table.outcomes) ** 2).sum(), "bound": bound}
 
 
 def rescaled(table):

@@ -1,0 +1,55 @@
+"""Which devices play: the user's choice, or else the CPU for work too small to repay a GPU."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from olearn_jax._core.tracing import is_tracing, option, trace
+from olearn_jax._engine.match import Drawn, Draws
+from olearn_jax.adversaries import Adversary
+
+# On XLA a round takes several of a GPU's launches, in which time a core passes so many numbers.
+_LEAST_FOR_AN_ACCELERATOR = 2**15
+
+
+def local() -> list[Any]:
+    """The device or the platform of `jax.default_device`, or else all of JAX's default platform."""
+    chosen = option("default_device")
+    is_device = not (chosen is None or isinstance(chosen, str))
+    return [chosen] if is_device else jax.local_devices(backend=chosen)
+
+
+def platform() -> str:
+    return local()[0].platform
+
+
+def placed(
+    numbers_in_a_round: Callable[[], int], *inputs: Any
+) -> contextlib.AbstractContextManager:
+    """Within this, small work runs on the CPU, unless the user has chosen a device for it."""
+    if platform() == "cpu" or is_tracing() or _is_chosen(inputs):
+        return contextlib.nullcontext()
+    is_small = numbers_in_a_round() < _LEAST_FOR_AN_ACCELERATOR
+    return jax.default_device("cpu") if is_small else contextlib.nullcontext()
+
+
+def _is_chosen(inputs: Any) -> bool:
+    excludes_cpu = "cpu" not in (option("platforms") or "cpu")
+    is_committed = any(isinstance(x, jax.Array) and x.committed for x in jax.tree.leaves(inputs))
+    return option("default_device") is not None or excludes_cpu or is_committed
+
+
+def round_shapes(adversary: Adversary, dtype: Any) -> Drawn:
+    return trace(_first_round, adversary, dtype=dtype).shapes
+
+
+def numbers_drawn(adversary: Adversary, dtype: Any) -> int:
+    """How many numbers the adversary gives in one round."""
+    return sum(x.size for x in jax.tree.leaves(round_shapes(adversary, dtype)))
+
+
+def _first_round(adversary: Adversary, dtype: Any) -> Any:
+    return Draws.of(adversary, jnp.uint32(0), dtype).at(jnp.int32(0))

@@ -1,0 +1,160 @@
+"""A card, reached through NVIDIA's bindings of its driver, and the launches of a thread's plan."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from olearn_jax._core.tracing import Cache
+from olearn_jax._kernel.emit import NAME
+from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._kernel.program import Slot
+from olearn_jax._kernel.ptx import THREADS_IN_A_BLOCK, ptx_of
+from olearn_jax._kernel.threads import FAULT, SEGMENTS, ThreadPlan
+
+_ALIGNMENT = 256
+_PARAMETER_TYPES = ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_int
+# The default stream. XLA's streams do not wait for it, and copies in it follow the launches.
+_STREAM = 0
+_opening = threading.Lock()
+
+
+def driver() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise Unsupported(
+            "NVIDIA's bindings (pip install 'olearn-jax[cuda]' brings them)"
+        ) from None
+    return driver
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    """The bindings return a status, and then what the C function would write."""
+    status, *results = getattr(driver(), function)(*arguments)
+    if status != driver().CUresult.CUDA_SUCCESS:
+        kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
+        raise kind(f'the GPU\'s driver gave {status.name} in {function}; try engine="xla"')
+    return results[0] if results else None
+
+
+class Card:
+    """One GPU in its primary context, which JAX uses too."""
+
+    def __init__(self, ordinal: int) -> None:
+        _call("cuInit", 0)
+        self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
+        self._modules: Cache[_Module] = Cache(128)
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """The thread's context is put back, since XLA remembers which one it made current."""
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            return _call(function, *arguments)
+        finally:
+            driver().cuCtxPopCurrent()
+
+    def module(self, ptx: str) -> "_Module":
+        return self._modules.get(ptx, lambda: _Module(self, ptx))
+
+
+_cards = functools.cache(Card)
+
+
+def card(ordinal: int) -> Card:
+    with _opening:
+        return _cards(ordinal)
+
+
+class _Module:
+    """Loaded PTX. It is unloaded when neither the cache nor a launch holds it."""
+
+    def __init__(self, card: Card, ptx: str) -> None:
+        module = card.call("cuModuleLoadData", ptx.encode() + b"\0")
+        weakref.finalize(self, card.call, "cuModuleUnload", module).atexit = False
+        self.function = card.call("cuModuleGetFunction", module, NAME.encode())
+
+
+class ThreadLaunch:
+    """The device memory in which a plan plays some runs. Use it in a `with` statement.
+
+    Args:
+        card: The card.
+        plan: The plan.
+        runs: How many runs.
+        given: The arrays of the arguments, and of their `FirstRows`.
+        segments: The most segments in a launch.
+        rows: The most rows of results in a launch.
+    """
+
+    def __init__(
+        self,
+        card: Card,
+        plan: ThreadPlan,
+        runs: int,
+        given: Mapping[Hashable, np.ndarray],
+        segments: int,
+        rows: int,
+    ) -> None:
+        self.card, self.runs, self.module = card, runs, card.module(ptx_of(plan))
+        self.given = {FAULT: np.zeros(1, bool), **plan.constants, **given}
+        sizes: dict[Hashable, int] = {owner: x.nbytes for owner, x in self.given.items()}
+        sizes |= {slot: runs * slot.bytes for slot in plan.carried}
+        sizes |= {slot: rows * runs * slot.bytes for slot in plan.results}
+        sizes[SEGMENTS] = segments * 16
+        self.sizes = {owner: sizes[owner] for owner in plan.owners}
+
+    def __enter__(self) -> "ThreadLaunch":
+        sizes = [8 + 16 * len(self.sizes), *self.sizes.values()]
+        starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
+        self.directory = int(self.card.call("cuMemAlloc", starts[-1]))
+        self.addresses = {
+            x: self.directory + n for x, n in zip(self.sizes, starts[1:], strict=False)
+        }
+        places = [x for owner in self.sizes for x in (self.addresses[owner], self.sizes[owner])]
+        try:
+            self._upload(self.directory, np.array([self.runs, *places], np.uint64))
+            for owner in self.given.keys() & self.sizes.keys():
+                self.write(owner, self.given[owner])
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.card.call("cuMemFree", self.directory)
+
+    def _upload(self, address: int, array: np.ndarray) -> None:
+        if (array := np.ascontiguousarray(array)).size:
+            self.card.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
+
+    def write(self, owner: Hashable, array: np.ndarray) -> None:
+        if array.nbytes > self.sizes[owner]:
+            raise AssertionError("an array is larger than its place on the card")
+        self._upload(self.addresses[owner], array)
+
+    def _download(self, owner: Hashable, array: np.ndarray) -> np.ndarray:
+        if array.nbytes > self.sizes[owner]:
+            raise AssertionError("an array is larger than its place on the card")
+        if array.size:
+            self.card.call("cuMemcpyDtoH", array.ctypes.data, self.addresses[owner], array.nbytes)
+        return array
+
+    def read(self, slot: Slot, rows: int = 1) -> np.ndarray:
+        """A slot's first rows, with the axes (rows, ..., runs)."""
+        return self._download(slot, np.empty((rows, *slot.aval.shape, self.runs), slot.dtype))
+
+    def play(self, segments: np.ndarray, is_fresh: bool) -> None:
+        """Play some segments, which threads.py describes, and wait for their end."""
+        self.write(SEGMENTS, segments.astype(np.int32))
+        values = self.directory, self.runs, len(segments), int(is_fresh)
+        shape = -(-self.runs // THREADS_IN_A_BLOCK), 1, 1, THREADS_IN_A_BLOCK, 1, 1
+        function, parameters = self.module.function, (values, _PARAMETER_TYPES)
+        self.card.call("cuLaunchKernel", function, *shape, 0, _STREAM, parameters, 0)
+        self.card.call("cuStreamSynchronize", _STREAM)
+        if self._download(FAULT, np.empty(1, bool))[0]:
+            raise AssertionError("the GPU kernel met an index out of range, and did not use it")

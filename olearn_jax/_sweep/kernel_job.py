@@ -1,0 +1,78 @@
+"""A job as a kernel's program and its arguments, for the CPU and for a GPU alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from olearn_jax._core.module import fill_grids
+from olearn_jax._engine import kernel_stages
+from olearn_jax._engine.records import of_rounds
+from olearn_jax._kernel.cpu import Target
+from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._kernel.lowering import to_memory
+from olearn_jax._sweep.arguments import Request
+from olearn_jax._sweep.axes import Batch, Job
+
+
+@dataclass(frozen=True, eq=False)
+class Swept:
+    """A leaf with a value for each point of an axis."""
+
+    values: np.ndarray
+    axis: str
+
+
+class KernelJob:
+    """The part of a player that no device changes.
+
+    Attributes:
+        slots, leaves: The program's arguments, and their values as the kernel reads them.
+        tables: The slots whose values have a row for each round.
+        carried: The slots that a run carries from slice to slice.
+        reports: The slots of a report, by name.
+
+    Raises:
+        Unsupported: If the kernel lacks something that the job needs or, unless it `is_forced`, if
+            XLA would do the job better.
+    """
+
+    def __init__(self, job: Job, request: Request, target: Target, is_forced: bool) -> None:
+        self.job, self.report_rounds, self.rounds = job, request.report_rounds, request.rounds
+        self.has_moves = bool(of_rounds(request.names))
+        seed = Swept(job.seeds, "seed") if "seed" in job.sequences.sizes else job.seeds[0]
+        given = _marked(job.settings), _marked(job.sequences), seed, request.movement
+        first = jax.tree.map(lambda x: x.values[0] if isinstance(x, Swept) else x, given)
+        source = kernel_stages.Source.of(first[0], first[1], request.dtype)
+        program = kernel_stages.program_or_lack(
+            kernel_stages.sweep_program, first, source, target, names=request.names
+        )
+        if isinstance(program, str):
+            raise Unsupported(program)
+        if not is_forced and kernel_stages.is_slower_than_xla(program):
+            raise Unsupported("the speed of XLA")
+        self.program, self.round_size = program, kernel_stages.round_size(program)
+        self.reports, self.carried = program.results, jax.tree.leaves(program.carried)
+        self.report_shapes, self.carry_shapes = jax.tree.map(
+            lambda slot: slot.aval, (program.results, program.carried)
+        )
+        self.last_row = first[1].rounds - 1 if source.is_table else 0
+        self.slots = jax.tree.leaves(program.arguments)
+        self.tables = jax.tree.leaves(program.arguments[1]) if source.is_table else []
+        pairs = zip(jax.tree.leaves(given), self.slots, strict=True)
+        self.leaves = [_on_host(leaf, slot.aval) for leaf, slot in pairs]
+
+    def points(self, settings: np.ndarray, sequences: np.ndarray) -> dict[str, np.ndarray]:
+        """Where some runs lie on each axis."""
+        return self.job.settings.position(settings) | self.job.sequences.position(sequences)
+
+
+def _marked(batch: Batch) -> Any:
+    return fill_grids(batch.template, lambda at, x: Swept(x.values, batch.axis_of[at]), check=False)
+
+
+def _on_host(leaf: Any, aval: Any) -> Any:
+    if isinstance(leaf, Swept):
+        return Swept(to_memory(leaf.values, aval), leaf.axis)
+    return to_memory(leaf, aval)
