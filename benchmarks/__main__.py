@@ -5,7 +5,7 @@ import platform
 import jax
 
 from benchmarks import front_ends, growth, peers, release, sweeps
-from olearn_jax._cli.terminal import print_table
+from benchmarks.measure import print_rows
 
 SECTIONS = {
     "study": release.study,
@@ -14,7 +14,6 @@ SECTIONS = {
     "learners": sweeps.learners,
     "experts": release.experts,
     "others": release.others,
-    "accelerator": sweeps.accelerator,
     "peers": peers.peers,
     "single": peers.single_runs,
     "growth": growth.growth,
@@ -32,10 +31,4 @@ if __name__ == "__main__":
     print(f"JAX {jax.__version__} on {device}, {os.cpu_count()} cores, {platform.machine()}")
     for name in names:
         print(f"\n{name}: {SECTIONS[name].__doc__}\n", flush=True)
-        if rows := list(SECTIONS[name]()):
-            header = list(dict.fromkeys(key for row in rows for key in row))
-            shown = [[row.get(key, "") for key in header] for row in rows]
-            print_table(
-                header,
-                [[float(f"{x:.3g}") if isinstance(x, float) else x for x in row] for row in shown],
-            )
+        print_rows(list(SECTIONS[name]()))

@@ -1,5 +1,6 @@
 """Timing contenders that are first shown to agree."""
 
+import contextlib
 import pathlib
 import re
 import time
@@ -7,6 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from olearn_jax._cli.terminal import print_table
 
 _STATUS = pathlib.Path("/proc/self/status")
 _REPEATS, _SECONDS_EACH = 7, 2.0
@@ -49,7 +52,7 @@ def peak_megabytes() -> float:
 
 
 def reset_peak() -> float:
-    if _STATUS.exists():
+    with contextlib.suppress(OSError):
         _STATUS.with_name("clear_refs").write_text("5")
     return peak_megabytes()
 
@@ -67,3 +70,11 @@ def geometric_mean(case: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {"case": case} | {
         x: float(np.exp(np.log([row[x] for row in rows]).mean())) for x in ratios
     }
+
+
+def print_rows(rows: list[dict[str, Any]]) -> None:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    shown = [[row.get(key, "") for key in header] for row in rows]
+    rounded = [[float(f"{x:.3g}") if isinstance(x, float) else x for x in row] for row in shown]
+    if rows:
+        print_table(header, rounded)

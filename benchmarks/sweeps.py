@@ -55,7 +55,7 @@ def rates() -> Rows:
     yield row_of("Exp. gradient, K = 16, best mixture", game[1].size * RATES.size, timings)
 
 
-def _plain_seeds(step: Callable, start: Any, draw: Callable, seeds: int, rounds: int) -> Callable:
+def plain_seeds(step: Callable, start: Any, draw: Callable, seeds: int, rounds: int) -> Callable:
     """A vmapped scan that draws in each round. Its draws are its own, so only means can agree."""
 
     def play(key: jax.Array) -> jax.Array:
@@ -74,7 +74,8 @@ class NoisyCharge(ol.adversaries.Bernoulli):
         return jnp.where(weights == weights.max(), 1, outcome), memory
 
 
-def _over_seeds(names: list[str], seeds: int, rounds: int, experts: int = 16) -> Rows:
+def seeds(seeds: int = 1024, rounds: int = 4000, experts: int = 16) -> Rows:
+    """1024 seeds of Bernoulli losses, 16 experts and 4000 rounds."""
     chances, zeros = 0.5 - 0.1 * (np.arange(experts) == 0), jnp.zeros(experts)
     hedge = functools.partial(baselines.hedge, jnp, 0.125)
 
@@ -90,27 +91,11 @@ def _over_seeds(names: list[str], seeds: int, rounds: int, experts: int = 16) ->
         "AdaHedge": (ol.AdaHedge(), random, baselines.ada_hedge, (zeros, jnp.float32(1e-9)), draw),
         "Hedge, reacting": (ol.Hedge(0.125), NoisyCharge(experts, 0.1), hedge, zeros, react),
     }
-    for name in names:
+    for name in games:
         ours = functools.partial(total_losses, *games[name][:2], rounds=rounds, seeds=seeds)
-        plain = _plain_seeds(*games[name][2:], seeds, rounds)
+        plain = plain_seeds(*games[name][2:], seeds, rounds)
         timings = race({"ours": lambda ours=ours: ours().mean(), "vmap": plain}, 1e-2)
         yield row_of(name, seeds * rounds * experts, timings)
-
-
-def seeds() -> Rows:
-    """1024 seeds of Bernoulli losses, 16 experts and 4000 rounds."""
-    yield from _over_seeds(["Hedge", "AdaHedge", "Hedge, reacting"], 1024, 4000)
-
-
-def accelerator() -> Rows:
-    """4096 runs of Hedge, 16 experts and 100,000 rounds. Skipped on a CPU."""
-    if jax.default_backend() == "cpu":
-        return
-    yield from _over_seeds(["Hedge"], 4096, 10**5)
-    tables = random_tables((16, 10**5, 16))
-    ours = functools.partial(total_losses, LEARNERS["Hedge"], tables)
-    plain = functools.partial(baselines.with_vmap, baselines.hedge, RATES, jnp.asarray(tables))
-    yield row_of("Hedge, rates", tables.size * 256, race({"ours": ours, "vmap": plain}, 1e-2))
 
 
 @jax.jit

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import olearn_jax as ol
+from olearn_jax._analysis import search
+from olearn_jax._analysis.attack import Attack
 
 
 @pytest.mark.parametrize(
@@ -123,3 +125,15 @@ def test_a_game_is_moved_into_a_learners_range():
     )
     assert_allclose(found.row, (1 / 3, 2 / 3), atol=0.02)
     assert abs(found.value - 100 / 3) <= found.gap / 2
+
+
+def test_a_search_keeps_to_its_budget(monkeypatch):
+    def counted(attack, *given):
+        steps.append(1)
+        return branch(attack, *given)
+
+    steps, branch = [], Attack.branch
+    monkeypatch.setattr(Attack, "branch", counted)
+    monkeypatch.setattr(search, "_FEWEST_STEPS", 10)
+    found = ol.worst_case(ol.FollowTheLeader(), experts=2, rounds=100_000, budget=1000)
+    assert len(steps) == 20 and found.losses.shape == (100_000, 2)

@@ -227,3 +227,11 @@ def test_a_sweep_compiles_nothing_for_further_sequences(compilations):
             least[3]
         )
     assert not compilations
+
+
+@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+def test_a_sequence_too_large_to_solve_is_refused_before_the_game(monkeypatch, play):
+    monkeypatch.setattr("olearn_jax._kernel.cpu.drive", None)
+    game = ol.Hedge(1), ol.adversaries.Bernoulli(10_000)
+    with pytest.raises(MemoryError, match="2,000,000,000 rounds that a comparator needs"):
+        play(*game, rounds=2 * 10**9, comparator=ol.comparators.BestMixture())

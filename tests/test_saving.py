@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import olearn_jax as ol
+from olearn_jax._core.storage import read_archive, write_archive
 
 HEDGE = ol.Hedge(eta=np.log(2))
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
@@ -100,3 +101,25 @@ def test_a_failed_write_keeps_the_old_state(path, monkeypatch):
         ol.save_state(path, HEDGE, HEDGE.init(2))
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_keeps_a_link_and_a_mode(tmp_path):
+    learner, real, link = ol.Hedge(1), tmp_path / "real.npz", tmp_path / "link.npz"
+    real.touch(0o640)
+    link.symlink_to(real)
+    ol.save_state(link, learner, learner.init(3))
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    chex.assert_trees_all_equal(ol.load_state(real, learner), learner.init(3))
+
+
+def test_no_flipped_bit_changes_what_is_read(tmp_path):
+    arrays, path = {"first": np.arange(3.0), "second": np.ones(2, bool)}, tmp_path / "file.npz"
+    write_archive(path, "tile", 1, {"rounds": 7}, arrays)
+    content, whole = path.read_bytes(), read_archive(path, "tile", 1)
+    for place in range(len(content)):
+        for bit in {1, 64, 1 << place % 8}:
+            path.write_bytes(content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :])
+            try:
+                np.testing.assert_equal(read_archive(path, "tile", 1), whole)
+            except ValueError as error:
+                assert "is damaged, or is not a saved tile; restore it" in str(error)

@@ -44,7 +44,8 @@ def worst_case(
         learner: Any learner that takes the experts' losses.
         experts: The number of experts.
         rounds: The number of rounds.
-        budget: About how many rounds to play in all.
+        budget: About how many rounds to play in all. If it is too small for a long table, a
+            shorter one is searched and repeated. The whole table is played at least three times.
         seed: The seed of the search.
     """
     experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)

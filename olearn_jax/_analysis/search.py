@@ -19,6 +19,9 @@ _MOST_CELLS = 1_000_000
 _POPULATION = 64
 _MOST_GENERATIONS, _MOST_ASCENTS = 1000, 200
 _FEWEST_ASCENTS = 10
+# However narrow a beam is, its step takes the time of so many rounds. If the budget does not
+# pay for a step in each round, a shorter table is searched and repeated.
+_ROUNDS_FOR_A_STEP, _FEWEST_STEPS = 256, 1000
 # Losses are multiples of this, so that a tie is a tie in float32 as in float64.
 _GRAIN = 1 / 256
 
@@ -44,10 +47,13 @@ def search(
     """The best table and its evaluations. Each of four stages gets a quarter of the budget."""
     random, share = np.random.default_rng(seed), budget // 4
     best = _Best(attack, rounds)
+    steps = min(rounds, max(share // _ROUNDS_FOR_A_STEP, _FEWEST_STEPS))
+    generations = share // (rounds * _POPULATION)
     for levels in (1, 2):
         if best.objective <= enough:
-            best.consider(beam_search(attack, rounds, levels, share, enough, random)[None])
-    generations = share // (rounds * _POPULATION)
+            table = np.resize(beam_search(attack, steps, levels, share, enough, random), best.shape)
+            # A whole population shares the later stages' compiled program.
+            best.consider(np.broadcast_to(table, (_POPULATION if generations else 1, *best.shape)))
     if best.objective <= enough and generations >= 4 * _FEWEST_ASCENTS:
         # A learner that cannot be differentiated is left to the other stages.
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):
@@ -69,7 +75,7 @@ class _Best:
         self.attack, self.shape, self.objective = attack, (rounds, attack.experts), -np.inf
 
     def consider(self, tables: np.ndarray) -> None:
-        tables = np.broadcast_to(np.round(tables / _GRAIN) * _GRAIN, (_POPULATION, *self.shape))
+        tables = np.round(tables / _GRAIN) * _GRAIN
         evaluations = jax.device_get(self.attack.replay(tables))
         objectives = (
             evaluations.objective.max(1) if self.attack.anytime else evaluations.objective[:, -1]

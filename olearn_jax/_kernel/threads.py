@@ -171,7 +171,7 @@ class _ThreadWriter:
     def _word(self, index: int) -> Value:
         """Read where it is needed, or LLVM would keep every address in registers for ever."""
         address = self.code.offset("ptr %directory", WORD, literal(index))
-        return Value(self.code.effect(f"load volatile i64, {address}"), WORD)
+        return Value(self.code.effect(f"load volatile i64, {address}, align 8"), WORD)
 
     def _place(self, owner: Hashable) -> tuple[str, Value]:
         """The address and the bytes of an owner's device memory."""
