@@ -35,11 +35,11 @@ def _on_cpu(name):
     with _compiling:
         if name not in _compiled:
             machine = cpu._machine(cpu.host())
-            with llvm.create_context() as context:
-                with llvm.parse_assembly(_texts[name] + _ENTRY, context) as module:
-                    module.triple, module.data_layout = cpu.host().triple, str(machine.target_data)
-                    optimise(module, machine)
-                    code = machine.emit_object(module)
+            text = _texts[name] + _ENTRY
+            with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+                module.triple, module.data_layout = cpu.host().triple, str(machine.target_data)
+                optimise(module, machine)
+                code = machine.emit_object(module)
             builder = llvm.JITLibraryBuilder().add_object_img(code).export_symbol("kernel")
             _compiled[name] = builder.add_current_process().link(cpu._linker(), name)
         return _compiled[name]["kernel"]
@@ -132,7 +132,7 @@ class SimulatedDriver:
         return self.OK
 
     def cuLaunchKernel(self, function, *arguments):
-        *shape, shared_bytes, stream, (values, _), extra = arguments
+        *shape, shared_bytes, _, (values, _), extra = arguments
         directory, runs, segments, is_fresh = values
         assert shape[0] * shape[3] >= runs and shape[3] <= 1024 and (shared_bytes, extra) == (0, 0)
         self._require_allocated(directory, 8)

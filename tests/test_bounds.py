@@ -140,6 +140,33 @@ def test_a_valid_bound_that_is_passed_gets_a_warning_and_stays_valid():
         assert ol.sweep(Boastful(ol.grid([9, 0.1])), table, checkpoints=2)["valid"].all()
 
 
+@pytest.mark.parametrize("row", [(0, 1, 1e5), (1e5, 1e5 + 1)])
+def test_a_distant_expert_or_an_offset_does_not_silence_that_warning(row):
+    with pytest.warns(RuntimeWarning, match="a valid bound is passed"):
+        ol.run(Boastful(0.1, prior=[0.5, 0.5, 0][: len(row)]), np.tile(row, (100, 1)))
+
+
+def test_an_attained_bound_gets_no_warning_in_float64(x64):
+    table = np.repeat([[0, 0.3], [0.7, 0]], 10_000, 0)
+    for learner in ol.AggregatingAlgorithm(), ol.FixedShare(1, 0, mix=True):
+        assert ol.run(learner, table, record="weights").regret == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("members", "chooser", "shift", "released"),
+    [
+        ([ol.Hedge(0.1), ol.AggregatingAlgorithm(1.0)], ol.Squint(), 0, 23.80),
+        ([ol.Hedge(0.01), ol.Delayed(ol.Hedge(0.5), 1)], ol.AdaHedge(), 0, 70.38),
+        ([ol.Hedge(0.01), ol.Squint()], ol.AdaHedge(), -0.5, 69.87),
+    ],
+    ids=["mix loss", "delay", "unit span"],
+)
+def test_an_extended_theorem_lowers_only_a_pools_tightest_bound(members, chooser, shift, released):
+    table = np.random.default_rng(0).random((50, 2)) + shift
+    bound = ol.run(ol.Pool(members, chooser), table).bound
+    assert bound.tightest < bound.value == pytest.approx(released, abs=0.005)
+
+
 def test_the_tests_treat_that_warning_as_an_error():
     with pytest.raises(RuntimeWarning):
         ol.run(Boastful(0.1), np.tile([0, 1], (100, 1)))

@@ -349,10 +349,12 @@ def test_a_truncated_tile_is_played_again(tmp_path, is_released):
     if is_released:
         shutil.copytree(FIXTURES / "half-of-a-job", tmp_path, dirs_exist_ok=True)
     whole = stored.one_job(tmp_path)
-    tile = min(tmp_path.glob("tile-0-0-0.npz" if is_released else "tile-*"))
+    tile = min(tmp_path.glob("tile-0-0-3.npz" if is_released else "tile-*"))
     tile.write_bytes(tile.read_bytes()[:-40])
     with pytest.warns(UserWarning, match="is damaged, so its runs are played again"):
-        xr.testing.assert_allclose(stored.one_job(tmp_path), whole, atol=1e-5)
+        again = stored.one_job(tmp_path)
+    # A released tile has no tighter bound.
+    xr.testing.assert_allclose(*(x.drop_vars("tightest_bound") for x in (again, whole)), atol=1e-5)
 
 
 def test_a_loaded_study_goes_to_netcdf(tmp_path):

@@ -1,8 +1,11 @@
 """Inputs on which a regret or a valid bound was once silently wrong, with their right values."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
@@ -56,6 +59,12 @@ def test_a_probability_that_underflows_has_a_finite_log_loss(reduction):
     np.testing.assert_allclose([result.loss, result.regret], [89.416, 0.693], atol=1e-3)
 
 
+def test_a_pools_weight_that_underflows_has_a_finite_log_loss():
+    table = Table(np.eye(2)[[0] * 200 + [1]], advice=np.tile([[1, 0], [0.5, 0.5]], (201, 1, 1)))
+    learner = ol.Mixable(ol.Pool([AA(1.0), AA(1.0)], AA(1.0)), ol.losses.Log())
+    assert ol.run(learner, table).loss == pytest.approx(202 * np.log(2), 1e-4)
+
+
 def test_large_whole_numbers_do_not_wrap():
     table = regimes((3e9, 1e9), 10, dtype=np.int64)
     assert ol.run(ol.FollowTheLeader(), table).loss == pytest.approx(1.1e10)
@@ -78,6 +87,10 @@ def test_differences_that_float32_loses_get_a_warning():
     with pytest.warns(RuntimeWarning, match="float32 loses the differences"):
         ol.run(ol.Hedge(0.5), table)
     assert ol.sweep(ol.Hedge(0.5), table)["regret"] == pytest.approx(1.64673, abs=1e-5)
+    distant = np.column_stack([table, 2 * table[:, 0]])
+    for adversary in distant, ol.adversaries.Sleepy(Table(table)):
+        with pytest.warns(RuntimeWarning, match="float32 loses the differences"):
+            ol.run(ol.Specialists(AA()), adversary)
 
 
 @pytest.mark.parametrize("learner", [ol.AdaHedge(), ol.RegretMatching()], ids=repr)
@@ -136,6 +149,37 @@ def test_an_action_that_loses_more_than_was_paid_voids_the_bound(learner):
     assert "lost more than the inner learner paid" in result.bound.reason
 
 
+def test_a_distant_expert_or_an_offset_hides_no_broken_promise():
+    loss = ol.losses.Custom(lambda a, x: (a - x) ** 2, exp_concavity=2.0)
+    learner = ol.ExpConcave(AA(prior=[0.5, 0.5 - 1e-9, 1e-9]), loss)
+    table = Table(np.arange(1000) % 2, advice=regimes((0, 1, 1000), 1000))
+    assert ol.run(learner.replace(loss=loss.replace(exp_concavity=50.0)), table).bound.reason
+    table = Table(np.arange(1000) % 2, advice=regimes((0, 1), 1000))
+    assert ol.run(ol.Convex(ol.Hedge(), lambda a, x: 1e5 + capped(a, x)), table).bound.reason
+    hill = ol.GradientTrick(ol.Hedge(0.1), lambda w, _: 1e5 + 1 - (2 * w[0] - 1) ** 2)
+    with NOT_THE_TRUE_REGRET:
+        assert not ol.run(hill, np.zeros((100, 2))).bound.valid
+
+
+ROUNDING_LOSSES = {
+    "log cosh": lambda a, y: optax.log_cosh(a, y),
+    "logistic": lambda a, y: jnp.log(1 + jnp.exp(-a * y)),
+    "pseudo-Huber": lambda a, y: jnp.sqrt(1 + (a - y) ** 2) - 1,
+    "Poisson": lambda a, y: jnp.exp(a) - (2 + y) * a + (2 + y) * jnp.log(2 + y) - (2 + y),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDING_LOSSES)
+def test_a_convex_function_that_rounds_coarsely_keeps_its_bound(name):
+    random, loss = np.random.default_rng(0), ROUNDING_LOSSES[name]
+    y, noise = np.sign(random.normal(size=2000)), random.normal(size=(2000, 3))
+    advice = y[:, None] + noise * 10 ** random.uniform(-4, 0, (2000, 1))
+    for learner in ol.GradientTrick(ol.Hedge(), loss), ol.Convex(ol.Hedge(1.0), loss):
+        assert ol.run(learner, Table(y, advice=advice)).bound.valid
+    descent = ol.GradientTrick(ol.GradientDescent(Ball(10), 0.01), loss)
+    assert ol.run(descent, Table(y, features=advice / 2)).bound.valid
+
+
 def test_the_gradient_trick_tests_a_bare_function_unless_it_is_vouched_for():
     def concave(point, outcome):
         return (1 - point**2).sum()
@@ -175,6 +219,19 @@ def test_an_offset_does_not_reach_a_pools_chooser():
         assert result.regret == pytest.approx(0.0075, abs=1e-4)
 
 
+def test_a_chooser_that_is_told_the_offset_loses_no_more_than_rounding():
+    pool = ol.Pool([ol.Hedge(0), ol.Hedge(1e4)], ol.Rescaled(ol.AdaHedge(), 0, 2048))
+    result = ol.run(pool, regimes((1024, 1024 + 2**-9), 20_000))
+    assert result.bound.valid and result.regret < 0.01
+    assert "precision" in ol.run(pool, regimes((1024, 1024 + 2**-13), 20_000)).bound.reason
+
+
+def test_rescaling_keeps_small_differences():
+    result = ol.run(ol.Rescaled(ol.AdaHedge(), -3000, 3000), regimes((0, 1e-4), 20_000))
+    plain = ol.run(ol.AdaHedge(), regimes((0, 1e-4), 20_000))
+    assert result.regret == pytest.approx(float(plain.regret), 1e-3)
+
+
 def test_nearly_collinear_features_give_the_true_regret_or_no_valid_bound():
     y = (-1.0) ** np.arange(2000)
     table = Table(y, features=np.stack([np.ones(2000), 1 + y / 2048], 1))
@@ -196,6 +253,31 @@ def test_a_history_is_against_the_comparator():
     result = ol.run(ol.FixedShare(1, 0.25), table, **options)
     assert result.regret == pytest.approx(9.204, abs=1e-3)
     np.testing.assert_allclose(result.history["regret"], result.history["losses"].cumsum(), 1e-5)
+
+
+@pytest.mark.parametrize("point", [1, "the second"])
+def test_a_history_is_against_a_users_comparator_or_warns(point):
+    class Second(ol.comparators.Comparator):
+        name = "the second expert"
+
+        def solve(self, game, outcomes, context):
+            return ol.comparators.Solution(outcomes[:, 1].sum(), point, 0.0)
+
+    game = ol.Hedge(0.0), regimes((0, 1), 4)
+    with pytest.warns(RuntimeWarning, match="neither") if point != 1 else contextlib.nullcontext():
+        history = ol.run(*game, comparator=Second(), record="regret").history["regret"]
+    np.testing.assert_allclose(history, np.arange(1, 5) * (-0.5 if point == 1 else 0.5))
+
+
+def test_labels_that_are_numbers_and_a_comparators_labels_are_matched():
+    learner, table = ol.Hedge(0.0, prior=pd.Series({1: 0.1, 0: 0.9})), regimes((0, 1), 10)
+    for given in table, pd.DataFrame(table):
+        assert ol.run(learner, given).loss == pytest.approx(1)
+    frame = pd.DataFrame(table, columns=["a", "b"])
+    rival = BestPoint(Box(pd.Series({"b": 0.25, "a": 0.75}), 1))
+    found = ol.run(learner.replace(prior=None), frame, comparator=rival).regret
+    swept = ol.sweep(ol.Hedge(0.0), frame, comparator=rival)["regret"]
+    np.testing.assert_allclose([found, swept], 2.5, 1e-6)
 
 
 def test_a_prior_is_matched_by_label():
@@ -226,6 +308,10 @@ def test_prices_that_are_played_as_relatives_get_a_warning():
     learner = ol.GradientTrick(ol.Hedge(0.0), ol.losses.LogWealth())
     with pytest.warns(RuntimeWarning, match="looks like prices"):
         ol.run(learner, prices)
+    walk = np.exp(np.random.default_rng(0).normal(0, 0.01, (100, 2)).cumsum(0))
+    for table in np.column_stack([walk, np.ones(100)]), 2 * walk[:25]:
+        with pytest.warns(RuntimeWarning, match="looks like prices"):
+            ol.run(learner, table)
     wealth = np.exp(-ol.run(learner, ol.adversaries.Market(prices=prices)).loss)
     assert wealth == pytest.approx(1.05 * 0.95 * (1 + 100 / 99) / 2, 1e-6)
 

@@ -22,7 +22,8 @@ LEARNERS = {
         GradientDescent(Ball(1)); GradientDescent(Box(-1, 1), 1e-5); AdaGrad(Ball(1))
         AdaGrad(Box(-1, 1), diagonal=True); MirrorDescent(Simplex(), 0.01, regulariser="entropic")
         FollowTheRegularisedLeader(Ball(1)); StronglyConvexDescent(Ball(1), 0.5)
-        CoinBetting(Ball(1), lipschitz=200); Ader(Ball(1), horizon=1e6); OnlineNewtonStep(Ball(1), 0.4)
+        CoinBetting(Ball(1), lipschitz=200); Ader(Ball(1), horizon=1e6)
+        OnlineNewtonStep(Ball(1), 0.4)
         MetaGrad(Ball(1), horizon=1e6); FromOptax(Ball(1), optax.sgd, eta=0.001)
     """,
     "relatives": """
@@ -73,6 +74,22 @@ def test_float32_follows_float64(expression, kind):
     """Rows that repeat exactly are the hard case, since each rounds the same way."""
     jumps_at_ties = expression.startswith(("FollowTheLeader", "FlipFlop"))
     check(expression, kind, noise=0.04 if jumps_at_ties else 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "FixedShare(0.01, 0)",
+        "FixedShare(1e-4, 1e-6, mix=True)",
+        "MultiplicativeWeights(0.01)",
+        "MirrorDescent(Simplex(), 0.01, regulariser='entropic')",
+    ],
+)
+def test_weights_that_move_by_a_few_roundings_a_round_follow_float64(expression):
+    table = np.repeat(np.float32([[0.5, 0.502], [0.51, 0.5]]), [600_000, 400_000], 0)
+    exact, rounded = (ol.sweep(build(expression), table, dtype=x) for x in ("float64", "float32"))
+    np.testing.assert_allclose(rounded["regret"], exact["regret"], rtol=0.01, atol=0.05)
 
 
 def test_every_learner_is_among_the_cases():

@@ -91,6 +91,11 @@ def sweep(
             say(note)
         if not all("awake" in x.reads for x in learners.values()):
             _refuse_gaps(losses, read.experts.iloc[:rounds])
+        for name in (name for name, x in learners.items() if prices and x.feedback != "outcome"):
+            raise ValueError(
+                f"--prices is for portfolios, but {name} would take the price relatives as "
+                "losses; add --study portfolios, or --learner 'GradientTrick(Hedge, LogWealth)'"
+            )
         table = read.experts
         adversaries = {
             losses.name: ol.adversaries.Market(prices=table)
@@ -98,7 +103,10 @@ def sweep(
             else ol.adversaries.Table(table)
         }
     for name in grids.unused:
-        raise ValueError(f"--grid {name}: no learner or adversary leaves a field of that name open")
+        hint = "; for Hedge, write 'Hedge(beta=grid([0.5, 0.9]))'" if name == "beta" else ""
+        raise ValueError(
+            f"--grid {name}: no learner or adversary leaves a field of that name open{hint}"
+        )
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)
 
     out.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ class Assumption(enum.IntEnum):
     KEPT_PROMISE = (
         13,
         "an action lost more than the inner learner paid, so the loss lacks the convexity or the "
-        "constant that it claims; or some data was outside its domain",
+        "constant that it claims, or the precision is too low",
     )
     PRECISION = 14, "the numbers are too large or too small for this precision; use float64"
     CONDITIONING = 15, "the features are too nearly collinear for this precision; use float64"
@@ -40,7 +40,11 @@ class Assumption(enum.IntEnum):
     SURROGATE = 20, "this comparator does better than any that the theorem covers"
     ANY_MEMBER = 21, "no member of the pool has a valid bound"
     EVERY_EPOCH = 22, "the bound of an earlier epoch was not valid"
-    ABOVE_TANGENTS = 23, "the loss is not convex, so its tangents do not bound it"
+    ABOVE_TANGENTS = (
+        23,
+        "the loss is not convex, or a test found it below its tangents; to vouch for your own "
+        "function, give ol.losses.Custom(fn, convex=True)",
+    )
     UNRECORDED = 24, "an assumption failed in a run that was saved without the reason"
 
 

@@ -29,6 +29,7 @@ class Bound(Record):
     in_expectation: bool = field(default=False, static=True, kw_only=True)
     _tighter: Any = field(default=None, kw_only=True)
     _failed: Any = field(default=0, kw_only=True)  # The bits of the assumptions that failed.
+    _extended: Any = field(default=None, kw_only=True)
 
     @property
     def tightest(self) -> Any:
@@ -39,6 +40,11 @@ class Bound(Record):
     def reason(self) -> Any:
         """Which assumptions failed, in words, or "" if it is valid; an array for a batch."""
         return np.vectorize(in_words, [object])(np.asarray(self._failures))[()]
+
+    @property
+    def _is_extended(self) -> Any:
+        """Whether it takes a theorem beyond its usual statement. A `Pool` prefers other bounds."""
+        return False if self._extended is None else self._extended
 
     @property
     def _failures(self) -> Array:
@@ -77,7 +83,10 @@ class Bound(Record):
     def _along_with(self, other: "Bound") -> "Bound":
         """The same bound, which assumes all that another does."""
         valid = jnp.logical_and(self.valid, other.valid)
-        return self.replace(valid=valid, _failed=self._failed | other._failed)
+        bound = self.replace(valid=valid, _failed=self._failed | other._failed)
+        if other._extended is None:
+            return bound
+        return bound.replace(_extended=self._is_extended | other._extended)
 
 
 NO_THEOREM = Bound(jnp.inf, valid=False, _failed=int(Assumption.THEOREM))
@@ -166,10 +175,10 @@ class Tally(NamedTuple):
     def were_in_unit_interval(self) -> dict[Assumption, Array]:
         return self.were_timely | {Assumption.UNIT_RANGE: (self.lowest >= 0) & (self.highest <= 1)}
 
-    @property
-    def had_unit_span(self) -> dict[Assumption, Array]:
-        """No round's regret against an expert can then be more than 1 in size."""
-        return self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1}
+    def if_unit_span(self, value: Array) -> Bound:
+        """A bound for losses in [0, 1], whose proof needs only that no round spans more than 1."""
+        bound = theorem(value, self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1})
+        return bound.replace(_extended=(self.lowest < 0) | (self.highest > 1))
 
     @property
     def finite(self) -> Array:

@@ -1,6 +1,7 @@
 """Regret against a comparator that is solved after the game."""
 
 import contextlib
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ def against_solution(
     (best, own_loss, is_in_domain), own = solved, kept["regret"]
     with np.errstate(invalid="ignore"):
         loss = kept["loss"].astype(float) + xp.nan_to_num(kept["loss_rounding"])
-        rounding = 64 * np.finfo(own.dtype).eps * (1 + abs(loss) + abs(own))
+        rounding = _rounding(loss, own)
         direct, exact = loss - best, own + (own_loss - np.asarray(best, float))
         regret = xp.where(abs(exact - direct) <= rounding, exact, direct)
         expected = regret + (kept["expected_regret"] - own)
@@ -129,20 +130,30 @@ def against_solution(
     }
 
 
+def _rounding(loss: Any, regret: Any) -> Any:
+    """How far the regret that is a difference of two total losses may be from the exact one."""
+    return 64 * np.finfo(regret.dtype).eps * (1 + abs(loss) + abs(regret))
+
+
 def regret_history(
     comparator: Comparator, game: Game, sequence: tuple, solved: Solved, history: dict, xp: Any
 ) -> Any:
     """The regret after each round, from a history of the learner's own regret and its losses."""
     past, own = Hindsight(game, *sequence), xp.asarray(history["regret"])
-    best = comparator._running_losses(past, solved.solution)
+    if (best := comparator._running_losses(past, solved.solution)) is None:
+        warnings.warn(
+            f"the point of {comparator.name} is neither weights nor experts' numbers, so the "
+            f"recorded regret is against the {game.comparator}",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+        return own
     totals = xp.asarray(history["losses"], float).cumsum()
     if (own_comparator := _own_comparator(game, own.dtype)) is None:
         return (totals - best).astype(own.dtype)
     with np.errstate(invalid="ignore"):
         exact = own + (own_comparator._running_losses(past, solved.solution) - best)
-        agrees = abs(exact - (totals - best)) <= 64 * np.finfo(own.dtype).eps * (
-            1 + abs(totals) + abs(own)
-        )
+        agrees = abs(exact - (totals - best)) <= _rounding(totals, own)
     return xp.where(agrees, exact, totals - best).astype(own.dtype)
 
 

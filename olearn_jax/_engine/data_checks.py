@@ -2,18 +2,19 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Module, field_labels, value_at, walk, with_leaves
+from olearn_jax._core.module import Module, Path, field_labels, value_at, walk, with_leaves
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._protocol.learner import Learner
-from olearn_jax.adversaries import Adversary, Table
+from olearn_jax.adversaries import Adversary, Sleepy, Table
 from olearn_jax.losses import LogWealth
 
+Labelled = TypeVar("Labelled", bound=Module)
 _ROWS_TO_SAMPLE = 256
 _MOST_LOST = 1e-3
 # Beyond these, a square leaves the range of float32.
@@ -29,15 +30,23 @@ def experts_of(adversary: Adversary) -> tuple[str, ...] | None:
     return experts_of(inner) if isinstance(inner, Adversary) else None
 
 
-def matched_by_label(learner: Learner, experts: Sequence[str] | None) -> Learner:
-    """The learner with each pandas Series in it, such as a prior, in the order of the experts."""
-    if experts is None or list(experts) == list(map(str, range(len(experts)))):
-        return learner
-    ordered = {}
-    for path, value, _ in walk(learner):
-        owner = value_at(learner, path[:-1])
+def labelled_values(module: Module) -> Iterator[tuple[Path, Any, tuple[str, ...]]]:
+    """The fields that came from pandas and are about the experts, with their paths and labels."""
+    for path, value, _ in walk(module):
+        owner = value_at(module, path[:-1])
         labels = field_labels(owner).get(path[-1]) if isinstance(owner, Module) else None
-        if labels is None or labels == tuple(experts) or "chooser" in path:
+        if labels is not None and "chooser" not in path:
+            yield path, value, labels
+
+
+def matched_by_label(module: Labelled, columns: Sequence[str] | None) -> Labelled:
+    """A learner or a comparator with each pandas object in it in the order of the experts."""
+    ordered = {}
+    for path, value, labels in labelled_values(module):
+        owner, numbers = value_at(module, path[:-1]), tuple(map(str, range(len(labels))))
+        experts = numbers if columns is None else tuple(columns)
+        # Against columns without names, only labels that are the columns' numbers say an order.
+        if labels == experts or (experts == numbers and set(labels) != set(numbers)):
             continue
         if sorted(labels) != sorted(experts) or len(set(labels)) < len(labels):
             raise ValueError(
@@ -48,10 +57,12 @@ def matched_by_label(learner: Learner, experts: Sequence[str] | None) -> Learner
         is_grid = isinstance(value, Grid)
         values = np.ascontiguousarray((value.values if is_grid else value)[..., order])
         ordered[path] = dataclasses.replace(value, values=values) if is_grid else values
-    return with_leaves(learner, ordered)
+    return with_leaves(module, ordered) if ordered else module
 
 
 def warn_of_data(learner: Learner, adversary: Adversary, dtype: Any) -> None:
+    while isinstance(adversary, Sleepy):
+        adversary = adversary.adversary
     if type(adversary) is not Table or not is_concrete(adversary):
         return
     step = max(1, adversary.rounds // _ROWS_TO_SAMPLE) | 1
@@ -88,7 +99,11 @@ def _lost_in_float32(outcomes: np.ndarray, advice: np.ndarray | None) -> str | N
     if (size := np.fmax.reduce(abs(rows), None)) > _LARGEST or 0 < size < _SMALLEST:
         return f"cannot hold the squares of numbers of size {size:.1g}"
     exact, rounded = (x - np.fmin.reduce(x, 1)[:, None] for x in (rows, rows.astype(np.float32)))
-    if np.nansum(abs(exact - rounded)) > _MOST_LOST * np.nansum(exact):
+    # A wide row or a distant expert would hide the rest in the sum, so neighbours are counted too.
+    gaps, kept = np.diff(np.sort(rows)), np.diff(np.sort(rows.astype(np.float32)))
+    blurred = abs(gaps - kept) > np.maximum(0.1 * gaps, 0.01)
+    is_blurred = blurred.sum() > 0.1 * (gaps > 0).sum()
+    if is_blurred or np.nansum(abs(exact - rounded)) > _MOST_LOST * np.nansum(exact):
         return f"loses the differences between numbers of size {size:.1g} in this table"
     return None
 
@@ -98,6 +113,9 @@ def _look_like_prices(table: np.ndarray) -> bool:
     if table.ndim != 2 or not (table > 0).all() or not np.isfinite(table).all():
         return False
     logs = np.log(table.astype(float))
-    if len(logs) >= 30 and (np.diff(logs, axis=0).std(0) < 0.5 * logs.std(0)).all():
+    logs = logs[:, np.ptp(logs, axis=0) > 0]  # Cash is the same in prices and in relatives.
+    if len(logs) >= 10 and (abs(logs).min(0) > np.ptp(logs, axis=0) + 0.3).any():
+        return True
+    if logs.size and len(logs) >= 30 and (np.diff(logs, axis=0).std(0) < 0.5 * logs.std(0)).all():
         return bool((np.diff(logs, axis=0) != 0).mean() > 0.5)
     return bool(np.median(table) > 3)

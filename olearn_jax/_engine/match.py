@@ -136,6 +136,7 @@ class Match(Record):
             value=value,
             per_expert=each,
             _tighter=tightest,
+            _extended=None,
             _failed=bound._failures.astype(jnp.int32),
         )
         return Summary(high.loss + low.loss, regret, expected, expert_regret, bound)
@@ -152,10 +153,7 @@ class Match(Record):
             "bound": summary.bound.value,
             "tightest_bound": summary.bound.tightest,
             "failures": summary.bound._failed,
-            "magnitude": magnitude_of(
-                summary.loss,
-                summary.regret if summary.expert_regret is None else summary.expert_regret,
-            ),
+            "magnitude": magnitude_of(carry.totals),
             "loss_rounding": loss_rounding(carry.totals),
             "valid": summary.bound.valid,
             "in_expectation": jnp.array(summary.bound.in_expectation),
@@ -176,10 +174,14 @@ def begin(
     return draws, match, match.start(seed, drawn, draws.adversary.size, draws.first_memory())
 
 
-def magnitude_of(loss: Any, regrets: Any, xp: Any = jnp) -> Any:
-    """The size of the totals behind a regret, by which its rounding error is judged."""
-    sizes = abs(xp.append(regrets, loss))
-    return xp.where(sizes < xp.inf, sizes, 0).max()
+def magnitude_of(totals: Sum, xp: Any = jnp) -> Any:
+    """The size of the totals behind a regret, by which its rounding error is judged.
+
+    The learner's term holds no offset and no distant expert. A game without one subtracts its loss.
+    """
+    charge = xp.max(abs(xp.asarray(totals.high.charge)))
+    size = xp.where(charge == 0, abs(xp.asarray(totals.high.loss)), charge)
+    return xp.where(size < xp.inf, size, 0)
 
 
 def loss_rounding(totals: Sum) -> Any:

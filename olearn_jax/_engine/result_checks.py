@@ -10,6 +10,9 @@ from olearn_jax._core.assumptions import OF_THE_REGRET, in_words
 from olearn_jax._engine.match import magnitude_of
 from olearn_jax._engine.result import Result
 
+# The sums in a float64 state are not compensated, so their error grows with the rounds.
+_DRIFT_IN_FLOAT64 = 1e-10
+
 
 def as_report(result: Result) -> dict[str, Any]:
     """A concrete result on the host, by the names of a sweep's report."""
@@ -18,8 +21,7 @@ def as_report(result: Result) -> dict[str, Any]:
     found |= {"bound": bound.value, "tightest_bound": bound._tighter, "valid": bound.valid}
     found |= {"failures": bound._failed, "in_expectation": bound.in_expectation}
     found = {name: np.asarray(x) for name, x in found.items()}
-    each = result.regret if result.expert_regret is None else result.expert_regret
-    return found | {"magnitude": magnitude_of(found["loss"], np.asarray(each), np)}
+    return found | {"magnitude": magnitude_of(result._rest.totals, np)}
 
 
 def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_own: bool) -> None:
@@ -32,22 +34,23 @@ def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_o
     """
     regret, bound = found["regret"], found["tightest_bound"]
     with np.errstate(invalid="ignore", over="ignore"):
-        eps = np.finfo(regret.dtype).eps
-        rounding = eps * (1024 * abs(bound) + 8 * found["magnitude"])
+        eps = max(np.finfo(regret.dtype).eps, _DRIFT_IN_FLOAT64)
+        size = found["magnitude"] + (0 if is_own else abs(found["loss"]))
+        rounding = eps * (1024 * abs(bound) + 8 * size)
         is_passed = found["valid"] & ~found["in_expectation"] & (regret > bound + rounding)
     for index in map(tuple, np.argwhere(is_passed)[:1]):
         warnings.warn(
-            f"a valid bound is passed: {name_of(index)} has regret {regret[index]:.6g} and bound "
-            f"{bound[index]:.6g}. Either its theorem or an assumption that you vouched for is "
-            "wrong, or the precision is too low",
+            f"a valid bound is passed: {name_of(index)} has regret {regret[index]:.6g}, which is "
+            f"{regret[index] - bound[index]:.2g} above its bound. Either its theorem or an "
+            "assumption that you vouched for is wrong, or the precision is too low",
             RuntimeWarning,
             stacklevel=4,
         )
     doubts = found["failures"] & OF_THE_REGRET if is_own else 0
     for index in map(tuple, np.argwhere(doubts)[:1]):
         warnings.warn(
-            f"the regret of {name_of(index)} does not bound the true regret, because "
-            f"{in_words(np.asarray(doubts)[index])}. Ask for a comparator to get the true one",
+            f"the regret of {name_of(index)} does not bound the true regret, which a "
+            f"comparator= would give. The cause: {in_words(np.asarray(doubts)[index])}",
             RuntimeWarning,
             stacklevel=4,
         )

@@ -68,6 +68,7 @@ def run(
     warn_of_data(learner, adversary, dtype)
     experts = experts_of(adversary) or (columns and tuple(map(str, columns)))
     learner = matched_by_label(learner, experts)
+    comparator = comparator and matched_by_label(comparator, experts)
     game = learner, adversary, _seed_of(seed, start)
 
     if comparator is not None and start is not None:

@@ -21,7 +21,8 @@ _ADDED = (
     (r"\.(leader_loss|squared_spans)", ".seen.widest_span", np.inf),  # So no tighter bound.
     (r"\.were_timely", ".is_filled", False),  # So no bound, as before.
 )
-_PROBES = r"\.own\.(probed|seemed_convex|seemed_curved)"
+# The sums of the checks of assumptions, which begin with the next round.
+_CHECKS = r"\.(own\.(probed|convex_margin|curved_margin)|margin|rounding)"
 
 
 def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
@@ -72,17 +73,16 @@ def migrated(saved: Mapping[str, np.ndarray], like: Any) -> dict[str, np.ndarray
         for ending, beside, value in _ADDED:
             if (other := re.sub(f"{ending}$", beside, name)) in leaves and other != name:
                 leaves[name] = np.full_like(leaves[other], value, wanted[name].dtype)
-        # The gradient trick's tests begin with the next round.
-        if match := re.fullmatch(f"(.*){_PROBES}", name):
+        if match := re.fullmatch(f"(.*){_CHECKS}", name):
             inner = next(x for x in saved if x.startswith(match[1]))
             batch = saved[inner].shape[: saved[inner].ndim - wanted[inner].ndim + wanted[name].ndim]
-            leaves[name] = np.full(batch, match[2] != "probed", wanted[name].dtype)
+            leaves[name] = np.zeros(batch, wanted[name].dtype)
     return leaves
 
 
 def is_added(name: str) -> bool:
     """Whether a leaf is one that version 1 lacks. No rule needs those to go on."""
-    return any(re.search(f"{ending}$", name) for ending in (_PROBES, *(x[0] for x in _ADDED)))
+    return any(re.search(f"{ending}$", name) for ending in (_CHECKS, *(x[0] for x in _ADDED)))
 
 
 def named_leaves(state: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from olearn_jax._core.module import cast_floats
 from olearn_jax._core.storage import describe
 from olearn_jax._core.tracing import holds_users_code, trace
 from olearn_jax._engine import loops
+from olearn_jax._engine.data_checks import labelled_values
 from olearn_jax._engine.match import begin
 from olearn_jax._engine.records import Records
 from olearn_jax._sweep.arguments import Request
@@ -26,6 +27,11 @@ _TOLERANCE = {4: 1e-4, 8: 1e-7}
 
 def has_users_code(job: Job) -> bool:
     return holds_users_code((job.settings.shared(), job.sequences.shared()))
+
+
+def is_described(job: Job) -> bool:
+    """Whether the settings say all: there is no user's code, and no prior that labels may order."""
+    return not has_users_code(job) and not any(labelled_values(job.settings.template))
 
 
 def fingerprint(job: Job, request: Request) -> str | None:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 _VERSION = 3
 _OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
-_CODE = "the code of a learner, an adversary or a function that they hold"
+_CODE = "the code of a learner, an adversary or a function that they hold, or in a prior's labels"
 Matches = list[tuple[int, Match, Match]]
 
 
@@ -137,8 +137,8 @@ class Folder:
             for header, runs in self._tiles(name, number, job, like, has_old_tiles):
                 is_comparable = code and header.get("libraries") == library_versions()
                 if is_comparable and header["code"] != code:
-                    raise self._refusal(f"it differs in {_CODE}, or in the labels of a prior")
-                is_proven = is_comparable or not code_checks.has_users_code(job)
+                    raise self._refusal(f"it differs in {_CODE}")
+                is_proven = is_comparable or code_checks.is_described(job)
                 if not (is_proven and header.get("carry") == _outline(like)):
                     done = np.where(runs.done == like.request.rounds, runs.done, 0)
                     runs = dataclasses.replace(runs, done=done, carry=None)

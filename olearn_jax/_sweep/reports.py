@@ -16,6 +16,7 @@ from olearn_jax._engine.comparing import (
     solve_all,
     tightest_at,
 )
+from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.result_checks import as_report, warn_of_results
 from olearn_jax._engine.run import run
@@ -69,6 +70,7 @@ def refuse_bad_runs(design: Design, tiled: TiledJob, report: Report) -> None:
 
 def compare(job: Job, report: Report, comparator: Comparator, request: arguments.Request) -> None:
     """Replace the report's regrets by those against a comparator."""
+    comparator = matched_by_label(comparator, experts_of(job.sequences.template))
     learners = [job.settings.at(index) for index in range(len(job.settings))]
     runs = itertools.product(range(len(learners)), range(len(job.sequences)))
 

@@ -28,8 +28,7 @@ from olearn_jax._sweep.runs import Report
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.tiles import TiledJob
 from olearn_jax._sweep.workers import Work, local_workers
-from olearn_jax.adversaries._base import Adversary
-from olearn_jax.adversaries._table import Table
+from olearn_jax.adversaries import Adversary, Sleepy, Table
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
@@ -143,7 +142,7 @@ def _prepared(job: Job) -> Job:
 
 
 def _checked(job: Job, dtype: Any) -> Job:
-    if isinstance(job.sequences.template, Table):
+    if isinstance(job.sequences.template, Table | Sleepy):
         warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
     return _prepared(job)
 

@@ -1,5 +1,6 @@
 """The comparator protocol."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,18 @@ class Comparator(Module):
         """Its best in a learner's `game`, given a row of outcomes and context for each round."""
         raise NotImplementedError
 
-    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
-        """Its total loss after each round. By default, that of the solution for all the rounds."""
-        if np.ndim(solution.point) not in (1, 2) or np.asarray(solution.point).dtype.kind != "f":
-            raise ValueError(f"{self.name} has no point for each round, so no history of regret")
-        return past.losses(np.asarray(solution.point, float)).cumsum()
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray | None:
+        """Its total loss after each round. By default, that of the solution for all the rounds.
+
+        A user's `point` may mean anything, so a reading of it counts only if it gives `loss`.
+        """
+
+        def as_experts(point: np.ndarray) -> np.ndarray:
+            return past.expert_losses()[np.arange(len(past.outcomes)), point]
+
+        for losses_of in (lambda point: past.losses(point.astype(float))), as_experts:
+            with contextlib.suppress(TypeError, ValueError, IndexError):
+                totals = losses_of(np.asarray(solution.point)).cumsum()
+                if np.isclose(totals[-1], solution.loss, atol=1e-8 + solution.gap):
+                    return totals
+        return None

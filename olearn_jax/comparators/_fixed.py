@@ -51,7 +51,7 @@ class BestMixture(Comparator):
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         return _best_point(Hindsight(game, outcomes, context), Simplex())
 
-    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray | None:
         return BestPoint(Simplex())._running_losses(past, solution)
 
 
@@ -81,7 +81,7 @@ class BestPoint(Comparator):
         past = Hindsight(game, outcomes, context)
         return _best_point(past, past.domain if self.domain is None else in_float64(self.domain))
 
-    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray:
+    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray | None:
         if not past.is_linear:
             return super()._running_losses(past, solution)
         return -_supports(in_float64(self.domain or past.domain), -past.outcomes.cumsum(0))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import field
 from olearn_jax._core.sums import add_to
@@ -39,4 +39,4 @@ class AdaNormalHedge(ExponentialRegretRule):
         prior = prior_or_uniform(self.prior, state.regret)
         b = 1 + 1.5 * (prior * (1 + jnp.log1p(state.spread))).sum()
         each = jnp.sqrt(product(3 * state.spread, jnp.log(b / prior)))
-        return theorem(each, state.seen.had_unit_span)
+        return state.seen.if_unit_span(each)

@@ -10,7 +10,7 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, grown, nothing_lost
+from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost, with_total
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
@@ -67,24 +67,37 @@ class FixedShare(Learner[ShareState]):
         require_prior_size(self.prior, size)
         zeros = jnp.zeros(size)
         first = zeros + prior_or_uniform(self.prior, zeros)
-        return ShareState(first, zeros, Tally.start(), nothing_lost(behind=zeros))
+        return ShareState(first, zeros, Tally.start(), nothing_lost(weights=first, behind=zeros))
 
     def predict(self, state: ShareState, context: Context = EMPTY) -> Array:
         return state.weights
 
     def update(self, state: ShareState, losses: Array, /, context: Context = EMPTY) -> ShareState:
         after, _ = add_losses(state, losses, self.prior)
-        v = self._posterior(state, losses, after.behind)
-        weights = (1 - self.alpha) * v + self.alpha * prior_or_uniform(self.prior, v)
-        return after._replace(weights=weights, seen=state.seen.add(losses, context))
-
-    def _posterior(self, state: ShareState, losses: Array, behind: Array) -> Array:
-        """v ~ w exp(-eta l) or, where that would lose a faint weight, prior exp(-eta L)."""
-        afresh = self._may_underflow(jnp.maximum(state.behind, behind))
+        prior = prior_or_uniform(self.prior, losses)
+        # Where w exp(-eta l) would lose a faint weight, v comes from prior exp(-eta L).
+        afresh = self._may_underflow(jnp.maximum(state.behind, after.behind))
         excess, _ = fall_behind(jnp.zeros_like(losses), above_least(losses)[1], self.prior)
-        costs = jnp.where(afresh, behind, excess)
-        masses = jnp.where(afresh, prior_or_uniform(self.prior, losses), state.weights)
-        return softmax_with_prior(exponents(self.eta, costs), self.prior, masses)
+        powers = exponents(self.eta, jnp.where(afresh, after.behind, excess))
+        v = softmax_with_prior(powers, self.prior, jnp.where(afresh, prior, state.weights))
+        weights = (1 - self.alpha) * v + self.alpha * prior
+        after = self._with_weights(after, weights, powers, afresh)
+        return after._replace(seen=state.seen.add(losses, context))
+
+    def _with_weights(
+        self, state: ShareState, weights: Array, powers: Array, afresh: Array
+    ) -> ShareState:
+        """float32 rounds a factor near 1 the same way in every round, so it sums small changes."""
+        if state.lost["weights"] is None:
+            return state._replace(weights=weights)
+        w, factors = state.weights, jnp.expm1(jnp.minimum(powers, 0))
+        mean = (w.sum() - 1) + (w * factors).sum()
+        change = w * (factors - mean) / jnp.maximum(1 + mean, 0.5)
+        change += self.alpha * (prior_or_uniform(self.prior, w) - (w + change))
+        is_small = ~afresh & (mean > -0.5) & (abs(change) < w / 2)
+        change = with_lost(state, "weights", change)
+        total = jnp.where(is_small, w + change, weights)
+        return with_total(state, "weights", total, jnp.where(is_small, change, total - w))
 
     def _may_underflow(self, behind: Array) -> Array:
         """With no share, nothing holds a weight up: it then comes from the cumulative losses."""
@@ -122,4 +135,4 @@ class FixedShare(Learner[ShareState]):
         old = state.weights.size
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
-        return grown(state, behind=behind)._replace(weights=weights, seen=state.seen.voided())
+        return grown(state, weights=weights, behind=behind)._replace(seen=state.seen.voided())

@@ -98,9 +98,7 @@ class Hedge(ExponentialWeights[HedgeState]):
     def check(self) -> None:
         tuned = self.horizon is not None or self.span is not None
         if (self.eta is not None) + (self._beta is not None) + tuned > 1:
-            raise ValueError(
-                "Hedge takes eta, or beta, or horizon and span to tune it, but not both"
-            )
+            raise ValueError("Hedge takes only one of these: eta, or beta, or horizon and span")
 
     def _learning_rate(self, state: HedgeState) -> Scalar:
         if self.eta is not None:
@@ -145,7 +143,9 @@ class Hedge(ExponentialWeights[HedgeState]):
         by_spans = cost.max() + product(self._first_rate(state), squares) / 8
         if not self._rate_is_fixed:
             return by_spans
-        x = jnp.maximum(product(last, span), 1e-4)  # The factor rises with x, from 1 at 0.
+        # `excess` is x / (1 - exp(-x)) - 1. It rises with x, so a floor on x keeps the bound true,
+        # and for a small x its series avoids the cancellation.
+        x = jnp.maximum(product(last, span), 1e-4)
         excess = jnp.where(x < 0.1, x / 2 + x * x / 12, x / -jnp.expm1(-x) - 1)
         by_prior = product(surprisal(self.prior, cost), span) / -jnp.expm1(-x)
         each = jnp.where(x < 0.1, cost * (1 + excess), by_prior)

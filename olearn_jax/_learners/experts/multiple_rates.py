@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.cumulative import surprisal
@@ -40,7 +40,7 @@ class AdaptMLProd(ExponentialRegretRule):
         size, log_size = state.spread.size, _log_size(state.spread)
         c = 3 * log_size + jnp.log1p(size * (1 + jnp.log1p(state.seen.t)) / (2 * math.e))
         each = c * jnp.sqrt((1 + state.spread) / log_size) + 2 * c
-        return theorem(each, state.seen.had_unit_span)
+        return state.seen.if_unit_span(each)
 
 
 class BOA(ExponentialRegretRule):
@@ -86,7 +86,7 @@ class BOA(ExponentialRegretRule):
             each = 2 * jnp.sqrt(v * log_size) + 0.5 + (log_size + jnp.log(b)) / _rates(v)
         else:
             each = self.eta * v + surprisal(self.prior, v) / self.eta
-        return theorem(each, state.seen.had_unit_span)
+        return state.seen.if_unit_span(each)
 
 
 def _log_size(like: Array) -> float:

@@ -73,4 +73,4 @@ class MLPoly(RegretRule):
         if self.scale_free:
             return NO_THEOREM
         each = jnp.sqrt(state.spread.size * (1 + jnp.log1p(state.seen.t)) * (1 + state.spread))
-        return or_no_theorem(self.discount == 1, theorem(each, state.seen.had_unit_span))
+        return or_no_theorem(self.discount == 1, state.seen.if_unit_span(each))

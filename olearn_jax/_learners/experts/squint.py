@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import field
 from olearn_jax._learners.experts.cumulative import prior_or_uniform
@@ -40,7 +40,7 @@ class Squint(ExponentialRegretRule):
     def bound(self, state: RegretState) -> Bound:
         odds = (0.5 + jnp.log1p(state.seen.t)) / prior_or_uniform(self.prior, state.regret)
         leading = product(jnp.sqrt(2 * state.spread), 1 + jnp.sqrt(2 * jnp.log(odds.clip(1))))
-        return theorem(leading + 5 * jnp.log1p(2 * odds), state.seen.had_unit_span)
+        return state.seen.if_unit_span(leading + 5 * jnp.log1p(2 * odds))
 
 
 def log_integral(r: Array, v: Array) -> Array:

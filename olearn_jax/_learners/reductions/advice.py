@@ -1,6 +1,6 @@
 """Prediction with expert advice: three ways to turn weights into an action."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,10 @@ from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import mix_loss, weighted_mean
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.score import Score, paid_score
+from olearn_jax._core.score import Score, dot_score, paid_score
 from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._learners.reductions.base import Reduction
-from olearn_jax._learners.reductions.dot_loss import dot_scored
+from olearn_jax._learners.reductions.dot_loss import awake_levels, dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
     if_anyone,
@@ -31,6 +31,8 @@ from olearn_jax.losses import Absolute, Hinge, Logistic, Loss, Pinball, Square
 
 # A learning rate typed as the constant, or rounded to float32, counts as the constant.
 _RATE_ROUNDING = 1 + 1e-6
+# A round's margin is of no use against an expert who slept in it, but a little absorbs rounding.
+_LEAST_CREDIT = 1e-3
 
 
 class AdviceGame(Game):
@@ -68,13 +70,21 @@ class AdviceGame(Game):
         return nan_if_any_nan(loss.astype(action.dtype), outcome)
 
 
+class Checked(NamedTuple):
+    """The state for a user's loss, whose convexity and constants nobody has proved."""
+
+    inner: Any
+    own: Array
+    margin: Array
+    """What the inner learner has paid beyond the actions' losses. The proof needs it to be >= 0."""
+
+
 class AdviceReduction(Reduction):
     """Runs the inner learner on the experts' own losses, l_k = L(advice_k, outcome).
 
     If the action never loses more than the inner learner pays, the inner bound carries over. The
     action is the weighted mean of the advice, unless a subclass has a better one. The reduction's
-    own state says whether all data was in the loss's domain and, for a user's loss, whether every
-    action did lose no more.
+    own state says whether all data was in the loss's domain.
     """
 
     loss: Loss
@@ -93,6 +103,22 @@ class AdviceReduction(Reduction):
     def init_own(self, size: int, key: Array | None) -> Array:
         return jnp.array(True)
 
+    def init(self, size: int, key: Array | None = None) -> Any:
+        state = super().init(size, key)
+        return Checked(*state, jnp.zeros(())) if holds_users_code(self.loss) else state
+
+    def _learn_from_move(self, state: Any, move: Move, outcome: Array) -> Any:
+        after = super()._learn_from_move(state, move, outcome)
+        if not isinstance(state, Checked):
+            return after
+        return Checked(*after, state.margin + self._margin(*jax.lax.stop_gradient((move, outcome))))
+
+    def _lifted(self, state: Any, inner: Bound) -> Bound:
+        bound = super()._lifted(state, inner)
+        if not isinstance(state, Checked):
+            return bound
+        return bound._assuming({Assumption.KEPT_PROMISE: ~(state.margin < 0)})
+
     def _with_action(self, move: Move) -> Move:
         move = with_advice(move, self)
         return with_forecast(move, weighted_mean(move.weights, move.context.advice))
@@ -101,33 +127,29 @@ class AdviceReduction(Reduction):
         game, advice = self.game, move.context.advice
         losses = game._experts_losses(move, outcome)
         holds = self.loss.admits_outcome(outcome) & self._admits(advice)
-        if holds_users_code(self.loss):
-            holds &= self._kept_promise(move, outcome, losses)
         return losses, in_domain & if_anyone(move, holds, True)
 
     def _admits(self, advice: Array) -> Array:
         return jax.vmap(self.loss.admits_action)(advice).all()
 
-    def _kept_promise(self, move: Move, outcome: Array, losses: Array) -> Array:
-        """Whether the action, give or take its rounding, lost no more than the inner learner."""
-        move, outcome, losses = jax.lax.stop_gradient((move, outcome, losses))
+    def _margin(self, move: Move, outcome: Array) -> Array:
+        """What the inner learner paid beyond the action's loss, give or take their rounding."""
+        game, advice = jax.lax.stop_gradient(self.game), move.context.advice
+        losses = game._experts_losses(move, outcome)
         eta, eps = self._inner().mix_rate, jnp.finfo(losses.dtype).eps
-        paid = (
-            weighted_mean(move.weights, losses)
-            if eta is None
-            else mix_loss(move.log_weights, losses, eta)
-        )
-        step = 8 * eps * abs(move.context.advice).max(0)
-        near = jnp.stack([self.game._pay(move.action + x, outcome) for x in (-step, 0, step)])
-        least = jnp.fmin(jnp.nanmin(near), self.game._learners_loss(move, outcome))
-        size = abs(paid) + jnp.where(jnp.isfinite(losses), abs(losses), 0).max()
-        return ~(least > paid + (64 * eps + 1e-9) * size)
+        if eta is None:
+            paid = dot_score(move.weights, losses).loss
+        else:
+            paid = mix_loss(move.log_weights, losses, jax.lax.stop_gradient(eta))
+        step = 8 * eps * (abs(move.action) + weighted_mean(move.weights, abs(advice)))
+        near = jnp.stack([game._pay(move.action + x, outcome) for x in (-step, 0, step)])
+        least = jnp.fmin(jnp.nanmin(near), game._learners_loss(move, outcome))
+        margin = jnp.where(paid == jnp.inf, 0, paid - least + (8 * eps + 1e-9) * abs(paid))
+        credit = jnp.maximum(awake_levels(move).min(), _LEAST_CREDIT)
+        return if_anyone(move, jnp.nan_to_num(jnp.where(margin > 0, credit * margin, margin)), 0)
 
     def _within_domain(self, in_domain: Array, bound: Bound) -> Bound:
-        is_checked = holds_users_code(self.loss)
-        return bound._assuming(
-            {Assumption.KEPT_PROMISE if is_checked else Assumption.IN_DOMAIN: in_domain}
-        )
+        return bound._assuming({Assumption.IN_DOMAIN: in_domain})
 
     def _inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)

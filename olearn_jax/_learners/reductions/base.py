@@ -156,20 +156,20 @@ class Reduction(Learner[Nested]):
         return self._weigh(state, context).log_weights
 
     def bound(self, state: Nested) -> Bound:
-        return self._lifted(state.own, self._inner(state.own).bound(state.inner))
+        return self._lifted(state, self._inner(state.own).bound(state.inner))
 
     def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
         if not self._LIFTS_TRACKING:
             return super().tracking_bound(state, movement)
-        return self._lifted(state.own, self._inner(state.own).tracking_bound(state.inner, movement))
+        return self._lifted(state, self._inner(state.own).tracking_bound(state.inner, movement))
 
     def _bound_at(self, state: Nested, point: Array) -> Bound:
         if not self._LIFTS_TRACKING:
             return self.bound(state)
-        return self._lifted(state.own, self._inner(state.own)._bound_at(state.inner, point))
+        return self._lifted(state, self._inner(state.own)._bound_at(state.inner, point))
 
     def admit(self, state: Nested, count: int) -> Nested:
-        return Nested(self._inner(state.own).admit(state.inner, count), state.own)
+        return state._replace(inner=self._inner(state.own).admit(state.inner, count))
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -191,11 +191,11 @@ class Reduction(Learner[Nested]):
         inner = [("learner", *path) for path in self.learner._fields_for(source)]
         return super()._fields_for(source) + inner
 
-    def _lifted(self, own: Any, inner: Bound) -> Bound:
+    def _lifted(self, state: Nested, inner: Bound) -> Bound:
         """Unless `lift_bound` says otherwise, what the inner bound assumes is assumed still."""
         if not (isinstance(self.game, InnerGame) or game_of(self.learner)._pays_dot_or_mix):
             return NO_THEOREM
-        bound = self.lift_bound(own, inner)
+        bound = self.lift_bound(state.own, inner)
         if not isinstance(bound, Bound):
             raise TypeError(f"{type(self).__name__}.lift_bound must return an ol.Bound")
         if bound.value is not inner.value and bound.per_expert is inner.per_expert:

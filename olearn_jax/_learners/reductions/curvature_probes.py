@@ -19,6 +19,7 @@ from olearn_jax.sets._geometry import norm, unit
 _SHARES_OF_A_RAY = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 1.0)
 # A user's formula may round far more than its last digit.
 _TOLERANCE = 1e-4
+_POOLED_TOLERANCE = 1e-5
 
 
 def probe(
@@ -29,23 +30,32 @@ def probe(
     curvature: tuple[str, Any] | None,
     t: Array,
 ) -> tuple[Array, Array]:
-    """Whether the loss was convex at the points tried, and whether it had the curvature."""
+    """The round's margins of convexity and of curvature. A test fails if their sum is negative.
+
+    The margins are summed over the rounds because a loss that is nearly flat in one round, such as
+    ln(1 + exp(-x)) at a large x, is all rounding there.
+    """
     others = _points_to_try(point, gradient, domain, t)
     here, there = loss_of(point), jax.vmap(loss_of)(others)
     rise, slope = there - here, ((others - point) * gradient).sum(1)
     eps = jnp.finfo(point.dtype).eps
     moved = (abs(gradient) * (abs(others) + abs(point))).sum(1)
-    slack = _TOLERANCE * (abs(rise) + abs(slope)) + 64 * eps * (abs(there) + abs(here) + moved)
-    # Where the loss is NaN no comparator can play, and a comparison with NaN refutes nothing.
-    is_convex = ~(rise + slack < slope).any()
+    slack = _TOLERANCE * (abs(rise) + abs(slope)) + 4 * eps * (abs(there) + abs(here) + 16 * moved)
+
+    def margin(least_rise: Array) -> Array:
+        # Where the loss is NaN no comparator can play, and a comparison with NaN refutes nothing.
+        shortfall = least_rise - (rise + slack)
+        worst = jnp.where(shortfall > 0, shortfall, 0).max()
+        return jnp.nan_to_num(_POOLED_TOLERANCE * abs(slope).max()) - worst
+
     if curvature is None:
-        return is_convex, jnp.array(True)
+        return margin(slope), jnp.zeros_like(here)
     kind, constant = curvature
     if kind == "strong convexity":
-        lacks = rise + slack < slope + constant / 2 * ((others - point) ** 2).sum(1)
-    else:
-        lacks = jnp.expm1(-constant * (rise + slack)) > -constant * (slope - slack)
-    return is_convex, ~lacks.any()
+        return margin(slope), margin(slope + constant / 2 * ((others - point) ** 2).sum(1))
+    # Exp-concavity is exp(-c rise) <= 1 - c slope.
+    least_rise = -jnp.log1p(jnp.maximum(-constant * (slope - slack), -1)) / constant
+    return margin(slope), margin(least_rise)
 
 
 def _points_to_try(point: Array, gradient: Array, domain: ConvexSet, t: Array) -> Array:

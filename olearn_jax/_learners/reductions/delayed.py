@@ -79,7 +79,8 @@ class Delayed(Reduction):
         if not self.delay:
             return super().bound(state)
         bound = self.learner._delayed_bound(state.inner, self.delay, state.own.feedback)
-        return bound._assuming({Assumption.ON_TIME: state.own.were_timely[-1]})
+        bound = bound._assuming({Assumption.ON_TIME: state.own.were_timely[-1]})
+        return bound.replace(_extended=True)
 
     def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
         return (Learner if self.delay else Reduction).tracking_bound(self, state, movement)

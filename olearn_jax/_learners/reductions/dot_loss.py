@@ -110,7 +110,7 @@ def dot_bound(learner: Learner, state: Any) -> Bound:
     if learner.mix_rate is None or seen is None:
         return learner.bound(state)
     gaps = product(product(learner.mix_rate, seen.widest_span), product(seen.t, seen.widest_span))
-    return learner.bound(state).plus(gaps / 8)._assuming(seen.were_finite)
+    return learner.bound(state).plus(gaps / 8)._assuming(seen.were_finite).replace(_extended=True)
 
 
 def dot_scored(learner: Learner) -> Learner:

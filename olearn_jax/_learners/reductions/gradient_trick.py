@@ -29,11 +29,11 @@ from olearn_jax.sets import Simplex
 
 
 class Probes(NamedTuple):
-    """How many rounds were tested, and whether the loss passed in all."""
+    """How many rounds were tested, and the sums of their margins, which must not be negative."""
 
     probed: Array
-    seemed_convex: Array
-    seemed_curved: Array
+    convex_margin: Array
+    curved_margin: Array
 
 
 class GradientTrick(Reduction):
@@ -77,38 +77,34 @@ class GradientTrick(Reduction):
 
     def init_own(self, size: int, key: Array | None) -> Probes | tuple:
         is_known = self.loss._is_known_convex and self._inner().game._curvature is None
-        return (
-            () if is_known else Probes(jnp.zeros((), jnp.uint32), jnp.array(True), jnp.array(True))
-        )
+        return () if is_known else Probes(jnp.zeros((), jnp.uint32), jnp.zeros(()), jnp.zeros(()))
 
     def translate(self, own: Any, move: Move, outcome: Array, /) -> tuple[Array, Any]:
         _, gradient = _loss_and_gradient(self.loss, move, outcome)
-        return gradient, self._probed(
-            own, *lax.stop_gradient((move, outcome, gradient))
-        ) if own else own
+        if own:
+            own = self._probed(own, *lax.stop_gradient((move, outcome, gradient)))
+        return gradient, own
 
     def lift_bound(self, own: Any, bound: Bound) -> Bound:
-        is_convex, is_curved = (own.seemed_convex, own.seemed_curved) if own else (True, True)
+        convex, curved = (own.convex_margin, own.curved_margin) if own else (0, 0)
         holds = {
-            Assumption.ABOVE_TANGENTS: is_convex & self.loss.convex,
-            Assumption.CURVED: is_curved,
+            Assumption.ABOVE_TANGENTS: (convex >= 0) & self.loss.convex,
+            Assumption.CURVED: curved >= 0,
         }
         return bound._assuming(holds)
 
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
         game = lax.stop_gradient(self._inner()).game
-        domain, loss_of = (
-            game.domain or Simplex(),
-            _loss_of(lax.stop_gradient(self.loss), move, outcome),
-        )
+        domain = game.domain or Simplex()
+        loss_of = _loss_of(lax.stop_gradient(self.loss), move, outcome)
         convex, curved = probe(loss_of, move.weights, gradient, domain, game._curvature, own.probed)
-        if game._curvature is not None and game._curvature[0] == "strong convexity":
-            # A function of fewer numbers than the domain has dimensions is flat in some direction.
-            curved &= move.action.size >= move.weights.size - isinstance(domain, Simplex)
-        convex, curved = (
-            if_anyone(move, x, True) for x in (convex | self.loss._is_known_convex, curved)
-        )
-        return Probes(own.probed + 1, own.seemed_convex & convex, own.seemed_curved & curved)
+        # A function of fewer numbers than the domain has dimensions is flat in some direction.
+        is_flat = move.action.size < move.weights.size - isinstance(domain, Simplex)
+        if is_flat and game._curvature is not None and game._curvature[0] == "strong convexity":
+            curved = jnp.full_like(curved, -jnp.inf)
+        convex = jnp.where(self.loss._is_known_convex, 0, convex)
+        convex, curved = (if_anyone(move, x, 0) for x in (convex, curved))
+        return Probes(own.probed + 1, own.convex_margin + convex, own.curved_margin + curved)
 
     def _inner(self, own: Any = None) -> Learner:
         return dot_scored(self.learner)

@@ -11,6 +11,7 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, present
+from olearn_jax._core.logspace import log_sum_exp
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame
 from olearn_jax._learners.reductions.dot_loss import (
@@ -25,6 +26,7 @@ from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 
 _ROUNDING_STEPS = 16
+_MOST_ROUNDING = 0.01  # As a share of the bound.
 
 
 class Members:
@@ -66,17 +68,32 @@ class ExpertMembers(Members):
     def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
         return EMPTY
 
+    def log_weights(self, chosen: Move, moves: tuple[Move, ...]) -> Array:
+        def normalised(logs: Array) -> Array:
+            return logs - jnp.maximum(log_sum_exp(logs), jnp.finfo(logs.dtype).min)
+
+        each = jax.vmap(normalised)(stacked(move.log_weights for move in moves))
+        return jax.vmap(log_sum_exp, 1)(normalised(chosen.log_weights)[:, None] + each)
+
     def action(self, move: Move) -> Array:
         return move.weights
 
-    def outcome(self, move: Move, losses: Array) -> Array:
-        weights = stacked(each.weights for each in move._extra)
-        awake = awake_levels(move)
-        losses = above_least_awake(losses, awake)[1] if self.chooser._IGNORES_SHIFTS else losses
-        paid = jax.vmap(awake_dot, (0, None, None))(weights, losses, awake)
-        return _tied(
-            paid, jnp.maximum(abs(paid[0]), jnp.nan_to_num(awake_range(losses, awake)[1], posinf=0))
-        )
+    def outcome(self, move: Move, losses: Array) -> tuple[Array, Array | None]:
+        """The members' losses and, if they keep the round's offset, how much that blurs them."""
+        weights, awake = stacked(each.weights for each in move._extra), awake_levels(move)
+        least, excess = above_least_awake(losses, awake)
+        paid = jax.vmap(awake_dot, (0, None, None))(weights, excess, awake)
+        widest = jnp.nan_to_num(awake_range(excess, awake)[1], posinf=0)
+        paid = _tied(paid, jnp.maximum(abs(paid[0]), widest))
+        if not self.keeps_offsets:
+            return paid, None
+        told = jnp.minimum(least + paid, awake_range(losses, awake)[1])
+        errors = jax.lax.stop_gradient(jnp.where(told < jnp.inf, told - least - paid, 0))
+        return told, errors.max() - errors.min()
+
+    @property
+    def keeps_offsets(self) -> bool:
+        return not self.chooser._IGNORES_SHIFTS
 
     def anyone(self, context: Context) -> Array:
         return jnp.array(True) if context.awake is None else context.awake.any()
@@ -85,28 +102,42 @@ class ExpertMembers(Members):
         if self.sleep:
             return NO_THEOREM
 
-        def limits(learner: Learner, own: Any) -> Array:
+        def limits(learner: Learner, own: Any) -> tuple[Array, Array]:
             bound = dot_bound(learner, own)
             no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(own)))
-            return jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
+            each = jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
+            return each, jnp.where(bound._is_extended, jnp.inf, each)
 
-        chosen, members = dot_bound(self.chooser, state.chooser), self.each(limits, state.members)
-        each = (jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(members)).min(0)
-        return theorem(each, {Assumption.ANY_MEMBER: (each < jnp.inf).any()})._along_with(chosen)
+        def least(rows: Iterable[Array]) -> Array:
+            return (jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(rows)).min(0)
+
+        chosen = dot_bound(self.chooser, state.chooser)
+        of_all, of_plain = map(least, zip(*self.each(limits, state.members), strict=True))
+        has_plain = (of_plain < jnp.inf).any()
+        holds = {Assumption.ANY_MEMBER: (of_all < jnp.inf).any()}
+        if state.rounding is not None:
+            holds[Assumption.PRECISION] = ~(state.rounding > _MOST_ROUNDING * of_all.max())
+        bound = theorem(jnp.where(has_plain, of_plain, of_all), holds)
+        return bound.replace(_tighter=of_all.max(), _extended=~has_plain)._along_with(chosen)
 
 
 class ForecastMembers(Members):
     """The members' forecasts are the chooser's advice, and the pool plays what the chooser does."""
 
+    keeps_offsets = False
+
     def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
         forecasts = jnp.where(self.anyone(context), stacked(move.action for move in moves), 0)
         return Context(advice=_tied(forecasts, abs(forecasts[0])))
 
+    def log_weights(self, chosen: Move, moves: tuple[Move, ...]) -> None:
+        return None
+
     def action(self, move: Move) -> Array:
         return jnp.where(self.anyone(move.context), move.inner.action, jnp.nan)
 
-    def outcome(self, move: Move, outcome: Array) -> Array:
-        return outcome
+    def outcome(self, move: Move, outcome: Array) -> tuple[Array, None]:
+        return outcome, None
 
     def anyone(self, context: Context) -> Array:
         if not self.sleep or context.advice is None:

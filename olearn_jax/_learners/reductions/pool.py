@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
@@ -22,6 +23,8 @@ class PoolState(NamedTuple):
     members: tuple
     """For each run of neighbours that differ only in their numbers, their states, stacked."""
     chooser: Any
+    rounding: Array | None = None
+    """For a chooser that is told the losses' offset, what that has blurred of their differences."""
 
     @property
     def inner(self) -> Any:
@@ -41,6 +44,8 @@ class Pool(Reduction):
     its bound against member i and B_ik that member's against expert k, R_k <= min_i C_i + B_ik.
     A member or a chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
     There is no such bound if the members let experts sleep; put `Specialists` around the pool.
+    Members that pay the mix loss, are delayed, or assume losses in [0, 1] and saw others count in
+    `bound.tightest`, and in `bound.value` only if no other member has a valid bound.
 
     Members that hold a loss, such as `GradientTrick` and `Convex`, need a chooser that holds it
     too. Their actions are its advice, and `regret` and `bound` are its own: against the members.
@@ -83,14 +88,17 @@ class Pool(Reduction):
     def init(self, size: int, key: Array | None = None) -> Any:
         count = len(self.learners)
         last_key = None if key is None else jax.random.fold_in(key, count)
-        return PoolState(self._members.init(size, key), self.chooser.init(count, last_key))
+        rounding = jnp.zeros(()) if self._members.keeps_offsets else None
+        chooser = self.chooser.init(count, last_key)
+        return PoolState(self._members.init(size, key), chooser, rounding)
 
     def _inner_weights(self, state: Any, context: Context) -> Move:
         members = self._members
         moves = members.each(lambda member, own: make_move(member, own, context), state.members)
         chosen = make_move(self.chooser, state.chooser, members.advice(moves, context))
         weights = weighted_mean(chosen.weights, stacked(move.weights for move in moves))
-        return Move(state, context, weights, weights, inner=chosen, _extra=moves)
+        log_weights = members.log_weights(chosen, moves)
+        return Move(state, context, weights, weights, chosen, log_weights, _extra=moves)
 
     def _with_action(self, move: Move) -> Move:
         return move.replace(action=self._members.action(move))
@@ -98,8 +106,10 @@ class Pool(Reduction):
     def _tell(self, state: Any, own: tuple, move: Move, outcome: Array) -> Any:
         members = self._members
         own = members.each(functools.partial(learn, outcome=outcome), own, move._extra)
-        chooser = learn(self.chooser, state.chooser, move.inner, members.outcome(move, outcome))
-        return PoolState(own, select(members.anyone(move.context), chooser, state.chooser))
+        told, blurred = members.outcome(move, outcome)
+        chooser = learn(self.chooser, state.chooser, move.inner, told)
+        chooser = select(members.anyone(move.context), chooser, state.chooser)
+        return PoolState(own, chooser, None if blurred is None else state.rounding + blurred)
 
     def bound(self, state: Any) -> Bound:
         return self._members.bound(state)

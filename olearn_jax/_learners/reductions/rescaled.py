@@ -64,6 +64,10 @@ class Rescaled(Reduction):
             low, width = jnp.asarray(self.low), jnp.asarray(self._width, losses.dtype)
             kept = ~awake.any() | ((least >= low) & (most <= self.high))
 
+        if self.low is not None and self.learner._IGNORES_SHIFTS:
+            # Subtracting a distant `low` would round the differences away.
+            low = jnp.where(jnp.isfinite(least), least, low)
+
         def rescale(values: Array) -> Array:
             moved = (values - low) / jnp.where(width == 0, 1, width)
             return jnp.where(kept & (moved > 1), 1, moved)
