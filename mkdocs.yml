@@ -7,6 +7,7 @@ nav:
   - Guarantees: guarantees.md
   - Sweeps and scale: sweeps.md
   - How a sweep runs: engines.md
+  - GPUs: gpu.md
   - Combining forecasts: combining.md
   - Writing and auditing a learner: writing.md
   - Benchmarks: benchmarks.md

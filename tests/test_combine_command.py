@@ -1,9 +1,12 @@
 """`olearn combine`, and the report that it draws."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 import typer
+from filelock import FileLock
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
@@ -29,6 +32,21 @@ def olearn(tmp_path, monkeypatch, capsys):
 
 def written(name):
     return pd.read_csv(f"out/{name}.csv", index_col=0)
+
+
+def test_a_second_command_on_one_state_waits_for_the_first(olearn, monkeypatch):
+    def finish_the_first(line):
+        if line.startswith("Waiting"):
+            ol.combine(forecasts[:5], y[:5], HEDGE).save("run.npz")
+            first.release()
+
+    forecasts, y = table()
+    forecasts.assign(y=y)[5:].to_csv("late.csv")
+    (first := FileLock(".run.npz.lock")).acquire()
+    monkeypatch.setattr(sys.modules[combine.__module__], "say", finish_the_first)
+    olearn("late.csv", "--target", "y", "--learner", LEARNER, "--state", "run.npz")
+    whole = ol.combine(forecasts, y, HEDGE).predictions
+    assert_allclose(written("predictions")["prediction"], whole[5:], 1e-6)
 
 
 def test_names_stay_text(olearn, tmp_path):

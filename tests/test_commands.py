@@ -44,6 +44,15 @@ def test_a_sweep_writes_each_run_once(olearn, tmp_path):
     assert (tmp_path / "results/regret.png").stat().st_size > 10_000
 
 
+def test_a_saved_sweep_is_extended_only_when_asked(olearn):
+    study = "sweep", "--learner", "AdaHedge", "--adversary", "Bernoulli(3)", "--rounds", "20"
+    assert olearn(*study, "--seeds", "2", "--resume")[0] == 0
+    status, printed = olearn(*study, "--seeds", "3", "--resume")
+    assert (status, "extend" in printed) == (1, True)
+    assert olearn(*study, "--seeds", "3", "--extend")[0] == 0
+    assert ol.load_study("results/study").sizes["seed"] == 3
+
+
 def test_the_engine_can_be_chosen(olearn):
     study = "sweep", "--learner", "AdaHedge", "--adversary", "Bernoulli(3)", "--rounds", "20"
     for engine in ("kernel", "xla"):

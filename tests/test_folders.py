@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib.metadata
 import json
 import os
 import pathlib
@@ -355,6 +356,18 @@ def test_a_truncated_tile_is_played_again(tmp_path, is_released):
         again = stored.one_job(tmp_path)
     # A released tile has no tighter bound.
     xr.testing.assert_allclose(*(x.drop_vars("tightest_bound") for x in (again, whole)), atol=1e-5)
+
+
+def test_a_checkout_that_is_not_installed_saves_a_study(monkeypatch, tmp_path):
+    def version(name):
+        if name.startswith("olearn"):
+            raise importlib.metadata.PackageNotFoundError(name)
+        return installed(name)
+
+    installed = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    study(folder=tmp_path)
+    assert "olearn" in str(ol.load_study(tmp_path).attrs["libraries"])
 
 
 def test_a_loaded_study_goes_to_netcdf(tmp_path):
