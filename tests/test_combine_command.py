@@ -44,7 +44,7 @@ def test_a_second_command_on_one_state_waits_for_the_first(olearn, monkeypatch):
     forecasts.assign(y=y)[5:].to_csv("late.csv")
     (first := FileLock(".run.npz.lock")).acquire()
     monkeypatch.setattr(sys.modules[combine.__module__], "say", finish_the_first)
-    olearn("late.csv", "--target", "y", "--learner", LEARNER, "--state", "run.npz")
+    olearn("late.csv", "--target", "y", "--learner", "Hedge(0.1)", "--state", "run.npz")
     whole = ol.combine(forecasts, y, HEDGE).predictions
     assert_allclose(written("predictions")["prediction"], whole[5:], 1e-6)
 

@@ -20,6 +20,7 @@ import pytest
 import xarray as xr
 
 import olearn_jax as ol
+from olearn_jax._core import storage
 from olearn_jax._sweep import folder, progress, slices, study_file, workers
 from olearn_jax._sweep.kernel_tiles import KernelTiles
 from olearn_jax._sweep.tile_sizes import Tile
@@ -137,6 +138,7 @@ def test_finished_tiles_survive_a_full_disk(monkeypatch, tmp_path, played):
 def test_ctrl_c_saves_a_long_run(tmp_path, engine):
     script = f"""
 import olearn_jax as ol
+from olearn_jax._core import storage
 from olearn_jax._sweep import progress
 progress._SECONDS_BETWEEN_IN_A_LOG = 0.1
 ol.sweep(ol.AdaHedge(), ol.adversaries.Bernoulli(10), rounds=2 * 10**9, folder={str(tmp_path)!r},
@@ -365,6 +367,7 @@ def test_a_checkout_that_is_not_installed_saves_a_study(monkeypatch, tmp_path):
         return installed(name)
 
     installed = importlib.metadata.version
+    storage.library_versions.cache_clear()
     monkeypatch.setattr(importlib.metadata, "version", version)
     study(folder=tmp_path)
     assert "olearn" in str(ol.load_study(tmp_path).attrs["libraries"])
