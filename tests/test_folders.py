@@ -21,7 +21,7 @@ import xarray as xr
 
 import olearn_jax as ol
 from olearn_jax._core import storage
-from olearn_jax._sweep import folder, progress, slices, study_file, workers
+from olearn_jax._sweep import code_checks, folder, progress, slices, study_file, workers
 from olearn_jax._sweep.kernel_tiles import KernelTiles
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.tiles import Task
@@ -138,7 +138,6 @@ def test_finished_tiles_survive_a_full_disk(monkeypatch, tmp_path, played):
 def test_ctrl_c_saves_a_long_run(tmp_path, engine):
     script = f"""
 import olearn_jax as ol
-from olearn_jax._core import storage
 from olearn_jax._sweep import progress
 progress._SECONDS_BETWEEN_IN_A_LOG = 0.1
 ol.sweep(ol.AdaHedge(), ol.adversaries.Bernoulli(10), rounds=2 * 10**9, folder={str(tmp_path)!r},
@@ -322,6 +321,12 @@ def with_labels(value):
     return ol.Hedge(1, prior=prior), Table(pd.DataFrame(TABLES[0, :30], columns=["a", "b", "c"]))
 
 
+def under_another_jax(monkeypatch):
+    fingerprint = code_checks.fingerprint
+    monkeypatch.setattr(folder, "library_versions", lambda: {"jax": "9"})
+    monkeypatch.setattr(code_checks, "fingerprint", lambda *x: (y := fingerprint(*x)) and y[::-1])
+
+
 @pytest.mark.parametrize("jax_changes", [False, True], ids=["same JAX", "other JAX"])
 @pytest.mark.parametrize(
     "game", [with_dict, with_integers, with_memory, with_closure, with_callback, with_labels]
@@ -331,14 +336,119 @@ def test_a_folder_never_returns_another_studys_numbers(
 ):
     first = ol.sweep(*game(1.0), rounds=30, folder=tmp_path)
     if jax_changes:
-        monkeypatch.setattr(folder, "library_versions", lambda: {"jax": "9"})
+        under_another_jax(monkeypatch)
     why = {with_dict: r"the learner \(config.scale\)", with_labels: "labels"}.get(
-        game, "the code of"
+        game, "the code of the (learner|adversary), or"
     )
     with pytest.raises(ValueError, match=f"different study: .*{why}"):
         ol.sweep(*game(2.0), rounds=30, folder=tmp_path)
     xr.testing.assert_identical(ol.sweep(*game(1.0), rounds=30, folder=tmp_path), first)
     assert len(played) == 1
+
+
+def test_a_small_change_of_code_shows_in_a_long_run(monkeypatch, tmp_path):
+    def long_run(scale):
+        class Scaled(Plain):
+            def update(self, totals, losses):
+                return totals + scale * (losses - losses[0])
+
+        return ol.sweep({"mine": Scaled(0.002)}, Bernoulli(3), rounds=2 * 10**6, folder=tmp_path)
+
+    first = long_run(1.0)
+    under_another_jax(monkeypatch)
+    with pytest.raises(ValueError, match=r"other results.*the code of the learner 'mine'"):
+        long_run(1.05)
+    xr.testing.assert_identical(long_run(1.0), first)
+
+
+@pytest.mark.parametrize("extend", [False, True])
+def test_a_grid_that_moves_to_another_axis_makes_another_study(tmp_path, extend):
+    def with_share_on(axis, **options):
+        share = ol.FixedShare(ol.grid([0.1, 2], name="b"), ol.grid([0.001, 0.3], name=axis))
+        learners = {"hedge": rates(0.1, 2, name="a"), "share": share}
+        return ol.sweep(learners, Bernoulli(3), rounds=30, folder=tmp_path, **options)
+
+    with_share_on("a")
+    with pytest.raises(ValueError, match=r"different study: .*grids"):
+        with_share_on("b", extend=extend)
+
+
+@pytest.mark.parametrize("engine", sampled(["kernel", "xla"], 2))
+def test_jaxs_random_settings_are_obeyed_and_belong_to_the_study(tmp_path, engine):
+    class Uniform(ol.adversaries.Adversary):
+        def draw(self, t, key):
+            return jax.random.uniform(key, (3,), jnp.float32)
+
+    game, options = (ol.Hedge(1), Uniform()), {"rounds": 30, "folder": tmp_path}
+    with jax.threefry_partitionable(False):
+        saved = ol.sweep(*game, engine=engine if engine == "xla" else "auto", **options)
+        np.testing.assert_allclose(saved["loss"], ol.run(*game, rounds=30).loss, 1e-5)
+    with pytest.raises(ValueError, match="differs in the random settings of JAX"):
+        ol.sweep(*game, **options)
+
+
+def test_an_unfinished_extension_can_be_abandoned(monkeypatch, tmp_path, played):
+    study(2000, seeds=1, folder=tmp_path)
+    with stopped_after(monkeypatch, 1):
+        study(2000, seeds=9, folder=tmp_path, extend=True)
+    assert ol.load_study(tmp_path).sizes["seed"] == 1
+    played.clear()
+    extended = study(2000, seeds=2, folder=tmp_path, extend=True)
+    assert len(played) == 3
+    xr.testing.assert_identical(extended, study(2000, seeds=2))
+    with pytest.raises(ValueError, match="lacks some of the seeds"):
+        study(2000, seeds=[0, 5], folder=tmp_path, extend=True)
+
+
+def test_a_learner_that_failed_in_an_extension_can_be_mended(tmp_path):
+    def extended(name, scale):
+        class Scaled(Plain):
+            def update(self, totals, losses):
+                return totals + scale * losses
+
+        learners = {"hedge": HEDGES, name: Scaled()}
+        return ol.sweep(learners, TABLES[0], folder=tmp_path, extend=True)
+
+    ol.sweep({"hedge": HEDGES}, TABLES[0], folder=tmp_path)
+    with pytest.raises(ValueError, match="NaN"):
+        extended("mine", np.nan)
+    with pytest.raises(ValueError, match=r"code of the learner 'mine'.* a new name"):
+        extended("mine", 1.0)
+    assert list(extended("mended", 1.0)["learner"]) == ["hedge", "mended"]
+
+
+def test_a_ctrl_c_that_python_drops_still_ends_the_sweep(monkeypatch):
+    def drop_one(*_):
+        if not dropped:
+            with contextlib.suppress(KeyboardInterrupt):
+                dropped.append(True)
+                signal.raise_signal(signal.SIGINT)
+
+    dropped, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(progress.ProgressLine, "show", drop_one)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            study(10**8)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_xlas_compiler_ends_python_cleanly():
+    script = """
+import os, signal, threading, jax, olearn_jax as ol
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def hear(event, *_, **more):
+    if "to_mlir" in event and threading.current_thread() is not threading.main_thread():
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        jax.monitoring.clear_event_listeners()
+jax.monitoring.register_event_duration_secs_listener(hear)
+ol._sweep.workers._SECONDS_TO_STOP = 0
+ol.sweep(ol.Squint(), ol.adversaries.Bernoulli(10), rounds=10**9, checkpoints=5, engine="xla")
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=240)
+    assert ended.returncode == -signal.SIGINT, ended.stderr
 
 
 def test_another_studys_tiles_are_ignored(tmp_path):

@@ -28,8 +28,8 @@ jax.distributed.initialize(ADDRESS, 2, INDEX, coordinator_bind_address=ADDRESS,
 machine.cores, processes._BYTES_IN_A_MESSAGE = lambda: 1 + INDEX, 1000
 found, used, play = {}, [], workers.Work._play_task
 
-def sweep(**options):
-    game = ol.Hedge(ol.grid(np.geomspace(0.1, 3, 8))), ol.adversaries.Bernoulli(3)
+def sweep(learner=ol.Hedge(ol.grid(np.geomspace(0.1, 3, 8))), **options):
+    game = learner, ol.adversaries.Bernoulli(3)
     try:
         return ol.sweep(*game, **{"rounds": 30, "seeds": 70} | options)["regret"].values.tolist()
     except Exception as error:
@@ -71,6 +71,8 @@ found["unlike"] = sweep(engine=["kernel", "xla"][INDEX], folder={str(tmp_path)!r
 found["devices"] = list(used)
 found["saved"] = sweep(folder={str(tmp_path)!r}), len(used)
 found["other call"] = sweep(seeds=70 + INDEX)
+schedule = ol.Hedge(lambda t: (1 + INDEX) / (1 + t))
+found["other code"] = sweep(schedule)
 found["other folder"] = sweep(folder={str(tmp_path)!r} + "/elsewhere" * INDEX)
 found["early error"] = sweep(rounds=30 - 30 * INDEX)
 before_each_task(lambda device: 1 / 0 if INDEX else time.sleep(0.5))
@@ -80,6 +82,7 @@ found["late error"] = sweep()
         np.testing.assert_allclose(found["unlike"], expected(), 1e-5, 1e-5)
         assert found["saved"] == [found["unlike"], len(found["devices"])]
         assert "processes 0 and 1 differ in the seeds" in found["other call"]
+        assert "processes 0 and 1 differ in the code of the learner" in found["other code"]
         assert "all must see one folder" in found["other folder"]
         assert "ValueError: rounds must" in found["early error"]
         assert "ZeroDivisionError: division by zero" in found["late error"]

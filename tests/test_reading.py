@@ -3,7 +3,6 @@ import datetime
 import sys
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -165,7 +164,7 @@ def test_a_file_past_the_limit_is_refused(read, monkeypatch):
 
 
 def test_excel(tmp_path):
-    book, path = openpyxl.Workbook(), tmp_path / "table.XLSX"
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "table.XLSX"
     sheet = book.create_sheet("Load")
     rows = [["Title"], [], ["date", "y", "a", "b"], [datetime.date(2024, 1, 2), 1234.5, "2", -3.25]]
     for row in [*rows, [datetime.date(2024, 1, 13), 4, None, 6]]:

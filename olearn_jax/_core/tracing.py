@@ -72,8 +72,13 @@ def option(name: str) -> Any:
 
 def settings() -> tuple:
     """JAX's settings that change what a function computes."""
-    names = "enable_x64", "threefry_partitionable", "default_prng_impl", "default_matmul_precision"
-    return tuple(map(option, (*names, "random_seed_offset")))
+    return option("enable_x64"), option("default_matmul_precision"), *random_settings().values()
+
+
+def random_settings() -> dict[str, Any]:
+    """JAX's settings that change what a seed draws."""
+    names = "threefry_partitionable", "default_prng_impl", "random_seed_offset"
+    return {name: option(name) for name in names}
 
 
 def is_tracing() -> bool:

@@ -216,6 +216,8 @@ def erf_inv(x: Array) -> Array:
 def power(x: Array, y: Array) -> Array:
     if y.literal == 0.5:
         return x.eq(-np.inf).select(np.inf, abs(x.apply("sqrt")))
+    if y.literal in (1, 2):
+        return x if y.literal == 1 else x * x
     if x.dtype == np.float64:
         return x.apply("libm.pow", y)
     size = exp(y.cast(np.float64) * log(abs(x).cast(np.float64))).cast(x.dtype)

@@ -33,6 +33,8 @@ declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
 declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()
 attributes #0 = {{ nounwind "denormal-fp-math-f32"="preserve-sign,preserve-sign" }}
 """
+# NVIDIA's finder knows of wheels, conda and CUDA_HOME, but not of the toolkit's usual place.
+_IN_THE_TOOLKIT = pathlib.Path("/usr/local/cuda/nvvm/libdevice/libdevice.10.bc")
 _compiled: Cache[str] = Cache(128)
 
 
@@ -79,6 +81,8 @@ def _libdevice(wanted: str) -> bytes:
 
         return pathlib.Path(find_bitcode_lib("device")).read_bytes()
     except (ImportError, RuntimeError):
+        if _IN_THE_TOOLKIT.exists():
+            return _IN_THE_TOOLKIT.read_bytes()
         raise Unsupported(
             f"the function {wanted} on a GPU (pip install 'olearn-jax[cuda]' brings it)"
         ) from None

@@ -12,7 +12,7 @@ from olearn_jax._core.module import Scalar
 from olearn_jax._core.score import Sum
 
 Schedule: TypeAlias = Callable[[Array], Scalar]
-_RATES_AT_ONCE = 4096
+_RATES_AT_ONCE = 256  # These must fit in a GPU's thread.
 
 
 def scheduled(eta: Scalar | Schedule, t: Array) -> Scalar:

@@ -18,11 +18,12 @@ from olearn_jax._engine.data_checks import labelled_values
 from olearn_jax._engine.match import begin
 from olearn_jax._engine.records import Records
 from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.axes import Design, Job
 from olearn_jax._sweep.runs import Runs
 
-# Engines, processors and versions of JAX round differently.
-_TOLERANCE = {4: 1e-4, 8: 1e-7}
+# Engines, processors and versions of JAX round differently. A regret may differ by a share of
+# itself, and by a share of the totals whose difference it is.
+_TOLERANCES = {4: (1e-4, 5e-7), 8: (1e-7, 1e-10)}
 
 
 def has_users_code(job: Job) -> bool:
@@ -32,6 +33,22 @@ def has_users_code(job: Job) -> bool:
 def is_described(job: Job) -> bool:
     """Whether the settings say all: there is no user's code, and no prior that labels may order."""
     return not has_users_code(job) and not any(labelled_values(job.settings.template))
+
+
+def suspects(design: Design, job: Job) -> str:
+    """What in a job can differ although its settings do not."""
+    sides = zip(design.sides.items(), (job.settings, job.sequences), strict=True)
+    names = [
+        f"the {side} {list(modules)[job.position[side]]!r}"
+        if side in job.position
+        else f"the {side}"
+        for (side, modules), batch in sides
+        if holds_users_code(batch.shared())
+    ]
+    causes = [f"code of {' or '.join(names)}, or the values that it reads"] if names else []
+    if any(labelled_values(job.settings.template)) or not names:
+        causes.append("labels of a prior or of the experts")
+    return ", or in the ".join(causes)
 
 
 def fingerprint(job: Job, request: Request) -> str | None:
@@ -75,8 +92,9 @@ def plays_again(job: Job, request: Request, runs: Runs, finished: np.ndarray) ->
         saved = {name: x[setting, sequence, -1] for name, x in runs.report.items()}
         found = {"loss": result.loss, "regret": result.regret}
         found |= {"bound": result.bound.value} if saved["valid"] and result.bound.valid else {}
-        tolerance = _TOLERANCE[request.dtype.itemsize]
+        tolerance, of_the_totals = _TOLERANCES[request.dtype.itemsize]
+        least = tolerance + of_the_totals * saved["magnitude"]
         for name, value in found.items():
-            if not np.isclose(value, saved[name], tolerance, tolerance * (1 + saved["magnitude"])):
+            if not np.isclose(value, saved[name], tolerance, least):
                 return False
     return True

@@ -53,6 +53,8 @@ class Earlier:
         self.design = Design(sides[0], sides[1], seeds[picks] if "seed" in axes else None)
         if list(self.design.coordinates) != axes:
             raise LookupError(f"the axes {', '.join(axes)}")
+        if self.design.names != settings.get("axes of the grids", self.design.names):
+            raise LookupError("the grids on the axes that they had")
 
     def matches(self, earlier: Job, jobs: Sequence[Job]) -> Iterator[tuple[int, Match, Match]]:
         """Today's jobs that have runs of an earlier one, with their settings and sequences."""

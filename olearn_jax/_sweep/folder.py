@@ -30,7 +30,7 @@ from olearn_jax._sweep import code_checks
 from olearn_jax._sweep.axes import SIDES, Design, Job
 from olearn_jax._sweep.extending import Earlier, Match
 from olearn_jax._sweep.runs import Report, Runs
-from olearn_jax._sweep.study_file import PLAN, write_study
+from olearn_jax._sweep.study_file import PLAN, is_finished, write_study
 from olearn_jax._sweep.tiles import TiledJob
 
 if TYPE_CHECKING:
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 _VERSION = 3
 _OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
-_CODE = "the code of a learner, an adversary or a function that they hold, or in a prior's labels"
 Matches = list[tuple[int, Match, Match]]
 
 
@@ -64,11 +63,14 @@ class Folder:
         extend: bool,
     ) -> None:
         self.path, self.settings, self.tiled = pathlib.Path(path), settings, tiled
+        self.design = design
         self.path.mkdir(parents=True, exist_ok=True)
         plan = self._read_plan()
         self.layouts = plan.get("layouts")
         saved = [*plan.get("earlier", ()), plan["settings"]] if plan else []
-        same = [n for n, x in enumerate(saved) if not any(differences(x, settings))]
+        same = [n for n, x in enumerate(saved) if not _changed(x, settings)]
+        if extend and not same:
+            saved = self._without_abandoned(design, saved, prepared)
         studies = saved[: same[0] + 1] if same else [*saved, settings]
         self.name, self.is_latest = _digest(studies[-1]), len(studies) >= len(saved)
         parts = [self._earlier(design, x, prepared, extend or bool(same)) for x in studies[:-1]]
@@ -95,13 +97,29 @@ class Folder:
     def _refusal(self, why: str, remedy: str = "Choose another folder") -> ValueError:
         return ValueError(f"{self.path} holds a different study: {why}. {remedy}")
 
+    def _without_abandoned(
+        self, design: Design, saved: list[dict[str, Any]], prepared: Callable[[Job], Job]
+    ) -> list[dict[str, Any]]:
+        """An extension that never finished need not be a part of the next one.
+
+        Its tiles stay, and serve again if it is repeated.
+        """
+        try:
+            for study in saved[-1:] if len(saved) > 1 else ():
+                self._earlier(design, study, prepared, extend=True)
+        except ValueError:
+            if not is_finished(self.path, saved[-1]):
+                return self._without_abandoned(design, saved[:-1], prepared)
+        return saved
+
     def _earlier(
         self, design: Design, saved: dict[str, Any], prepared: Callable[[Job], Job], extend: bool
     ) -> list[tuple[Job, Matches]]:
         """The jobs of a saved study that today's extends, and where their runs now lie."""
-        changed = [name for name in saved if any(differences(saved[name], self.settings[name]))]
-        why = "it differs in " + " and ".join(self._difference(x, saved) for x in changed)
-        if set(changed) - {*SIDES, "axes", "seeds", "rounds"}:
+        changed = _changed(saved, self.settings)
+        named = [x for x in changed if x != "axes of the grids"] or changed
+        why = "it differs in " + " and ".join(self._difference(x, saved) for x in named)
+        if set(changed) - {*SIDES, "axes", "axes of the grids", "seeds", "rounds"}:
             raise self._refusal(why)
         try:
             earlier = Earlier(design, saved)
@@ -113,7 +131,9 @@ class Folder:
             if any(self.tiled[index].request.rounds != rounds for index, *_ in matches):
                 raise self._refusal("it differs in the rounds")
         if not extend:
-            raise self._refusal(why, "To add to it, give extend=True, or choose another folder")
+            raise self._refusal(
+                why, "To add to it, give extend=True (--extend), or choose another folder"
+            )
         return jobs
 
     def _difference(self, name: str, saved: dict[str, Any]) -> str:
@@ -135,10 +155,10 @@ class Folder:
                 index: np.zeros(self.tiled[index].runs.done.shape, bool) for index, *_ in matches
             }
             for header, runs in self._tiles(name, number, job, like, has_old_tiles):
-                is_comparable = code and header.get("libraries") == library_versions()
-                if is_comparable and header["code"] != code:
-                    raise self._refusal(f"it differs in {_CODE}")
-                is_proven = is_comparable or code_checks.is_described(job)
+                is_same = code is not None and header.get("code") == code
+                if code and not is_same and header.get("libraries") == library_versions():
+                    raise self._refusal_of_code("it differs", like)
+                is_proven = is_same or code_checks.is_described(job)
                 if not (is_proven and header.get("carry") == _outline(like)):
                     done = np.where(runs.done == like.request.rounds, runs.done, 0)
                     runs = dataclasses.replace(runs, done=done, carry=None)
@@ -150,9 +170,15 @@ class Folder:
                 today = self.tiled[index]
                 given = today.job, today.request, today.runs, finished
                 if finished.any() and not code_checks.plays_again(*given):
-                    raise self._refusal(
-                        f"a saved run now gives other results, so it differs in {_CODE}"
+                    raise self._refusal_of_code(
+                        "a saved run now gives other results, so it differs", today
                     )
+
+    def _refusal_of_code(self, why: str, job: TiledJob) -> ValueError:
+        remedy = "Choose another folder"
+        if job.added_in.min() > 0 and not is_finished(self.path, self.settings):
+            remedy += ", or give what this extension adds a new name"
+        return self._refusal(f"{why} in the {code_checks.suspects(self.design, job.job)}", remedy)
 
     def _tiles(
         self, name: str, number: int, job: Job, like: TiledJob, has_old_tiles: bool
@@ -205,6 +231,11 @@ class Folder:
             write_study(self.path, study, self.settings, library_versions())
             for leftover in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
+
+
+def _changed(saved: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """An earlier version did not save all of these."""
+    return [name for name in saved if any(differences(saved[name], settings[name]))]
 
 
 def _digest(value: Any) -> str:

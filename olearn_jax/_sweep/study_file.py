@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PLAN, STUDY = "plan.npz", "study.npz"
+_REMEDY = "repeat the sweep, which writes it again from the saved runs"
 
 
 class _Text(np.ndarray):
@@ -42,11 +43,20 @@ def write_study(
     write_archive(folder / STUDY, "study", FORMAT_VERSION, header, arrays)
 
 
+def is_finished(folder: pathlib.Path, settings: Any) -> bool:
+    """Whether the folder's finished study is the one with these settings."""
+    if not (folder / STUDY).exists():
+        return False
+    header, _ = read_archive(folder / STUDY, "study", FORMAT_VERSION, _REMEDY)
+    return header["settings"] == settings
+
+
 def load_study(folder: str | os.PathLike) -> "xarray.Dataset":
     """Open the finished study that `sweep` saved in a folder.
 
     Its attributes also hold the "settings" of the sweep and the versions of its "libraries". Each
-    is a dict, which `to_netcdf` writes as JSON text.
+    is a dict, which `to_netcdf` writes as JSON text. While an extension is unfinished, this
+    opens the study that it extends.
     """
     import xarray
 
@@ -55,8 +65,7 @@ def load_study(folder: str | os.PathLike) -> "xarray.Dataset":
         begun = (path / PLAN).exists()
         why = "is not finished; repeat the sweep to resume it" if begun else "holds no study"
         raise FileNotFoundError(f"{path} {why}")
-    remedy = "repeat the sweep, which writes it again from the saved runs"
-    header, arrays = read_archive(path / STUDY, "study", FORMAT_VERSION, remedy)
+    header, arrays = read_archive(path / STUDY, "study", FORMAT_VERSION, _REMEDY)
     variables = {
         name: (dims, arrays[str(n)]) for n, (name, dims) in enumerate(header["dimensions"].items())
     }

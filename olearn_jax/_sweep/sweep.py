@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from olearn_jax._core.storage import describe, differences
-from olearn_jax._core.tracing import one_call
+from olearn_jax._core.storage import describe, differences, library_versions
+from olearn_jax._core.tracing import one_call, random_settings
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.comparing import require_solvable
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.kernel_stages import ENGINES
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep import arguments, dataset, reports
+from olearn_jax._sweep import arguments, code_checks, dataset, reports
 from olearn_jax._sweep.axes import Design, Job
 from olearn_jax._sweep.folder import Folder
 from olearn_jax._sweep.processes import Processes, together
@@ -118,7 +118,7 @@ def sweep(
                     settings = _settings(design, requests, checkpoint_rounds, comparator)
                     if folder is not None:
                         store = Folder(folder, design, settings, tiled, _prepared, extend)
-                _play(tiled, processes, store, settings)
+                _play(design, tiled, processes, store, settings)
                 platform = devices.platform()
             played = [job.runs.report for job in tiled]
             for job, report in zip(tiled, played, strict=True):
@@ -182,6 +182,8 @@ def _settings(
     sides = design.sides.items()
     return {side: [[str(k), describe(x)] for k, x in each.items()] for side, each in sides} | {
         "axes": list(design.coordinates),
+        "axes of the grids": design.names,
+        "random settings of JAX": random_settings(),
         "seeds": describe(design.seeds),
         "rounds": [request.rounds for request in requests],
         "checkpoints": describe(checkpoints),
@@ -191,34 +193,45 @@ def _settings(
     }
 
 
-def _play(tiled: list[TiledJob], processes: Processes, store: Folder | None, settings: Any) -> None:
+def _play(
+    design: Design, tiled: list[TiledJob], processes: Processes, store: Folder | None, settings: Any
+) -> None:
     workers = -(-len(local_workers()) * processes.count // len(tiled))
     tiles = [job.choose_tiles(workers) for job in tiled]
     if processes.count > 1:
-        tiles = _agreed(tiles, processes, settings, tiled)
+        _require_one_study(design, tiled, processes, settings)
+        # The smallest of the processes' tiles fit them all.
+        by_job = zip(*processes.gather("tiles", tiles), strict=True)
+        tiles = [[Tile(*tile) for tile in np.min(job, 0).tolist()] for job in by_job]
     tasks = [task for job, own in zip(tiled, tiles, strict=True) for task in job.tasks(own)]
     total = sum(job.runs.done.size * job.request.rounds for job in tiled)
     saved = sum(int(job.runs.done.sum(dtype=np.int64)) for job in tiled)
     Work(tasks, processes, store.save if store else None).play(ProgressLine(total, saved))
 
 
-def _agreed(
-    tiles: list[list[Tile]], processes: Processes, settings: Any, tiled: list[TiledJob]
-) -> list[list[Tile]]:
-    """The smallest of the processes' tiles, which fit them all."""
-    saved = [zlib.crc32(job.runs.done.tobytes()) for job in tiled]
-    proposals = processes.gather("tiles", [settings, saved, tiles])
-    for index, (theirs, their_saved, _) in enumerate(proposals):
-        for name, *_ in differences(proposals[0][0], theirs):
+def _require_one_study(
+    design: Design, tiled: list[TiledJob], processes: Processes, settings: Any
+) -> None:
+    own = {
+        "settings": settings,
+        "libraries": library_versions(),
+        "codes": [code_checks.fingerprint(job.job, job.request) for job in tiled],
+        "saved": [zlib.crc32(job.runs.done.tobytes()) for job in tiled],
+    }
+    first, *others = processes.gather("study", own)
+    for index, theirs in enumerate(others, 1):
+        names = [name for name, *_ in differences(first["settings"], theirs["settings"])]
+        if not names and theirs["libraries"] == first["libraries"]:
+            codes = zip(tiled, first["codes"], theirs["codes"], strict=True)
+            names = [code_checks.suspects(design, x.job) for x, a, b in codes if a != b]
+        if names:
             raise ValueError(
-                f"processes 0 and {index} differ in the {name}; all must make one call"
+                f"processes 0 and {index} differ in the {names[0]}; all must make one call"
             )
-        if their_saved != proposals[0][1]:
+        if theirs["saved"] != first["saved"]:
             raise ValueError(
                 f"processes 0 and {index} find different runs; all must see one folder"
             )
-    by_job = zip(*(proposal[2] for proposal in proposals), strict=True)
-    return [[Tile(*tile) for tile in np.min(job, 0).tolist()] for job in by_job]
 
 
 def _study(

@@ -2,9 +2,10 @@
 
 import contextlib
 import queue
+import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -21,7 +22,10 @@ _SECONDS_BETWEEN_SAVES = 30.0
 # After Ctrl-C or an error, a thread has so long to end its slice and save it.
 _SECONDS_TO_STOP = 1.5
 # JAX's settings are local to a thread.
-_SETTINGS = "enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"
+_SETTINGS = (
+    *("enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"),
+    *("threefry_partitionable", "default_prng_impl"),
+)
 
 
 def local_workers() -> list[Any]:
@@ -49,20 +53,36 @@ class Work:
     def play(self, line: ProgressLine) -> None:
         workers = local_workers()[: len(self.tasks)]
         self._played = dict.fromkeys(range(len(workers)), 0)
-        # A daemon that is deep in a compilation does not keep the process from ending.
-        threads = [
-            threading.Thread(target=self._work, args=x, daemon=True) for x in enumerate(workers)
-        ]
+        # These are no daemons, since one that is in XLA's compiler would abort Python's exit.
+        threads = [threading.Thread(target=self._work, args=x) for x in enumerate(workers)]
         try:
             for thread in threads:
                 thread.start()
-            self._watch(line)
+            with self._hearing_ctrl_c():
+                self._watch(line)
         finally:
             self._stopped.set()
             deadline = time.monotonic() + _SECONDS_TO_STOP
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(max(deadline - time.monotonic(), 0))
             line.close()
+
+    @contextlib.contextmanager
+    def _hearing_ctrl_c(self) -> Iterator[None]:
+        """Python drops a KeyboardInterrupt that meets JAX's garbage-collection callback."""
+        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if not is_default or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGINT, self._interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _interrupt(self, *_: Any) -> None:
+        self._outcomes.put(KeyboardInterrupt())
+        raise KeyboardInterrupt
 
     def _watch(self, line: ProgressLine) -> None:
         left = len(self.tasks)
