@@ -89,8 +89,8 @@ def test_a_run_resumes_where_it_stopped_with_identical_results(
 ):
     monkeypatch.setattr("olearn_jax._sweep.tile_sizes._MOST_SEGMENTS", 3)
     unbroken = long_sweep(card, game, place)
-    for _ in range(2):
-        with stopped_after(monkeypatch, 3):
+    for saves in 3, 2:
+        with stopped_after(monkeypatch, saves):
             long_sweep(card, game, place, folder=tmp_path)
     with pytest.raises(FileNotFoundError, match="not finished"):
         ol.load_study(tmp_path)
@@ -137,8 +137,9 @@ def test_finished_tiles_survive_a_full_disk(monkeypatch, tmp_path, played):
 @pytest.mark.parametrize("engine", ["kernel", "xla"])
 def test_ctrl_c_saves_a_long_run(tmp_path, engine):
     script = f"""
-import olearn_jax as ol
+import signal, olearn_jax as ol
 from olearn_jax._sweep import progress
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 progress._SECONDS_BETWEEN_IN_A_LOG = 0.1
 ol.sweep(ol.AdaHedge(), ol.adversaries.Bernoulli(10), rounds=2 * 10**9, folder={str(tmp_path)!r},
          engine={engine!r})

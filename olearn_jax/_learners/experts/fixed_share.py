@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from olearn_jax._core.bound import Bound, Movement, Tally, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost, with_total
+from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
@@ -20,7 +20,6 @@ from olearn_jax._learners.experts.cumulative import (
     prior_or_uniform,
     require_no_prior,
     require_prior_size,
-    softmax_with_prior,
 )
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
@@ -34,6 +33,12 @@ class ShareState(NamedTuple):
     behind: Array
     seen: Tally
     lost: Lost
+
+
+def _minus_one(factors: Array, powers: Array) -> Array:
+    """exp(powers) - 1 from the exponentials, since `expm1` would cost as much again."""
+    series = powers * (1 + powers * (1 / 2 + powers * (1 / 6)))
+    return jnp.where(abs(powers) < 1 / 64, series, factors - 1)
 
 
 class FixedShare(Learner[ShareState]):
@@ -79,25 +84,22 @@ class FixedShare(Learner[ShareState]):
         afresh = self._may_underflow(jnp.maximum(state.behind, after.behind))
         excess, _ = fall_behind(jnp.zeros_like(losses), above_least(losses)[1], self.prior)
         powers = exponents(self.eta, jnp.where(afresh, after.behind, excess))
-        v = softmax_with_prior(powers, self.prior, jnp.where(afresh, prior, state.weights))
-        weights = (1 - self.alpha) * v + self.alpha * prior
-        after = self._with_weights(after, weights, powers, afresh)
-        return after._replace(seen=state.seen.add(losses, context))
-
-    def _with_weights(
-        self, state: ShareState, weights: Array, powers: Array, afresh: Array
-    ) -> ShareState:
-        """float32 rounds a factor near 1 the same way in every round, so it sums small changes."""
+        # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
+        factors = jnp.exp(powers if self.prior is None else jnp.minimum(powers, 80))
+        terms = jnp.where(afresh, prior, state.weights) * factors
+        kept = (1 - self.alpha) / (total := terms.sum())
+        weights = kept * terms + self.alpha * prior
+        after = after._replace(weights=weights, seen=state.seen.add(losses, context))
         if state.lost["weights"] is None:
-            return state._replace(weights=weights)
-        w, factors = state.weights, jnp.expm1(jnp.minimum(powers, 0))
-        mean = (w.sum() - 1) + (w * factors).sum()
-        change = w * (factors - mean) / jnp.maximum(1 + mean, 0.5)
-        change += self.alpha * (prior_or_uniform(self.prior, w) - (w + change))
-        is_small = ~afresh & (mean > -0.5) & (abs(change) < w / 2)
+            return after
+        # float32 rounds a factor near 1 the same way in every round, so it sums small changes.
+        w, shrink = state.weights, kept * (total - 1) + self.alpha
+        change = w * (kept * _minus_one(factors, powers) - shrink) + self.alpha * prior
         change = with_lost(state, "weights", change)
-        total = jnp.where(is_small, w + change, weights)
-        return with_total(state, "weights", total, jnp.where(is_small, change, total - w))
+        is_small = ~afresh & (total > 0.5) & (weights > w / 2)
+        weights = jnp.where(is_small, w + change, weights)
+        lost = lax.stop_gradient(jnp.where(is_small, change - (weights - w), 0))
+        return after._replace(weights=weights, lost=after.lost | {"weights": lost})
 
     def _may_underflow(self, behind: Array) -> Array:
         """With no share, nothing holds a weight up: it then comes from the cumulative losses."""
