@@ -35,9 +35,9 @@ def written(name):
 
 
 def test_a_second_command_on_one_state_waits_for_the_first(olearn, monkeypatch):
-    def finish_the_first(line):
+    def finish_the_first(line=""):
         if line.startswith("Waiting"):
-            ol.combine(forecasts[:5], y[:5], HEDGE).save("run.npz")
+            ol.combine(forecasts[:5], y[:5], learner=HEDGE).save("run.npz")
             first.release()
 
     forecasts, y = table()
@@ -45,7 +45,7 @@ def test_a_second_command_on_one_state_waits_for_the_first(olearn, monkeypatch):
     (first := FileLock(".run.npz.lock")).acquire()
     monkeypatch.setattr(sys.modules[combine.__module__], "say", finish_the_first)
     olearn("late.csv", "--target", "y", "--learner", "Hedge(0.1)", "--state", "run.npz")
-    whole = ol.combine(forecasts, y, HEDGE).predictions
+    whole = ol.combine(forecasts, y, learner=HEDGE).predictions
     assert_allclose(written("predictions")["prediction"], whole[5:], 1e-6)
 
 
