@@ -88,7 +88,7 @@ def test_differences_that_float32_loses_get_a_warning():
         ol.run(ol.Hedge(0.5), table)
     assert ol.sweep(ol.Hedge(0.5), table)["regret"] == pytest.approx(1.64673, abs=1e-5)
     distant = np.column_stack([table, 2 * table[:, 0]])
-    for adversary in distant, ol.adversaries.Sleepy(Table(table)):
+    for adversary in distant, np.tile(table, 2000), ol.adversaries.Sleepy(Table(table)):
         with pytest.warns(RuntimeWarning, match="float32 loses the differences"):
             ol.run(ol.Specialists(AA()), adversary)
 

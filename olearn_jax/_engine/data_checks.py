@@ -104,9 +104,12 @@ def _lost_in_float32(rows: np.ndarray) -> str | None:
     rows = np.where(np.isfinite(rows), rows, np.nan)
     if (size := np.fmax.reduce(abs(rows), None)) > _LARGEST or 0 < size < _SMALLEST:
         return f"cannot hold the squares of numbers of size {size:.1g}"
-    exact, rounded = (x - np.fmin.reduce(x, 1)[:, None] for x in (rows, rows.astype(np.float32)))
+    narrow = rows.astype(np.float32)
+    if not (abs(narrow - rows) > 0).any():
+        return None
+    exact, rounded = (x - np.fmin.reduce(x, 1)[:, None] for x in (rows, narrow))
     # A wide row or a distant expert would hide the rest in the sum, so neighbours are counted too.
-    gaps, kept = np.diff(np.sort(rows)), np.diff(np.sort(rows.astype(np.float32)))
+    gaps, kept = np.diff(np.sort(rows)), np.diff(np.sort(narrow))
     blurred = abs(gaps - kept) > np.maximum(0.1 * gaps, 0.01)
     is_blurred = blurred.sum() > 0.1 * (gaps > 0).sum()
     if is_blurred or np.nansum(abs(exact - rounded)) > _MOST_LOST * np.nansum(exact):
