@@ -7,6 +7,7 @@ import functools
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ from olearn_jax._cli.sweep import _by_name
 from olearn_jax.adversaries import Bernoulli, LinearRegression, NoisyAdvice, RandomMarket
 from olearn_jax.losses import LogWealth, Square
 from olearn_jax.sets import Ball, Box
+
+# Only the losses are timed, so a case may assume more curvature than its data has.
+warnings.filterwarnings("ignore", "the regret of .* does not bound the true regret")
 
 EXPERT_LEARNERS = _by_name(STUDIES["experts"].learners, ol.Learner, Grids([]))
 RATES = ol.Hedge(ol.grid(np.geomspace(0.01, 1, 64)))

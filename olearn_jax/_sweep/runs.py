@@ -44,7 +44,7 @@ class Runs:
 
     def take_from(self, part: "Runs") -> None:
         """Take the runs that have got further there. These must be all the runs of the job."""
-        at: Any = np.ix_(part.settings, part.sequences)
+        at = _index_of(part.settings, part.sequences)
         own: Any = slice(None), slice(None)
         if not (is_further := part.done > self.done[at]).all():
             own = np.nonzero(is_further)
@@ -67,12 +67,22 @@ class Runs:
         return cls(**own, report={k: x for k, x in arrays.items() if not k.startswith("run ")})
 
 
+def _index_of(rows: np.ndarray, columns: np.ndarray) -> Any:
+    """As `np.ix_`, but with slices where those will do, which copy many times as fast."""
+    if all((np.diff(x) == 1).all() for x in (rows, columns)):
+        return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    return np.ix_(rows, columns)
+
+
 def rectangles(values: np.ndarray) -> Iterator[tuple[Any, Rectangle]]:
     """Cover a matrix with sets of rows and columns, in each of which it has one value."""
+    if (least := values.min()) == values.max():
+        yield least, (np.arange(values.shape[0]), np.arange(values.shape[1]))
+        return
     alike = defaultdict(list)
-    for index, row in enumerate(values) if values.min() < values.max() else ():
+    for index, row in enumerate(values):
         alike[row.tobytes()].append(index)
-    for rows in map(np.array, alike.values()) if alike else [np.arange(len(values))]:
+    for rows in map(np.array, alike.values()):
         for value in np.unique(row := values[rows[0]]):
             yield value, (rows, np.flatnonzero(row == value))
 
