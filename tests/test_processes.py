@@ -64,6 +64,7 @@ def expected():
     return ol.sweep(*game, rounds=30, seeds=70)["regret"]
 
 
+@pytest.mark.slow
 def test_unlike_processes_share_a_sweep_and_its_errors(tmp_path):
     first, second = in_two_processes(f"""
 before_each_task(lambda device: used.append(device.id) or time.sleep(0.5))
