@@ -23,6 +23,7 @@ import olearn_jax as ol
 from olearn_jax._core import storage
 from olearn_jax._sweep import code_checks, folder, progress, slices, study_file, workers
 from olearn_jax._sweep.kernel_tiles import KernelTiles
+from olearn_jax._sweep.runs import Runs
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.tiles import Task
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
@@ -399,6 +400,17 @@ def test_an_unfinished_extension_can_be_abandoned(monkeypatch, tmp_path, played)
     xr.testing.assert_identical(extended, study(2000, seeds=2))
     with pytest.raises(ValueError, match="lacks some of the seeds"):
         study(2000, seeds=[0, 5], folder=tmp_path, extend=True)
+
+
+@pytest.mark.parametrize("columns", [[], [1, 2], [2, 0]])
+def test_runs_are_taken_from_any_part(columns):
+    each = {"loss": jax.ShapeDtypeStruct((1,), float)}
+    whole = Runs.unplayed(np.arange(2), np.arange(3), each)
+    part = Runs.unplayed(np.array([1]), np.array(columns, int), each)
+    part.done[:], part.report["loss"][0, :, 0] = 5, np.add(columns, 1)
+    whole.take_from(part)
+    expected = [[0, 0, 0], [n + 1 if n in columns else 0 for n in range(3)]]
+    np.testing.assert_array_equal(whole.report["loss"][..., 0], expected)
 
 
 def test_a_learner_that_failed_in_an_extension_can_be_mended(tmp_path):

@@ -69,7 +69,7 @@ class Runs:
 
 def _index_of(rows: np.ndarray, columns: np.ndarray) -> Any:
     """As `np.ix_`, but with slices where those will do, which copy many times as fast."""
-    if all((np.diff(x) == 1).all() for x in (rows, columns)):
+    if all(len(x) and (np.diff(x) == 1).all() for x in (rows, columns)):
         return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     return np.ix_(rows, columns)
 
