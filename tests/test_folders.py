@@ -28,7 +28,7 @@ from olearn_jax._sweep.runs import Runs
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.tiles import Task
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
-from tests.release import FIXTURES, stored
+from tests.release import stored_0_1
 from tests.sampling import sampled
 from tests.test_engines import HEDGES, TABLES, Perturbed, Plain
 
@@ -271,14 +271,14 @@ def test_an_unfinished_study_is_extended(monkeypatch, tmp_path, played):
 
 
 def test_a_released_study_is_extended(tmp_path, played):
-    saved = shutil.copytree(FIXTURES / "finished-study", tmp_path / "study")
+    saved = shutil.copytree(stored_0_1.FOLDER / "finished-study", tmp_path / "study")
     learners = {"hedge": ol.Hedge(ol.grid([0.1, 0.3, 0.5, 2])), "squint": ol.Squint()}
     options = {"rounds": 30, "seeds": 7, "checkpoints": 3, "record": ("weights", "expert_regret")}
     before = ol.load_study(saved)
     extended = ol.sweep(learners, Bernoulli(3), folder=saved, extend=True, **options)
     assert len(played) == 7
     xr.testing.assert_equal(extended[list(before)].drop_sel(eta=0.3), before)
-    xr.testing.assert_equal(stored.study(saved)[list(before)], before)
+    xr.testing.assert_equal(stored_0_1.study(saved)[list(before)], before)
 
 
 @pytest.mark.parametrize(
@@ -504,12 +504,12 @@ def test_another_studys_tiles_are_ignored(tmp_path):
 @pytest.mark.parametrize("is_released", [False, True])
 def test_a_truncated_tile_is_played_again(tmp_path, is_released):
     if is_released:
-        shutil.copytree(FIXTURES / "half-of-a-job", tmp_path, dirs_exist_ok=True)
-    whole = stored.one_job(tmp_path)
+        shutil.copytree(stored_0_1.FOLDER / "half-of-a-job", tmp_path, dirs_exist_ok=True)
+    whole = stored_0_1.one_job(tmp_path)
     tile = min(tmp_path.glob("tile-0-0-3.npz" if is_released else "tile-*"))
     tile.write_bytes(tile.read_bytes()[:-40])
     with pytest.warns(UserWarning, match="is damaged, so its runs are played again"):
-        again = stored.one_job(tmp_path)
+        again = stored_0_1.one_job(tmp_path)
     # A released tile has no tighter bound.
     xr.testing.assert_allclose(*(x.drop_vars("tightest_bound") for x in (again, whole)), atol=1e-5)
 
@@ -548,4 +548,4 @@ def test_a_study_in_format_1_opens():
 def test_a_newer_format_is_refused(monkeypatch):
     monkeypatch.setattr(study_file, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="upgrade"):
-        ol.load_study(FIXTURES / "finished-study")
+        ol.load_study(stored_0_1.FOLDER / "finished-study")

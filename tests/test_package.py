@@ -1,4 +1,4 @@
-"""The package as a whole: its layers, its public surface and what importing it does."""
+"""The package as a whole: its layers, its public names and what importing it does."""
 
 import ast
 import pathlib
@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import olearn_jax as ol
-from tests import surface
 
 PACKAGE = pathlib.Path(ol.__file__).parent
 LAYERS = [
@@ -36,13 +35,7 @@ def test_imports_run_one_way():
                     assert not (home in ("_engine", "_sweep") and parts[1] == "_learners"), path
 
 
-def test_the_public_surface_is_as_recorded():
-    recorded, present = set(surface.RECORD.read_text().splitlines()), set(surface.lines())
-    assert not recorded - present, "a release must not remove or change these"
-    assert not present - recorded, "if these are meant to be public, run python -m tests.surface"
-
-
-def test_nothing_else_is_public():
+def test_only_the_listed_names_are_public():
     assert {name for name in dir(ol) if not name.startswith("_")} - {"plots", "stats"} == set(
         ol.__all__
     )

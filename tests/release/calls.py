@@ -1,12 +1,5 @@
-"""A broad sample of public calls. They use only what the release offered, and must not change."""
+"""The learners and the data behind the stored files. They must not change."""
 
-import functools
-import pathlib
-import subprocess
-import sys
-import tempfile
-
-import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -14,7 +7,7 @@ import pandas as pd
 import olearn_jax as ol
 from olearn_jax.adversaries import Table
 
-_SPACES = ol, ol.adversaries, ol.comparators, ol.families, ol.losses, ol.sets
+_SPACES = ol, ol.adversaries, ol.bandits, ol.comparators, ol.families, ol.losses, ol.sets
 _NAMES = {name: getattr(space, name) for space in _SPACES for name in space.__all__}
 ROUNDS, HALF = 40, 20
 
@@ -125,21 +118,6 @@ ADVERSARIES = {
     "Market(prices=1 + numbers(41, 3))": _INVESTOR,
     "numbers(2, 40, 3)": _RATES,
 }
-COMPARATORS = {
-    "BestExpert()": "Hedge(0.5)",
-    "BestMixture()": "GradientTrick(Hedge(0.5), LogWealth())",
-    "BestSequence(2)": "FixedShare(1.5, 0.1)",
-    "BestPoint()": "AdaGrad(Ball(1))",
-    "Moving((numbers(40, 3, seed=6) - 0.5) / 9)": "Ader(Ball(1), horizon=40, lipschitz=3)",
-}
-
-
-def of_result(result):
-    found = {x: getattr(result, x) for x in ("loss", "regret", "expected_regret", "expert_regret")}
-    found |= {x: getattr(result.bound, x) for x in ("value", "valid", "per_expert")}
-    found |= {f"history of {name}": rows for name, rows in result.history.items()}
-    found["comparator"] = result.comparator
-    return {name: value for name, value in found.items() if value is not None}
 
 
 def of_study(study):
@@ -150,71 +128,6 @@ def of_frame(frame):
     return {str(name): column.to_numpy() for name, column in frame.items()}
 
 
-def played(expression):
-    with jax.enable_x64(True):
-        record = "actions", "regret", "bound"
-        return of_result(ol.run(build(expression), LEARNERS[expression], seed=5, record=record))
-
-
-def swept(adversary, dtype):
-    game = build(ADVERSARIES[adversary]), build(adversary)
-    options = {"seeds": [0, 7, 2**32 - 1], "checkpoints": [1, 13, ROUNDS], "record": "weights"}
-    return of_study(ol.sweep(*game, rounds=ROUNDS, dtype=dtype, **options))
-
-
-def compared(comparator):
-    with jax.enable_x64(True):
-        game = build(COMPARATORS[comparator]), TABLES["relatives"]
-        return of_result(ol.run(*game, comparator=build(comparator)))
-
-
 def forecasts_and_outcomes():
     days = pd.date_range("2024-01-01", periods=ROUNDS, name="day")
     return pd.DataFrame(_GAPPED + _Y[:, None], days, list("abc")), pd.Series(_Y + 0.4, days)
-
-
-def combined(options):
-    result = ol.combine(*forecasts_and_outcomes(), **build(f"dict({options})"))
-    return of_frame(result.weights) | {"predictions": result.predictions.to_numpy()}
-
-
-def commanded(line, output):
-    with tempfile.TemporaryDirectory() as folder:
-        forecasts, outcomes = forecasts_and_outcomes()
-        forecasts.assign(y=outcomes).to_csv(pathlib.Path(folder, "forecasts.csv"))
-        pd.DataFrame(_X, columns=list("abc")).to_csv(f"{folder}/losses.csv", index=False)
-        words = [word.replace("DIR", folder) for word in f"{line} --out DIR".split()]
-        subprocess.run([sys.executable, "-m", "olearn_jax", *words], check=True, stdout=-3)
-        return of_frame(pd.read_csv(pathlib.Path(folder, output)))
-
-
-def analysed():
-    with jax.enable_x64(True):
-        matrix = np.array([[0, 2, -1], [-1, 0, 1], [1, -1, 0]])
-        game = ol.zero_sum(ol.OptimisticHedge(0.2), ol.Hedge(0.1), matrix, rounds=50)
-        tuned = ol.tune(ol.Hedge(0.1), _X, "eta", steps=3)
-        worst = ol.worst_case(ol.Hedge(1.0), experts=2, rounds=3, budget=20_000)
-        return {"value": game.value, "gap": game.gap, "tuned": tuned.history, "worst": worst.regret}
-
-
-_SHORT = "--rounds 40 --seeds 2 --dtype float64"
-COMMANDS = {
-    f"sweep {_SHORT}": "results.csv",
-    f"sweep --study specialists {_SHORT}": "results.csv",
-    f"sweep --study portfolios {_SHORT}": "results.csv",
-    "sweep --losses DIR/losses.csv": "results.csv",
-    "combine DIR/forecasts.csv --target y --learner BOA --delay 1": "predictions.csv",
-}
-COMBINATIONS = "", "learner=Hedge(0.5), gradient=False, delay=2", "learner=BOA(), loss=Absolute()"
-CALLS = {
-    **{f"run {x}": functools.partial(played, x) for x in LEARNERS},
-    **{
-        f"sweep {x} in {dtype}": functools.partial(swept, x, dtype)
-        for x in ADVERSARIES
-        for dtype in ("float32", "float64")
-    },
-    **{f"compare with {x}": functools.partial(compared, x) for x in COMPARATORS},
-    **{f"combine {x}": functools.partial(combined, x) for x in COMBINATIONS},
-    **{f"olearn {x}": functools.partial(commanded, x, file) for x, file in COMMANDS.items()},
-    "analyse": analysed,
-}

@@ -1,33 +1,13 @@
-"""The states, combinations and studies that the release stored, and how each goes on."""
+"""What 0.1.0, the commit 4046409, stored, and the calls with which each file goes on."""
 
-import jax
 import numpy as np
 
 import olearn_jax as ol
-from tests.release.calls import HALF, LEARNERS, build, forecasts_and_outcomes
+from tests.release import FIXTURES
+from tests.release.calls import HALF, LEARNERS, forecasts_and_outcomes
 
-STATES = {f"state-{index:02}.npz": expression for index, expression in enumerate(LEARNERS)}
-
-
-def first_half(expression):
-    return ol.run(build(expression), LEARNERS[expression], rounds=HALF, seed=5).state
-
-
-def second_half(expression, state):
-    """The actions and the last bound of a learner that goes on from a state."""
-    learner, table = build(expression), LEARNERS[expression]
-    context = ol.Context(table.advice, table.awake, table.hint, table.features)
-
-    def step(state, row):
-        return learner.update(state, *row), learner.predict(state, row[1])
-
-    def play(state, rows):
-        state, actions = jax.lax.scan(step, state, rows)
-        return {"actions": actions, "bound": learner.bound(state).value}
-
-    return jax.jit(play)(state, jax.tree.map(lambda x: x[HALF:], (table.outcomes, context)))
-
-
+FOLDER = FIXTURES / "4046409"
+STATES = {expression: f"state-{index:02}.npz" for index, expression in enumerate(LEARNERS)}
 COMBINATIONS = {
     "default": {},
     "delay": {"learner": ol.BOA(), "delay": 3},
