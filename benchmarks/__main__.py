@@ -4,16 +4,16 @@ import platform
 
 import jax
 
-from benchmarks import bandits, comparators, front_ends, growth, peers, release, sweeps
+from benchmarks import bandits, comparators, front_ends, growth, peers, sweeps, times
 from benchmarks.measure import print_rows
 
 SECTIONS = {
-    "study": release.study,
+    "study": times.study,
     "rates": sweeps.rates,
     "seeds": sweeps.seeds,
     "learners": sweeps.learners,
-    "experts": release.experts,
-    "others": release.others,
+    "experts": times.experts,
+    "others": times.others,
     "peers": peers.peers,
     "bandits": bandits.bandits,
     "single": peers.single_runs,
