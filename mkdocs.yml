@@ -37,13 +37,14 @@ nav:
   - The project:
       - The command line: command-line.md
       - Benchmarks: benchmarks.md
-      - Upgrading: upgrading.md
+      - Changelog: upgrading.md
       - Architecture: architecture.md
       - Contributing: contributing.md
 hooks: [docs/formulas.py]
 markdown_extensions:
   - tables
   - pymdownx.superfences
+  - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}
   - pymdownx.arithmatex: {generic: true}
 plugins:
   - search
