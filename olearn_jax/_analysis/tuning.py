@@ -13,13 +13,15 @@ from jax import Array
 from olearn_jax._analysis.unconstrained import Setting, find_setting
 from olearn_jax._core.module import with_leaves
 from olearn_jax._core.ranges import require_count
-from olearn_jax._engine import checks
+from olearn_jax._engine import checks, precision
+from olearn_jax._engine.measure import Measure, cannot_be_had
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.guards import refuse_bandit, refuse_grids
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep import arguments
 from olearn_jax._sweep.axes import Design, Job
 from olearn_jax._sweep.sweep import sweep
+from olearn_jax.comparators import Surrogate
 
 _OBJECTIVES: dict[str, Callable] = {"mean": jnp.mean, "worst": jnp.max}
 
@@ -49,6 +51,7 @@ def tune(
     objective: str = "mean",
     steps: int = 100,
     optimiser: optax.GradientTransformation | None = None,
+    comparator: Surrogate | None = None,
 ) -> Tuned:
     """Minimise the regret in some of a learner's fields, by gradients through whole games.
 
@@ -56,6 +59,9 @@ def tune(
     range, since the steps are in the logarithm of a learning rate or a prior, and in the log-odds
     of a share.
     A gradient keeps one state for each block of rounds, so a million rounds fit in memory.
+
+    Under `GradientTrick`, each game's best point is solved once. So the adversary must not react,
+    and the fields must leave the loss, the domain and a pool's members alone.
 
     Args:
         learner: The learner.
@@ -66,25 +72,28 @@ def tune(
         objective: The "mean" or the "worst" of all the games' expected regrets.
         steps: The number of gradient steps.
         optimiser: By default Adam, at a learning rate that falls from 0.3 to 0.
+        comparator: `ol.comparators.Surrogate()` minimises the surrogate regret, and solves nothing.
     """
     checks.require_learner(learner)
     refuse_grids(learner)
     refuse_bandit(learner, "tune", "no gradient passes through its draws, so sweep an ol.grid")
     if objective not in _OBJECTIVES:
         raise ValueError(f"objective must be {' or '.join(_OBJECTIVES)}, not {objective!r}")
+    if not isinstance(comparator, Surrogate | None):
+        raise TypeError(f"tune's comparator must be None or Surrogate(), not {comparator!r}")
     steps = require_count("steps", steps)
     settings = [find_setting(learner, x) for x in ([fields] if isinstance(fields, str) else fields)]
     if not settings:
         raise ValueError("fields is empty: name at least one to tune")
-    jobs = list(
-        Design(learner, arguments.adversaries_in(adversary), arguments.seeds_in(seeds)).jobs()
-    )
-    lengths = [checks.rounds_to_play(job.sequences.at(0), rounds) for job in jobs]
+    sides = arguments.adversaries_in(adversary)
+    design = Design(learner, sides, arguments.seeds_in(seeds))
+    jobs = [(x, checks.rounds_to_play(x.sequences.at(0), rounds)) for x in design.jobs()]
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.3, steps), b1=0.7, b2=0.9)
 
     def cost(free: list[Array], games: list[tuple]) -> Array:
         tried = with_leaves(learner, _values(settings, free))
-        regrets = [_regrets(tried, n, *game) for game, n in zip(games, lengths, strict=True)]
+        pairs = zip(games, jobs, strict=True)
+        regrets = [_regrets(tried, comparator, n, *game) for game, (_, n) in pairs]
         return _OBJECTIVES[objective](jnp.concatenate(regrets))
 
     @jax.jit
@@ -93,19 +102,36 @@ def tune(
         changes, memory = optimiser.update(slopes, memory, free)
         return regret, optax.apply_updates(free, changes), memory
 
-    free, games = [x.start() for x in settings], jax.device_put([_games_of(job) for job in jobs])
-    memory, visited, history = optimiser.init(free), [], []
-    for step in range(steps + 1):
-        visited.append(free)
-        regret, free, memory = descend(free, memory, games)
-        history.append(float(regret))
-        if not np.isfinite(history[-1]):
-            if step == 0:
-                sweep(learner, adversary, rounds=rounds, seeds=seeds)  # Names a NaN's cause.
-            raise ValueError(f"the regret or its gradient is not finite after {step} steps")
-    best = _values(settings, visited[int(np.argmin(history))])
+    tables = precision.tables_in(design.sides["adversary"].values())
+    with precision.widened(precision.must_widen(tables)):
+        corrects = Measure(learner, comparator).corrects
+        games = jax.device_put(
+            [(*_games_of(x), _best_losses(x, n, settings) if corrects else None) for x, n in jobs]
+        )
+        free = [x.start() for x in settings]
+        memory, visited, history = optimiser.init(free), [], []
+        for step in range(steps + 1):
+            visited.append(free)
+            regret, free, memory = descend(free, memory, games)
+            history.append(float(regret))
+            if not np.isfinite(history[-1]):
+                if step == 0:  # This names a NaN's cause.
+                    sweep(learner, adversary, rounds=rounds, seeds=seeds, comparator=comparator)
+                raise ValueError(f"the regret or its gradient is not finite after {step} steps")
+        best = _values(settings, visited[int(np.argmin(history))])
     plain = {path: np.asarray(x, float) if x.ndim else float(x) for path, x in best.items()}
     return Tuned(with_leaves(learner, plain), min(history), np.array(history))
+
+
+def _best_losses(job: Job, rounds: int, settings: list[Setting]) -> np.ndarray:
+    """What the best point pays in each game, which the tuning must not change."""
+    changed = {name for x in settings for name in x.path} & {"loss", "domain", "learners"}
+    if changed or job.sequences.template.reacts:
+        cause = f"these fields change the {min(changed)}" if changed else "the adversary reacts"
+        raise ValueError(cannot_be_had(f"{cause}, so each step would have another best point"))
+    games = ((job.sequences.at(n), int(job.seed_at(n))) for n in range(len(job.sequences)))
+    results = (run(job.settings.template, x, rounds=rounds, seed=seed) for x, seed in games)
+    return np.array([result.solution.loss for result in results])
 
 
 def _values(settings: list[Setting], free: list[Array]) -> dict:
@@ -117,9 +143,19 @@ def _games_of(job: Job) -> tuple:
     return job.sequences.shared(), job.sequences.swept(everyone), job.seed_at(everyone)
 
 
-def _regrets(learner: Learner, rounds: int, shared: Any, swept: dict, seeds: Array) -> Array:
-    def play(values: dict, seed: Array) -> Array:
-        result = run(learner, with_leaves(shared, values), rounds=rounds, seed=seed)
-        return jnp.where(result.bad_round > 0, jnp.nan, result.expected_regret)
+def _regrets(
+    learner: Learner,
+    comparator: Any,
+    rounds: int,
+    shared: Any,
+    swept: dict,
+    seeds: Array,
+    best: Any,
+) -> Array:
+    def play(values: dict, seed: Array, least: Array | None) -> Array:
+        adversary = with_leaves(shared, values)
+        result = run(learner, adversary, rounds=rounds, seed=seed, comparator=comparator)
+        regret = result.expected_regret if least is None else result.loss - least
+        return jnp.where(result.bad_round > 0, jnp.nan, regret)
 
-    return jax.vmap(play)(swept, seeds)
+    return jax.vmap(play)(swept, seeds, best)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -15,7 +16,7 @@ from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Sum
 from olearn_jax._core.tracing import compiled
-from olearn_jax._engine import checks
+from olearn_jax._engine import checks, precision
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.guards import refuse_grids
 from olearn_jax._protocol.learner import Learner
@@ -48,6 +49,7 @@ def zero_sum(
 
     The gap is the sum of their average regrets. It falls like 1 / sqrt(T) for `Hedge`, and like
     1 / T for `OptimisticHedge`. A learner that assumes losses in [0, 1] sees the game moved there.
+    As in `run`, a float64 matrix is played in float64.
 
     Args:
         row: The learner that picks a row, and pays the entry.
@@ -61,7 +63,15 @@ def zero_sum(
         if learner.feedback != "losses" and not isinstance(getattr(learner, "domain", 0), Simplex):
             raise TypeError(f"{type(learner).__name__} does not play weights against losses")
     refuse_grids(row, column)
-    matrix = as_float(matrix)
+    leaves = [x if isinstance(x, Array) else np.asarray(x) for x in jax.tree.leaves(matrix)]
+    with precision.widened(is_wide := precision.must_widen(leaves)):
+        found = _checked_play(row, column, as_float(matrix), rounds, seed)
+    return precision.in_numpy(found) if is_wide else found
+
+
+def _checked_play(
+    row: Learner, column: Learner, matrix: Array, rounds: int, seed: int
+) -> Equilibrium:
     if matrix.ndim < 2 or matrix.size == 0:
         raise ValueError(f"the matrix must have shape (..., M, N), not {matrix.shape}")
     if is_concrete(matrix) and not jnp.isfinite(matrix).all():

@@ -1,9 +1,8 @@
 """Regret against a comparator that is solved after the game."""
 
-import contextlib
-import warnings
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,13 +11,28 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import is_stated
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.match import loss_rounding
-from olearn_jax._engine.result import Result
-from olearn_jax._engine.solving import Sequence, Solved, Solver, are_in_domain, own_comparator
+from olearn_jax._engine.measure import Measure
+from olearn_jax._engine.result import Regrets, Result
+from olearn_jax._engine.solving import (
+    Sequence,
+    Solved,
+    Solver,
+    are_in_domain,
+    require_solvable,
+    sized,
+)
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
-from olearn_jax.comparators import BestMixture, BestPoint, Comparator, Solution
+from olearn_jax.adversaries import Adversary
+from olearn_jax.comparators import BestMixture, BestPoint, Comparator
+from olearn_jax.comparators._cutting_planes import TWO_PIECES
+from olearn_jax.comparators._fixed import most_prefixes, require_convex
 from olearn_jax.comparators._hindsight import Hindsight
+
+# What is solved without being asked for.
+_MOST_NUMBERS, _MOST_ROUNDS_WITH_KINKS, _MOST_COORDINATES = 10**8, 10**6, 1000
 
 
 def against_solution(
@@ -27,15 +41,15 @@ def against_solution(
     movement: Movement | None,
     solved: Solved,
     kept: dict,
-    xp: Any = np,
 ) -> dict[str, Any]:
     """What a comparator changes in runs' results, which have the names of a sweep's report.
 
-    The arrays of all three arguments broadcast. `xp` is `jax.numpy` where the learner is traced.
+    The arrays of all three arguments broadcast.
     """
+    xp = _arrays_for(kept)
     (best, own_loss, is_in_domain), own = solved, kept["regret"]
     with np.errstate(invalid="ignore"):
-        loss = kept["loss"].astype(float) + xp.nan_to_num(kept["loss_rounding"])
+        loss = total_loss(kept)
         rounding = _rounding(loss, own)
         direct, exact = loss - best, own + (own_loss - np.asarray(best, float))
         regret = xp.where(abs(exact - direct) <= rounding, exact, direct)
@@ -60,52 +74,114 @@ def against_solution(
     }
 
 
+def kept_of(played: Result) -> dict[str, Any]:
+    """One run's online results, by the names of a sweep's report."""
+    kept = {name: getattr(played, name) for name in ("loss", "regret", "expected_regret")}
+    kept |= {"loss_rounding": loss_rounding(played._rest.totals)}
+    kept |= {"valid": played.bound.valid, "failures": played.bound._failed}
+    return jax.tree.map(_arrays_for(kept).asarray, kept)
+
+
+def total_loss(kept: dict) -> Any:
+    return kept["loss"].astype(float) + _arrays_for(kept).nan_to_num(kept["loss_rounding"])
+
+
+def excess(paid: Any, rivals: np.ndarray) -> Any:
+    """What was paid beyond the rivals' losses. inf - inf is no regret."""
+    with np.errstate(invalid="ignore"):
+        return _arrays_for(paid).where((paid == np.inf) & (rivals == np.inf), 0, paid - rivals)
+
+
+def _arrays_for(tree: Any) -> Any:
+    """NumPy, which has float64, unless the learner is traced."""
+    return np if is_concrete(tree) else jnp
+
+
 def _rounding(loss: Any, regret: Any) -> Any:
     """How far the regret that is a difference of two total losses may be from the exact one."""
     return 64 * np.finfo(regret.dtype).eps * (1 + abs(loss) + abs(regret))
 
 
-def _regret_history(
-    comparator: Comparator, game: Game, sequence: Sequence, whole: Solution, history: dict, xp: Any
-) -> Any:
+def regret_history(comparator: Comparator, game: Game, sequence: Sequence, history: dict) -> Array:
     """The regret after each round, from a history of the learner's own regret and its losses."""
-    own = xp.asarray(history["regret"])
-    if (solved := _every_prefix(comparator, game, sequence, whole, own.dtype)) is None:
-        return own
-    totals = xp.asarray(history["losses"], float).cumsum()
+    xp = _arrays_for(history)
+    own, totals = xp.asarray(history["regret"]), xp.asarray(history["losses"], float).cumsum()
+    solved = _every_prefix(comparator, game, sequence, own.dtype)
     with np.errstate(invalid="ignore"):
         direct, exact = totals - solved.loss, own + (solved.own_loss - solved.loss)
-        return xp.where(abs(exact - direct) <= _rounding(totals, own), exact, direct).astype(
-            own.dtype
+        found = xp.where(abs(exact - direct) <= _rounding(totals, own), exact, direct)
+    return jnp.asarray(found, own.dtype)
+
+
+def _every_prefix(comparator: Comparator, game: Game, sequence: Sequence, dtype: Any) -> Solved:
+    past = Hindsight(sized(game, sequence), *sequence[:2])
+    is_ours, rounds = is_stated(comparator, "_most_prefixes", "solve"), len(past.outcomes)
+    most = (type(comparator) if is_ours else Comparator)._most_prefixes(comparator, past)
+    _require_few_prefixes(comparator, rounds, most)
+    try:
+        return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, sequence)[0]
+    except (ValueError, TypeError, IndexError) as error:
+        if is_ours:
+            raise
+        raise ValueError(
+            f"a recorded regret is against the best of the rounds so far, but the comparator "
+            f"{comparator.name!r} cannot be solved for a part of the game ({error}). Let its "
+            '`solve` take any number of rounds, or record "losses"'
+        ) from error
+
+
+def _require_few_prefixes(comparator: Comparator, count: int, most: float) -> None:
+    if count > most:
+        raise ValueError(
+            f"the {comparator.name} is solved after at most {most:,} of a game's rounds, and "
+            f"{count:,} were asked for; use ol.sweep with checkpoints=50, say"
         )
 
 
-def _every_prefix(
-    comparator: Comparator, game: Game, sequence: Sequence, whole: Solution, dtype: Any
-) -> Solved | None:
-    """Where that is too dear or impossible, the whole game's solution serves, with a warning."""
-    past, solver = Hindsight(game, *sequence[:2]), Solver(np.arange(len(sequence[0])) + 1, dtype)
-    is_ours = is_stated(comparator, "_most_prefixes", "solve")
-    most = (type(comparator) if is_ours else Comparator)._most_prefixes(comparator, past)
-    why = f"is solved after every round only in games of up to {most:,} rounds"
-    if len(solver.ends) <= most:
-        # A user's comparator may hold data for just so many rounds.
-        with contextlib.suppress(*() if is_ours else (ValueError, TypeError, IndexError)):
-            return solver.solve(comparator, game, sequence)[0]
-        why = "cannot be solved for a part of the game"
-    losses = comparator._running_losses(past, whole)
-    rival = f"the {game.comparator}" if losses is None else "its solution for the whole game"
-    warnings.warn(
-        f"the comparator {comparator.name!r} {why}, so the recorded regret is against {rival}. "
-        "For the best of the rounds so far, use ol.sweep with checkpoints=",
-        RuntimeWarning,
-        stacklevel=6,
-    )
-    if losses is None:
-        return None
-    own = own_comparator(game, dtype)
-    own_loss = np.nan * losses if own is None else solver.solve(own, game, sequence)[0].loss
-    return Solved(losses, own_loss, np.zeros(len(losses), bool))
+def require_attainable(
+    measure: Measure, learner: Learner, adversary: Adversary, rounds: int, dtype: Any, ends: int = 1
+) -> None:
+    """Refuse quickly a true regret that does not exist, or that nobody asked to wait for."""
+    require_experts(learner)
+    if measure.online is not None and measure.online._NEEDS_WEIGHTS:
+        raise ValueError(
+            "a swap of experts has a regret only under a linear loss, which "
+            "ol.comparators.Surrogate(ol.comparators.BestSwap()) gives"
+        )
+    require_solvable(adversary, rounds, dtype)
+    if measure.solved is None or not measure.is_default:
+        return
+    loss, (outcome, context) = measure.solved_game(learner).loss, round_shapes(adversary, dtype)
+    require_convex(loss)
+    size = adversary.size or learner._size_in(outcome, context)
+    most = _MOST_ROUNDS_WITH_KINKS if isinstance(loss, TWO_PIECES) else _MOST_NUMBERS // size
+    is_too_wide = size > _MOST_COORDINATES and loss is not None and not measure.is_pooled
+    if rounds > most or is_too_wide:
+        raise ValueError(
+            f"{rounds:,} rounds with {size:,} experts or coordinates would take long to solve. The "
+            f"limits are {most:,} such rounds and {_MOST_COORDINATES:,} coordinates, and "
+            f"comparator=ol.comparators.{type(measure.solved).__name__}() lifts them"
+        )
+    _require_few_prefixes(measure.solved, ends, np.inf if loss is None else most_prefixes(loss))
+
+
+def require_experts(learner: Learner) -> None:
+    if learner.game._why_no_comparator:
+        raise ValueError(f"the experts of {type(learner).__name__} are not kept after the game")
+
+
+def require_best_point(measure: Measure, best: Any, kept: dict) -> None:
+    """Refuse runs whose loss, by the tests of the gradient trick or by the solver, has no least."""
+    if type(measure.solved) not in (BestPoint, BestMixture) or not is_concrete(kept):
+        return
+    is_bent = (kept["failures"] & Assumption.ABOVE_TANGENTS != 0) & np.isfinite(kept["loss"])
+    if (is_bent & ~kept.get("is_bad", np.False_)).any():
+        raise ValueError(
+            "a test found the loss below its tangents, so it is not convex and its best point "
+            "cannot be found; if it is convex, say so with ol.losses.Custom(fn, convex=True)"
+        )
+    if measure.is_default and np.any(best == -np.inf):
+        raise ValueError("there is no best point, since the loss has no least value on the domain")
 
 
 def has_bound_at_point(learner: Learner, comparator: Comparator) -> bool:
@@ -125,31 +201,18 @@ def tightest_at(learner: Learner, result: Result, point: np.ndarray) -> Array:
 
 
 def compared(
-    result: Result, learner: Learner, comparator: Comparator, movement: Any, sequence: Sequence
-) -> Result:
-    """One run's result, with its regret against a comparator."""
-    game, bound, history = learner.game, result.bound, dict(result.history)
-    solver = Solver(np.array([len(sequence.outcomes)]), result.loss.dtype, keeps_paths=True)
+    played: Result, learner: Learner, measure: Measure, comparator: Comparator, sequence: Sequence
+) -> Regrets:
+    """One run's regrets against a comparator."""
+    game, kept, rounds = measure.solved_game(learner), kept_of(played), len(sequence.outcomes)
+    require_best_point(measure, 0, kept)
+    solver = Solver(np.array([rounds]), played.loss.dtype, keeps_paths=True)
     solved, best = solver.solve(comparator, game, sequence)
-    kept = {name: getattr(result, name) for name in ("loss", "regret", "expected_regret")}
-    kept |= {"loss_rounding": loss_rounding(result._rest.totals)}
-    kept |= {"valid": bound.valid, "failures": bound._failed}
-    xp: Any = np if is_concrete(kept) else jnp
-    kept = {name: xp.asarray(x) for name, x in kept.items()}
-    found = against_solution(comparator, game, movement, Solved(*(x[0] for x in solved)), kept, xp)
-    if "regret" in history:
-        history["regret"] = jnp.asarray(
-            _regret_history(comparator, game, sequence, best.whole, history, xp)
-        )
-    if has_bound_at_point(learner, comparator):
-        bound = bound.replace(_tighter=tightest_at(learner, result, best.whole.point))
-    return result.replace(
-        regret=jnp.asarray(found["regret"]),
-        expected_regret=jnp.asarray(found["expected_regret"]),
-        bound=bound.replace(
-            valid=jnp.asarray(found["valid"]), _failed=jnp.asarray(found["failures"])
-        ),
-        comparator=comparator.name,
-        solution=best.whole,
-        history=history,
-    )
+    require_best_point(measure, solved.loss, kept)
+    given = comparator.movement(rounds), Solved(*(x[0] for x in solved)), kept
+    found = jax.tree.map(jnp.asarray, against_solution(comparator, game, *given))
+    bound = played.bound.replace(valid=found["valid"], _failed=found["failures"])
+    if not measure.is_default and has_bound_at_point(learner, comparator):
+        bound = bound.replace(_tighter=tightest_at(learner, played, best.whole.point))
+    regrets = found["regret"], found["expected_regret"], played.expert_regret
+    return Regrets(*regrets, bound, best.whole)

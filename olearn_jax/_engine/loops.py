@@ -38,8 +38,7 @@ def play(
     rounds: int,
     dtype: Any,
 ) -> Result:
-    # No program should depend on the length of an earlier history.
-    start = start and start.replace(history={}, solution=None)
+    start = start and start._bare()
     given = learner, adversary, seed, start, movement, records.replace(finds_nan=True)
     if devices.platform() == "cpu" and not (is_tracing() or kernel_stages.is_debugging()):
         source = kernel_stages.Source.of(learner, adversary, dtype)

@@ -28,6 +28,7 @@ QUANTITIES = {
     "outcomes": Quantity(attrgetter("outcome")),
     "losses": Quantity(attrgetter("loss")),
     "regret": Quantity(attrgetter("regret"), is_total=True),
+    "surrogate_regret": Quantity(attrgetter("regret"), is_total=True),
     "bound": Quantity(attrgetter("bound.value"), is_total=True),
     "expert_regret": Quantity(attrgetter("expert_regret"), is_total=True),
 }
@@ -56,6 +57,7 @@ class Records(Record):
         finds_nan: Whether a sweep finds the first round that gives a NaN, as one game always does.
         reports: Whether one game keeps a sweep's whole report after every round.
         rival: A comparator that is computed online.
+        readers: For one game, the engine's own functions of a round, which are pytrees.
     """
 
     names: tuple[str, ...] = field(default=(), static=True)
@@ -63,6 +65,7 @@ class Records(Record):
     finds_nan: bool = field(default=False, static=True)
     reports: bool = field(default=False, static=True)
     rival: Any = None
+    readers: Any = None
 
     @property
     def for_play(self) -> "Records":
@@ -108,7 +111,7 @@ class Records(Record):
         self, round: Callable[[], Round], summary: Callable[[], Any], prefix: str = ""
     ) -> dict[str, Any]:
         """The round and the summary are asked for only if they are needed."""
-        found = {}
+        found = {name: reader(round()) for name, reader in (self.readers or {}).items()}
         for name, function in self.functions:
             if not isinstance(
                 value := function(round()), Array | np.ndarray | np.generic | float | int

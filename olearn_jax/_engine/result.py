@@ -1,6 +1,7 @@
 """What one game returns, and the steps that make it, on either engine."""
 
 import functools
+import pickle
 from typing import Any, NamedTuple
 
 import jax
@@ -10,15 +11,21 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import Record, field, unchecked_replace
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
 from olearn_jax._engine.draws import Drawn, has_state
 from olearn_jax._engine.match import Carry, Match, movement_by
+from olearn_jax._engine.measure import cannot_be_had
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.saving import from_named_leaves, is_added, named_leaves
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.comparators import Solution
+
+WITHOUT_ROUNDS = cannot_be_had(
+    "it is solved on the host from the whole sequence, which a result lacks after start=, jit, "
+    "vmap or jax.tree.map; play the game in one plain call of ol.run, or use ol.sweep"
+)
 
 
 class _Rest(NamedTuple):
@@ -30,25 +37,35 @@ class _Rest(NamedTuple):
     facts: Any
     trackers: tuple
     totals: Sum
-    learner: Learner
+    learner: Learner | None
     is_unchanged: Array
+
+
+class Regrets(NamedTuple):
+    """The attributes of a `Result` that depend on the comparator."""
+
+    regret: Array
+    expected_regret: Array
+    expert_regret: Array | None
+    bound: Bound
+    solution: Solution | None
 
 
 class Result(Record):
     """The result of one game. It is a pytree, so it can pass through `jit` and `vmap`.
 
+    Under `GradientTrick` the true regret needs the whole sequence, and is solved when it is first
+    read. Where it cannot be had, reading it raises a `ValueError` that says why. That is so in a
+    copy that `jit`, `vmap` or `jax.tree.map` has made, unless a comparator was given.
+
     Attributes:
         loss: The learner's total loss.
-        regret: That minus the comparator's. It can be negative.
-        expected_regret: For a learner that samples, the regret with each round's loss averaged
-            over that round's draw. For any other, the same as `regret`.
-        expert_regret: The regret against each expert, over the rounds in which it was awake. None
-            for a learner on a convex set.
+        surrogate_regret: The regret that is summed during the game, which the learner's theorem is
+            about. Under `GradientTrick` it is that of the losses' tangents, or of quadratics for a
+            learner that assumes curvature. For other learners it is their true regret.
         pseudo_regret: The sum of the gaps in mean loss between what was played and the best arm.
             It is None unless the means are known, as they are for `adversaries.Arms`.
-        bound: The learner's guarantee for this run.
         comparator: The name of what `regret` is measured against.
-        solution: The comparator's best point and its loss, if a comparator was given.
         state: The learner's state after the last round.
         rounds: The number of rounds, those of earlier results included.
         history: An array for each name in `record`, with a row for each round of this call.
@@ -57,23 +74,85 @@ class Result(Record):
     """
 
     loss: Array
-    regret: Array
-    expected_regret: Array
-    expert_regret: Array | None
-    bound: Bound
+    surrogate_regret: Array
     comparator: str = field(static=True)
-    solution: Solution | None
     state: Any
     rounds: Array
     history: dict[str, Array]
     bad_round: Array
+    _regrets: Regrets
     _rest: "_Rest"
     pseudo_regret: Array | None = None
     _columns: tuple | None = field(default=None, static=True)
+    # For these `_regrets` has only the surrogate. `_deferred`, which is no field, solves them.
+    _unsolved: tuple[str, ...] = field(default=(), static=True)
+
+    @property
+    def regret(self) -> Array:
+        """The learner's total loss minus the comparator's. It can be negative."""
+        return self._read("regret")
+
+    @property
+    def expected_regret(self) -> Array:
+        """For a learner that samples, the regret with each round's loss averaged over its draw.
+
+        For any other, it is the same as `regret`.
+        """
+        return self._read("expected_regret")
+
+    @property
+    def expert_regret(self) -> Any:
+        """The regret against each expert, over the rounds in which it was awake.
+
+        It is None for a learner on a convex set.
+        """
+        return self._read("expert_regret")
+
+    @property
+    def solution(self) -> Any:
+        """The comparator's `Solution`, with its best point and its loss, or None if it has none."""
+        return self._read("solution")
+
+    @property
+    def bound(self) -> Bound:
+        """The learner's guarantee for this run."""
+        try:  # Whether the losses had the curvature that a learner assumes shows in hindsight.
+            return self._read("bound")
+        except ValueError:
+            return self._regrets.bound
+
+    def _read(self, name: str) -> Any:
+        if name not in self._unsolved:
+            return getattr(self._regrets, name)
+        if (deferred := vars(self).get("_deferred")) is None:
+            raise ValueError(WITHOUT_ROUNDS)
+        return deferred.read(name)
+
+    def _bare(self) -> "Result":
+        """For `start=`. No program should depend on an earlier history or comparator."""
+        regrets = self._regrets._replace(solution=None)
+        return self.replace(history={}, _regrets=regrets, _unsolved=())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The learner only tells whether a game goes on unchanged, and may hold a lambda."""
+        try:
+            pickle.dumps(self._rest.learner)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return vars(self) | {"_rest": self._rest._replace(learner=None)}
+        return vars(self)
+
+    def __copy__(self) -> "Result":
+        return unchecked_replace(self)
+
+    def __deepcopy__(self, memo: dict) -> "Result":
+        return unchecked_replace(self, history=dict(self.history))
 
     def __repr__(self) -> str:
-        shown = ("loss", "regret", "comparator", "rounds")
-        parts = [f"{name}={getattr(self, name)}" for name in shown]
+        try:
+            regret = f"regret={self.regret}, comparator={self.comparator}"
+        except ValueError:
+            regret = f"surrogate_regret={self.surrogate_regret}"
+        parts = [f"loss={self.loss}", regret, f"rounds={self.rounds}"]
         parts += [f"bound={self.bound.value}", f"valid={self.bound.valid}"]
         if np.ndim(valid := self.bound.valid) == 0 and is_concrete(valid) and not valid:
             parts.append(f"reason={self.bound.reason!r}")
@@ -134,10 +213,14 @@ def concluded(
     """The result, without its history."""
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
     summary = match.summary(carry, movement_by(done, movement))
+    bound = summary.bound._assuming({Assumption.SAME_SETTINGS: is_unchanged})
     return Result(
-        **summary._replace(
-            bound=summary.bound._assuming({Assumption.SAME_SETTINGS: is_unchanged})
-        )._asdict(),
+        loss=summary.loss,
+        surrogate_regret=summary.regret,
+        pseudo_regret=summary.pseudo_regret,
+        _regrets=Regrets(
+            summary.regret, summary.expected_regret, summary.expert_regret, bound, summary.solution
+        ),
         comparator=match.learner.comparator,
         state=carry.state,
         rounds=done,

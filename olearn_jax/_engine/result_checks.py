@@ -46,13 +46,13 @@ def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_o
             f"{regret[index] - bound[index]:.2g} above its bound. Either its theorem or an "
             "assumption that you vouched for is wrong, or the precision is too low",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     doubts = found["failures"] & OF_THE_REGRET if is_own else 0
     for index in map(tuple, np.argwhere(doubts)[:1]):
         warnings.warn(
-            f"the regret of {name_of(index)} does not bound the true regret, which a "
-            f"comparator= would give. The cause: {in_words(np.asarray(doubts)[index])}",
+            f"the regret that was summed online in {name_of(index)} does not bound the true "
+            f"regret. The cause: {in_words(np.asarray(doubts)[index])}",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -7,21 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import checks, devices, loops, solving
-from olearn_jax._engine.comparing import compared
+from olearn_jax._engine import checks, comparing, loops, precision, solving
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
-from olearn_jax._engine.draws import Draws, checksum, has_state, marks_for
+from olearn_jax._engine.deferring import Deferred
+from olearn_jax._engine.draws import Draws, has_state, marks_for
+from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Asked, Records
-from olearn_jax._engine.result import Result, resumed_process
+from olearn_jax._engine.result import WITHOUT_ROUNDS, Result, resumed_process
 from olearn_jax._engine.result_checks import as_report, warn_of_results
+from olearn_jax._engine.review import Review, Setup
 from olearn_jax._protocol.guards import cause_of_nan, refuse_grids
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import as_adversary
 from olearn_jax.comparators import Comparator
-from olearn_jax.comparators._online import Online
 
 
 @one_call()
@@ -40,17 +42,22 @@ def run(
     Called on concrete data, it plays in the native kernel of `sweep` wherever that is faster.
     Memory does not grow with the rounds unless something is recorded.
 
+    A float64 table is played in float64, as in `sweep`. If JAX's 64 bits are not enabled, the
+    result then holds NumPy arrays. Inside `jit`, `vmap` or `grad`, the precision is JAX's.
+
     Args:
         learner: The learner.
         adversary: A table of shape (T, K), or an adversary.
         rounds: How many rounds to play; by default, all of a table.
         seed: An integer or a JAX key, for both sides' draws. By default 0, or that of `start`.
         record: What to keep of every round: any of "actions", "weights", "outcomes", "losses"
-            (the learner's), and the "regret", "bound" and "expert_regret" after it. Or a dict of
-            your own functions of an `ol.Round`, by name, which may be an entry of the list.
-        comparator: One from `ol.comparators`, to measure regret against in place of the default.
-            If it is solved on the host, the data cannot be traced. A recorded "regret" is then
-            against its best for the rounds so far. A recorded "bound" allows for its whole path.
+            (the learner's), and the "regret", "surrogate_regret", "bound" and "expert_regret"
+            after it. Or a dict of your own functions of an `ol.Round`, by name, which may be an
+            entry of the list. A recorded "regret" is against the best of the rounds so far.
+        comparator: One from `ol.comparators`, to measure regret against in place of the default,
+            which is the best expert or, under `GradientTrick`, the best mixture or point. If it is
+            solved on the host, the data cannot be traced. A recorded "bound" allows for its whole
+            path.
         start: An earlier result to continue from. A table then holds only the new rounds. If the
             learner's settings have changed, the bound is not valid.
 
@@ -58,60 +65,85 @@ def run(
         ValueError: If a round gives a NaN. Under `jit` or `vmap`, see `Result.bad_round` instead.
     """
     checks.require_learner(learner)
+    if not isinstance(start, Result | None):
+        raise TypeError(
+            f"start= takes the whole result of an earlier ol.run, not a {type(start).__name__}: "
+            "write start=result. From a bare state, go on with the learner's predict and update"
+        )
     columns, adversary = _columns_of(adversary, start), as_adversary(adversary)
     refuse_grids(learner, adversary)
-    checks.require_comparator(comparator, learner)
-    rounds = checks.rounds_to_play(adversary, rounds)
-    records = Records.asked(record)
-    if isinstance(comparator, Online):
-        records, comparator = records.replace(rival=comparator), None
-    dtype = _dtype_of((learner, adversary) if start is None else start.loss)
-    warn_of_data(learner, adversary, dtype)
+    checks.require_comparator(as_played(comparator), learner)
+    rounds, records = checks.rounds_to_play(adversary, rounds), Records.asked(record)
     experts = experts_of(adversary) or (columns and tuple(map(str, columns)))
     learner = matched_by_label(learner, experts)
-    comparator = comparator and matched_by_label(comparator, experts)
-    game = learner, adversary, _seed_of(seed, start)
+    measure = Measure(learner, comparator and matched_by_label(comparator, experts))
 
-    if comparator is not None and start is not None:
+    is_wide = precision.must_widen([start.loss] if start else precision.tables_in([adversary]))
+    with precision.widened(is_wide):
+        dtype = _dtype_of(
+            np.zeros(()) if is_wide else start.loss if start else (learner, adversary)
+        )
+        warn_of_data(learner, adversary, dtype)
+        setup = Setup(learner, adversary, _seed_of(seed, start), rounds, dtype)
+        result, played = _played(setup, measure, records, start)
+        result = result.replace(comparator=measure.name, _columns=columns)
+        result = precision.in_numpy(result) if is_wide else result
+        if not result._unsolved or start is not None:
+            return result
+        deferred = Deferred(setup, measure, played, result._unsolved, is_wide)
+        return unchecked_replace(result, _deferred=deferred)
+
+
+def _played(
+    setup: Setup, measure: Measure, records: Records, start: Result | None
+) -> tuple[Result, Result]:
+    """The result, with those of its true regrets that are wanted at once, and without."""
+    learner, adversary, seed, rounds, dtype, _ = setup
+    is_given = measure.solved is not None and not measure.is_default
+    curves = {"regret"} if is_given or measure.corrects else set()
+    curves = (curves | ({"expert_regret"} if measure.corrects else set())) & {*records.names}
+    is_solved, comparator = is_given or "regret" in curves, measure.solved
+    if start is not None and is_given:
         raise ValueError("a comparator needs the whole sequence, so it cannot go with start=")
-    extra = {"outcomes"} if comparator and adversary.reacts else set()
-    extra |= {"losses"} if comparator and "regret" in records.names else set()
-    extra -= {*records.names}
-    needed = records.replace(names=tuple(sorted({*records.names, *extra})))
-    movement = moved = None
-    if comparator is not None:
+    if start is not None and curves:
+        raise ValueError(WITHOUT_ROUNDS)
+    if comparator is not None and is_given:
         solving.require_solvable(adversary, rounds, dtype)
-        comparator = solving.for_seed(comparator, *game[1:], rounds, dtype)
-        movement = comparator.movement(rounds)
-        moved = solving.movements_of(comparator, np.array([rounds]), dtype)
-    with devices.placed(lambda: devices.numbers_drawn(adversary, dtype), game, start):
-        result = loops.play(*game, start, moved, needed, rounds=rounds, dtype=dtype)
-    if is_concrete(result.bad_round) and result.bad_round:
-        raise ValueError(_explain(*game, start, int(result.bad_round), dtype))
-    result = result.replace(_columns=columns)
-    if records.rival is not None:
-        result = result.replace(comparator=records.rival._name_for(learner.comparator))
-    if comparator is not None:
-        sequence = sequence_played(result, adversary, game[2], rounds)
-        result = compared(result, learner, comparator, movement, sequence)
-        result = result.replace(history={k: x for k, x in result.history.items() if k not in extra})
-    if is_concrete(result.regret, result.bound):
-        name = f"this run of {type(learner).__name__}"
-        warn_of_results(as_report(result), lambda _: name, is_own=comparator is None)
-    return result
+        comparator = solving.for_seed(comparator, adversary, seed, rounds, dtype)
+        setup = setup._replace(
+            movements=solving.movements_of(comparator, np.array([rounds]), dtype)
+        )
+    elif is_solved:
+        with measure.naming_the_cure():
+            comparing.require_attainable(measure, learner, adversary, rounds, dtype, rounds)
 
+    needed = records.replace(rival=measure.online)
+    if curves or (is_given and adversary.reacts):
+        needed = measure.keeping_play(records, learner, adversary)
+    played = setup.play(needed, start)
+    if is_concrete(played.bad_round) and played.bad_round:
+        raise ValueError(_explain(learner, adversary, seed, start, int(played.bad_round), dtype))
 
-def sequence_played(
-    result: Result, adversary: Adversary, seed: Any, rounds: int
-) -> solving.Sequence:
-    """The result must hold the outcomes, if the adversary reacts."""
-    sequence = solving.sequence_of(adversary, seed, rounds, result.loss.dtype)
-    if sequence.checksum is not None and is_concrete(played := checksum(result._rest.process)):
-        solving.require_same_process(adversary, sequence, played)
-    if not adversary.reacts:
-        return sequence
-    solving.require_concrete(result.history["outcomes"])
-    return sequence._replace(outcomes=np.asarray(result.history["outcomes"]))
+    review, regrets = Review(setup, measure, played), played._regrets
+    asked = *records.names, *dict(records.functions)
+    history = {name: rows for name, rows in played.history.items() if name in asked}
+    with measure.naming_the_cure():
+        if is_solved:
+            regrets, curve = review.regrets(comparator, "regret" in curves)
+            history |= {"regret": curve} if "regret" in curves else {}
+        if "expert_regret" in curves:
+            comparing.require_experts(learner)
+            history["expert_regret"] = jnp.asarray(review.regrets_by_round.cumsum(0), dtype)
+    result = played.replace(_regrets=regrets, history=history)
+    if is_concrete(regrets.regret, regrets.bound):
+        name, is_own = f"this run of {type(learner).__name__}", not (is_given or measure.corrects)
+        warn_of_results(as_report(result), lambda _: name, is_own)
+    if not measure.corrects:
+        return result, played
+    unsolved = [] if is_solved else ["regret", "expected_regret", "solution"]
+    unsolved += ["bound"] * (not is_solved and learner.game._curvature is not None)
+    unsolved += ["expert_regret"] * (regrets.expert_regret is not None)
+    return result.replace(_unsolved=tuple(unsolved)), played
 
 
 def _seed_of(seed: Any, start: Result | None) -> Any:

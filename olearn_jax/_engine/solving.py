@@ -11,7 +11,7 @@ from jax import lax
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import is_stated
+from olearn_jax._core.module import is_stated, unchecked_replace
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import checks
@@ -23,19 +23,29 @@ from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import BestExpert, BestPoint, Comparator, Moving
 from olearn_jax.comparators._base import Prefixes
 from olearn_jax.comparators._hindsight import in_float64, project_each
+from olearn_jax.comparators._rules import rules_of
 from olearn_jax.sets import Simplex
 
 
 class Sequence(NamedTuple):
-    """Every round of a game, on the host, and the `checksum` of a process's last state."""
+    """Every round of a game, on the host, and the `checksum` of a process's last state.
+
+    `size` is that of the learner's point, if the adversary states it.
+    """
 
     outcomes: Any
     context: Context
     checksum: Any
+    size: Any
 
 
 def sequence_of(adversary: Adversary, seed: Any, rounds: int, dtype: Any) -> Sequence:
     return _on_host(_draw_all, adversary, seed, rounds=rounds, dtype=dtype)
+
+
+def sized(game: Game, sequence: Sequence) -> Game:
+    """The game as a comparator gets it, with the size of a point if the rounds do not show that."""
+    return game if sequence.size is None else unchecked_replace(game, _size=int(sequence.size))
 
 
 def for_seed(
@@ -78,7 +88,7 @@ def require_concrete(*data: Any) -> None:
 def _draw_all(adversary: Adversary, seed: Any, rounds: int, dtype: Any) -> Sequence:
     draws = Draws.of(adversary, seed, dtype)
     drawn, process = draws.block(0, rounds, draws.first_process())
-    return Sequence(*drawn, checksum(process) if has_state(process) else None)
+    return Sequence(*drawn, checksum(process) if has_state(process) else None, draws.adversary.size)
 
 
 @compiled
@@ -105,7 +115,7 @@ def require_solvable(adversary: Adversary, rounds: int, dtype: Any) -> None:
     checks.require_room(
         f"the {rounds:,} rounds that a comparator needs",
         rounds * checks.bytes_in(round_shapes(adversary, dtype)),
-        "play fewer rounds, or keep the default regret",
+        "play fewer rounds, or give comparator=ol.comparators.Surrogate(), which solves nothing",
     )
 
 
@@ -148,9 +158,8 @@ def key_of(tree: Any) -> tuple:
     return structure, *((x.shape, x.dtype, hashlib.sha1(x.data).digest()) for x in arrays)
 
 
-def rules_of(game: Game) -> tuple:
-    """A key for what a comparator pays in a game."""
-    return key_of(Game(game.loss, game.domain))
+def key_of_rules(game: Game) -> tuple:
+    return key_of(rules_of(game))
 
 
 class Solver:
@@ -163,7 +172,8 @@ class Solver:
     def solve(
         self, comparator: Comparator, game: Game, sequence: Sequence
     ) -> tuple[Solved, Prefixes]:
-        key = rules_of(game), key_of(sequence[:2])
+        key = key_of_rules(game), key_of((*sequence[:2], sequence.size))
+        game = sized(game, sequence)
         with jax.ensure_compile_time_eval() if is_tracing() else contextlib.nullcontext():
             best, own = self._prefixes(comparator, game, sequence, key), np.array(np.nan)
             if (rival := own_comparator(game, self.dtype)) is not None:

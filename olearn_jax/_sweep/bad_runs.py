@@ -14,6 +14,7 @@ from olearn_jax._sweep.progress import ProgressLine
 from olearn_jax._sweep.reports import place_of
 from olearn_jax._sweep.tiles import TiledJob
 from olearn_jax._sweep.workers import Work, local_workers
+from olearn_jax.comparators import Surrogate
 
 _REMEDY = 'To keep the other runs, give on_nan="mask" (--on-nan mask)'
 
@@ -24,7 +25,12 @@ def refuse(design: Design, tiled: TiledJob) -> None:
         where = place_of(design, job, setting, sequence)
         sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), request.dtype)
         try:
-            run(*sides, rounds=request.rounds, seed=int(job.seed_at(sequence)))
+            run(
+                *sides,
+                rounds=request.rounds,
+                seed=int(job.seed_at(sequence)),
+                comparator=Surrogate(),
+            )
         except ValueError as error:
             message = f"{error} (in the run with {where}). {_REMEDY}" if where else error
             raise ValueError(message) from None

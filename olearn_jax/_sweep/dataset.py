@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from olearn_jax._core.bound import KINDS
+from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep import notes, reports
@@ -27,6 +28,7 @@ OF_BANDITS = (
     "bound_delta",
     "lai_robbins",
 )
+_OPTIONAL = "surrogate_regret", "bad_round", *OF_BANDITS
 _ENTRIES = {"actions": "action", "outcomes": "outcome"}
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
@@ -109,7 +111,7 @@ class Results:
         coordinates |= {"round": self.checkpoints} if "round" in used else {}
 
         own = [learner.comparator for learner in learners.values()]
-        names = [self.comparator._name_for(x) for x in own] if self.comparator else own
+        names = [Measure(learner, self.comparator).name for learner in learners.values()]
         games = [notes.game_of(learner, self.comparator) for learner in learners.values()]
         is_named = "learner" in self.design.coordinates
         labels = [str(k) if is_named else type(x).__name__ for k, x in learners.items()]
@@ -128,7 +130,7 @@ class Results:
         report, request = tiled.runs.report, tiled.request
         totals: dict[str, tuple[str, ...]] = dict.fromkeys(TOTALS, ())
         totals |= {"expert_regret": ("expert",)} if "expert_regret" in report else {}
-        totals |= {name: () for name in ("bad_round", *OF_BANDITS) if name in report}
+        totals |= {name: () for name in _OPTIONAL if name in report}
         found = {name: (dims, report[name][:, :, -1]) for name, dims in totals.items()}
         if self.checkpoints is None:
             return found
@@ -137,7 +139,7 @@ class Results:
         )
         for name in (
             x
-            for x in (*CURVES, "expert_regret", "pseudo_regret")
+            for x in (*CURVES, "surrogate_regret", "expert_regret", "pseudo_regret")
             if self.has_curves and x in totals
         ):
             found[f"{name}_curve"] = ("round", *totals[name]), report[name][:, :, after]

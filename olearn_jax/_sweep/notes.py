@@ -13,6 +13,7 @@ import numpy as np
 
 from olearn_jax._core.module import Module, Path, fields, fill_grids
 from olearn_jax._core.storage import describe
+from olearn_jax._engine.measure import as_played
 from olearn_jax._sweep.axes import SIDES, Design
 from olearn_jax.comparators import BestPoint, Comparator
 from olearn_jax.losses import Mix
@@ -42,7 +43,9 @@ def game_of(learner: Any, comparator: Comparator | None, last: Path = ()) -> lis
     loss = getattr(game.loss, "fn", game.loss)
     is_ours = type(loss).__module__.startswith("olearn_jax.")
     left_out = ("eta",) if isinstance(loss, Mix) else _RANGES if is_ours else ()
-    is_own = comparator is None or (isinstance(comparator, BestPoint) and not comparator.domain)
+    is_own = as_played(comparator) is None or (
+        isinstance(comparator, BestPoint) and not comparator.domain
+    )
     has_domain = is_own and game.domain is not None
     return [_spelt(loss, left_out) if loss else "Dot", _spelt(game.domain) if has_domain else ""]
 

@@ -15,6 +15,7 @@ from olearn_jax._core.tracing import one_call, random_settings
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.kernel_stages import ENGINES
+from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.solving import Solver, require_solvable
 from olearn_jax._sweep import arguments, bad_runs, code_checks, dataset, reports, rivals
@@ -31,7 +32,8 @@ from olearn_jax.adversaries import Sleepy, Table
 from olearn_jax.comparators._online import Online
 
 Finished = TypeVar("Finished")
-_CURVES = "regret", "bound"  # Every report has these, so to record one only asks for the curves.
+# Every report has these, so to record one only asks for the curves.
+_CURVES = "regret", "surrogate_regret", "bound"
 
 
 @contextlib.contextmanager
@@ -56,9 +58,11 @@ class Study:
         self.options, self.processes, self.contexts = options, processes, contexts
         asked = Records.asked(options.record)
         self.records = asked.replace(names=tuple(x for x in asked.names if x not in _CURVES))
-        self.solved = options.comparator  # The comparator, if it is solved after the games.
-        if isinstance(options.comparator, Online):
-            self.records, self.solved = self.records.replace(rival=options.comparator), None
+        self.comparator = as_played(options.comparator)
+        self.solved = self.comparator  # The one that was given, if it is solved after the games.
+        if isinstance(self.comparator, Online):
+            self.records, self.solved = self.records.replace(rival=self.comparator), None
+        self.wants_surrogate = "surrogate_regret" in asked.names
         self.has_curves = options.checkpoints is not None or asked.names != self.records.names
         self.store: Folder | None = None
         self._movements: dict[tuple, Any] = {}  # The comparator's, by opponent, if there is one.
@@ -76,7 +80,9 @@ class Study:
         lengths = [checks.rounds_to_play(x.sequences.at(0), options.rounds) for x in jobs]
         needs_rounds = self.has_curves or bool(self.records.of_rounds)
         self.checkpoints = arguments.checkpoints_in(options.checkpoints, lengths, needs_rounds)
-        requests = [self._request(*x) for x in zip(jobs, lengths, strict=True)]
+        checks.require_comparator(self.comparator, *(job.settings.at(0) for job in jobs))
+        self.measures = [Measure(job.settings.at(0), options.comparator) for job in jobs]
+        requests = [self._request(*x) for x in zip(jobs, self.measures, lengths, strict=True)]
         if options.engine == "auto":
             self.contexts.enter_context(_placed(jobs, self.dtype, sides))
         self.tiled = [TiledJob(*x, options.engine) for x in zip(jobs, requests, strict=True)]
@@ -85,9 +91,9 @@ class Study:
         """The rounds after which the regret is wanted."""
         return np.union1d(self.checkpoints if self.has_curves else rounds, rounds)  # type: ignore[arg-type]
 
-    def _request(self, job: Job, rounds: int) -> Request:
-        if self.options.comparator is not None:
-            checks.require_comparator(self.options.comparator, job.settings.at(0))
+    def _request(self, job: Job, measure: Measure, rounds: int) -> Request:
+        if measure.corrects:
+            rivals.require_attainable(job, measure, self._ends(rounds), self.dtype)
         if self.solved is not None and job.opponent not in self._movements:
             require_solvable(job.sequences.at(0), rounds, self.dtype)
             given = job, self.solved, self._ends(rounds), self.dtype
@@ -139,14 +145,20 @@ class Study:
         options, masks = self.options, self.options.on_nan == "mask"
         for job in () if masks else self.tiled:
             bad_runs.refuse(self.design, job)
-        for opponent in self._movements:
-            tiled = [x for x in self.tiled if x.job.opponent == opponent]
-            solver = Solver(self._ends(tiled[0].request.rounds), self.dtype)
-            rivals.compare(tiled, self.solved, solver)
-        for job in self.tiled:
+        measured, compared = list(zip(self.tiled, self.measures, strict=True)), dict[tuple, list]()
+        for job, measure in measured:
+            if measure.solved or measure.corrects:
+                compared.setdefault(job.job.opponent, []).append((job, measure))
+        for jobs in compared.values():
+            rivals.compare(jobs, Solver(self._ends(jobs[0][0].request.rounds), self.dtype))
+        has_surrogate = self.wants_surrogate or any(x.has_surrogate for x in self.measures)
+        for job, measure in measured:
+            online = job.runs.report.pop("surrogate_regret", job.runs.report["regret"])
+            job.runs.report |= {"surrogate_regret": online} if has_surrogate else {}
             if masks:
                 bad_runs.mask(job, bad_runs.first_rounds(job, options.engine))
-            reports.warn(self.design, job, self.solved and self._ends(job.request.rounds))
+            is_compared = measure.solved or measure.corrects
+            reports.warn(self.design, job, self._ends(job.request.rounds) if is_compared else None)
         if masks:
             bad_runs.warn(self.design, self.tiled)
 
@@ -166,7 +178,7 @@ class Study:
             "rounds": [job.request.rounds for job in self.tiled],
             "checkpoints": describe(self.checkpoints),
             "record": sorted([*self.records.names, *dict(self.records.functions)]),
-            "comparator": describe(self.options.comparator),
+            "comparator": describe(self.comparator),
             "dtype": self.dtype.name,
         }
 

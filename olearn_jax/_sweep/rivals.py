@@ -1,23 +1,28 @@
 """A comparator in a sweep: how far it moves, and the regrets against it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from olearn_jax._core.module import cast_floats
-from olearn_jax._engine import loops, solving
-from olearn_jax._engine.comparing import against_solution, has_bound_at_point, tightest_at
+from olearn_jax._engine import comparing, solving
 from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.match import Movements, loss_rounding
+from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.result_checks import as_report
-from olearn_jax._engine.run import sequence_played
+from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.solving import Sequence, Solved, Solver
 from olearn_jax._sweep.axes import Job
 from olearn_jax._sweep.tiles import TiledJob
 from olearn_jax.comparators import Comparator
+from olearn_jax.comparators._hindsight import require_complete, specialists_losses
+
+_OF_THE_LOSS = "loss", "loss_rounding"
 
 
 def movements_in(
@@ -38,89 +43,133 @@ def _rival(job: Job, comparator: Comparator, sequence: int, rounds: int, dtype: 
     return solving.for_seed(comparator, *sides, rounds, dtype)
 
 
-def compare(tiled: list[TiledJob], comparator: Comparator, solver: Solver) -> None:
-    """For jobs with one opponent, replace the regrets after the solver's ends by a comparator's."""
-    job, request = tiled[0].job, tiled[0].request
-    comparator = matched_by_label(comparator, experts_of(job.sequences.template))
-    comparisons = [_Comparison(x, comparator, solver) for x in tiled]
+def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: Any) -> None:
+    """Refuse before the play a true regret that could not be had after it."""
+    learner, adversary, rounds = job.settings.at(0), job.sequences.at(0), int(ends[-1])
+    with measure.naming_the_cure():
+        comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
+        if measure.is_default and "awake" in learner.reads:
+            require_complete(*solving.sequence_of(adversary, job.seed_at(0), rounds, dtype)[:2])
+
+
+def compare(measured: list[tuple[TiledJob, Measure]], solver: Solver) -> None:
+    """For jobs with one opponent, put the true regrets after the solver's ends in their reports."""
+    job, request = measured[0][0].job, measured[0][0].request
+    comparisons = [_Comparison(*x, solver) for x in measured]
     for index in range(len(job.sequences)):
-        rival = _rival(job, comparator, index, request.rounds, request.dtype)
-        sides = job.sequences.at(index), job.seed_at(index), request.rounds
-        sequence = None if sides[0].reacts else solving.sequence_of(*sides, request.dtype)
+        sides = job.sequences.at(index), job.seed_at(index), request.rounds, request.dtype
+        sequence = functools.cache(functools.partial(solving.sequence_of, *sides))
         for comparison in comparisons:
-            if sequence is None:
-                comparison.solve_replays(rival, index, sides)
-            else:
-                comparison.solve_shared(rival, index, sequence)
+            with comparison.measure.naming_the_cure():
+                comparison.solve(index, sequence)
     for comparison in comparisons:
-        comparison.apply()
+        with comparison.measure.naming_the_cure():
+            comparison.apply()
 
 
 class _Comparison:
     """One job's solutions, which are gathered sequence by sequence."""
 
-    def __init__(self, tiled: TiledJob, comparator: Comparator, solver: Solver) -> None:
+    def __init__(self, tiled: TiledJob, measure: Measure, solver: Solver) -> None:
         self.job, self.request, self.report = tiled.job, tiled.request, tiled.runs.report
-        self.comparator, self.solver = comparator, solver
+        self.measure, self.solver = measure, solver
+        experts = experts_of(self.job.sequences.template)
+        self.comparator = measure.solved and matched_by_label(measure.solved, experts)
         self.rows = np.searchsorted(self.request.report_rounds, solver.ends)
         self.learners = [self.job.settings.at(index) for index in range(len(self.job.settings))]
-        self.games = [learner.game for learner in self.learners]
+        self.games = [measure.solved_game(learner) for learner in self.learners]
         self.alike: dict[tuple, list[int]] = {}
         for setting, game in enumerate(self.games):
-            self.alike.setdefault(solving.rules_of(game), []).append(setting)
+            self.alike.setdefault(solving.key_of_rules(game), []).append(setting)
         self.is_bad: Any = self.report["is_bad"].any(-1)
         self.solved = np.full((len(Solved._fields), *self.is_bad.shape, len(self.rows)), np.nan)
-        self.wants_points = has_bound_at_point(self.learners[0], comparator)
+        self.has_experts = measure.corrects and "expert_regret" in self.report
         self.points: dict[tuple[int, int], Any] = {}
+        self.wants_points = bool(self.comparator and not measure.is_default) and (
+            comparing.has_bound_at_point(self.learners[0], self.comparator)
+        )
+        self.report["surrogate_regret"] = self.report["regret"].copy()
+        with measure.naming_the_cure():
+            comparing.require_best_point(measure, 0, self.report)
 
-    def solve_shared(self, rival: Comparator, index: int, sequence: Sequence) -> None:
-        if sequence.checksum is not None:
-            played = self.report["checksum"][:, index, -1]
-            solving.require_same_process(self.job.sequences.template, sequence, played)
+    def solve(self, index: int, shared: Callable[[], Sequence]) -> None:
+        adversary, given = self.job.sequences.template, (self.request.rounds, self.request.dtype)
+        rival = self.comparator and _rival(self.job, self.comparator, index, *given)
+        # A comparator that was given needs no members' forecasts.
+        is_plain = rival and not (self.measure.is_default or self.has_experts or adversary.reacts)
+        if self.measure.needs_play(adversary) and not is_plain:
+            for setting in range(len(self.learners)):
+                self._solve_replay(rival, setting, index)
+            return
+        if (sequence := shared()).checksum is not None:
+            solving.require_same_process(adversary, sequence, self.report["checksum"][:, index, -1])
         for settings in self.alike.values():
-            self._solve(rival, settings, index, sequence)
+            if self._solve(rival, settings, index, sequence) and self.has_experts:
+                game = solving.sized(self.games[settings[0]], sequence)
+                totals = specialists_losses(game, *sequence[:2])[0].cumsum(0)[self.solver.ends - 1]
+                at = np.ix_(settings, [index], self.rows)
+                paid = comparing.total_loss({x: self.report[x][at] for x in _OF_THE_LOSS})
+                self.report["expert_regret"][at] = comparing.excess(paid[..., None], totals)
 
-    def solve_replays(self, rival: Comparator, index: int, sides: tuple) -> None:
-        """Against an adversary that reacts, each run has a sequence of its own."""
-        has_curves = len(self.rows) > 1
-        for setting in np.flatnonzero(~self.is_bad[:, index]).tolist():
-            # Rounding can change the reactions, so all the results must be those of this replay.
-            result = self._replay(setting, index, Records(("outcomes",), reports=has_curves))
-            found = {k: np.asarray(x)[self.solver.ends - 1] for k, x in result.history.items()}
+    def _solve_replay(self, rival: Any, setting: int, index: int) -> None:
+        """For a run that has a sequence of its own, or whose every round is needed."""
+        setup, at, ends = self._setup(setting, index), (setting, index, self.rows), self.solver.ends
+        if self.is_bad[setting, index]:  # Its rounds before the NaN have no sequence to be solved.
+            self.report["regret"][at] = self.report["expected_regret"][at] = np.nan
+            if self.has_experts:
+                self.report["expert_regret"][at] = np.nan
+            return
+        has_curves = setup.adversary.reacts and len(ends) > 1
+        result = setup.play(self.measure.keeping_play(Records(reports=has_curves), *setup[:2]))
+        if setup.adversary.reacts:  # Rounding can change the reactions, so this replay counts.
+            found = {k: np.asarray(x)[ends - 1] for k, x in result.history.items()}
             for name, values in (found if has_curves else _last_report(result)).items():
-                if name in self.report and name != "outcomes":
-                    self.report[name][setting, index, self.rows] = values
-            self._solve(rival, [setting], index, sequence_played(result, *sides))
+                if name in self.report and name not in ("outcomes", "losses"):
+                    self.report[name][at] = values
+            self.report["surrogate_regret"][at] = self.report["regret"][at]
+        review = Review(setup, self.measure, result)
+        if self.has_experts:
+            self.report["expert_regret"][at] = review.regrets_by_round.cumsum(0)[ends - 1]
+        if rival is None:
+            curve = np.asarray(review.regrets(None)[1])[ends - 1]
+            self.report["regret"][at] = self.report["expected_regret"][at] = curve
+        else:
+            self._solve(rival, [setting], index, review.solved_sequence)
 
     def apply(self) -> None:
+        if self.comparator is None:
+            return
         movement = self.request.movements and self.request.movements.so_far
         kept = {name: values[:, :, self.rows] for name, values in self.report.items()}
         solved = Solved(*self.solved)
-        found = against_solution(self.comparator, self.games[0], movement, solved, kept)
+        comparing.require_best_point(self.measure, solved.loss, kept)
+        found = comparing.against_solution(self.comparator, self.games[0], movement, solved, kept)
         for name, values in found.items():
             self.report[name][:, :, self.rows] = values
         for run in (run for run in self.points if not self.is_bad[run]):
-            tightest = tightest_at(self.learners[run[0]], self._replay(*run), self.points[run])
+            result = self._setup(*run).play(Records())
+            tightest = comparing.tightest_at(self.learners[run[0]], result, self.points[run])
             self.report["tightest_bound"][(*run, -1)] = tightest
 
-    def _solve(
-        self, rival: Comparator, settings: list[int], index: int, sequence: Sequence
-    ) -> None:
+    def _solve(self, rival: Any, settings: list[int], index: int, sequence: Sequence) -> bool:
+        """Returns whether there is a solution."""
         try:
             solved, best = self.solver.solve(rival, self.games[settings[0]], sequence)
         except ValueError:
-            if self.is_bad[settings, index].all():  # The data that stopped them stops it too.
-                return
-            raise
+            if not self.is_bad[settings, index].all():
+                raise
+            if self.has_experts:  # The data that stopped the runs stops the comparator too.
+                self.report["expert_regret"][settings, index] = np.nan
+            return False
         self.solved[:, settings, index] = np.array(solved, float)[:, None]
         if self.wants_points:
             self.points |= {(setting, index): best.whole.point for setting in settings}
+        return True
 
-    def _replay(self, setting: int, index: int, records: Records = Records()) -> Result:
+    def _setup(self, setting: int, index: int) -> Setup:
         request, seed = self.request, self.job.seed_at(index)
         sides = cast_floats((self.learners[setting], self.job.sequences.at(index)), request.dtype)
-        given: Any = *sides, seed, None, request.movements_of(index), records
-        return loops.play(*given, rounds=request.rounds, dtype=request.dtype)
+        return Setup(*sides, seed, request.rounds, request.dtype, request.movements_of(index))
 
 
 def _last_report(result: Result) -> dict[str, Any]:

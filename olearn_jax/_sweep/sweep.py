@@ -52,9 +52,10 @@ def sweep(
         record: What `run` can record, for each checkpoint's round, or for every round if there are
             no checkpoints. "regret" and "bound" give the curves. "expert_regret" gives that after
             the last round, and with curves also "expert_regret_curve".
-        comparator: One from `ol.comparators`, to measure regret against in place of the default.
-            It is solved once for each sequence. At a checkpoint, the regret is against its best
-            for the rounds so far.
+        comparator: One from `ol.comparators`, to measure regret against in place of the default,
+            which is the best expert or, under `GradientTrick`, the best mixture or point. It is
+            solved once for each sequence. At a checkpoint, the regret is against its best for the
+            rounds so far. `Surrogate()` solves nothing.
         dtype: float32 or float64. By default that of the tables, and otherwise JAX's default.
         folder: Where to save the work, every 30 seconds and at Ctrl-C. The same call then resumes
             from there, and `load_study` opens the finished study.
@@ -71,11 +72,13 @@ def sweep(
         A dataset with "loss", "regret", "expected_regret", "bound", "valid", "tightest_bound" and
         "in_expectation", as in `Result` and `Bound`, and the coordinate "comparator". With
         checkpoints, the first six also come as "regret_curve" and so on, along the axis "round".
+        If a learner has a "surrogate_regret", as under `GradientTrick`, so have all, with a curve.
         The attribute "engine" says what ran: "kernel", "xla" or "mixed", and "platform" where this
         call ran. The attribute "reasons" says, a line each, why some bounds are not valid.
 
     Raises:
         ValueError: If a run gives a NaN that is not masked. The message names the run and round.
+            Also if the true regret cannot be had, and the message then names the cure.
         NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
     options = Options(

@@ -2,12 +2,13 @@
 
 `WorstInterval`, `RankedExpert` and `BestSwap` are computed online. The others are solved on the
 whole sequence and play in every round, so they refuse one with a sleeping expert or a NaN.
+`Surrogate` solves nothing.
 """
 
 from olearn_jax.comparators._base import Comparator, Solution
 from olearn_jax.comparators._changing import BestSequence, Moving
 from olearn_jax.comparators._fixed import BestExpert, BestMixture, BestPoint
-from olearn_jax.comparators._online import BestSwap, RankedExpert, WorstInterval
+from olearn_jax.comparators._online import BestSwap, RankedExpert, Surrogate, WorstInterval
 
 __all__ = [
     "BestExpert",
@@ -19,5 +20,6 @@ __all__ = [
     "Moving",
     "RankedExpert",
     "Solution",
+    "Surrogate",
     "WorstInterval",
 ]

@@ -1,6 +1,5 @@
 """The comparator protocol."""
 
-import contextlib
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -100,19 +99,3 @@ class Comparator(Module):
     def _most_prefixes(self, past: Hindsight) -> float:
         """For how many rounds one game can afford to solve every prefix."""
         return 2000
-
-    def _running_losses(self, past: Hindsight, solution: Solution) -> np.ndarray | None:
-        """The total loss after each round of the solution for all the rounds.
-
-        A user's `point` may mean anything, so a reading of it counts only if it gives `loss`.
-        """
-
-        def as_experts(point: np.ndarray) -> np.ndarray:
-            return past.expert_losses()[np.arange(len(past.outcomes)), point]
-
-        for losses_of in (lambda point: past.losses(point.astype(float))), as_experts:
-            with contextlib.suppress(TypeError, ValueError, IndexError):
-                totals = losses_of(np.asarray(solution.point)).cumsum()
-                if np.isclose(totals[-1], solution.loss, atol=1e-8 + solution.gap):
-                    return totals
-        return None

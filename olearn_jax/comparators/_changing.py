@@ -116,7 +116,7 @@ class Moving(Comparator):
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         past, points = Hindsight(game, outcomes, context), self._path
-        has_size = past.outcomes.ndim > 1 or context.given()
+        has_size = past.size or past.outcomes.ndim > 1 or context.given()
         shape = len(outcomes), past.size_in(past.domain) if has_size else points.shape[1]
         if points.shape != shape:
             raise ValueError(f"Moving's points must have shape {shape}, not {points.shape}")

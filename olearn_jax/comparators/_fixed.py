@@ -25,6 +25,8 @@ from olearn_jax.sets import ConvexSet, Simplex
 
 # A gap above this share of the loss suggests that Newton's method met a kink.
 _STALLED = 1e-6
+# With a gap above this share, the regret would be a guess.
+_UNSOLVED = 1e-3
 _supports = on_host(lambda domain, directions: jax.vmap(domain.support)(directions))
 
 
@@ -100,9 +102,19 @@ class BestPoint(Comparator):
         return _best_points(past, in_float64(self.domain or past.domain), ends)
 
     def _most_prefixes(self, past: Hindsight) -> float:
-        if past.is_linear:
-            return np.inf
-        return super()._most_prefixes(past) if isinstance(past.game.loss, TWO_PIECES) else 20_000
+        return np.inf if past.is_linear else most_prefixes(past.game.loss)
+
+
+def most_prefixes(loss: Any) -> int:
+    return 2000 if isinstance(loss, TWO_PIECES) else 20_000
+
+
+def require_convex(loss: Any) -> None:
+    if not getattr(loss, "convex", True):
+        raise ValueError(
+            f"{loss!r} is not convex, so its best point cannot be found; "
+            "use ol.comparators.BestExpert"
+        )
 
 
 def _best_vertex(totals: np.ndarray) -> Solution:
@@ -115,12 +127,7 @@ def _best_point(past: Hindsight, domain: Any) -> Solution:
         if isinstance(domain, Simplex):
             return _best_vertex(totals)
         return Solution(-support(domain, -totals), extreme_point(domain, -totals), 0.0)
-    loss = past.game.loss
-    if not getattr(loss, "convex", True):
-        raise ValueError(
-            f"{loss!r} is not convex, so its best point cannot be found; "
-            "use ol.comparators.BestExpert"
-        )
+    require_convex(loss := past.game.loss)
     size = past.size_in(domain)
     start = project(domain, np.full(size, 1 / size))
     losses = require_defined(past.losses(start))
@@ -133,12 +140,18 @@ def _best_point(past: Hindsight, domain: Any) -> Solution:
         # A convex loss that is infinite at equal weights is so at all positive weights.
         return Solution(np.inf, start, np.inf if isinstance(loss, Custom) else 0.0)
     if isinstance(loss, TWO_PIECES):
-        return cutting_planes(past, domain, start)
-    smooth = newton(past, domain, start)
-    if smooth.gap <= _STALLED * max(abs(smooth.loss), _STALLED * abs(losses).sum()):
-        return smooth
-    kinked = cutting_planes(past, domain, smooth.point)
-    return kinked.replace(gap=min(kinked.gap, smooth.gap))
+        best = cutting_planes(past, domain, start)
+    else:
+        best = newton(past, domain, start)
+        if best.gap > _STALLED * max(abs(best.loss), _STALLED * abs(losses).sum()):
+            kinked = cutting_planes(past, domain, best.point)
+            best = kinked.replace(gap=min(kinked.gap, best.gap))
+    if not best.gap <= _UNSOLVED * max(abs(best.loss), _UNSOLVED * abs(losses).sum()):
+        raise ValueError(
+            f"no best point was found: the search reached a loss of {best.loss:.6g}, and the least "
+            f"may be {best.gap:.2g} lower. Give a bounded domain, or scale the data"
+        )
+    return best
 
 
 def _best_points(past: Hindsight, domain: Any, ends: np.ndarray) -> Prefixes:

@@ -11,9 +11,9 @@ from jax import Array, lax
 
 from olearn_jax._core.context import Context, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import Module
 from olearn_jax._core.tracing import compiled
 from olearn_jax._protocol.games import Game
+from olearn_jax.comparators._rules import ScoredRules, rules_of
 from olearn_jax.losses import Dot
 from olearn_jax.sets import Simplex
 
@@ -47,14 +47,29 @@ class Hindsight:
     """A game together with all its rounds."""
 
     def __init__(self, game: Game, outcomes: np.ndarray, context: Context) -> None:
-        loss = game.loss
-        if loss is not None and not isinstance(loss, Module):
-            loss = jax.tree_util.Partial(loss)
-        self.game = in_float64(Game(loss, game.domain))
+        self.game, self.size = in_float64(rules_of(game)), vars(game).get("_size")
         self.outcomes, self.context = in_float64((outcomes, context))
-        _require_complete(self.outcomes, self.context)
+        require_complete(self.outcomes, self.context)
         self._arguments = self.game.replace(domain=None), self.outcomes, self.context
         self._rows: Any = slice(None)
+        if isinstance(self.game, ScoredRules):
+            self._require_one_price()
+
+    def _require_one_price(self) -> None:
+        """A user's `score` says what a point pays if its experts pay what a learner would."""
+        size = self.size_in(self.domain)
+        try:
+            stated = _of_rivals(*self._arguments, project(self.domain, np.full(size, 1 / size)))
+            paid = stated if stated is None else self.expert_losses()
+            is_known = stated is None or np.allclose(stated, paid, atol=1e-9 * abs(paid).max())
+        except (TypeError, AttributeError):  # It reads the learner's state.
+            is_known = False
+        if not is_known:
+            raise ValueError(
+                "this game's `score` does not show what a comparator pays: it reads the learner's "
+                "state, or charges the experts otherwise than a learner that follows one. Give "
+                "the game a method loss_of(point, outcome, context), or leave out comparator="
+            )
 
     def first(self, count: int) -> "Hindsight":
         """The first rounds. Its programs get the last one repeated, and so keep their shapes."""
@@ -75,12 +90,12 @@ class Hindsight:
     def is_linear(self) -> bool:
         """Whether a point pays its dot product with the outcome."""
         is_dot = self.game.loss is None or type(self.game.loss) is Dot
-        return is_dot and inputs(self.context) is None
+        return is_dot and type(self.game) is Game and inputs(self.context) is None
 
     def size_in(self, domain: Any) -> int:
         first = jax.tree.map(lambda rows: rows[0], (self.outcomes, self.context))
         if inputs(self.context) is None and not self.is_linear:
-            if size := domain._size() or self.domain._size():
+            if size := self.size or domain._size() or self.domain._size():
                 return size
             if self.outcomes.ndim == 1:
                 raise ValueError(
@@ -98,9 +113,12 @@ class Hindsight:
             )
         if self.is_linear:
             return self.outcomes
-        if inputs(self.context) is not None:
-            return require_defined(_of_inputs(*self._arguments))
-        return require_defined(_of_vertices(*self._arguments, np.eye(self.size_in(self.domain))).T)
+        return require_defined(self._of_each_expert())
+
+    def _of_each_expert(self) -> np.ndarray:
+        if inputs(self.context) is not None and type(self.game) is Game:
+            return _of_inputs(*self._arguments)
+        return _of_vertices(*self._arguments, np.eye(self.size_in(self.domain))).T
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         """Each round's loss, at one point or at a point for each round."""
@@ -119,6 +137,21 @@ class Hindsight:
         return first_rounds(found, len(self.outcomes))
 
 
+def specialists_losses(
+    game: Game, outcomes: np.ndarray, context: Context
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each expert's loss in each round and, if any sleeps, how awake each is. A sleeper pays 0."""
+    is_by_outcome = inputs(context) is None and outcomes.ndim > 1
+    marked = outcomes if is_by_outcome else context.advice
+    is_here = True if marked is None else ~np.isnan(marked).reshape(*marked.shape[:2], -1).any(2)
+    awake = np.where(is_here, 1.0 if context.awake is None else context.awake, 0.0)
+    if (awake == 1).all():
+        return Hindsight(game, outcomes, context).expert_losses(), None
+    filled = jax.tree.map(lambda x: np.where(np.isnan(x), 0, x), (outcomes, context))
+    losses = Hindsight(game, filled[0], filled[1].replace(awake=None))._of_each_expert()
+    return require_defined(np.where(awake == 0, 0, losses)), awake
+
+
 def require_defined(losses: np.ndarray) -> np.ndarray:
     if (bad := ~(losses > -np.inf)).any():
         raise ValueError(
@@ -128,14 +161,14 @@ def require_defined(losses: np.ndarray) -> np.ndarray:
     return losses
 
 
-def _require_complete(outcomes: np.ndarray, context: Context) -> None:
+def require_complete(outcomes: np.ndarray, context: Context) -> None:
     gaps = [np.isnan(x) for x in (outcomes, inputs(context)) if x is not None]
     gaps += [] if context.awake is None else [context.awake != 1]
     if rounds := [np.argwhere(gap)[0, 0] + 1 for gap in gaps if gap.any()]:
         raise ValueError(
             f"round {min(rounds)} has a sleeping expert or a NaN, and a comparator must play in "
-            "every round. Leave out comparator= and read expert_regret, which counts each "
-            "expert's own rounds, or keep only the experts that are always awake"
+            "every round. Keep only the experts that are always awake; or count each expert's own "
+            "rounds, as expert_regret and comparator=ol.comparators.RankedExpert(1) do"
         )
 
 
@@ -165,6 +198,11 @@ def _derivatives(game: Game, outcomes: Array, context: Context, point: Array, co
 def _of_inputs(game: Game, outcomes: Array, context: Context) -> Array:
     loss: Callable = game.loss or weighted_mean
     return jax.vmap(jax.vmap(loss, (0, None)))(inputs(context), outcomes)
+
+
+@on_host
+def _of_rivals(game: ScoredRules, outcomes: Array, context: Context, point: Array) -> Array | None:
+    return _each_round(game.rivals_losses, outcomes, context, point)
 
 
 @on_host

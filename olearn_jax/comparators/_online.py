@@ -3,12 +3,14 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from olearn_jax._core.bound import Rival
 from olearn_jax._core.module import Record, field, select
 from olearn_jax._core.score import Sum
 from olearn_jax.comparators._base import Comparator
+from olearn_jax.comparators._hindsight import on_host
 
 
 class Tracker(Record):
@@ -37,13 +39,53 @@ class Online(Comparator):
         raise NotImplementedError
 
     def _name_for(self, own: str) -> str:
-        name = self.name.replace("expert", "member") if "member" in own else self.name
-        return name + " (linearised)" * ("linearised" in own)
+        return self.name.replace("expert", "member") if "member" in own else self.name
+
+    def _along(self, regrets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From every round's regrets against the experts: the regret so far, and the last point."""
+        return _track(self, regrets)
 
     def solve(self, *_: Any) -> Any:  # type: ignore[override]
         raise TypeError(
             f"{type(self).__name__} depends on what the learner plays; give it to ol.run"
         )
+
+
+@on_host
+def _track(rival: Online, regrets: Array) -> tuple[Array, Array]:
+    def step(before: Tracker, row: tuple) -> tuple[Tracker, tuple[Array, Array]]:
+        t, own, totals = row
+        after = before.after(t, own, jnp.zeros_like(own))
+        return after, after.best(totals)
+
+    rows = jnp.arange(len(regrets)), regrets, regrets.cumsum(0)
+    values, points = lax.scan(step, rival._tracker(jnp.zeros_like(regrets[0])), rows)[1]
+    return values, points[-1]
+
+
+class Surrogate(Comparator):
+    """Solves nothing: `regret` and `expert_regret` are those that are summed during the game.
+
+    Under `GradientTrick` they are the regrets of the losses' tangents or, for a learner that
+    assumes curvature, of quadratics. The learner's theorem is about those. They need no memory of
+    the rounds, so they work under `jit`, with `start=` and in a game of any length. For a learner
+    whose online regret is the true one, such as `Hedge`, it changes nothing.
+
+    Args:
+        comparator: `WorstInterval()`, `RankedExpert(j)` or `BestSwap()`, in place of the best
+            fixed mixture or point.
+    """
+
+    comparator: Online | None = None
+
+    name = "surrogate"
+
+    def check(self) -> None:
+        if not isinstance(self.comparator, Online | None):
+            raise TypeError(
+                "Surrogate takes WorstInterval(), RankedExpert(j), BestSwap() or nothing, "
+                f"not {self.comparator!r}"
+            )
 
 
 class WorstInterval(Online):

@@ -139,5 +139,5 @@ def warn_of(choices: Collection[tuple[str, Choice]], holdout: float) -> None:
     if lost := {name: None for name, x in choices if x.edges and (x.cost == np.inf).any()}:
         warn(
             f"{', '.join(lost)} has no setting with a finite mean, so none is chosen. On an "
-            "unbounded domain the default regret is infinite, and a comparator= gives the true one"
+            "unbounded domain the regret of a linear or a linearised loss is infinite"
         )

@@ -1,0 +1,117 @@
+"""One finished game in hindsight: its regret against a comparator, or under the real loss."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from olearn_jax._core.context import Context
+from olearn_jax._core.module import cast_floats
+from olearn_jax._core.ranges import is_concrete
+from olearn_jax._engine import comparing, devices, loops, solving
+from olearn_jax._engine.draws import checksum
+from olearn_jax._engine.match import Movements
+from olearn_jax._engine.measure import MEMBERS, Measure
+from olearn_jax._engine.records import Records
+from olearn_jax._engine.result import Regrets, Result
+from olearn_jax._engine.solving import Sequence
+from olearn_jax._protocol.learner import Learner
+from olearn_jax.adversaries import Adversary
+from olearn_jax.comparators import Comparator, Solution
+from olearn_jax.comparators._hindsight import specialists_losses
+
+
+class Setup(NamedTuple):
+    """All that one game is played from."""
+
+    learner: Learner
+    adversary: Adversary
+    seed: Any
+    rounds: int
+    dtype: Any
+    movements: Movements | None = None
+
+    def play(self, records: Records, start: Result | None = None) -> Result:
+        given: Any = *self[:3], start, self.movements, records
+        with devices.placed(lambda: devices.numbers_drawn(self.adversary, self.dtype), given):
+            return loops.play(*given, rounds=self.rounds, dtype=self.dtype)
+
+
+class Review:
+    """Each part is worked out when it is first needed. `played` has the online regrets."""
+
+    def __init__(self, setup: Setup, measure: Measure, played: Result) -> None:
+        self.setup, self.measure, self.played = setup, measure, played
+
+    def regrets(self, comparator: Comparator | None, curve: bool = False) -> tuple[Regrets, Any]:
+        """The regrets against the comparator, or else the online one, and if asked their curve."""
+        measure, played, learner = self.measure, self.played, self.setup.learner
+        if comparator is None:
+            values, point = measure.online._along(self.regrets_by_round)  # type: ignore[union-attr]
+            regret, values = (jnp.asarray(x, self.setup.dtype) for x in (values[-1], values))
+            solution = Solution(played.loss - regret, point, jnp.zeros_like(regret))
+            found = {"regret": regret, "expected_regret": regret, "solution": solution}
+            return played._regrets._replace(**found), values
+        game, sequence = measure.solved_game(learner), self.solved_sequence
+        regrets = comparing.compared(played, learner, measure, comparator, sequence)
+        given = comparator, game, sequence, played.history
+        return regrets, comparing.regret_history(*given) if curve else None
+
+    def expert_regret(self) -> Any:
+        losses, awake = self._experts_losses
+        if awake is not None:
+            return jnp.asarray(self.regrets_by_round.sum(0), self.setup.dtype)
+        total = comparing.total_loss(comparing.kept_of(self.played))
+        return jnp.asarray(comparing.excess(total, losses.sum(0)), self.setup.dtype)
+
+    @functools.cached_property
+    def regrets_by_round(self) -> np.ndarray:
+        """Against each expert, under the real loss. A sleeper's is 0."""
+        losses, awake = self._experts_losses
+        regrets = comparing.excess(self._kept("losses").astype(float)[:, None], losses)
+        return regrets if awake is None else awake * np.where(awake == 0, 0, regrets)
+
+    @property
+    def solved_sequence(self) -> Sequence:
+        return self._experts_sequence if self.measure.is_default else self._sequence
+
+    @functools.cached_property
+    def _experts_losses(self) -> tuple[np.ndarray, np.ndarray | None]:
+        game, sequence = self.measure.experts_game(self.setup.learner), self._experts_sequence
+        return specialists_losses(solving.sized(game, sequence), *sequence[:2])
+
+    @property
+    def _experts_sequence(self) -> Sequence:
+        if not self.measure.is_pooled:
+            return self._sequence
+        return Sequence(self._sequence.outcomes, Context(advice=self._kept(MEMBERS)), None, None)
+
+    @functools.cached_property
+    def _sequence(self) -> Sequence:
+        _, adversary, seed, rounds, dtype, _ = self.setup
+        solving.require_solvable(adversary, rounds, dtype)
+        sequence = solving.sequence_of(adversary, seed, rounds, dtype)
+        if sequence.checksum is not None and is_concrete(process := self.played._rest.process):
+            solving.require_same_process(adversary, sequence, checksum(process))
+        return sequence._replace(outcomes=self._kept("outcomes")) if adversary.reacts else sequence
+
+    def _kept(self, name: str) -> np.ndarray:
+        solving.require_concrete(self.played.loss)
+        history = self.played.history if name in self.played.history else self._replayed
+        return np.asarray(history[name])
+
+    @functools.cached_property
+    def _replayed(self) -> dict[str, Any]:
+        """Another program may round differently, and an adversary may react to that."""
+        learner, adversary = cast_floats(self.setup[:2], self.setup.dtype)
+        again = self.setup.play(self.measure.keeping_play(Records(), learner, adversary))
+        losses, first = jax.device_get((again.history["losses"], self.played.loss))
+        tolerance = 64 * np.finfo(losses.dtype).eps * abs(losses).sum(dtype=float)
+        if not np.isclose(again.loss, first, 0, tolerance):
+            raise ValueError(
+                "the game went differently when it was played again to keep its rounds; give a "
+                "comparator= such as ol.comparators.BestPoint(), which keeps them the first time"
+            )
+        return again.history
