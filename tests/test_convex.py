@@ -103,7 +103,7 @@ def test_no_valid_bound_is_exceeded(learner, textbook, x64):
     assert not valid[~assumed].any()
     # Only coin betting's wealth can outgrow the range or the digits of a float.
     assert valid[assumed].mean() >= (0.75 if isinstance(learner, ol.CoinBetting) else 1)
-    assert (results.regret <= bound + 1e-4 * scales)[valid].all()
+    assert (results.surrogate_regret <= bound + 1e-4 * scales)[valid].all()
     assert (bound <= textbook * (1 + 1e-5))[valid & (scales <= 1)].all()
 
 

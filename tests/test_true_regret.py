@@ -10,7 +10,7 @@ from scipy.optimize import linprog, minimize
 import olearn_jax as ol
 from olearn_jax._protocol.games import Game
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, DriftingRegression, Table
-from olearn_jax.comparators import BestExpert, BestMixture, BestPoint, BestSequence, Moving, _fixed
+from olearn_jax.comparators import BestExpert, BestPoint, BestSequence, Moving, _fixed
 from olearn_jax.losses import Absolute, Custom, Hinge, Logistic, LogWealth, Pinball, Square
 from olearn_jax.sets import Ball, Box, Simplex
 from tests.sampling import sampled
@@ -156,12 +156,25 @@ def test_moving_follows_each_seeds_path_with_its_length_so_far(engine):
     assert_allclose(found - fixed, (4 + 4 * lengths - 1) / (2 * 0.2), 1e-5)
 
 
-def test_a_long_history_warns_that_it_is_against_one_point(monkeypatch):
-    monkeypatch.setattr(BestPoint, "_most_prefixes", lambda *_: 3)
-    with pytest.warns(RuntimeWarning, match="up to 3 rounds.*checkpoints="):
-        result = ol.run(ol.Hedge(0.5), X, comparator=BestMixture(), record=["regret", "losses"])
-    expected = np.cumsum(result.history["losses"] - X[:, X.sum(0).argmin()])
-    assert_allclose(result.history["regret"], expected, atol=1e-3)
+@pytest.mark.parametrize("comparator", [None, BestPoint()], ids=repr)
+@pytest.mark.parametrize(("loss", "rounds"), [(Square(), 20_001), (Absolute(), 2001)], ids=repr)
+def test_a_history_that_is_too_long_to_solve_is_refused(loss, rounds, comparator):
+    table = Table(np.resize(Y, rounds), features=np.resize(X, (rounds, 3)))
+    learner = ol.GradientTrick(ol.GradientDescent(Ball(1), 0.1), loss)
+    for play in (ol.run, ol.sweep) if comparator is None else (ol.run,):
+        with pytest.raises(ValueError, match=f"at most {rounds - 1:,}.*checkpoints="):
+            play(learner, table, comparator=comparator, record="regret")
+
+
+def test_a_history_is_refused_if_the_comparator_needs_all_the_rounds():
+    class Fixed(ol.comparators.Comparator):
+        name = "fixed"
+
+        def solve(self, game, outcomes, context):
+            return ol.comparators.Solution(np.ones(600) @ outcomes[:, 0], None, 0.0)
+
+    with pytest.raises(ValueError, match="cannot be solved for a part of the game"):
+        ol.run(ol.Hedge(0.5), X, comparator=Fixed(), record="regret")
 
 
 def test_wrong_comparators_name_the_cure():

@@ -81,7 +81,7 @@ def _snapshot(leaf: Any) -> Any:
     if not isinstance(leaf, np.ndarray):
         return leaf
     copy = _copies.get(id(leaf))
-    if copy is None or copy.dtype != leaf.dtype or not np.array_equal(*map(_bits, (copy, leaf))):
+    if copy is None or copy.dtype != leaf.dtype or not np.array_equal(_bits(copy), _bits(leaf)):
         copy = _copies[id(leaf)] = leaf.copy()
     return copy
 

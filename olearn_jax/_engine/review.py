@@ -52,7 +52,7 @@ class Review:
             values, point = measure.online._along(self.regrets_by_round)  # type: ignore[union-attr]
             regret, values = (jnp.asarray(x, self.setup.dtype) for x in (values[-1], values))
             solution = Solution(played.loss - regret, point, jnp.zeros_like(regret))
-            found = {"regret": regret, "expected_regret": regret, "solution": solution}
+            found: dict = {"regret": regret, "expected_regret": regret, "solution": solution}
             return played._regrets._replace(**found), values
         game, sequence = measure.solved_game(learner), self.solved_sequence
         regrets = comparing.compared(played, learner, measure, comparator, sequence)

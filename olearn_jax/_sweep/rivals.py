@@ -74,7 +74,7 @@ class _Comparison:
         self.job, self.request, self.report = tiled.job, tiled.request, tiled.runs.report
         self.measure, self.solver = measure, solver
         experts = experts_of(self.job.sequences.template)
-        self.comparator = measure.solved and matched_by_label(measure.solved, experts)
+        self.comparator: Any = measure.solved and matched_by_label(measure.solved, experts)
         self.rows = np.searchsorted(self.request.report_rounds, solver.ends)
         self.learners = [self.job.settings.at(index) for index in range(len(self.job.settings))]
         self.games = [measure.solved_game(learner) for learner in self.learners]
@@ -85,8 +85,9 @@ class _Comparison:
         self.solved = np.full((len(Solved._fields), *self.is_bad.shape, len(self.rows)), np.nan)
         self.has_experts = measure.corrects and "expert_regret" in self.report
         self.points: dict[tuple[int, int], Any] = {}
-        self.wants_points = bool(self.comparator and not measure.is_default) and (
-            comparing.has_bound_at_point(self.learners[0], self.comparator)
+        is_given = self.comparator is not None and not measure.is_default
+        self.wants_points = is_given and comparing.has_bound_at_point(
+            self.learners[0], self.comparator
         )
         self.report["surrogate_regret"] = self.report["regret"].copy()
         with measure.naming_the_cure():
@@ -107,7 +108,7 @@ class _Comparison:
             if self._solve(rival, settings, index, sequence) and self.has_experts:
                 game = solving.sized(self.games[settings[0]], sequence)
                 totals = specialists_losses(game, *sequence[:2])[0].cumsum(0)[self.solver.ends - 1]
-                at = np.ix_(settings, [index], self.rows)
+                at = np.array(settings)[:, None], index, self.rows
                 paid = comparing.total_loss({x: self.report[x][at] for x in _OF_THE_LOSS})
                 self.report["expert_regret"][at] = comparing.excess(paid[..., None], totals)
 

@@ -60,8 +60,7 @@ class Hindsight:
         size = self.size_in(self.domain)
         try:
             stated = _of_rivals(*self._arguments, project(self.domain, np.full(size, 1 / size)))
-            paid = stated if stated is None else self.expert_losses()
-            is_known = stated is None or np.allclose(stated, paid, atol=1e-9 * abs(paid).max())
+            is_known = stated is None or np.allclose(stated, self.expert_losses(), 1e-9, 1e-9)
         except (TypeError, AttributeError):  # It reads the learner's state.
             is_known = False
         if not is_known:

@@ -252,3 +252,23 @@ def test_a_result_pickles_with_its_regret_and_without_its_table():
         assert_allclose([each.regret, *each.expert_regret], [REGRETS[-1], *BY_ROUND.sum(0)], 1e-6)
         chex.assert_trees_all_equal(each.state, result.state)
         assert ol.run(LEARNER, TABLE, start=each).bound.valid
+
+
+@pytest.mark.slow
+def test_tuning_reports_the_true_regret():
+    tuned = ol.tune(LEARNER, TABLE, "eta", steps=3)
+    assert_allclose(tuned.history[0], REGRETS[-1], 1e-6)
+    assert_allclose(tuned.regret, ol.run(tuned.learner, TABLE).regret, 1e-6)
+    online = ol.tune(LEARNER, TABLE, "eta", steps=1, comparator=Surrogate())
+    assert_allclose(online.history[0], SURROGATES[-1])
+
+
+def test_tuning_refuses_a_field_that_moves_the_best_point():
+    learner = ol.GradientTrick(ol.GradientDescent(Ball(1.0), 0.1), Square())
+    with pytest.raises(ValueError, match=r"change the domain.*Surrogate"):
+        ol.tune(learner, Table(Y, features=X), "domain.radius")
+
+
+def test_start_takes_a_result_and_no_state():
+    with pytest.raises(TypeError, match="write start=result"):
+        ol.run(LEARNER, TABLE, start=LEARNER.init(3))
