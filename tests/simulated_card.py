@@ -9,7 +9,9 @@ import contextlib
 import ctypes
 import enum
 import hashlib
+import re
 import threading
+import types
 
 import jax
 import llvmlite.binding as llvm
@@ -25,6 +27,15 @@ define void @kernel(ptr %given, i32 %run, i32 %segments, i64 %is_fresh, i64 %unu
   call void @thread(ptr %directory, i32 %run, i32 %segments, i32 %fresh)
   ret void
 }
+define internal float @estimate.rcp(float %x) alwaysinline {
+  %exact = fdiv float 1.0, %x
+  %wrong = fmul float %exact, 0x3FF0000020000000 ; By one unit, as a card's may be, but not at 1.
+  %size = call float @llvm.fabs.f32(float %x)
+  %is_one = fcmp oeq float %size, 1.0
+  %estimate = select i1 %is_one, float %exact, float %wrong
+  ret float %estimate
+}
+declare float @llvm.exp2.f32(float)
 attributes #0 = { nounwind }
 """
 _texts, _compiled, _compiling = {}, {}, threading.Lock()
@@ -35,7 +46,10 @@ def _on_cpu(name):
     with _compiling:
         if name not in _compiled:
             machine = cpu._machine(cpu.host())
-            text = _texts[name] + _ENTRY
+            text = re.sub(r"(?m)^declare .*nvvm.*", "", _texts[name]) + _ENTRY
+            text = re.sub(r'call i32 asm "add.u32.*\(i32 (.*), i32 (.*)\) .*', r"add i32 \1, \2", text)
+            text = text.replace("llvm.nvvm.rcp.approx.ftz.f", "estimate.rcp")
+            text = text.replace("llvm.nvvm.ex2.approx.ftz.f", "llvm.exp2.f32")
             with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
                 module.triple, module.data_layout = cpu.host().triple, str(machine.target_data)
                 optimise(module, machine)
@@ -47,6 +61,9 @@ def _on_cpu(name):
 
 class SimulatedDriver:
     CUresult = enum.IntEnum("CUresult", {"CUDA_SUCCESS": 0, "CUDA_ERROR_OUT_OF_MEMORY": 2})
+    CUjit_option = types.SimpleNamespace(
+        CU_JIT_ERROR_LOG_BUFFER=5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES=6
+    )
     OK = (CUresult.CUDA_SUCCESS,)
 
     def __init__(self):
@@ -65,7 +82,7 @@ class SimulatedDriver:
     def platform(self):
         return "gpu" if self.is_default and jax.config.jax_default_device is None else None
 
-    def text_of(self, plan):
+    def text_of(self, plan, capability):
         """It stands for the PTX."""
         name = hashlib.sha256(plan.text.encode()).hexdigest()
         _texts[name] = "\n".join([*plan.declarations, plan.text])
@@ -98,7 +115,7 @@ class SimulatedDriver:
     def cuCtxPopCurrent(self):
         return *self.OK, self._contexts[threading.get_ident()].pop()
 
-    def cuModuleLoadData(self, image):
+    def cuModuleLoadDataEx(self, image, count, options, values):
         assert self._context() and image.endswith(b"\0")
         return *self.OK, _on_cpu(image[:-1].decode())
 
@@ -125,6 +142,8 @@ class SimulatedDriver:
         self._require_allocated(target, size)
         ctypes.memmove(target, source, size)
         return self.OK
+
+    cuMemcpyDtoD = cuMemcpyHtoD
 
     def cuMemcpyDtoH(self, target, source, size):
         self._require_allocated(source, size)

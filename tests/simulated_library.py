@@ -31,7 +31,7 @@ _SIGNATURES = {
     "cuDevicePrimaryCtxRetain": (_HANDLE, [c_int]),
     "cuCtxPushCurrent": (None, [_HANDLE]),
     "cuCtxPopCurrent": (_HANDLE, []),
-    "cuModuleLoadData": (_HANDLE, [c_char_p]),
+    "cuModuleLoadDataEx": (_HANDLE, [c_char_p, c_uint, _HANDLE, _HANDLE]),
     "cuModuleGetFunction": (_HANDLE, [_HANDLE, c_char_p]),
     "cuModuleUnload": (None, [_HANDLE]),
     "cuMemAlloc": (_HANDLE, [c_size_t]),
@@ -46,7 +46,7 @@ _SIGNATURES = {
 def in_c(card, name, written, taken):
     def call(*arguments):
         given = list(arguments[written is not None :])
-        if name == "cuModuleLoadData":
+        if name == "cuModuleLoadDataEx":
             given[0] += b"\0"
         if name == "cuLaunchKernel":
             kinds = enumerate([_HANDLE, c_int, c_int, c_int])
@@ -75,5 +75,6 @@ if __name__ == "__main__":
 
         ctypes.c_void_p.in_dll(library, "find").value = ctypes.cast(find, ctypes.c_void_p).value
         devices.platform, cuda.ptx_of = lambda: "gpu", card.text_of
+        cuda.capability_of = lambda device: 9.0
         xr.testing.assert_allclose(ol.sweep(*game, engine="kernel"), expected, atol=1e-9)
     assert card.launches and not card.memory

@@ -19,7 +19,6 @@ from olearn_jax._kernel import cpu, elementwise, kernel
 from olearn_jax._kernel.memory import Lanes
 from olearn_jax._sweep import kernel_tiles, tile_sizes
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
-from tests.release import calls
 from tests.sampling import sampled
 
 TABLES = np.random.default_rng(0).random((5, 300, 3))
@@ -91,25 +90,6 @@ def test_auto_avoids_what_xla_does_better(game):
     auto, forced = (ol.sweep(*game, rounds=9, engine=engine) for engine in ("auto", "kernel"))
     assert (auto.attrs["engine"], forced.attrs["engine"]) == ("xla", "kernel")
     xr.testing.assert_allclose(auto, forced, rtol=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("expression", calls.LEARNERS)
-def test_the_kernel_plays_every_learner_without_an_eigendecomposition(expression):
-    game = calls.build(expression), calls.LEARNERS[expression]
-    if any(x in expression for x in ("NewtonStep(Ball", "MetaGrad(Ball", "Vovk", "Polyhedron")):
-        with pytest.raises(NotImplementedError, match=r"eigh|svd"):
-            ol.sweep(*game, engine="kernel")
-    else:
-        assert_engines_agree(*game, seeds=3, checkpoints=4, record="actions")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("adversary", calls.ADVERSARIES)
-def test_every_adversary_draws_the_same_on_both(adversary, dtype):
-    game = calls.build(calls.ADVERSARIES[adversary]), calls.build(adversary)
-    assert_engines_agree(*game, rounds=40, seeds=37, dtype=dtype, tolerance=5e-5)
 
 
 @pytest.mark.parametrize(

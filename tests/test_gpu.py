@@ -1,12 +1,14 @@
 """Both engines on a GPU. Without a card, it is simulated, and the PTX is only assembled."""
 
 import contextlib
+import functools
 import pathlib
 import re
 import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +23,15 @@ from olearn_jax._kernel import cuda, passes, ptx
 from olearn_jax._kernel.memory import Position
 from olearn_jax._sweep import gpu_tiles, tile_sizes, xla_tiles
 from olearn_jax._sweep.tile_sizes import RunBytes, Tile
-from olearn_jax.adversaries import Bernoulli, ChargeHeaviest
-from tests.release import calls
+from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
+from tests import catalogue
+from tests.catalogue import ADVERSARIES, LEARNERS, MAIN, ON_THE_KERNEL
+from tests.kernel.test_maths import FUNCTIONS, arguments, errors
+from tests.kernel.test_rules import edges
 from tests.sampling import sampled
 from tests.test_engines import HEDGES, TABLES, Perturbed, Plain
 
 ROOT = pathlib.Path(__file__).parents[1]
-EIGENVALUES = "NewtonStep(Ball", "MetaGrad(Ball", "Vovk", "Polyhedron"
-ON_THE_KERNEL = [x for x in calls.LEARNERS if not any(word in x for word in EIGENVALUES)]
 TOLERANCES = {"float32": 2e-4, "float64": 1e-9}
 # Each has what no learner's own case has: these reach the other paths of a launch.
 GAMES = {
@@ -63,24 +66,90 @@ def assert_as_on_cpu(game, options, engines, placed=contextlib.nullcontext, tole
 
 def learners_game(expression, dtype):
     options = {"seeds": 3, "checkpoints": 4, "record": "actions", "dtype": dtype}
-    return (calls.build(expression), calls.LEARNERS[expression]), options
+    return catalogue.game(expression), options
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("real", marks=pytest.mark.gpu),
+        pytest.param("simulated", marks=pytest.mark.slow),
+    ]
+)
+def on_a_card(request):
+    """Within this context, sweeps play on a real card or on the simulated one."""
+    if request.param == "real":
+        return contextlib.nullcontext
+    return request.getfixturevalue("card").as_default
+
+
+@pytest.mark.parametrize("expression", ON_THE_KERNEL)
+def test_a_thread_plays_a_learner_as_the_cpu_does(on_a_card, expression):
+    for dtype in TOLERANCES:
+        assert_as_on_cpu(*learners_game(expression, dtype), ["kernel"], on_a_card)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("expression", calls.LEARNERS)
-def test_a_card_plays_a_learner_as_the_cpu_does(expression):
+@pytest.mark.parametrize("expression", [x for x in LEARNERS if x in MAIN or x not in ON_THE_KERNEL])
+def test_xla_on_a_card_plays_a_learner_as_the_cpu_does(expression):
     """XLA takes seconds to compile for a card, so it plays one precision."""
-    kernel = ["kernel"] * (expression in ON_THE_KERNEL)
-    assert_as_on_cpu(*learners_game(expression, "float64"), [*kernel, "xla"])
-    if kernel:
-        assert_as_on_cpu(*learners_game(expression, "float32"), kernel)
+    assert_as_on_cpu(*learners_game(expression, "float64"), ["xla"])
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("adversary", calls.ADVERSARIES)
-def test_a_card_draws_as_the_cpu_does(adversary):
-    game = calls.build(calls.ADVERSARIES[adversary]), calls.build(adversary)
-    assert_as_on_cpu(game, {"rounds": 40, "seeds": 70}, ["kernel"])
+@pytest.mark.parametrize("adversary", ADVERSARIES)
+def test_a_thread_draws_as_the_cpu_does(on_a_card, adversary):
+    game = catalogue.opposed(adversary)
+    assert_as_on_cpu(game, {"rounds": 40, "seeds": 70}, ["kernel"], on_a_card)
+
+
+class Unmoved(Plain):
+    reads = ("features",)
+
+    def predict(self, totals, context):
+        return super().predict(totals)
+
+    def update(self, totals, losses, context):
+        return totals
+
+
+def in_threads(function, *columns):
+    """function(*row) for each row of some float32 columns, as a sweep's record."""
+    rows = np.stack(columns, -1)
+    tables = np.resize(rows, (128, -(-len(rows) // 128), len(columns)))
+    game = Unmoved(), Table(np.zeros_like(tables[0]), features=ol.grid(tables))
+    record = {"found": lambda round: function(*round.context.features)}
+    return ol.sweep(*game, record=record, engine="kernel")["found"].values.ravel()[: len(rows)]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "logistic"])
+def test_a_threads_estimates_err_by_a_few_units(on_a_card, name):
+    """A card's 2^x may itself be wrong by two units."""
+    exact, (largest, _), is_signed, (most, _) = FUNCTIONS[name]
+    x = arguments(largest, is_signed, np.float32)
+    with on_a_card(), np.errstate(all="ignore"):
+        found = errors(in_threads(getattr(jax.lax, name), x), exact(x.astype(float)), np.float32)
+    assert found.max() < most + 2 * (name in ("exp", "logistic"))
+
+
+def test_a_threads_quotient_is_exact_where_it_can_be(on_a_card):
+    random, (x, y) = np.random.default_rng(0), np.meshgrid(edges("float32"), edges("float32"))
+    quotients, divisors = random.integers(1, 4096, (2, 50_000)).astype(np.float32)
+    x, y = np.append(quotients * divisors, x), np.append(divisors, y)
+    with on_a_card(), np.errstate(all="ignore"):
+        found, expected = in_threads(jnp.divide, x, y), x / y
+    np.testing.assert_array_equal(found[: len(quotients)], quotients)
+    np.testing.assert_allclose(found, expected, 2**-23, np.finfo(np.float32).tiny)
+    assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
+
+
+@pytest.mark.parametrize("where", ["host", "card"])
+def test_large_tables_reach_a_card_whole(on_a_card, monkeypatch, where):
+    tables = np.random.default_rng(0).random((7, 301, 5), np.float32)
+    expected = on_cpu(HEDGES, tables)
+    monkeypatch.setattr(cuda, "_LEAST_BYTES_IN_PIECES", 1000)
+    with on_a_card():
+        given = jnp.asarray(tables) if where == "card" else tables
+        study = ol.sweep(HEDGES, given, engine="kernel")
+    xr.testing.assert_allclose(study, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.gpu
@@ -90,28 +159,30 @@ def test_a_card_plays_a_sweep_as_the_cpu_does(name):
 
 
 @pytest.mark.gpu
+def test_code_that_the_driver_refuses_is_left_to_xla(monkeypatch):
+    monkeypatch.setattr(cuda, "_cards", functools.cache(cuda.Card))
+    monkeypatch.setattr(cuda, "ptx_of", lambda *given: ptx.ptx_of(*given) + "nonsense;")
+    with jax.default_device(jax.devices()[0]):
+        assert ol.sweep(HEDGES, TABLES).attrs["engine"] == "xla"
+        with pytest.raises(NotImplementedError, match=r"(?s)CUDA_ERROR_INVALID_PTX.*nonsense"):
+            ol.sweep(HEDGES, TABLES, engine="kernel")
+
+
+@pytest.mark.parametrize("capability", ["7.0", "gfx90a", ""])
+def test_an_old_card_or_another_makers_has_no_kernel(capability):
+    with pytest.raises(NotImplementedError, match="a target for the device Other"):
+        cuda.card(SimpleNamespace(local_hardware_id=0, compute_capability=capability, device_kind="Other"))
+
+
+@pytest.mark.gpu
 def test_small_work_leaves_a_card_unless_it_was_chosen():
     card, game = jax.devices()[0], (ol.Hedge(0.5), TABLES[0])
     assert ol.sweep(*game).attrs["platform"] == "cpu"
     assert ol.run(*game).loss.device.platform == "cpu"
     assert ol.run(game[0], jax.device_put(game[1], card)).loss.device == card
     with jax.default_device(card):
-        assert ol.sweep(*game).attrs["platform"] == "gpu"
+        assert [ol.sweep(*game).attrs[x] for x in ("platform", "engine")] == ["gpu", "kernel"]
         assert ol.run(*game).loss.device == card
-
-
-@pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("expression", sampled(ON_THE_KERNEL, len(ON_THE_KERNEL)))
-def test_a_thread_plays_a_learner_as_the_cpu_does(card, expression, dtype):
-    assert_as_on_cpu(*learners_game(expression, dtype), ["kernel"], card.as_default)
-    assert card.launches
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("adversary", calls.ADVERSARIES)
-def test_a_thread_draws_as_the_cpu_does(card, adversary):
-    game = calls.build(calls.ADVERSARIES[adversary]), calls.build(adversary)
-    assert_as_on_cpu(game, {"rounds": 40, "seeds": 3}, ["kernel"], card.as_default)
 
 
 @pytest.mark.slow
@@ -125,7 +196,7 @@ def test_a_simulated_card_plays_a_sweep_in_slices_and_tiles(card, monkeypatch, n
 
 @pytest.fixture
 def assembled(card, monkeypatch, tmp_path):
-    """The PTX of a sweep, and what ptxas says of it for an A100 and an H100."""
+    """The PTX of a sweep, and what ptxas says of it for the last of some cards."""
     finder = pytest.importorskip("cuda.pathfinder", reason="install the extra ptx")
     if (ptxas := finder.find_nvidia_binary_utility("ptxas")) is None:
         pytest.skip("ptxas is not here; install the extra ptx")
@@ -133,17 +204,17 @@ def assembled(card, monkeypatch, tmp_path):
     class Compiled(Exception):
         pass
 
-    def stop(plan):
-        raise Compiled(ptx.ptx_of(plan))
+    def stop(plan, capability):
+        raise Compiled(ptx.ptx_of(plan, capability))
 
-    def assemble(game, options):
+    def assemble(game, options, cards=("sm_90",)):
         with card.as_default(), pytest.raises(Compiled) as compiled:
             ol.sweep(*game, engine="kernel", **options)
         (source := tmp_path / "kernel.ptx").write_text(text := compiled.value.args[0])
         command = [ptxas, "-v", source, "-o", tmp_path / "kernel.cubin"]
         said = [
             subprocess.run([*command, f"-arch={card}"], capture_output=True, text=True)
-            for card in ("sm_80", "sm_90")
+            for card in cards
         ]
         assert not any(x.returncode for x in said), said
         return text, said[-1].stderr
@@ -171,7 +242,16 @@ def test_every_learners_ptx_assembles(assembled, expression, dtype):
     ],
 )
 def test_a_small_state_stays_in_registers(assembled, game):
-    assert " 0 bytes stack frame, 0 bytes spill" in assembled(game, {"rounds": 9, "seeds": 2})[1]
+    """Only the cap on registers moves anything to memory, and most of that outside the rounds."""
+    text, said = assembled(game, {"rounds": 9, "seeds": 2})
+    assert ".local" not in text and "Used 128 registers" in said
+    assert not re.search(r"\b(div|rcp)\.rn", text)
+
+
+@pytest.mark.slow
+def test_the_oldest_card_has_code_of_its_own(assembled, monkeypatch):
+    monkeypatch.setattr(cuda, "capability_of", lambda device: 7.5)
+    assert ".NaN" not in assembled((HEDGES, TABLES), {"dtype": "float32"}, ["sm_75", "sm_80"])[0]
 
 
 class Waves(Plain):

@@ -26,6 +26,10 @@ def platform() -> str:
     return local()[0].platform
 
 
+def is_on_a_card(values: Any) -> bool:
+    return isinstance(values, jax.Array) and next(iter(values.devices())).platform != "cpu"
+
+
 def placed(
     numbers_in_a_round: Callable[[], int], *inputs: Any
 ) -> contextlib.AbstractContextManager:

@@ -27,6 +27,12 @@ _INSTRUCTIONS = {
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
 }
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "popcount": "ctpop", "leading_zeros": "ctlz"}
+_OF_A_GPU = {
+    "max": "llvm.maximum.f32",
+    "min": "llvm.minimum.f32",
+    "exp2": "llvm.nvvm.ex2.approx.ftz.f",
+    "reciprocal": "llvm.nvvm.rcp.approx.ftz.f",
+}
 _KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
@@ -302,6 +308,26 @@ class Assembly:
             after, f"br {self.apply('lt', following, end).typed}, label %{top}, label %{after}"
         )
         return results
+
+
+class ThreadAssembly(Assembly):
+    """With the instructions that only a GPU has."""
+
+    def apply(self, op: str, *values: Value) -> Value:
+        if op in _OF_A_GPU and values[0].dtype == np.float32:
+            call = self.call("float", _OF_A_GPU[op], *(x.typed for x in values))
+            return Value(self.pure(call), values[0].dtype)
+        if op == "add" and values[0].dtype == np.uint32:
+            # LLVM would spend seconds on regrouping the long sums of a random generator.
+            terms = ", ".join(x.typed for x in values)
+            call = f'call i32 asm "add.u32 $0, $1, $2;", "=r,r,r"({terms}) memory(none)'
+            return Value(self.pure(call), values[0].dtype)
+        return super().apply(op, *values)
+
+    def align(self, address: str, size: int) -> None:
+        """Promise an alignment, so that neighbours are loaded together."""
+        assume = self.call("void", "llvm.assume", "i1 true")
+        self.lines.append(f'{assume} ["align"({address}, i64 {size})]')
 
 
 def _held(dtype: np.dtype) -> np.dtype:

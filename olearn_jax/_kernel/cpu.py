@@ -96,6 +96,10 @@ class Target(NamedTuple):
         return self.register_bytes == 64
 
     @property
+    def has_estimates(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def has_mask_registers(self) -> bool:
         return self.register_bytes == 64
 

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from olearn_jax._core.tracing import Cache
@@ -20,6 +21,9 @@ _ALIGNMENT = 256
 _PARAMETER_TYPES = ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_int
 # The default stream. XLA's streams do not wait for it, and copies in it follow the launches.
 _STREAM = 0
+# The driver copies from the host on one core. JAX copies so many pieces of a large array at once.
+_PIECES, _LEAST_BYTES_IN_PIECES = 16, 2**24
+_LOG_BYTES, _LEAST_CAPABILITY = 4096, 7.5
 _opening = threading.Lock()
 
 
@@ -37,17 +41,20 @@ def _call(function: str, *arguments: Any) -> Any:
     """The bindings return a status, and then what the C function would write."""
     status, *results = getattr(driver(), function)(*arguments)
     if status != driver().CUresult.CUDA_SUCCESS:
-        kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
-        raise kind(f'the GPU\'s driver gave {status.name} in {function}; try engine="xla"')
+        message = f"the GPU's driver gave {status.name} in {function}"
+        if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+            raise MemoryError(f'{message}; set XLA_PYTHON_CLIENT_PREALLOCATE=false, or engine="xla"')
+        raise RuntimeError(message)
     return results[0] if results else None
 
 
 class Card:
     """One GPU in its primary context, which JAX uses too."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, capability: float) -> None:
         _call("cuInit", 0)
         self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
+        self.capability = capability
         self._modules: Cache[_Module] = Cache(128)
 
     def call(self, function: str, *arguments: Any) -> Any:
@@ -58,23 +65,43 @@ class Card:
         finally:
             driver().cuCtxPopCurrent()
 
-    def module(self, ptx: str) -> "_Module":
-        return self._modules.get(ptx, lambda: _Module(self, ptx))
+    def module(self, plan: ThreadPlan) -> "_Module":
+        return self._modules.get(plan.digest, lambda: _Module(self, ptx_of(plan, self.capability)))
 
 
 _cards = functools.cache(Card)
 
 
-def card(ordinal: int) -> Card:
+def card(device: Any) -> Card:
     with _opening:
-        return _cards(ordinal)
+        return _cards(device.local_hardware_id, capability_of(device))
+
+
+def capability_of(device: Any) -> float:
+    """Other makers' devices have none, or a name in its place."""
+    text = getattr(device, "compute_capability", "")
+    if not text[:1].isdigit() or float(text) < _LEAST_CAPABILITY:
+        raise Unsupported(f"a target for the device {device.device_kind}")
+    return float(text)
+
+
+def address_of(array: Any) -> int:
+    """Where JAX holds an array on a card, once it is there. JAX refuses any but row-major order."""
+    return array.block_until_ready().__cuda_array_interface__["data"][0]
 
 
 class _Module:
     """Loaded PTX. It is unloaded when neither the cache nor a launch holds it."""
 
     def __init__(self, card: Card, ptx: str) -> None:
-        module = card.call("cuModuleLoadData", ptx.encode() + b"\0")
+        log, options = bytearray(_LOG_BYTES), driver().CUjit_option
+        asked = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        image = ptx.encode() + b"\0"
+        try:
+            module = card.call("cuModuleLoadDataEx", image, len(asked), asked, [log, len(log)])
+        except RuntimeError as error:
+            said = log.partition(b"\0")[0].decode(errors="replace")
+            raise Unsupported(f"a driver that loads its code ({error}: {said})") from None
         weakref.finalize(self, card.call, "cuModuleUnload", module).atexit = False
         self.function = card.call("cuModuleGetFunction", module, NAME.encode())
 
@@ -83,25 +110,32 @@ class ThreadLaunch:
     """The device memory in which a plan plays some runs. Use it in a `with` statement.
 
     Args:
-        card: The card.
+        device: JAX's device for the card.
         plan: The plan.
         runs: How many runs.
-        given: The arrays of the arguments, and of their `FirstRows`.
+        given: The arrays of the arguments, and of their `FirstRows`. An array of JAX's is read
+            where it lies on the card.
         segments: The most segments in a launch.
         rows: The most rows of results in a launch.
     """
 
     def __init__(
         self,
-        card: Card,
+        device: Any,
         plan: ThreadPlan,
         runs: int,
-        given: Mapping[Hashable, np.ndarray],
+        given: Mapping[Hashable, Any],
         segments: int,
         rows: int,
     ) -> None:
-        self.card, self.runs, self.module = card, runs, card.module(ptx_of(plan))
+        self.device, self.card, self.runs = device, card(device), runs
+        self.module = self.card.module(plan)
         self.given = {FAULT: np.zeros(1, bool), **plan.constants, **given}
+        self.resident = {
+            owner: jax.device_put(x, device)
+            for owner, x in given.items()
+            if isinstance(x, jax.Array)
+        }
         sizes: dict[Hashable, int] = {owner: x.nbytes for owner, x in self.given.items()}
         sizes |= {slot: runs * slot.bytes for slot in plan.carried}
         sizes |= {slot: rows * runs * slot.bytes for slot in plan.results}
@@ -109,16 +143,16 @@ class ThreadLaunch:
         self.sizes = {owner: sizes[owner] for owner in plan.owners}
 
     def __enter__(self) -> "ThreadLaunch":
-        sizes = [8 + 16 * len(self.sizes), *self.sizes.values()]
+        own = {owner: size for owner, size in self.sizes.items() if owner not in self.resident}
+        sizes = [8 + 16 * len(self.sizes), *own.values()]
         starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
+        self.addresses = {owner: address_of(x) for owner, x in self.resident.items()}
         self.directory = int(self.card.call("cuMemAlloc", starts[-1]))
-        self.addresses = {
-            x: self.directory + n for x, n in zip(self.sizes, starts[1:], strict=False)
-        }
+        self.addresses |= {x: self.directory + n for x, n in zip(own, starts[1:], strict=False)}
         places = [x for owner in self.sizes for x in (self.addresses[owner], self.sizes[owner])]
         try:
             self._upload(self.directory, np.array([self.runs, *places], np.uint64))
-            for owner in self.given.keys() & self.sizes.keys():
+            for owner in self.given.keys() & own.keys():
                 self.write(owner, self.given[owner])
         except BaseException:
             self.__exit__()
@@ -129,7 +163,13 @@ class ThreadLaunch:
         self.card.call("cuMemFree", self.directory)
 
     def _upload(self, address: int, array: np.ndarray) -> None:
-        if (array := np.ascontiguousarray(array)).size:
+        if (array := np.ascontiguousarray(array)).nbytes >= _LEAST_BYTES_IN_PIECES:
+            pieces = jax.device_put(np.array_split(array.ravel().view("u1"), _PIECES), self.device)
+            for piece in pieces:
+                self.card.call("cuMemcpyDtoD", address, address_of(piece), piece.nbytes)
+                address += piece.nbytes
+            self.card.call("cuStreamSynchronize", _STREAM)  # Then JAX may use that memory again.
+        elif array.size:
             self.card.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
 
     def write(self, owner: Hashable, array: np.ndarray) -> None:

@@ -41,8 +41,12 @@ def bitcast(x: Array, new_dtype: Any) -> Array:
 def divide(x: Array, y: Array) -> Array:
     """A whole number over 0 has all its bits set."""
     if x.dtype.kind == "f":
-        return x / y
+        return maths.quotient(x, y)
     return y.eq(0).select(~x.dtype.type(0), x / y)
+
+
+def reciprocal(x: Array) -> Array:
+    return divide(x.graph.full((), 1, x.dtype), x)
 
 
 def remainder(x: Array, y: Array) -> Array:
@@ -71,7 +75,7 @@ def sign(x: Array) -> Array:
 
 def integer_power(x: Array, y: int) -> Array:
     if y < 0:
-        return 1 / integer_power(x, -y)
+        return reciprocal(integer_power(x, -y))
     if y <= 1:
         return x if y else x.graph.full(x.shape, 1, x.dtype)
     rest = integer_power(x * x, y // 2)
@@ -137,10 +141,10 @@ RULES: dict[str, Callable[..., Array]] = {
     "bitcast_convert_type": bitcast,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
-    "rsqrt": lambda x: 1 / x.apply("sqrt"),
+    "rsqrt": lambda x: reciprocal(x.apply("sqrt")),
     "integer_pow": integer_power,
     "pow": lambda x, y: maths.power(x, convert(y, x.dtype)),
     "fmuladd": maths.fma,
     "polynomial": lambda x, *coefficients: maths.polynomial(x, coefficients),
-    "logistic": lambda x: 1 / (1 + maths.exp(-x)),
+    "logistic": lambda x: reciprocal(1 + maths.exp(-x)),
 }

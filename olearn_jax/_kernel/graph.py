@@ -199,11 +199,12 @@ class Graph:
     Attributes:
         has_scale: Whether the device has one instruction for each of the operations "scale",
             x 2^floor(y), and "fraction", y - floor(y).
+        has_estimates: Whether it has "exp2" and "reciprocal" for float32, to about the last place.
         caveat: Names an operation in the graph that XLA does better, if there is one.
     """
 
-    def __init__(self, has_scale: bool) -> None:
-        self.has_scale = has_scale
+    def __init__(self, has_scale: bool, has_estimates: bool) -> None:
+        self.has_scale, self.has_estimates = has_scale, has_estimates
         self.nodes: list[Node] = []
         self.depth = 0
         self.caveat: str | None = None

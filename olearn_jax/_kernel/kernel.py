@@ -45,7 +45,7 @@ class Body:
 
     def __init__(self, jaxpr: Any, fixed: int, carried: int, target: cpu.Target) -> None:
         self.target = target
-        self.graph = graph = Graph(target.has_scale)
+        self.graph = graph = Graph(target.has_scale, target.has_estimates)
         avals = jaxpr.in_avals[:-1]
         arguments = [graph.argument(x.shape, dtype_of(x)) for x in avals[:fixed]]
         graph.depth = 1

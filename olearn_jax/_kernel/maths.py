@@ -91,6 +91,24 @@ def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
     return total
 
 
+def _is_estimated(x: Array) -> bool:
+    return x.graph.has_estimates and x.dtype == np.float32
+
+
+def quotient(x: Array, y: Array) -> Array:
+    """A GPU's own division branches, and is very slow on zeros. So refine an estimate.
+
+    That is exact wherever the quotient is a float, so x / x is still 1.
+    """
+    if not _is_estimated(x):
+        return x / y
+    scale = (abs(y) > 2.0**126).select(x.dtype.type(0.25), 1)  # Or 1 / y would be flushed to 0.
+    x, y = x * scale, y * scale
+    estimate = x * (reciprocal := y.apply("reciprocal"))
+    refined = fma(fma(-y, estimate, x), reciprocal, estimate)
+    return (abs(refined) > 0).select(refined, estimate)  # At 0 and inf the estimate is right.
+
+
 def _rounder(dtype: np.dtype) -> float:
     """Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits."""
     limits = np.finfo(dtype)
@@ -126,6 +144,8 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     """
     largest, binary = np.finfo(rate.dtype).max, rate * (1 / math.log(2))
     power = (abs(rate) < np.inf).select(binary.min(largest).max(-largest), rate) * values
+    if _is_estimated(power):
+        return power.apply("exp2")
     coefficients = 1, *_PRECISIONS[rate.dtype.itemsize].exp2
     if rate.graph.has_scale:
         return polynomial(power.apply("fraction"), coefficients).apply("scale", power)
@@ -142,6 +162,11 @@ def exp(x: Array) -> Array:
         if values.extent and not rate.extent and not is_exact:
             return _exp_of_product(Array(x.graph, rate, ()), Array(x.graph, values, x.shape))
     precision = _PRECISIONS[x.dtype.itemsize]
+    if _is_estimated(x):
+        x = x.max(precision.underflow).min(89)
+        power = x * (1 / math.log(2))
+        lost = fma(power, -precision.ln2[1], fma(power, -precision.ln2[0], x))
+        return power.apply("exp2") * (1 + lost)
     n, r, power_of_two = _reduced(x, is_capped=not x.graph.has_scale)
     if x.graph.has_scale:
         return polynomial(r, (1, 1, *precision.exp)).apply("scale", n)
@@ -167,7 +192,7 @@ def _halved(x: Array, times: Array) -> Array:
 def _log_of(x: Array, n: Array, f: Array) -> Array:
     """ln x, for x = 2^n (1 + f)."""
     precision, n = _PRECISIONS[x.dtype.itemsize], n.cast(np.int32).cast(x.dtype)
-    s = f / (f + 2)
+    s = quotient(f, f + 2)
     rest = fma(s, fma(s * s, polynomial(s * s, precision.log), -f), f)
     value = fma(n, precision.ln2[0], fma(n, precision.ln2[1], rest))
     tiny = np.finfo(x.dtype).tiny  # A GPU does not flush float64's subnormal numbers by itself.
@@ -190,7 +215,7 @@ def log1p(x: Array) -> Array:
 
 def tanh(x: Array) -> Array:
     shortfall = expm1(-2 * abs(x))
-    return (shortfall / (shortfall + 2)).apply("copysign", x)
+    return quotient(shortfall, shortfall + 2).apply("copysign", x)
 
 
 def _upper_tail(x: Array) -> Array:

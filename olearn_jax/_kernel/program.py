@@ -71,6 +71,9 @@ class Program:
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
         return written
 
+    def inputs_of(self, names: Sequence[str]) -> set[Slot]:
+        return {slot for name in names for slot in self.stages[name].inputs}
+
     def varying_bytes(self, name: str, layouts: Sequence[Layout]) -> int:
         """How much a stage carries for each lane, given the layouts of the arguments' leaves."""
         found = _spread(

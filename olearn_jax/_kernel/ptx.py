@@ -1,6 +1,5 @@
 """A thread's function as PTX, which NVIDIA's driver compiles for the card at hand."""
 
-import hashlib
 import pathlib
 import re
 from collections.abc import Sequence
@@ -14,6 +13,8 @@ from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.threads import TARGET, ThreadPlan
 
 THREADS_IN_A_BLOCK = 64
+# A report would take every register, though the turns need few. Under the cap twice the threads fit.
+_CAP_ON_REGISTERS, _MOST_BYTES_UNDER_THE_CAP = 128, 400
 _ENTRY = f"""
 define ptx_kernel void @{NAME}(ptr %directory, i32 %runs, i32 %segments, i32 %is_fresh) #0 {{
 entry:
@@ -38,20 +39,28 @@ _IN_THE_TOOLKIT = pathlib.Path("/usr/local/cuda/nvvm/libdevice/libdevice.10.bc")
 _compiled: Cache[str] = Cache(128)
 
 
-def ptx_of(plan: ThreadPlan) -> str:
-    """The entry is `kernel(ptr directory, i32 runs, i32 segments, i32 is_fresh)`."""
-    key = hashlib.sha256(plan.text.encode()).digest()
-    return _compiled.get(key, lambda: _compile(plan.text, plan.declarations))
+def ptx_of(plan: ThreadPlan, capability: float) -> str:
+    """The entry is `kernel(ptr directory, i32 runs, i32 segments, i32 is_fresh)`.
+
+    The driver compiles PTX for any later card. Compute capability 8 brought a maximum that passes
+    NaN on, and CUDA 13 knows no card before 7.5.
+    """
+    architecture = "sm_80" if capability >= 8 else "sm_75"
+    key = plan.digest, architecture
+    ptx = _compiled.get(key, lambda: _compile(plan.text, plan.declarations, architecture))
+    if plan.turn_bytes > _MOST_BYTES_UNDER_THE_CAP:
+        return ptx
+    return re.sub(r"\.entry[^)]*\)", rf"\g<0>\n.maxnreg {_CAP_ON_REGISTERS}", ptx, count=1)
 
 
-def _compile(text: str, declarations: Sequence[str]) -> str:
+def _compile(text: str, declarations: Sequence[str], architecture: str) -> str:
     text = "\n".join([*declarations, text, _ENTRY])
     from_c = re.findall(r"^declare \w+ @(\w+)\(", text, re.MULTILINE)
     for name in from_c:
         text = text.replace(f" @{name}(", f" @__nv_{name}(")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(TARGET.triple).create_target_machine(cpu=TARGET.cpu, opt=2)
+    machine = llvm.Target.from_triple(TARGET.triple).create_target_machine(cpu=architecture, opt=2)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = TARGET.triple, str(machine.target_data)
         if from_c:

@@ -10,6 +10,7 @@ The stages are inlined, and their arrays are the thread's own variables. What a 
 device memory between launches, and so do its results, with the run as their last axis.
 """
 
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, literal
+from olearn_jax._kernel.assembly import BYTE, WORD, ThreadAssembly, Value, literal
 from olearn_jax._kernel.cpu import Target
 from olearn_jax._kernel.emit import NAME, Emitter
 from olearn_jax._kernel.graph import BOOL, INDEX, Node, Unsupported
@@ -25,13 +26,13 @@ from olearn_jax._kernel.memory import Layout, ThreadMemory
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.program import Program, Slot
 
-# The driver compiles PTX for any later card, and CUDA 13 knows no earlier one.
-TARGET = Target("nvptx64-nvidia-cuda", "sm_75", "", register_bytes=4)
+TARGET = Target("nvptx64-nvidia-cuda", "", "", register_bytes=4)
 FAULT, SEGMENTS = "fault", "segments"
 # An array stays in registers only if all its indices are constants. A thread has 255 registers.
-_UNROLLED = 64
+UNROLLED = 64
 # The driver sets this much aside for each thread that the card can hold, beside JAX's share.
 _MOST_THREAD_BYTES = 2**14
+_BYTES_IN_THE_WIDEST_LOAD = 16
 _PARAMETERS = "ptr %directory, i32 %run, i32 %segments, i32 %is_fresh"
 
 
@@ -63,6 +64,8 @@ class ThreadPlan:
         carried: The slots that pass from launch to launch.
         constants: The tables of constants, by their owners.
         owners: The places of all that lies in device memory.
+        digest: A hash of its text.
+        turn_bytes: How much a thread carries from turn to turn.
 
     Raises:
         Unsupported: If a run's arrays are too large for a thread.
@@ -74,14 +77,17 @@ class ThreadPlan:
         writer = _ThreadWriter(program, varying, tables)
         self.carried = [x for name in script.opening for x in program.stages[name].written]
         self.results: list[Slot] = jax.tree.leaves(program.results)
-        self.text = writer.thread(script, self.carried, self.results)
+        in_turns = [x for x in self.carried if x in program.inputs_of(script.turn)]
+        self.text = writer.thread(script, self.carried, in_turns, self.results)
+        self.digest = hashlib.sha256(self.text.encode()).digest()
+        self.turn_bytes = sum(slot.bytes for slot in in_turns)
         self.declarations = list(writer.code.declarations)
         self.owners, self.constants = writer.owners, writer.constants
 
 
 class _ThreadWriter:
     def __init__(self, program: Program, varying: Sequence[Slot], tables: Sequence[Slot]) -> None:
-        self.program, self.varying, self.tables, self.code = program, varying, tables, Assembly()
+        self.program, self.varying, self.tables, self.code = program, varying, tables, ThreadAssembly()
         self.arguments: list[Slot] = jax.tree.leaves(program.arguments)
         self.owners: dict[Hashable, int] = {FAULT: 0, SEGMENTS: 1}
         self.constants: dict[Hashable, np.ndarray] = {}
@@ -89,24 +95,20 @@ class _ThreadWriter:
         self._variables: dict[Hashable, str] = {}
         self._bytes = 0
         self._stages: dict[str, tuple[str, list[Node]]] = {}
-        self._rows: dict[Slot, Callable[[Value], str]] = {}
 
-    def thread(self, script: Script, carried: list[Slot], results: list[Slot]) -> str:
-        code, stages = self.code, self.program.stages
+    def thread(
+        self, script: Script, carried: list[Slot], in_turns: list[Slot], results: list[Slot]
+    ) -> str:
+        code = self.code
         # What the turns do not need stays in device memory, and leaves them the registers.
-        in_turns = [x for x in carried if any(x in stages[name].inputs for name in script.turn)]
         apart = [x for x in carried if x not in in_turns]
         self._run = code.cast(Value("%run", INDEX), WORD)
         has_erred = self._variable(FAULT, 1, BYTE)
         code.store(has_erred, literal(False, BOOL))
-        self._find_arguments()
 
         def begin() -> None:
             self._call(script.opening)
             self._copy(carried, outward=True)
-
-        def play_turn(t: Value) -> None:
-            self._call(script.turn, t, t, is_set_up=True)
 
         def play_segment(index: Value) -> None:
             words = self._device(SEGMENTS, code.cast(index, WORD), 4 * INDEX.itemsize)
@@ -115,16 +117,14 @@ class _ThreadWriter:
             )
 
             def play() -> None:
-                self._repeat(
-                    code.apply("sub", end, first), lambda n: play_turn(code.apply("add", first, n))
-                )
+                self._play_turns(script.turn, first, end)
                 self._copy(apart)
                 self._call(script.closing)
                 self._copy(apart, outward=True)
 
             def report() -> None:
                 self._copy(apart)
-                self._call(script.reporting, end, coming)
+                self._call(script.reporting, end, self._rows(script.reporting, coming))
                 self._copy(results, outward=True, row=code.cast(row, WORD))
 
             self._if(code.apply("lt", first, end), play)
@@ -142,6 +142,21 @@ class _ThreadWriter:
         head = f"define internal void @thread({_PARAMETERS}) alwaysinline #0 {{", "entry:"
         functions = [text for text, _ in self._stages.values()]
         return "\n".join([*functions, *head, *self._entry, *code.lines, "ret void }"])
+
+    def _play_turns(self, names: Sequence[str], first: Value, end: Value) -> None:
+        """The first row and the last are checked, so that those between need no check."""
+        code, rows = self.code, self._rows(names, first)
+        self._rows(names, code.apply("sub", end, literal(1)))
+
+        def play_turn(done: Value) -> None:
+            now = dict(rows)
+            for slot in (x for x in rows if x in self.tables):
+                start = code.apply("mul", code.cast(done, WORD), literal(slot.bytes, WORD))
+                now[slot] = code.offset(rows[slot], BYTE, start)
+                code.align(now[slot], math.gcd(slot.bytes, _BYTES_IN_THE_WIDEST_LOAD))
+            self._call(names, code.apply("add", first, done), now, is_set_up=True)
+
+        self._repeat(code.apply("sub", end, first), play_turn)
 
     def _if(self, test: Value, body: Callable[[], None]) -> None:
         then, after = self.code.fresh(), self.code.fresh()
@@ -190,21 +205,18 @@ class _ThreadWriter:
     def _device(self, owner: Hashable, row: Value, size: int) -> str:
         return self._row(self._place(owner), row, literal(size, WORD))
 
-    def _find_arguments(self) -> None:
-        code = self.code
+    def _rows(self, names: Sequence[str], t: Value) -> dict[Slot, str]:
+        """The addresses of the arguments that some stages read in turn t."""
+        code, inputs = self.code, self.program.inputs_of(names)
 
-        def first_row(slot: Slot) -> Value:
-            if slot not in self.varying:
-                return literal(0, WORD)
-            return code.load(self._device(FirstRows(slot), self._run, WORD.itemsize), WORD, 1)
+        def address(slot: Slot) -> str:
+            row = code.cast(t, WORD) if slot in self.tables else literal(0, WORD)
+            if slot in self.varying:
+                first = self._device(FirstRows(slot), self._run, WORD.itemsize)
+                row = code.apply("add", code.load(first, WORD, 1), row)
+            return self._device(slot, row, slot.bytes)
 
-        def finder(slot: Slot) -> Callable[[Value], str]:
-            if slot not in self.tables:
-                return lambda _: self._device(slot, first_row(slot), slot.bytes)
-            place, first, size = self._place(slot), first_row(slot), literal(slot.bytes, WORD)
-            return lambda t: self._row(place, code.apply("add", first, code.cast(t, WORD)), size)
-
-        self._rows = {slot: finder(slot) for slot in self.arguments}
+        return {x: address(x) for x in self.arguments if x in inputs}
 
     def _own(self, slot: Slot) -> str:
         return self._variable(slot, math.prod(slot.aval.shape), slot.dtype)
@@ -229,17 +241,17 @@ class _ThreadWriter:
             code.store(target, code.load(source, slot.dtype, 1))
 
         own = self._own(slot)
-        if size > _UNROLLED:
+        if size > UNROLLED:
             self._repeat(literal(size), copy)
-        for index in range(size) if size <= _UNROLLED else ():
+        for index in range(size) if size <= UNROLLED else ():
             copy(literal(index))
 
     def _stage(self, name: str) -> list[Node]:
         """Write a stage's function. Returns the nodes that need further addresses."""
         if name not in self._stages:
-            nodes, memory = self.program.stages[name].body.nodes, ThreadMemory(Assembly())
+            nodes, memory = self.program.stages[name].body.nodes, ThreadMemory(ThreadAssembly())
             given = [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]
-            emitter = Emitter(PassWriter(memory, TARGET.vector, _UNROLLED))
+            emitter = Emitter(PassWriter(memory, TARGET.vector, UNROLLED))
             source = emitter.source(nodes, dict.fromkeys(given, Layout.SHARED))
             self.code.declarations |= dict.fromkeys(source.declarations)
             text = source.text.replace(f"void @{NAME}(", f"internal void @stage.{name}(", 1)
@@ -250,18 +262,18 @@ class _ThreadWriter:
         self,
         names: Sequence[str],
         t: Value = literal(0),
-        row: Value = literal(0),
+        rows: dict[Slot, str] | None = None,
         is_set_up: bool = False,
         plays: bool = True,
     ) -> None:
         """Set up each stage and play one turn of it, as emit.py describes."""
-        code = self.code
+        code, rows = self.code, self._rows(names, t) if rows is None else rows
         for name in names:
             _, inputs, carried, written = self.program.stages[name]
             if not (carried or written):
                 continue
             addresses = ["ptr null", self._variables[FAULT]]
-            addresses += [self._rows[x](row) if x in self._rows else self._own(x) for x in inputs]
+            addresses += [rows.get(x) or self._own(x) for x in inputs]
             addresses += map(self._own, written)
             addresses += [self._further(name, *x) for x in enumerate(self._stage(name))]
             self._entry.append(f"%{(table := code.fresh())} = alloca [{len(addresses)} x ptr]")

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import unchecked_replace, walk
 from olearn_jax._core.ranges import is_concrete, require_count
-from olearn_jax._engine import checks
+from olearn_jax._engine import checks, devices
 from olearn_jax._engine.match import Movements
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner
@@ -85,7 +85,8 @@ def _as_adversaries(source: Any) -> Adversary:
     if np.ndim(tables) < 3:
         return adversary
     # The tables have one shape, so the check of the whole array was that of each.
-    return unchecked_replace(adversary, outcomes=Grid(np.asarray(tables), "sequence"))
+    tables = tables if devices.is_on_a_card(tables) else np.asarray(tables)
+    return unchecked_replace(adversary, outcomes=Grid(tables, "sequence"))
 
 
 def seeds_in(seeds: int | Sequence[int] | None) -> np.ndarray | None:

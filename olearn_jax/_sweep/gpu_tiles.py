@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from olearn_jax._engine import devices
 from olearn_jax._kernel import cuda, threads
+from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._sweep import tile_sizes
 from olearn_jax._sweep.arguments import Request
 from olearn_jax._sweep.axes import Job, rows_at
@@ -15,14 +17,19 @@ from olearn_jax._sweep.slices import Pace, Slices, Standing, next_blocks
 from olearn_jax._sweep.tile_sizes import Tile
 
 _BLOCK, _BLOCKS_IN_A_SLICE, _REPORT_BYTES = 128, 4096, 2**27
+# The elements that a thread passes in its first slice, which is short for any learner.
+_WORK_IN_FIRST_SLICE = 2**18
+_MOST_BYTES_SENT_WHOLE = 2**22
 
 
 class GpuTiles(KernelJob):
     """Plays tiles of one job, from any thread, on any card."""
 
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
-        cuda.driver()
+        card = cuda.card(devices.local()[0])
         super().__init__(job, request, threads.TARGET, is_forced)
+        if not is_forced and self.round_size > threads.UNROLLED:
+            raise Unsupported("the speed of XLA, since a run's arrays would leave the registers")
         pairs = zip(self.slots, self.leaves, strict=True)
         varying = tuple(slot for slot, leaf in pairs if isinstance(leaf, Swept))
         if varying not in self.program.plans:
@@ -32,15 +39,23 @@ class GpuTiles(KernelJob):
             plan = threads.ThreadPlan(self.program, script, varying, self.tables)
             self.program.plans[varying] = plan
         self.plan = self.program.plans[varying]
-        cuda.ptx_of(self.plan)  # It may find that a function is lacking.
+        card.module(self.plan)  # It may find that a function is lacking.
         self.report_bytes = sum(slot.bytes for slot in self.plan.results)
-        self.pace = Pace(8 * _BLOCK)
+        self.pace = Pace(_WORK_IN_FIRST_SLICE // self.round_size)
+
+    def in_memory(self, values: Any, aval: Any) -> Any:
+        is_ready = devices.is_on_a_card(values) and values.dtype == aval.dtype
+        return values if is_ready and values.dtype.kind == "f" else super().in_memory(values, aval)
 
     def choose_tile(self, size: Tile, workers: int) -> Tile:
         of_a_run = sum(slot.bytes for slot in self.carried) + self.report_bytes
-        held = tile_sizes.RunBytes.of(
-            self.job, of_a_run, len(self.report_rounds) * self.report_bytes
+        sent = [x for x in self.leaves if isinstance(x, Swept) and isinstance(x.values, np.ndarray)]
+        setting, sequence = (
+            sum(x.values[0].nbytes for x in sent if (x.axis in self.job.settings.sizes) == is_setting)
+            for is_setting in (True, False)
         )
+        reports = len(self.report_rounds) * self.report_bytes
+        held = tile_sizes.RunBytes(of_a_run, setting, sequence, reports)
         return tile_sizes.for_gpu_kernel(size, held, workers)
 
     def prepare(self, tile: Tile) -> None:
@@ -62,8 +77,8 @@ class GpuTiles(KernelJob):
         def fetch_carry() -> None:
             runs.carry = packed([by_run(launch.read(slot)[0]) for slot in self.carried], axes=2)
 
-        card, given = cuda.card(device.local_hardware_id), self._arguments(runs)
-        with cuda.ThreadLaunch(card, self.plan, count, given, most_blocks, most_rows) as launch:
+        given = self._arguments(runs)
+        with cuda.ThreadLaunch(device, self.plan, count, given, most_blocks, most_rows) as launch:
             now = Standing.after(runs.done[0, 0], self.report_rounds)
             if runs.carry is not None and now.done:
                 for slot, leaf in zip(
@@ -82,17 +97,17 @@ class GpuTiles(KernelJob):
                 runs.done[...], now = end.done, end
                 yield fetch_carry
 
-    def _arguments(self, runs: Runs) -> dict[Hashable, np.ndarray]:
-        """Of a swept leaf, the card gets only the values that these runs use."""
-        columns, rows = np.divmod(np.arange(runs.done.size), len(runs.settings))
-        points = self.points(runs.settings[rows], runs.sequences[columns])
-        used = {axis: np.unique(indices, return_inverse=True) for axis, indices in points.items()}
-        given: dict[Hashable, np.ndarray] = {}
+    def _arguments(self, runs: Runs) -> dict[Hashable, Any]:
+        """Of a large swept leaf on the host, the card gets only the values that these runs use."""
+        points, size = self.points(runs.settings, runs.sequences[:, None]), runs.done.shape[::-1]
+        given: dict[Hashable, Any] = {}
         for slot, leaf in zip(self.slots, self.leaves, strict=True):
             if isinstance(leaf, Swept):
-                indices, places = used[leaf.axis]
-                length = leaf.values.shape[1] if slot in self.tables else 1
-                given[threads.FirstRows(slot)] = length * places.astype(np.int64)
-                leaf = rows_at(leaf.values, indices)
+                leaf, places = leaf.values, points[leaf.axis]
+                if isinstance(leaf, np.ndarray) and leaf.nbytes > _MOST_BYTES_SENT_WHOLE:
+                    used, places = np.unique(places, return_inverse=True)
+                    leaf = rows_at(leaf, used)
+                length = leaf.shape[1] if slot in self.tables else 1
+                given[threads.FirstRows(slot)] = np.broadcast_to(length * places.astype("i8"), size)
             given[slot] = leaf
         return given

@@ -23,7 +23,7 @@ SEQUENCES = "adversary"
 class Swept:
     """A leaf with a value for each point of an axis."""
 
-    values: np.ndarray
+    values: Any
     axis: str
 
 
@@ -68,7 +68,15 @@ class KernelJob:
         self.slots = jax.tree.leaves(program.arguments)
         self.tables = jax.tree.leaves(program.arguments[1]) if source.is_table else []
         pairs = zip(jax.tree.leaves(given), self.slots, strict=True)
-        self.leaves = [_on_host(leaf, slot.aval) for leaf, slot in pairs]
+        self.leaves = [
+            Swept(self.in_memory(x.values, slot.aval), x.axis)
+            if isinstance(x, Swept)
+            else self.in_memory(x, slot.aval)
+            for x, slot in pairs
+        ]
+
+    def in_memory(self, values: Any, aval: Any) -> Any:
+        return to_memory(values, aval)
 
     def points(self, settings: np.ndarray, sequences: np.ndarray) -> dict[str, np.ndarray]:
         """Where some runs lie on each axis."""
@@ -78,9 +86,3 @@ class KernelJob:
 
 def _marked(batch: Batch) -> Any:
     return fill_grids(batch.template, lambda at, x: Swept(x.values, batch.axis_of[at]), check=False)
-
-
-def _on_host(leaf: Any, aval: Any) -> Any:
-    if isinstance(leaf, Swept):
-        return Swept(to_memory(leaf.values, aval), leaf.axis)
-    return to_memory(leaf, aval)

@@ -19,9 +19,6 @@ from olearn_jax._sweep.slices import Slices, Standing
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.xla_tiles import XlaTiles
 
-# Where "auto" takes the kernel. Add "gpu" once `python -m benchmarks.gpu` has passed on a card.
-_PROVEN_PLATFORMS = ("cpu",)
-
 
 class Player(Protocol):
     """An engine, for one job. The shapes are those of one run."""
@@ -100,7 +97,7 @@ class Task(NamedTuple):
 def _player(job: Job, request: Request, engine: str) -> Player:
     platform, is_forced = devices.platform(), engine == "kernel"
     try:
-        if is_forced or (engine == "auto" and platform in _PROVEN_PLATFORMS and not is_debugging()):
+        if is_forced or (engine == "auto" and not is_debugging()):
             return (KernelTiles if platform == "cpu" else GpuTiles)(job, request, is_forced)
     except Unsupported as lack:
         if is_forced:

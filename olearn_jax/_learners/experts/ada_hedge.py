@@ -181,7 +181,7 @@ def _gap(
     """A round's dot loss minus its mix loss, and the variance of its losses under the weights."""
     _, excess = above_least(losses)
     masses = jnp.exp(exponents(eta, before))
-    weights = masses / masses.sum()
+    weights = softmax_with_prior(exponents(eta, before), None)
     dot = weighted_mean(weights, excess)
     r = dot - excess
 
@@ -189,7 +189,7 @@ def _gap(
     limits = jnp.finfo(excess.dtype)
     small = limits.eps**0.25 / jnp.maximum(lax.stop_gradient(excess.max()), limits.tiny**0.9)
     x = jnp.minimum(eta, 2 * small) * r
-    series = (weights * r * x * (1 / 2 + x / 6)).sum()
+    series = (weights * r * x * (1 / 2 + x * (1 / 6))).sum()
     large_eta = jnp.maximum(eta, small / 2)
     shrinkage = jnp.log(jnp.exp(exponents(eta, after)).sum() / masses.sum())
     is_tiny = (eta <= small) | (excess.max() == 0)

@@ -1,0 +1,65 @@
+"""The catalogue is complete, and both engines play all of it, at a realistic size too."""
+
+import faulthandler
+
+import pytest
+
+import olearn_jax as ol
+from tests import catalogue
+from tests.test_engines import assert_engines_agree
+
+SECONDS_FOR_A_LEARNER = 300
+
+
+@pytest.fixture
+def time_limit():
+    """A hang inside XLA ignores signals, so this ends the process."""
+    faulthandler.dump_traceback_later(SECONDS_FOR_A_LEARNER, exit=True, file=2)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.mark.parametrize(
+    ("spaces", "kind", "listed", "bases"),
+    [
+        ((ol, ol.bandits), ol.Learner, catalogue.MAIN, "Bandit Learner PointLearner Reduction"),
+        ((ol.adversaries,), ol.adversaries.Adversary, catalogue.ADVERSARIES, "Adversary Process"),
+    ],
+    ids=["learners", "adversaries"],
+)
+def test_the_catalogue_has_all_that_is_exported(spaces, kind, listed, bases):
+    exported = {name: x for space in spaces for name, x in vars(space).items()}
+    names = {name for name, x in exported.items() if isinstance(x, type) and issubclass(x, kind)}
+    assert sorted(names - {x.partition("(")[0] for x in listed}) == bases.split()
+
+
+def assert_engines_play(expression, game, **options):
+    if expression in catalogue.ON_THE_KERNEL:
+        assert_engines_agree(*game, checkpoints=4, record="actions", **options)
+        return
+    with pytest.raises(NotImplementedError, match=r"eigh|svd"):
+        ol.sweep(*game, engine="kernel", **options)
+    assert ol.sweep(*game, **options)["loss"].notnull().all()
+
+
+@pytest.mark.slow
+@pytest.mark.oldest
+@pytest.mark.parametrize("expression", catalogue.MAIN)
+def test_both_engines_play_every_learner_at_a_realistic_size(time_limit, expression):
+    """Each seed has its own order of the rows, so no work is shared among the runs."""
+    learner, table = catalogue.game(expression, size=33)
+    assert_engines_play(expression, (learner, table.replace(shuffle=True)), seeds=64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expression", catalogue.VARIANTS)
+def test_both_engines_play_other_domains_losses_and_nestings(expression):
+    assert_engines_play(expression, catalogue.game(expression), seeds=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("adversary", catalogue.ADVERSARIES)
+def test_every_adversary_draws_the_same_on_both(adversary, dtype):
+    game = catalogue.opposed(adversary)
+    assert_engines_agree(*game, rounds=40, seeds=37, dtype=dtype, tolerance=5e-5)
