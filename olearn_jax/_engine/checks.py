@@ -1,6 +1,8 @@
 """Checks of a request, made before any work is done."""
 
 import math
+import pathlib
+import sys
 from typing import Any
 
 import jax
@@ -54,8 +56,22 @@ def bytes_in(shapes: Any) -> int:
 
 def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
     """Refuse what would not fit in memory, with the copies that are made on its way out."""
-    if size * copies > (memory := machine.memory()):
+    if size * copies > (memory := min(machine.memory(), _unmapped_bytes())):
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB, and there is room for "
             f"{memory / copies / 1e9:,.1f} GB in this process's memory; {remedy}"
         )
+
+
+def _unmapped_bytes() -> float:
+    """What `ulimit -v` and `ulimit -d` leave. JAX's threads map gigabytes that they never use."""
+    if sys.platform != "linux":
+        return math.inf
+    import resource
+
+    left = math.inf
+    for kind, column in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            pages = int(pathlib.Path("/proc/self/statm").read_text().split()[column])
+            left = min(left, max(limit - pages * resource.getpagesize(), 0))
+    return left

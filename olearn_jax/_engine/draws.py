@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.context import EMPTY, Context, as_arrays, with_sleepers
+from olearn_jax._core.context import EMPTY, Context, as_arrays, size_of, with_sleepers
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Record, cast_floats, field, is_stated, select
 from olearn_jax._core.random import as_key, round_key_data, split_seed
+from olearn_jax._core.tracing import holds_users_code, remembered
 from olearn_jax._core.truth import Truth
+from olearn_jax._engine.host_randomness import draws_on_host
+from olearn_jax._engine.markets import require_portfolio
 from olearn_jax._protocol.learner import Learner
-from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._base import USE_THE_KEY, Adversary
 
 Drawn = tuple[Array, Context]
 # No round has these indices, so what is drawn once is independent of the rounds.
@@ -35,6 +38,12 @@ class Draws(Record):
     def of(
         cls, adversary: Adversary, seed: Any, dtype: Any, marks: tuple[str, ...] = ()
     ) -> "Draws":
+        if holds_users_code(adversary):
+            remembered(_require_keyed, adversary, dtype=dtype)
+        return cls._prepared(adversary, seed, dtype, marks)
+
+    @classmethod
+    def _prepared(cls, adversary: Adversary, seed: Any, dtype: Any, marks: tuple = ()) -> "Draws":
         key_data, _ = split_seed(seed)
         prepared = cast_floats(adversary, dtype).prepare(_key_at(key_data, _PREPARING))
         return cls(prepared, key_data, dtype, marks)
@@ -91,8 +100,35 @@ class Draws(Record):
         )
 
 
+def _require_keyed(adversary: Adversary, dtype: Any) -> None:
+    for reacts in (True, False) if adversary.reacts else (False,):
+        try:
+            is_frozen = draws_on_host(_opening, adversary, dtype=dtype, reacts=reacts)
+        except Exception:  # The learner's weights have another shape, or else the game reports it.
+            continue
+        if is_frozen:
+            name = type(adversary).__name__
+            raise TypeError(f"{name} draws from NumPy's or Python's generator. {USE_THE_KEY}")
+        return
+
+
+def _opening(adversary: Adversary, dtype: Any, reacts: bool) -> Any:
+    """It calls every method with which an adversary plays."""
+    draws = Draws._prepared(adversary, jnp.uint32(0), dtype)
+    (outcome, context), process = draws.step(jnp.int32(0), draws.first_process())
+    if not reacts:
+        return outcome, context, process
+    weights = jnp.zeros(draws.adversary.size or size_of(outcome, context), dtype)
+    return draws.adversary.react(outcome, weights, context, draws.first_memory()), context, process
+
+
 def marks_for(learner: Learner, adversary: Adversary) -> tuple[str, ...]:
-    """What to add to a round's context: who is asleep, and the truth about its losses."""
+    """What to add to a round's context: who is asleep, and the truth about its losses.
+
+    Every loop asks this first, so it refuses a learner that would misread the rounds.
+    """
+    if adversary._gives_relatives:
+        require_portfolio(learner)
     has_gaps = adversary._OFFERS_TRUTH and learner.feedback == "losses"
     wanted = {"sleepers": "awake" in learner.reads, "truth": has_gaps or learner.game._is_partial}
     return tuple(name for name, is_wanted in wanted.items() if is_wanted)

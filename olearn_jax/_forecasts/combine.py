@@ -212,8 +212,8 @@ class Combined:
         """The `lower` and `upper` end of an interval around each forecast, by conformal prediction.
 
         Like the forecast, it uses only the outcomes that were known at its issue, and it is
-        unbounded until its series has one. Whatever the data, the share of misses among a series' T
-        other rows is at most 1 - level + (10 b + d) / T. Here b is the largest error in units of
+        unbounded until its series has one. Whatever the data, the share of misses among its T
+        bounded ones is at most 1 - level + (10 b + d) / T. Here b is the largest error in units of
         the recent root mean square error, and d the most rows that awaited an outcome at once; for
         d above 24 the excess is of order d (b + ln d) / T. That is about the long run: no single
         row has a guarantee.

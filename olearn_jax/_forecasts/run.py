@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -37,8 +36,10 @@ class Call(NamedTuple):
     present: np.ndarray
     """For each series and expert, whether this call's table has it."""
     rows: Rows
-    labels: Callable[[np.ndarray], Iterable]
-    """The labels of some of those rows."""
+    labels: Any
+    """The labels of the table's rows, as a pandas index."""
+    places: np.ndarray
+    """For each of `rows`, its row of the table."""
     outcomes: Any
     """The `Outcomes` for the rows of an earlier run."""
     horizons: Horizons
@@ -91,7 +92,7 @@ class Run:
     def labels(self, rows: np.ndarray) -> list[str]:
         """For rows in rising order."""
         old = [] if self.earlier is None else self.earlier.kept.labels[rows[rows < self.old]]
-        new = self.call.labels(rows[rows >= self.old] - self.old)
+        new = self.call.labels[self.call.places[rows[rows >= self.old] - self.old]]
         return [x.decode() for x in old] + [shown(x, quotes=False) for x in new]
 
     def scores(self, rows: np.ndarray) -> Totals:

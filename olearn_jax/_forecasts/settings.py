@@ -9,6 +9,7 @@ import numpy as np
 
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.storage import describe
+from olearn_jax._core.tracing import compiled, holds_users_code
 from olearn_jax._engine.checks import SEEDS
 from olearn_jax._engine.data_checks import matched_by_label
 from olearn_jax._engine.saving import require_same
@@ -19,6 +20,9 @@ from olearn_jax._forecasts.steps import Rule
 from olearn_jax._protocol.learner import Learner
 
 EARLIER = "the earlier run"
+_LOSS_VALUES = "values of the loss"
+# Forecasts and outcomes on either side of each other, and of several sizes.
+_PAIRS = np.array([(0.3, 1), (0.8, 0), (-3, -1), (2, 7), (40, 25), (1e3, 3e4), (5e6, 2e6)])
 
 
 class Settings(NamedTuple):
@@ -73,17 +77,30 @@ class Settings(NamedTuple):
 
     def described(self, forecasters: dict) -> dict[str, Any]:
         losses = {name: describe(x.loss) for name, x in forecasters.items()}
+        own = {k: x.loss for k, x in forecasters.items() if holds_users_code(x.loss)}
+        values = {k: _values_of(x) for k, x in own.items() if not is_on_probabilities(x)}
         return {
             "learner": "default" if self.learner is None else describe(self.learner),
             "loss": losses.get(None, {"by series": losses}),
             "gradient": self.gradient,
             "bias": self.bias,
             "seed": self.seed,
-        }
+        } | ({_LOSS_VALUES: values.get(None, {"by series": values})} if values else {})
+
+
+def _values_of(loss: Any) -> list[str]:
+    """A user's loss may be edited, or be another lambda, and keep its name."""
+    return [f"{x:.6g}" for x in np.asarray(_at_pairs(loss, *_PAIRS.T)).ravel() + 0.0]
+
+
+@compiled
+def _at_pairs(loss: Any, forecasts: Any, outcomes: Any) -> Any:
+    return jax.vmap(loss)(forecasts, outcomes)
 
 
 def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) -> dict[str, Any]:
     """The settings of a continued run. Of those that go by series, absent series keep theirs."""
+    saved = {name: x for name, x in given.items() if name == _LOSS_VALUES} | saved
     merged = dict(saved)
     for name, value in given.items():
         old, new = (

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from olearn_jax._core.masks import unmasked
+
 # The square of a square loss must fit in float64.
 LARGEST = 1e60
 
@@ -56,7 +58,7 @@ def as_outcomes(outcomes: Any, forecasts: Forecasts) -> pd.DataFrame:
     if isinstance(outcomes, Mapping) and series is not None:
         outcomes = pd.DataFrame(outcomes)
     if not isinstance(outcomes, pd.Series | pd.DataFrame):
-        array, count = np.asarray(outcomes), 1 if series is None else len(series)
+        array, count = np.asarray(unmasked(outcomes)), 1 if series is None else len(series)
         if array.shape not in ((len(index),), (len(index), count)):
             raise ValueError(
                 f"forecasts has {len(index)} rows, but outcomes has shape {array.shape}; "
@@ -147,7 +149,9 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
         raise TypeError(
             f"{name} must be a table, with a row for each round and a column per expert"
         )
-    return table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.array(table), copy=False)
+    if isinstance(table, pd.DataFrame):
+        return table
+    return pd.DataFrame(np.array(unmasked(table)), copy=False)
 
 
 def _as_levels(awake: Any, values: pd.DataFrame) -> pd.DataFrame:

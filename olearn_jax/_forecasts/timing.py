@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from olearn_jax._core.masks import unmasked
 from olearn_jax._core.ranges import require_count
 from olearn_jax._forecasts.labels import keys_of, ticks_of
 from olearn_jax._forecasts.rows import EARLIEST, LATEST
@@ -89,7 +90,7 @@ class Timing(NamedTuple):
         return Times(issued, known, delays * ones, horizons, more | {"issued": last})
 
     def _by_issue(self, index: pd.Index, old: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-        given = self.issued
+        given = unmasked(self.issued)
         if isinstance(given, pd.Series):
             given = given.iloc[matched("issued", "row", given.index, index, allows_more=True)]
         if np.shape(given) != index.shape:

@@ -1,12 +1,22 @@
 """The adversary protocol."""
 
+import random
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Module
+from olearn_jax._core.masks import unmasked
+from olearn_jax._core.module import Module, fields
 from olearn_jax._core.truth import Truth
+
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+USE_THE_KEY = (
+    "Its methods are traced and not called in each round, so every round and seed would get the "
+    "same numbers. Draw from the key that they are given, as jax.random.uniform(key, shape) does, "
+    "or draw a table beforehand and play that"
+)
 
 
 class Adversary(Module):
@@ -21,10 +31,18 @@ class Adversary(Module):
     # Whether a sweep takes its precision from the arrays, as it does from a table's.
     _ARRAYS_ARE_DATA: ClassVar = True
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: unmasked(value) for name, value in vars(self).items()})
+        super().__post_init__()
+        for name in (x.name for x in fields(self) if x.name not in vars(self)["_static"]):
+            if isinstance(getattr(self, name), GENERATORS):
+                raise TypeError(f"{type(self).__name__}'s {name} is a generator. {USE_THE_KEY}")
+
     def draw(self, t: Array, key: Array) -> Array | tuple[Array, Context]:
         """The outcome of the round with index t, from 0, and its context if it has one.
 
         The key depends on the seed and on t alone, so every learner meets the same draws.
+        Take all randomness from it: a draw from NumPy's or Python's generator is refused.
         """
         raise NotImplementedError(f"{type(self).__name__} must define draw(t, key)")
 
@@ -64,6 +82,11 @@ class Adversary(Module):
 
     def _step(self, state: Any, t: Array, key: Array) -> tuple[Any, Any]:
         return self.draw(t, key), state
+
+    @property
+    def _gives_relatives(self) -> bool:
+        """Whether its outcomes are price relatives, of which more is better."""
+        return False
 
     @property
     def rounds(self) -> int | None:

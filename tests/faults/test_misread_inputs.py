@@ -1,0 +1,176 @@
+"""Inputs that could pass for something else are read rightly, or refused."""
+
+import pickle
+import random
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import olearn_jax as ol
+from olearn_jax.adversaries import Adversary, Market, Process, RandomMarket, Sleepy, Table
+from olearn_jax.losses import Dot, LogWealth
+from tests.test_combine import HEDGE, table
+from tests.test_combine_kinds import hub
+from tests.test_combine_time import long_table
+
+INVESTOR = ol.GradientTrick(ol.Hedge(0.0), LogWealth())
+NOISE = np.random.default_rng(0).normal(size=(300, 3))
+RATES = [1.1, 0.9, 1.3] * np.exp(0.005 * NOISE[:25].cumsum(0))
+RELATIVES = np.exp(0.02 * NOISE)
+
+
+@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+@pytest.mark.parametrize(
+    ("learner", "market"),
+    [
+        (HEDGE, Market(relatives=RELATIVES)),
+        (ol.bandits.UCB1(), Market(prices=RATES)),
+        (ol.GradientDescent(ol.sets.Simplex(), 0.1), RandomMarket(3)),
+        (ol.GradientTrick(HEDGE, Dot()), RandomMarket(3)),
+        (ol.Specialists(HEDGE), Sleepy(RandomMarket(3))),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_market_is_not_taken_for_losses(play, learner, market):
+    with pytest.raises(TypeError, match=r"GradientTrick.*LogWealth"):
+        play(learner, market, rounds=5)
+
+
+def test_a_users_market_may_give_losses():
+    class Falls(Market):
+        def draw(self, t, key):
+            return -jnp.log(super().draw(t, key))
+
+    found = ol.run(ol.Hedge(0.0), Falls(relatives=RELATIVES)).loss
+    assert found == pytest.approx(-np.log(RELATIVES).mean(1).sum(), abs=1e-5)
+
+
+def masked(values):
+    return np.ma.masked_equal(np.nan_to_num(values, nan=-999), -999)
+
+
+def test_a_masked_loss_is_a_missing_one():
+    losses = np.where(NOISE[:20] > 1, np.nan, NOISE[20:40].round())
+    learner = ol.Specialists(ol.AggregatingAlgorithm())
+    wanted = float(ol.run(learner, losses).regret)
+    assert ol.run(learner, masked(losses)).regret == wanted
+    assert ol.sweep(learner, {"a": masked(losses)})["regret"].item() == pytest.approx(wanted, 1e-5)
+    for given in masked(losses).astype(int), list(masked(losses)):
+        assert_array_equal(Table(np.zeros(20), advice=given).advice, losses)
+    with pytest.raises(ValueError, match="holds nan"):
+        Market(prices=np.ma.masked_greater(RATES, 1.3))
+
+
+def test_a_masked_forecast_or_outcome_is_a_missing_one():
+    forecasts, y = (x.to_numpy(copy=True) for x in table())
+    y[5] = np.nan
+    wanted = ol.combine(forecasts, y, learner=HEDGE).predictions
+    for given in masked(forecasts), list(masked(forecasts)), dict(enumerate(masked(forecasts).T)):
+        assert_array_equal(ol.combine(given, masked(y), learner=HEDGE).predictions, wanted)
+    with pytest.raises(ValueError, match="issued has no value in its row 6"):
+        ol.combine(forecasts, y, learner=HEDGE, issued=np.ma.masked_equal(np.arange(40) - 1, 4))
+
+
+GENERATOR = np.random.default_rng(0)
+HOST_DRAWS = {
+    "global": lambda key: np.random.rand(2),
+    "rare": lambda key: np.random.rand(2) < 1e-6,
+    "Python's": lambda key: [random.random() < 1e-6, 0],
+    "the module's": lambda key: GENERATOR.random(2) < 1e-6,
+    "made on the spot": lambda key: np.random.default_rng().integers(0, 2, 3),
+    "beside the key": lambda key: jax.random.uniform(key, (2,)) * np.random.rand(),
+}
+
+
+class Drawing(Adversary):
+    function: Any
+
+    def draw(self, t, key):
+        return jnp.asarray(self.function(key), float)
+
+
+class Walking(Process):
+    def init(self, key):
+        return jnp.asarray(np.random.rand(2))
+
+    def step(self, state, t, key):
+        return state, state[::-1]
+
+
+class Reacting(ol.adversaries.ChargeHeaviest):
+    def react(self, outcome, weights, context, memory):
+        return weights * np.random.rand(), memory
+
+
+FROZEN = {name: Drawing(x) for name, x in HOST_DRAWS.items()}
+FROZEN |= {"first state": Walking(), "reaction": Reacting(2), "inside": Sleepy(FROZEN["rare"])}
+
+
+@pytest.mark.parametrize("kind", FROZEN)
+def test_a_draw_that_ignores_the_key_is_refused(kind):
+    play = ol.sweep if len(kind) % 2 else ol.run
+    with pytest.raises(TypeError, match="Draw from the key"):
+        play(ol.Specialists(HEDGE), FROZEN[kind], rounds=5)
+
+
+def test_a_generator_is_no_setting():
+    with pytest.raises(TypeError, match="Draw from the key"):
+        Drawing(GENERATOR)
+
+
+def test_a_seeded_constant_is_no_draw():
+    adversary = Drawing(lambda key: np.random.default_rng(1).random(2))
+    wanted = 5 * np.random.default_rng(1).random(2).mean()
+    assert ol.run(ol.Hedge(0.0), adversary, rounds=5).loss == pytest.approx(wanted, 1e-6)
+
+
+def cubic(forecast, outcome):
+    return abs(forecast - outcome) ** 3
+
+
+COMBINATIONS = {
+    "wide": lambda f, y: ol.combine(f, y, learner=HEDGE),
+    "long": lambda f, y: ol.combine_long(long_table(), learner=HEDGE),
+    "hub": lambda f, y: ol.combine_quantiles(*hub()),
+    "default": lambda f, y: ol.combine(f, y, bias=True),
+    "own loss": lambda f, y: ol.combine(f, y, learner=HEDGE, loss=cubic, block="W"),
+    "part": lambda f, y: ol.combine({1: f, 2: f + 1}, y, learner=HEDGE)[2],
+    "sampling": lambda f, y: ol.combine(f.fillna(9), y, learner=ol.Randomised(HEDGE)),
+    "event": lambda f, y: ol.combine(f / 20, y > 10, loss=ol.losses.Log()),
+}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(x, marks=[pytest.mark.slow] * (n > 2)) for n, x in enumerate(COMBINATIONS)],
+)
+def test_every_combination_pickles(kind):
+    combined = COMBINATIONS[kind](*table())
+    copy = pickle.loads(pickle.dumps(combined))
+    assert copy.predictions.equals(combined.predictions) and copy.weights.equals(combined.weights)
+    scores = "summary" if kind == "hub" else "expert_regret"
+    assert getattr(copy, scores)().equals(getattr(combined, scores)())
+
+
+def test_a_pickled_combination_goes_on():
+    forecasts, y = table()
+    later = ol.combine(forecasts[:10], y, learner=HEDGE)
+    for rows in slice(10, 30), slice(30, 40):
+        copy = pickle.loads(pickle.dumps(later))
+        later = ol.combine(forecasts[rows], y, learner=HEDGE, start=copy)
+    assert_allclose(later.weights, ol.combine(forecasts, y, learner=HEDGE).weights[30:], 1e-12)
+
+
+def test_another_loss_of_the_same_name_cannot_continue_a_run(tmp_path):
+    def power(exponent):
+        return {"learner": HEDGE, "loss": lambda forecast, y: abs(forecast - y) ** exponent}
+
+    forecasts, y = table()
+    ol.combine(forecasts[:30], y, **power(2)).save(path := tmp_path / "run.npz")
+    assert len(ol.combine(forecasts, y, start=path, **power(2)).predictions) == 10
+    with pytest.raises(ValueError, match="give the same values of the loss"):
+        ol.combine(forecasts, y, start=path, **power(3))
