@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
+from olearn_jax._cli import outputs
 from olearn_jax._cli.combine import combine
 from olearn_jax.plots._report import report
 from tests.test_combine import HEDGE, NAN, table
@@ -47,7 +48,7 @@ def test_a_second_command_on_one_state_waits_for_the_first(olearn, monkeypatch):
     forecasts, y = table()
     forecasts.assign(y=y)[5:].to_csv("late.csv")
     (first := FileLock(".run.npz.lock")).acquire()
-    monkeypatch.setattr(sys.modules[combine.__module__], "say", finish_the_first)
+    monkeypatch.setattr(outputs, "say", finish_the_first)
     olearn("late.csv", "--target", "y", "--learner", "Hedge(0.1)", "--state", "run.npz")
     whole = ol.combine(forecasts, y, learner=HEDGE).predictions
     assert_allclose(written("predictions")["prediction"], whole[5:], 1e-6)
@@ -95,7 +96,7 @@ def test_daily_use_survives_a_failure_and_a_repeat(olearn, tmp_path, monkeypatch
 
     for expected in "Latest forecast, for 2024-02-09", "no new rows":
         assert expected in olearn(*command)
-        assert_allclose(written("weights"), ol.combine(forecasts, y).weights[39:])
+        assert_allclose(written("weights"), ol.combine(forecasts, y).weights)
 
 
 def test_the_input_is_never_overwritten(olearn):

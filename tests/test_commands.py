@@ -117,6 +117,10 @@ def test_a_users_class_is_found(tmp_path, monkeypatch):
         ("sweep --study rate", "choose from rates"),
         ("sweep --rounds 0", "rounds must be"),
         ("sweep --sheet 2", "--losses"),
+        ("sweep --relatives", "--losses"),
+        ("sweep --losses gap.csv --prices --relatives", "give one"),
+        ("sweep --losses gap.csv --rows 1 --relatives", "GradientTrick(Hedge, LogWealth)"),
+        ("sweep --adversary RandomMarket(3)", "GradientTrick(Hedge, LogWealth)"),
         ("sweep --colour", "--colour"),
         ("sweep --losses absent.csv", "absent.csv"),
         ("sweep --losses empty.csv", "no rows"),
@@ -152,6 +156,8 @@ def test_prices_need_their_flag(olearn, tmp_path):
     (tmp_path / "prices.csv").write_text("\n".join(["date,AAA,BBB", *rows]))
     words = "sweep", "--losses", "prices.csv", "--learner", "GradientTrick(Hedge(0.05), LogWealth)"
     assert "looks like prices" in olearn(*words)[1]
+    assert olearn(*words, "--relatives")[0] == 0
+    assert pd.read_csv("results/results.csv")["loss"][0] < -4 * np.log(50)
     status, printed = olearn(*words, "--prices")
     assert status == 0 and "looks like prices" not in printed
     assert np.exp(-pd.read_csv("results/results.csv")["loss"][0]) == pytest.approx(1.002411, 1e-6)
@@ -168,11 +174,40 @@ def test_the_table_is_short_and_holds_each_run_to_its_own_bound(olearn, tmp_path
     words += "--adversary", "coins=Bernoulli(3)", "--rounds", "20", "--format", "PDF"
     status, printed = olearn("sweep", *words)
     runs, lines = pd.read_csv("results/results.csv"), printed.splitlines()
-    ada, hedge = (runs[runs["learner"] == name] for name in ("AdaHedge", "Hedge"))
+    ada, hedge = runs.query("learner == 'AdaHedge' and seed >= 8"), runs.query("seed < 8")
     assert status == 0 and len(lines) < 10
     assert float(lines[2].split()[-2]) == pytest.approx((ada["regret"] / ada["bound"]).max(), 2e-3)
     assert f"eta={hedge.groupby('eta')['regret'].mean().idxmin():.3g}" in lines[3]
     assert (tmp_path / "results/regret.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_best_rate_is_reported_on_seeds_that_did_not_choose_it(olearn, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(ol.plots, "regret_over_time", lambda parts, ax: drawn.update(parts))
+    words = "--learner", "Hedge", "--grid", "eta=0.01:10:31", "--rounds", "200"
+    _, printed = olearn("sweep", *words, "--adversary", "coins=Bernoulli(3, gap=0)")
+    regrets = pd.read_csv("results/results.csv").pivot_table("regret", "seed", "eta")
+    held_out = regrets[regrets[:8].mean().idxmin()][8:].mean()
+    assert held_out > regrets[8:].mean().min() + 0.1
+    assert f" {held_out:.6g} " in printed and "best setting on 8 other seeds" in printed
+    assert drawn["Hedge"]["regret"].mean() == pytest.approx(held_out, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("learner", "seeds"),
+    [
+        ("Hedge(1)", 1),
+        ("Randomised(Hedge(1))", 16),
+        pytest.param("Exp3", 16, marks=pytest.mark.slow),
+        pytest.param("UniversalPortfolio(samples=5)", 16, marks=pytest.mark.slow),
+    ],
+)
+def test_a_learner_that_samples_plays_a_table_with_many_seeds(olearn, learner, seeds):
+    np.save("losses.npy", np.random.default_rng(0).random((20, 2)))
+    status, printed = olearn("sweep", "--losses", "losses.npy", "--learner", learner)
+    regrets = pd.read_csv("results/results.csv")["regret"]
+    assert (status, regrets.nunique()) == (0, seeds)
+    assert f" {regrets.mean():.6g} " in printed
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """`olearn audit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from olearn_jax._analysis.search import DEFAULT_BUDGET
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import parse_learner
 from olearn_jax._cli.formulas import parse_claim
+from olearn_jax._cli.outputs import AUDIT, Outputs
 from olearn_jax._cli.terminal import say
 
 REFUTED = 3
@@ -50,17 +52,16 @@ def audit(
 
     player = parse_learner(learner)
     claim = None if bound is None else parse_claim(bound, player)
-    out.mkdir(parents=True, exist_ok=True)
+    outputs = Outputs(out, AUDIT, figure_format)
     found = ol.audit(
         player, claim, experts=experts, rounds=rounds, anytime=anytime, budget=budget, seed=seed
     )
     say(found)
 
     names = [f"expert {k + 1}" for k in range(experts)]
-    write_csv(pd.DataFrame(found.losses, columns=names), out / "losses.csv", index=False)
+    table = partial(write_csv, pd.DataFrame(found.losses, columns=names), index=False)
     figure = Figure(figsize=(7, 5), layout="constrained")
     plots.sequence(found, axes=figure.subplots(2, sharex=True, height_ratios=(1, 2)))
-    save(figure, picture := out / f"sequence.{figure_format}", figure_format)
-    say(f"Wrote {out / 'losses.csv'} and {picture}")
+    outputs.write({outputs.tables[0]: table, outputs.figure: partial(save, figure, figure_format)})
     if found.refuted:
         raise Exit(REFUTED)

@@ -1,7 +1,5 @@
 """`olearn combine`."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +9,7 @@ import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import parse_learner, parse_loss
 from olearn_jax._cli.options import flag
+from olearn_jax._cli.outputs import COMBINE, Outputs, only_user_of
 from olearn_jax._cli.terminal import say
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"
@@ -107,13 +106,12 @@ def combine(
 ) -> None:
     """Combine the forecasts in a table, with weights learnt from the outcomes known by then.
 
-    It writes predictions.csv and weights.csv, with --state for the new rows only, and report.png.
+    It writes predictions.csv, weights.csv and report.png. With --state, it adds to the two tables.
     """
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
 
-    outputs = [out / x for x in ("predictions.csv", "weights.csv", f"report.{figure_format}")]
-    _require_separate([file, outcomes, awake, state, *outputs])
+    outputs = Outputs(out, COMBINE, figure_format, [file, outcomes, awake, state])
     tables = files.Tables(
         file,
         outcomes,
@@ -129,7 +127,7 @@ def combine(
     if target is None:
         raise BadParameter("name the column of outcomes", param_hint="--target")
     if state is not None:
-        command.with_resource(_only_user_of(state))
+        command.with_resource(only_user_of(state))
     settings: dict[str, Any] = {
         "learner": None if learner is None else parse_learner(learner),
         "loss": parse_loss(loss) if loss else ol.losses.Log() if classes else None,
@@ -153,7 +151,8 @@ def combine(
     if len(combined.predictions):
         results.of_series(combined, ends, outputs, oracles, switches)
     else:
-        say(f"There are no new rows, so {out} is left as it is")
+        say("There are no new rows")
+        results.of_outcomes(combined, outputs)
     # Last, so that after any failure the same command does the same work again.
     if state is not None:
         combined.save(state)
@@ -163,27 +162,3 @@ def _refuse(command: Context, layout: str, names: tuple[str, ...]) -> None:
     for name in names:
         if getattr(command.get_parameter_source(name), "name", "") == "COMMANDLINE":
             raise ValueError(f"--{name} does not go with {layout}{_INSTEAD.get(name, '')}")
-
-
-@contextlib.contextmanager
-def _only_user_of(state: Path) -> Iterator[None]:
-    """Two commands that read one state would each save it without the other's rows."""
-    from filelock import FileLock, Timeout
-
-    place = state.resolve()
-    place.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(place.with_name(f".{place.name}.lock"))
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for another command that uses {state}")
-        held = lock.acquire()
-    with held:
-        yield
-
-
-def _require_separate(paths: list[Path | None]) -> None:
-    places = [path.resolve() for path in paths if path is not None]
-    for place in places:
-        if places.count(place) > 1:
-            raise ValueError(f"{place} would serve twice, as input, state or output; rename one")

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from olearn_jax import plots
+from olearn_jax._cli.findings import HOLDOUT
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import MOST_LINES
 from olearn_jax.stats._choosing import choose
@@ -19,9 +20,12 @@ MOST_PANELS = 6
 Parts = dict[str, xr.Dataset]
 
 
-def save(figure: Figure, path: Path, kind: str, dpi: int = 200) -> None:
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Many journals refuse Type 3 fonts.
-        figure.savefig(path, dpi=dpi, format=kind)
+def save(figure: Figure, kind: str, path: Path, dpi: int = 200) -> None:
+    """With no date and no random names in it, so that one result always gives one file."""
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    # Many journals refuse Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "olearn"}):
+        figure.savefig(path, dpi=dpi, format=kind, metadata=undated)
 
 
 def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
@@ -38,7 +42,7 @@ def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
     figure = Figure(figsize=(1.4 + size[0] * len(panels), 0.6 + size[1]), layout="constrained")
     grid = figure.subplots(rows, len(panels), squeeze=False)
     for column, (title, parts) in zip(grid.T, panels, strict=True):
-        best = dict(itertools.starmap(_at_best, parts.items()))
+        best = dict(_at_middle(name, x.study) for name, x in choose(parts, None, HOLDOUT).items())
         if by_setting and any(map(_grids, parts.values())):
             plots.regret_by_setting(parts, ax=column[0])
         if over_time:
@@ -75,9 +79,8 @@ def _panels(against: dict[str, Parts], has_settings: bool) -> Iterator[tuple[str
             )
 
 
-def _at_best(name: str, part: xr.Dataset) -> tuple[str, xr.Dataset]:
-    """As in the printed table, and at the middle of any other grid, which joins its name."""
-    study = choose({"": part}, None, holdout=0)[""].study
+def _at_middle(name: str, study: xr.Dataset) -> tuple[str, xr.Dataset]:
+    """At the middle of any grid along which no setting was chosen, which joins its name."""
     middle = {axis: study.sizes[axis] // 2 for axis in _grids(study)}
     return name + _described(study, middle), study.isel(middle)
 

@@ -22,6 +22,8 @@ from olearn_jax.stats._runs import (
     settings_of,
 )
 
+# The share of the seeds that are reported, and have no part in choosing a learner's setting.
+HOLDOUT = 0.5
 _MOST_NOTES, _MOST_COLUMNS = 8, 8
 _SHARE = "worst regret/bound"
 _OPTIONAL = "bad_round", "pseudo_regret", "bound_kind", "bound_delta"
@@ -59,7 +61,7 @@ class Findings:
         """In at most so many lines, or a dozen."""
         tables = []
         for adversary, parts in self.against.items():
-            choices, kinds = choose(parts, None, holdout=0), kinds_of(list(parts.values()))
+            choices, kinds = choose(parts, None, HOLDOUT), kinds_of(list(parts.values()))
             pairs = zip(choices.items(), kinds, strict=True)
             own = pd.concat([_rows(adversary, *x).assign(against=kind) for x, kind in pairs])
             tables += [x for _, x in own.groupby("adversary", sort=False)]
@@ -79,7 +81,7 @@ class Findings:
             say(note)
 
     def _notes(self, rows: pd.DataFrame) -> list[str]:
-        kinds = rows["against"].unique()
+        kinds, seeds = rows["against"].unique(), rows["seeds"].max()
         notes = [
             (
                 f"Regret is against the {kinds[0]}"
@@ -87,10 +89,12 @@ class Findings:
                 else "The regrets are of unlike kinds"
             )
             + (f", after {self.rounds:,} rounds" if self.rounds else "")
-            + (f", as a mean over {self.seeds} seeds." if self.seeds > 1 else ".")
+            + (f", as a mean over {seeds} seeds." if seeds > 1 else ".")
         ]
         if rows["setting"].any():
-            notes.append("Each learner is at its best setting on these runs; results.csv has all.")
+            is_fair = rows["is_held_out"][rows["setting"] != ""].any() and seeds < self.seeds
+            how = f"on {self.seeds - seeds} other seeds" if is_fair else "in hindsight"
+            notes.append(f"Each learner is at its best setting {how}; results.csv has all.")
         if rows["at_edge"].any():
             notes.append(
                 "A setting marked (edge) is at an end of its grid, and a wider one may do better."
@@ -157,6 +161,8 @@ def _rows(adversary: str, learner: str, choice: Choice) -> pd.DataFrame:
             "valid": np.where(is_valid, "yes", "no"),
             "masked": flat(part["masked"], like),
             "at_edge": at_edge,
+            "seeds": regret.shape[1],
+            "is_held_out": choice.is_held_out,
         }
     )
 
@@ -171,7 +177,7 @@ def _long(rows: pd.DataFrame) -> pd.DataFrame:
     )
     for name in ("95% +-", _SHARE):
         rows = rows.assign(**{name: [float(f"{x:.3g}") for x in rows[name]]})
-    shown = rows.drop(columns=[*empty, "at_edge"])
+    shown = rows.drop(columns=[*empty, "at_edge", "seeds", "is_held_out"])
     return shown if "kind" in empty else shown.rename(columns={_SHARE: "share of bound"})
 
 

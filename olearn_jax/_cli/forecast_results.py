@@ -1,6 +1,7 @@
 """What `olearn combine` prints and writes."""
 
-import contextlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ from matplotlib.figure import Figure
 
 from olearn_jax._cli.figures import save
 from olearn_jax._cli.forecast_files import is_labelled
+from olearn_jax._cli.issued import Issued
 from olearn_jax._cli.options import MOST_CELLS_FOR_ORACLES
+from olearn_jax._cli.outputs import Outputs
 from olearn_jax._cli.terminal import print_table, say
-from olearn_jax._core.storage import replacing
 from olearn_jax._forecasts.combine import Combined
 from olearn_jax._forecasts.quantiles import CombinedQuantiles
 from olearn_jax._forecasts.summary import Record
@@ -25,7 +27,7 @@ _EXPERTS_SHOWN = 10
 def of_series(
     combined: Combined,
     ends: pd.DataFrame | None,
-    outputs: list[Path],
+    outputs: Outputs,
     oracles: bool | None,
     switches: int,
 ) -> None:
@@ -61,16 +63,30 @@ def of_series(
     figure = Figure(figsize=(11, 8), layout="constrained")
     if has_forecast.any() or record.totals.rows or not is_long:
         report(combined, axes=figure.subplots(3, sharex=True))
-    _write(outputs, table, combined.weights, figure)
+    with outputs.locked():
+        if (issued := Issued.read(outputs.tables, combined)) is None:
+            _write(outputs, _writers(table, combined.weights), figure)
+        else:
+            issued = issued.with_rows(table, combined.weights)
+            _write(outputs, issued.writers(), figure, issued.only_adds)
 
 
-def of_hub(combined: CombinedQuantiles, outputs: list[Path]) -> None:
+def of_outcomes(combined: Combined, outputs: Outputs) -> None:
+    """A call with no new rows may still bring the outcomes of earlier ones."""
+    run = combined._run
+    if run.earlier and not np.array_equal(run.earlier.rows.outcomes, run.rows.outcomes, True):
+        with outputs.locked():
+            if (issued := Issued.read(outputs.tables, combined)) is not None:
+                outputs.write({outputs.tables[0]: issued.writers()[0]}, adds=True)
+
+
+def of_hub(combined: CombinedQuantiles, outputs: Outputs) -> None:
     say(f"Models ({combined.weights.shape[1]}); quantiles: {len(combined.predictions):,}")
     figure = Figure(figsize=(11, 8), layout="constrained")
     report(combined, axes=figure.subplots(2))
     if pd.notna(combined._hub.outcomes).any():
         _print_frame(combined.summary())
-    _write(outputs, combined.predictions, combined.weights, figure)
+    _write(outputs, _writers(combined.predictions, combined.weights), figure)
 
 
 def _in_order(summary: pd.DataFrame) -> pd.DataFrame:
@@ -101,12 +117,10 @@ def _print_experts(combined: Combined, record: Record) -> None:
     say()
 
 
-def _write(outputs: list[Path], table: pd.DataFrame, weights: pd.DataFrame, figure: Figure) -> None:
-    """All three files are complete before any of them replaces an old one."""
-    outputs[0].parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(path)) for path in outputs]
-        for frame, draft in zip((table, weights), drafts, strict=False):
-            write_csv(frame, draft, index=is_labelled(frame))
-        save(figure, drafts[2], outputs[2].suffix[1:], dpi=130)
-    say(f"Wrote {', '.join(path.name for path in outputs)} in {outputs[0].parent}")
+def _writers(*tables: pd.DataFrame) -> list[Callable[[Path], None]]:
+    return [partial(write_csv, table, index=is_labelled(table)) for table in tables]
+
+
+def _write(outputs: Outputs, tables: list[Callable], figure: Figure, adds: bool = False) -> None:
+    drawn = partial(save, figure, outputs.figure.suffix[1:], dpi=130)
+    outputs.write(dict(zip(outputs.tables, tables, strict=True)) | {outputs.figure: drawn}, adds)

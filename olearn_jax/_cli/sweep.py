@@ -2,9 +2,11 @@
 
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 from typer import Context, Option
 
@@ -12,8 +14,12 @@ import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import Grids, parse
 from olearn_jax._cli.options import flag
+from olearn_jax._cli.outputs import SWEEP, Outputs
 from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
 from olearn_jax._cli.terminal import say
+from olearn_jax._core.module import fill_grids
+from olearn_jax._core.random import as_key
+from olearn_jax._core.tracing import leaves_read
 from olearn_jax._sweep.arguments import Options
 from olearn_jax._sweep.dataset import Results
 from olearn_jax._sweep.folder import has_checkpoints
@@ -45,7 +51,7 @@ def sweep(
         int | None, flag(f"The number of rounds; by default {_ROUNDS}, or all of a table.")
     ] = None,
     seeds: Annotated[
-        int | None, flag(f"The number of seeds; by default {_SEEDS}, or 1 on a table.")
+        int | None, flag(f"The number of seeds; by default {_SEEDS}, or 1 if nothing is random.")
     ] = None,
     comparator: Annotated[
         str | None, flag("What regret is measured against, such as BestMixture.", "EXPRESSION")
@@ -83,6 +89,9 @@ def sweep(
     prices: Annotated[
         bool, Option("--prices", help="The table holds prices, for a portfolio.")
     ] = False,
+    relatives: Annotated[
+        bool, Option("--relatives", help="It holds price relatives, whatever it looks like.")
+    ] = False,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
 
@@ -96,15 +105,18 @@ def sweep(
         raise ValueError(f"unknown study {study!r}; choose from {', '.join(STUDIES)}")
     if losses is not None and adversary:
         raise ValueError("--losses and --adversary both say what to play against; give one")
+    if prices and relatives:
+        raise ValueError("--prices and --relatives both say what the table holds; give one")
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f"--dtype must be float32 or float64, not {dtype!r}")
     plan = FOR_A_FILE if losses and not study else STUDIES[(study or "rates").lower()]
     grids = Grids([*(() if learner else plan.grids), *(grid or ())])
     learners = _by_name(learner or plan.learners, ol.Learner, grids)
     reading = options.given(command, options.SPELLING + options.PLACES)
-    lines = _LINES - 1
+    market = ["prices"] * prices + ["relatives"] * relatives
+    lines = _LINES - 3  # The rest are about the files.
     if losses is None:
-        for name in [x for x in reading if x != "encoding"] + ["prices"] * prices:
+        for name in [x for x in reading if x != "encoding"] + market:
             raise ValueError(f"--{name.replace('_', '-')} is about a file; give one with --losses")
         adversaries = _by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
         rounds, seeds = _ROUNDS if rounds is None else rounds, _SEEDS if seeds is None else seeds
@@ -115,17 +127,14 @@ def sweep(
         lines -= len(read.notes)
         if not all("awake" in x.reads for x in learners.values()):
             _refuse_gaps(losses, read.experts.iloc[:rounds])
-        for name in (name for name, x in learners.items() if prices and x.feedback != "outcome"):
-            raise ValueError(
-                f"--prices is for portfolios, but {name} would take the price relatives as "
-                "losses; add --study portfolios, or --learner 'GradientTrick(Hedge, LogWealth)'"
-            )
         table = read.experts
         adversaries = {
-            losses.name: ol.adversaries.Market(prices=table)
-            if prices
+            losses.name: ol.adversaries.Market(**dict.fromkeys(market, table))
+            if market
             else ol.adversaries.Table(table)
         }
+        if seeds is None and any(_is_random(x, table.shape[1]) for x in learners.values()):
+            seeds = _SEEDS
     for name in grids.unused:
         hint = "; for Hedge, write 'Hedge(beta=grid([0.5, 0.9]))'" if name == "beta" else ""
         raise ValueError(
@@ -134,7 +143,7 @@ def sweep(
     comparator = comparator or plan.comparator
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)
 
-    out.mkdir(parents=True, exist_ok=True)
+    outputs = Outputs(out, SWEEP, figure_format, [losses])
     same_length = len({rounds or x.rounds for x in adversaries.values()}) == 1
     folder = out / "study" if resume or extend else None
     # An earlier release had no checkpoints with a comparator, and its studies must resume.
@@ -143,12 +152,15 @@ def sweep(
     findings = Findings(
         _played(learners, adversaries, seeds, Options(*given, engine.lower(), on_nan.lower()))
     )
-    findings.write(out / "results.csv")
     findings.print(lines)
-    figure, shows_all = figures.of_sweep(findings.against)
-    figures.save(figure, picture := out / f"regret.{figure_format}", figure_format)
-    part = "" if shows_all else f", which shows the first {figures.MOST_PANELS} adversaries"
-    say(f"Wrote {out / 'results.csv'} and {picture}{part}")
+    writers: dict = {outputs.tables[0]: findings.write}
+    try:
+        figure, shows_all = figures.of_sweep(findings.against)
+        writers[outputs.figure] = partial(figures.save, figure, figure_format)
+    finally:  # The runs may have taken hours.
+        outputs.write(writers)
+    if not shows_all:
+        say(f"The figure shows the first {figures.MOST_PANELS} adversaries")
 
 
 def _played(learners: dict, adversaries: dict, seeds: int | None, options: Options) -> Results:
@@ -165,6 +177,13 @@ def _played(learners: dict, adversaries: dict, seeds: int | None, options: Optio
             except MemoryError:
                 study.saved(results.tree())
         return results
+
+
+def _is_random(learner: ol.Learner, size: int) -> bool:
+    """Whether anything of its key reaches its state."""
+    first = fill_grids(learner, lambda _, grid: grid.values[0])
+    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
+    return any(leaves_read(partial(first.init, size), key))
 
 
 def _by_name(texts: list[str], kind: type, grids: Grids) -> dict[str, Any]:

@@ -2,24 +2,25 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# With this, a lone carriage return inside a name is quoted too, and starts no row.
+LINE_END = "\r\n"
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"[+-](([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|inf)")
 
 
-def write_csv(frame: "pd.DataFrame", path: str | os.PathLike, *, index: bool = True) -> None:
+def write_csv(frame: "pd.DataFrame", path: os.PathLike | TextIO, *, index: bool = True) -> None:
     """Write UTF-8 with every digit. Text that a spreadsheet would run gets a leading apostrophe."""
     frame = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind == "O":
-            frame.isetitem(position, frame.iloc[:, position].map(_as_text))
+            frame.isetitem(position, frame.iloc[:, position].map(as_text))
     frame.index, frame.columns = _labels_as_text(frame.index), _labels_as_text(frame.columns)
-    # With this line end, a lone carriage return inside a name is quoted too, and starts no row.
-    frame.to_csv(path, index=index, lineterminator="\r\n")
+    frame.to_csv(path, index=index, lineterminator=LINE_END)
 
 
 def printable(value: object) -> str:
@@ -33,14 +34,14 @@ def plot_label(name: object) -> str:
     return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     runs = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value)
     return "'" + value if runs else value
 
 
 def _labels_as_text(labels: "pd.Index") -> "pd.Index":
     if hasattr(labels, "levels"):
-        labels = labels.map(lambda parts: tuple(map(_as_text, parts))) if len(labels) else labels
+        labels = labels.map(lambda parts: tuple(map(as_text, parts))) if len(labels) else labels
     elif labels.dtype.kind == "O":
-        labels = labels.map(_as_text)
-    return labels.set_names([_as_text(name) for name in labels.names])
+        labels = labels.map(as_text)
+    return labels.set_names([as_text(name) for name in labels.names])
