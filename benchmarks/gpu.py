@@ -1,4 +1,4 @@
-"""Check a GPU, then time it, in under eight minutes: python -m benchmarks.gpu
+"""Check a GPU, then time it, in under ten minutes: python -m benchmarks.gpu
 
 It runs from the root of a checkout, which need not be installed. Each part has a process of its
 own, since one illegal access spoils the card for a whole process. It exits with 0 only if every
@@ -14,31 +14,47 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray  # noqa: F401  A first call should not pay for this import.
 
 import olearn_jax as ol
 from benchmarks import baselines, sweeps
 from benchmarks.measure import print_rows, race, row_of
 from olearn_jax._core import machine
 
-_SECONDS_FOR_CHECKS, _SECONDS_IN_ALL = 260, 460
-_MOST_PROCESSES = 8
-# The learner, the runs and the experts. The first three have the target of 20 times vmap(scan).
+_SECONDS_FOR_CHECKS, _SECONDS_IN_ALL = 300, 560
+_MOST_PROCESSES = 14
+
+
+class Case(NamedTuple):
+    """A sweep over 256 rates on each of some tables, or else over seeds of Bernoulli losses."""
+
+    learner: str
+    data: str
+    runs: int = 65_536
+    experts: int = 16
+    rounds: int = 10_000
+
+
 CASES = [
-    *((name, 65_536, 16) for name in ("Hedge", "AdaHedge", "Exp. gradient")),
-    *(("Hedge, seeds", 65_536, 16), ("Hedge", 1024, 16), ("Hedge, seeds", 1024, 16)),
-    *(("Exp. gradient", 65_536, 4), ("Exp. gradient", 16_384, 64)),
+    *(Case(x, data) for x in ("Hedge", "Exp. gradient") for data in ("host", "card")),
+    *(Case(x, "seeds") for x in ("Hedge", "AdaHedge")),
+    Case("AdaHedge", "seeds", rounds=100_000),
+    Case("Hedge", "card", runs=1024),
+    Case("Hedge", "seeds", runs=1024),
+    Case("Exp. gradient", "card", experts=4),
+    Case("Exp. gradient", "card", runs=16_384, experts=64),
 ]
 
 
-def _game(name: str, runs: int, experts: int, rounds: int) -> tuple[Callable, Callable]:
+def _game(name: str, data: str, runs: int, experts: int, rounds: int) -> tuple[Callable, Callable]:
     """Our sweep and plain vmap(scan), as functions that return the mean loss."""
     zeros, options = jnp.zeros(experts), {}
-    if name in ("AdaHedge", "Hedge, seeds"):
+    if data == "seeds":
         chances = 0.5 - 0.1 * (np.arange(experts) == 0)
         learner, step, start = (
             (ol.AdaHedge(), baselines.ada_hedge, (zeros, jnp.float32(1e-9)))
@@ -53,28 +69,33 @@ def _game(name: str, runs: int, experts: int, rounds: int) -> tuple[Callable, Ca
         options = {"rounds": rounds, "seeds": runs}
         plain = sweeps.plain_seeds(step, start, draw, runs, rounds)
     else:
-        tables = sweeps.random_tables((max(runs // len(sweeps.RATES), 1), rounds, experts))
+        tables: Any = sweeps.random_tables((max(runs // len(sweeps.RATES), 1), rounds, experts))
+        tables = jnp.asarray(tables).block_until_ready() if data == "card" else tables
         rule = baselines.hedge if name == "Hedge" else baselines.exponentiated_gradient
         game = sweeps.LEARNERS[name], tables
 
         def plain() -> Any:
-            return baselines.with_vmap(rule, sweeps.RATES, tables).mean()
+            return np.mean(np.asarray(baselines.with_vmap(rule, sweeps.RATES, tables)))
 
     return lambda engine: sweeps.total_losses(*game, engine=engine, **options).mean(), plain
 
 
-def time_cases(rounds: int, cases: list[tuple[str, int, int]]) -> None:
-    """Print a line of JSON for each case. Every contender begins with its tables on the host."""
-    for name, runs, experts in cases:
-        sweep, plain = _game(name, runs, experts, rounds)
-        contenders = {
-            "ours": functools.partial(sweep, "kernel"),
-            "vmap": plain,
-            "XLA engine": functools.partial(sweep, "xla"),
-            "CPU kernel": functools.partial(_on_cpu, sweep, "kernel"),
-        }
-        case = f"{name}, {runs:,} runs, K = {experts}"
-        print(json.dumps(row_of(case, runs * rounds * experts, race(contenders, 1e-2))), flush=True)
+def time_case(*given: Any) -> None:
+    """Print a line of JSON. The process is new, so the first calls compile all that they need."""
+    case = Case(*given)
+    jnp.ones(2).sum().block_until_ready()  # Neither contender pays for starting the card.
+    sweep, plain = _game(*case)
+    contenders = {
+        "ours": functools.partial(sweep, "kernel"),
+        "vmap": plain,
+        "XLA engine": functools.partial(sweep, "xla"),
+        "CPU kernel": functools.partial(_on_cpu, sweep, "kernel"),
+    }
+    timings = race(contenders, 1e-2)
+    name = "{}, {}, {:,} x {} x {:,}".format(*case)
+    row = row_of(name, case.runs * case.experts * case.rounds, timings)
+    row |= {"MB": None, "vmap's first call, s": timings["vmap"].first}
+    print(json.dumps({key: x for key, x in row.items() if x is not None}))
 
 
 def _on_cpu(function: Callable, *arguments: Any) -> Any:
@@ -112,7 +133,7 @@ def check(deadline: float) -> bool:
     if status or not tests:
         print(listing)
         return False
-    count = max(1, min(machine.cores() // 2, _MOST_PROCESSES))
+    count = max(1, min(machine.cores() - 2, _MOST_PROCESSES))
     outputs = _outputs([[*pytest, *tests[first::count]] for first in range(count)], deadline)
     for status, output in outputs:
         print(output if status else output.splitlines()[-1], flush=True)
@@ -132,13 +153,22 @@ def main() -> int:
     print("\nBoth engines on the card, against the CPU, for every learner:", flush=True)
     has_passed = check(deadlines[0])
 
-    size = (200, [(name, 256, 4) for name, *_ in CASES[1:3]]) if is_rehearsal else (10_000, CASES)
-    print(f'\nengine="kernel" on the {jax.default_backend().upper()}, {size[0]:,} rounds:\n')
-    script = f"from benchmarks.gpu import time_cases; time_cases(*{size})"
-    [(status, output)] = _outputs([["-c", script]], deadlines[1])
-    print_rows([json.loads(line) for line in output.splitlines() if line.startswith('{"case"')])
-    print(output * bool(status), "Passed." if has_passed and not status else "FAILED.", sep="\n")
-    return int(bool(status) or not has_passed)
+    cases = [Case(*x[:2], 256, 4, 200) for x in CASES[3:6:2]] if is_rehearsal else CASES
+    print('\nengine="kernel", by learner, data, and runs x experts x rounds:\n', flush=True)
+    os.environ["CUDA_CACHE_DISABLE"] = (
+        "1"  # Or the driver would remember an earlier process's code.
+    )
+    rows = []
+    for case in cases:
+        script = f"from benchmarks.gpu import time_case; time_case(*{tuple(case)})"
+        [(status, output)] = _outputs([["-c", script]], deadlines[1])
+        rows += [json.loads(line) for line in output.splitlines() if line.startswith('{"case"')]
+        if status:
+            print(case, output)
+            has_passed = False
+    print_rows(rows)
+    print("Passed." if has_passed else "FAILED.")
+    return int(not has_passed)
 
 
 if __name__ == "__main__":

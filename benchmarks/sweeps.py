@@ -28,7 +28,8 @@ def random_tables(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def total_losses(*game: Any, **options: Any) -> np.ndarray:
-    return ol.sweep(*game, **options)["loss"].values.T
+    """The baselines solve for no comparator, so by default this does not either."""
+    return ol.sweep(*game, **{"comparator": ol.comparators.Surrogate()} | options)["loss"].values.T
 
 
 def rates() -> Rows:

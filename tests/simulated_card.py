@@ -47,7 +47,9 @@ def _on_cpu(name):
         if name not in _compiled:
             machine = cpu._machine(cpu.host())
             text = re.sub(r"(?m)^declare .*nvvm.*", "", _texts[name]) + _ENTRY
-            text = re.sub(r'call i32 asm "add.u32.*\(i32 (.*), i32 (.*)\) .*', r"add i32 \1, \2", text)
+            text = re.sub(
+                r'call i32 asm "add.u32.*\(i32 (.*), i32 (.*)\) .*', r"add i32 \1, \2", text
+            )
             text = text.replace("llvm.nvvm.rcp.approx.ftz.f", "estimate.rcp")
             text = text.replace("llvm.nvvm.ex2.approx.ftz.f", "llvm.exp2.f32")
             with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:

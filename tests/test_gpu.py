@@ -171,7 +171,9 @@ def test_code_that_the_driver_refuses_is_left_to_xla(monkeypatch):
 @pytest.mark.parametrize("capability", ["7.0", "gfx90a", ""])
 def test_an_old_card_or_another_makers_has_no_kernel(capability):
     with pytest.raises(NotImplementedError, match="a target for the device Other"):
-        cuda.card(SimpleNamespace(local_hardware_id=0, compute_capability=capability, device_kind="Other"))
+        cuda.card(
+            SimpleNamespace(local_hardware_id=0, compute_capability=capability, device_kind="Other")
+        )
 
 
 @pytest.mark.gpu

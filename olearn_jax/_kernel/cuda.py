@@ -43,7 +43,9 @@ def _call(function: str, *arguments: Any) -> Any:
     if status != driver().CUresult.CUDA_SUCCESS:
         message = f"the GPU's driver gave {status.name} in {function}"
         if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
-            raise MemoryError(f'{message}; set XLA_PYTHON_CLIENT_PREALLOCATE=false, or engine="xla"')
+            raise MemoryError(
+                f'{message}; set XLA_PYTHON_CLIENT_PREALLOCATE=false, or engine="xla"'
+            )
         raise RuntimeError(message)
     return results[0] if results else None
 

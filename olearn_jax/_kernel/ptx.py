@@ -13,7 +13,7 @@ from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.threads import TARGET, ThreadPlan
 
 THREADS_IN_A_BLOCK = 64
-# A report would take every register, though the turns need few. Under the cap twice the threads fit.
+# A report would take every register, though the turns need few. With a cap twice the threads fit.
 _CAP_ON_REGISTERS, _MOST_BYTES_UNDER_THE_CAP = 128, 400
 _ENTRY = f"""
 define ptx_kernel void @{NAME}(ptr %directory, i32 %runs, i32 %segments, i32 %is_fresh) #0 {{

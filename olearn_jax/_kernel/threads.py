@@ -87,7 +87,12 @@ class ThreadPlan:
 
 class _ThreadWriter:
     def __init__(self, program: Program, varying: Sequence[Slot], tables: Sequence[Slot]) -> None:
-        self.program, self.varying, self.tables, self.code = program, varying, tables, ThreadAssembly()
+        self.program, self.varying, self.tables, self.code = (
+            program,
+            varying,
+            tables,
+            ThreadAssembly(),
+        )
         self.arguments: list[Slot] = jax.tree.leaves(program.arguments)
         self.owners: dict[Hashable, int] = {FAULT: 0, SEGMENTS: 1}
         self.constants: dict[Hashable, np.ndarray] = {}

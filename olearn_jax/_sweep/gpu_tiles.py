@@ -51,7 +51,11 @@ class GpuTiles(KernelJob):
         of_a_run = sum(slot.bytes for slot in self.carried) + self.report_bytes
         sent = [x for x in self.leaves if isinstance(x, Swept) and isinstance(x.values, np.ndarray)]
         setting, sequence = (
-            sum(x.values[0].nbytes for x in sent if (x.axis in self.job.settings.sizes) == is_setting)
+            sum(
+                x.values[0].nbytes
+                for x in sent
+                if (x.axis in self.job.settings.sizes) == is_setting
+            )
             for is_setting in (True, False)
         )
         reports = len(self.report_rounds) * self.report_bytes
