@@ -181,6 +181,30 @@ def test_the_table_is_short_and_holds_each_run_to_its_own_bound(olearn, tmp_path
     assert (tmp_path / "results/regret.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_the_regret_is_the_true_one_unless_the_surrogate_is_asked_for(olearn):
+    relatives = np.exp(np.random.default_rng(0).normal(0, 0.3, (30, 2)))
+    np.save("market.npy", relatives)
+    words = "sweep", "--losses", "market.npy", "--learner", "GradientTrick(Hedge(0), LogWealth)"
+    share = np.linspace(0, 1, 10_001)
+    growth = np.log(relatives @ [share, 1 - share]).sum(0)
+    linearised = (relatives / relatives.mean(1, keepdims=True) - 1).sum(0).max()
+
+    printed, run = olearn(*words, "--resume")[1], pd.read_csv("results/results.csv").iloc[0]
+    assert run["regret"] == pytest.approx(growth.max() - growth[5000], abs=1e-6)
+    assert run["surrogate_regret"] == pytest.approx(linearised) and "surrogate" not in printed
+    printed = olearn(*words, "--resume", "--comparator", "Surrogate")[1]
+    run = pd.read_csv("results/results.csv").iloc[0]
+    assert run["regret"] == pytest.approx(linearised) and "linearised" in run["comparator"]
+    assert "It is the surrogate regret" in printed
+
+
+def test_a_real_table_gives_the_regrets_of_a_numpy_loop(olearn, shared):
+    wanted = pd.read_csv(shared("expected/regional_hedge_sweep.csv"))
+    rates = "eta=" + ",".join(map(str, wanted["eta"]))
+    olearn("sweep", "--losses", str(shared("data/regional_load_losses.csv")), "--grid", rates)
+    np.testing.assert_allclose(pd.read_csv("results/results.csv")["regret"], wanted["regret"], 1e-8)
+
+
 def test_the_best_rate_is_reported_on_seeds_that_did_not_choose_it(olearn, monkeypatch):
     drawn = {}
     monkeypatch.setattr(ol.plots, "regret_over_time", lambda parts, ax: drawn.update(parts))

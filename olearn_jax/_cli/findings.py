@@ -10,6 +10,7 @@ from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._sweep.dataset import TOTALS, Results
 from olearn_jax._tables.writing import write_csv
+from olearn_jax.comparators import Surrogate
 from olearn_jax.stats._bounds import kind_of, shares_of_bound
 from olearn_jax.stats._choosing import Choice, choose
 from olearn_jax.stats._runs import (
@@ -26,7 +27,7 @@ from olearn_jax.stats._runs import (
 HOLDOUT = 0.5
 _MOST_NOTES, _MOST_COLUMNS = 8, 8
 _SHARE = "worst regret/bound"
-_OPTIONAL = "bad_round", "pseudo_regret", "bound_kind", "bound_delta"
+_OPTIONAL = "bad_round", "pseudo_regret", "bound_kind", "bound_delta", "surrogate_regret"
 
 
 class Findings:
@@ -39,6 +40,9 @@ class Findings:
         self.reasons = [x for part in parts.values() for x in part.attrs["reasons"].splitlines()]
         self.reasons = [x for x in self.reasons if not x.endswith(f": {Assumption.NO_NAN.failure}")]
         self.rounds = next(iter(parts.values())).attrs.get("rounds")
+        self.is_surrogate = isinstance(results.comparator, Surrogate) and any(
+            "surrogate_regret" in part for part in parts.values()
+        )
         self.seeds = 1 if design.seeds is None else len(design.seeds)
 
     def write(self, path: Path) -> None:
@@ -91,6 +95,8 @@ class Findings:
             + (f", after {self.rounds:,} rounds" if self.rounds else "")
             + (f", as a mean over {seeds} seeds." if seeds > 1 else ".")
         ]
+        if self.is_surrogate:
+            notes.append("It is the surrogate regret; leave out Surrogate for the true one.")
         if rows["setting"].any():
             is_fair = rows["is_held_out"][rows["setting"] != ""].any() and seeds < self.seeds
             how = f"on {self.seeds - seeds} other seeds" if is_fair else "in hindsight"

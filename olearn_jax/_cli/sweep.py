@@ -54,7 +54,8 @@ def sweep(
         int | None, flag(f"The number of seeds; by default {_SEEDS}, or 1 if nothing is random.")
     ] = None,
     comparator: Annotated[
-        str | None, flag("What regret is measured against, such as BestMixture.", "EXPRESSION")
+        str | None,
+        flag("What regret is against, such as BestExpert. Surrogate solves nothing.", "EXPRESSION"),
     ] = None,
     dtype: Annotated[
         str | None, flag("The precision: float32, or float64 as for a table.", "TYPE")

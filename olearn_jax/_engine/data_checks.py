@@ -15,10 +15,7 @@ from olearn_jax.adversaries import Adversary, Sleepy, Table
 from olearn_jax.losses import LogWealth
 
 Labelled = TypeVar("Labelled", bound=Module)
-_ROWS_TO_SAMPLE, _COLUMNS_TO_SAMPLE, _NUMBERS_TO_SAMPLE = 256, 512, 2**14
-_MOST_LOST = 1e-3
-# Beyond these, a square leaves the range of float32.
-_SMALLEST, _LARGEST = 1e-15, 1e17
+_ROWS_TO_SAMPLE = 256
 
 
 def experts_of(adversary: Adversary) -> tuple[str, ...] | None:
@@ -68,13 +65,6 @@ def warn_of_data(learner: Learner, adversary: Adversary, dtype: Any) -> None:
     if not isinstance(adversary.outcomes, np.ndarray):
         return
     has_inputs = adversary.advice is not None or adversary.features is not None
-    if dtype == np.float32 and (fault := _lost_in_float32(_sample_of(adversary))):
-        warnings.warn(
-            f"float32 {fault}, so the regret may be wrong. Shift or rescale the data, or use "
-            "float64: `with jax.enable_x64(True):` around ol.run, or dtype=float64 in ol.sweep",
-            RuntimeWarning,
-            stacklevel=4,
-        )
     is_portfolio = learner.feedback == "outcome" and isinstance(learner.game.loss, LogWealth)
     if is_portfolio and not has_inputs and _look_like_prices(adversary.outcomes[:_ROWS_TO_SAMPLE]):
         warnings.warn(
@@ -83,38 +73,6 @@ def warn_of_data(learner: Learner, adversary: Adversary, dtype: Any) -> None:
             RuntimeWarning,
             stacklevel=4,
         )
-
-
-def _sample_of(table: Table) -> np.ndarray:
-    """Some rounds' outcomes beside their advice, few enough to cost nothing next to the game."""
-
-    def step(size: int, wanted: int) -> int:
-        return max(1, size // wanted) | 1  # An even step would miss half of alternating data.
-
-    parts = [x for x in (table.outcomes, table.advice) if isinstance(x, np.ndarray)]
-    parts = [x[:, None] if x.ndim == 1 else x for x in parts]
-    parts = [x[:, :: step(x.shape[1], _COLUMNS_TO_SAMPLE)] for x in parts]
-    rows = min(_ROWS_TO_SAMPLE, _NUMBERS_TO_SAMPLE // max(1, parts[-1].shape[1]))
-    parts = [x[:: step(len(x), rows)].astype(float) for x in parts]
-    return np.column_stack([x.reshape(len(x), -1) for x in parts])
-
-
-def _lost_in_float32(rows: np.ndarray) -> str | None:
-    """What matters is how a round's losses differ, or how its advice differs from its outcome."""
-    rows = np.where(np.isfinite(rows), rows, np.nan)
-    if (size := np.fmax.reduce(abs(rows), None)) > _LARGEST or 0 < size < _SMALLEST:
-        return f"cannot hold the squares of numbers of size {size:.1g}"
-    narrow = rows.astype(np.float32)
-    if not (abs(narrow - rows) > 0).any():
-        return None
-    exact, rounded = (x - np.fmin.reduce(x, 1)[:, None] for x in (rows, narrow))
-    # A wide row or a distant expert would hide the rest in the sum, so neighbours are counted too.
-    gaps, kept = np.diff(np.sort(rows)), np.diff(np.sort(narrow))
-    blurred = abs(gaps - kept) > np.maximum(0.1 * gaps, 0.01)
-    is_blurred = blurred.sum() > 0.1 * (gaps > 0).sum()
-    if is_blurred or np.nansum(abs(exact - rounded)) > _MOST_LOST * np.nansum(exact):
-        return f"loses the differences between numbers of size {size:.1g} in this table"
-    return None
 
 
 def _look_like_prices(table: np.ndarray) -> bool:
