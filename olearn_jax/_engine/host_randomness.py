@@ -7,6 +7,7 @@ import itertools
 import pickle
 import random
 import sys
+import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,6 +19,7 @@ from olearn_jax.adversaries._base import GENERATORS
 
 # A coin from a generator that is made on the spot shows only in the traces, and may repeat itself.
 _TRACES = 16
+_SECONDS_FOR_OTHER_THREADS = 0.05
 _steady: Cache[bool] = Cache(1024)
 
 
@@ -31,8 +33,12 @@ def draws_on_host(function: Callable, owner: Module, *arguments: Any, **static: 
 
     def is_steady() -> bool:
         texts, states = zip(first, *(traced() for _ in range(_TRACES - 1)), strict=True)
-        # Another thread may use a generator now and then, but a draw uses it in every trace.
-        return len(set(texts)) == 1 and any(x == y for x, y in itertools.pairwise(states))
+        if len(set(texts)) > 1:
+            return False
+        if any(x == y for x, y in itertools.pairwise(states)):
+            return True
+        time.sleep(_SECONDS_FOR_OTHER_THREADS)  # One of them may be what advances the generator.
+        return _states_near(owner) != states[-1]
 
     before = _states_near(owner)
     first = traced()

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import threading
 from typing import Any
 
 import jax
@@ -120,6 +121,19 @@ def test_a_draw_that_ignores_the_key_is_refused(kind):
 def test_a_generator_is_no_setting():
     with pytest.raises(TypeError, match="Draw from the key"):
         Drawing(GENERATOR)
+
+
+def test_another_thread_may_use_numpys_generator():
+    def load():
+        while not is_done.wait(1e-5):
+            np.random.rand()
+
+    is_done = threading.Event()
+    threading.Thread(target=load).start()
+    try:
+        assert ol.run(HEDGE, Drawing(lambda key: jnp.ones(2)), rounds=5).loss == 5
+    finally:
+        is_done.set()
 
 
 def test_a_seeded_constant_is_no_draw():
