@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from olearn_jax._sweep.runs import Runs
+from olearn_jax._sweep.signals import require_no_signal, stopping_on_signals
 
 SECONDS_BETWEEN_LOOKS = 0.05
 _BYTES_IN_A_MESSAGE = 2**21
@@ -70,6 +71,7 @@ class _Distributed(Processes):
     def gather(self, topic: str, own: Any) -> list[Any]:
         self._set(topic, self.index, own)
         while len(found := self._all(topic)) < self.count:
+            require_no_signal()
             self.require_no_failure()
             time.sleep(SECONDS_BETWEEN_LOOKS)
         return list(found.values())
@@ -117,14 +119,15 @@ class _Distributed(Processes):
 
 @contextlib.contextmanager
 def together() -> Iterator[Processes]:
-    """An error within this, in any process, ends it in all."""
-    if jax.process_count() == 1:
-        yield Processes()
-        return
-    processes = _Distributed()
-    try:
-        yield processes
-        processes.finish()
-    except BaseException as error:
-        processes.fail(error)
-        raise
+    """An error or a signal within this, in any process, ends it in all."""
+    with stopping_on_signals():
+        if jax.process_count() == 1:
+            yield Processes()
+            return
+        processes = _Distributed()
+        try:
+            yield processes
+            processes.finish()
+        except BaseException as error:
+            processes.fail(error)
+            raise

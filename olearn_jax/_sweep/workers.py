@@ -2,10 +2,9 @@
 
 import contextlib
 import queue
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,10 +15,11 @@ from olearn_jax._engine import devices
 from olearn_jax._sweep.processes import SECONDS_BETWEEN_LOOKS, Processes
 from olearn_jax._sweep.progress import ProgressLine
 from olearn_jax._sweep.runs import Runs
+from olearn_jax._sweep.signals import require_no_signal
 from olearn_jax._sweep.tiles import Task, TiledJob
 
 _SECONDS_BETWEEN_SAVES = 30.0
-# After Ctrl-C or an error, a thread has so long to end its slice and save it.
+# After a signal or an error, a thread has so long to end its slice and save it.
 _SECONDS_TO_STOP = 1.5
 # JAX's settings are local to a thread.
 _SETTINGS = (
@@ -58,31 +58,13 @@ class Work:
         try:
             for thread in threads:
                 thread.start()
-            with self._hearing_ctrl_c():
-                self._watch(line)
+            self._watch(line)
         finally:
             self._stopped.set()
             deadline = time.monotonic() + _SECONDS_TO_STOP
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(max(deadline - time.monotonic(), 0))
             line.close()
-
-    @contextlib.contextmanager
-    def _hearing_ctrl_c(self) -> Iterator[None]:
-        """Python drops a KeyboardInterrupt that meets JAX's garbage-collection callback."""
-        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if not is_default or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        signal.signal(signal.SIGINT, self._interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def _interrupt(self, *_: Any) -> None:
-        self._outcomes.put(KeyboardInterrupt())
-        raise KeyboardInterrupt
 
     def _watch(self, line: ProgressLine) -> None:
         left = len(self.tasks)
@@ -95,6 +77,7 @@ class Work:
                     raise outcome
                 self.tasks[outcome[0]].job.runs.take_from(outcome[1])
                 left -= 1
+            require_no_signal()
             self.processes.require_no_failure()
             played = self.processes.rounds_played(sum(self._played.values()))
             if self.processes.index == 0:
