@@ -120,14 +120,14 @@ def in_threads(function, *columns):
     return ol.sweep(*game, record=record, engine="kernel")["found"].values.ravel()[: len(rows)]
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "logistic"])
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "logistic", "erfc"])
 def test_a_threads_estimates_err_by_a_few_units(on_a_card, name):
     """A card's 2^x may itself be wrong by two units."""
     exact, (largest, _), is_signed, (most, _) = FUNCTIONS[name]
     x = arguments(largest, is_signed, np.float32)
     with on_a_card(), np.errstate(all="ignore"):
         found = errors(in_threads(getattr(jax.lax, name), x), exact(x.astype(float)), np.float32)
-    assert found.max() < most + 2 * (name in ("exp", "logistic"))
+    assert found.max() < most + 2 * (name in ("exp", "logistic", "erfc"))
 
 
 def test_a_threads_quotient_is_exact_where_it_can_be(on_a_card):
@@ -178,7 +178,7 @@ def test_an_old_card_or_another_makers_has_no_kernel(capability):
 
 @pytest.mark.gpu
 def test_small_work_leaves_a_card_unless_it_was_chosen():
-    card, game = jax.devices()[0], (ol.Hedge(0.5), TABLES[0])
+    card, game = jax.devices()[0], (ol.Hedge(0.5), np.float32(TABLES[0]))
     assert ol.sweep(*game).attrs["platform"] == "cpu"
     assert ol.run(*game).loss.device.platform == "cpu"
     assert ol.run(game[0], jax.device_put(game[1], card)).loss.device == card

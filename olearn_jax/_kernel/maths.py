@@ -222,8 +222,8 @@ def _upper_tail(x: Array) -> Array:
     """erfc x, for x >= 0."""
     precision = _PRECISIONS[x.dtype.itemsize]
     x = x.min((-precision.underflow) ** 0.5)
-    scaled = polynomial((x - precision.pivot) / (x + precision.pivot), precision.erfc)
-    value = exp(-(x * x)) * (scaled / fma(x, 2, 1))
+    scaled = polynomial(quotient(x - precision.pivot, x + precision.pivot), precision.erfc)
+    value = exp(-(x * x)) * quotient(scaled, fma(x, 2, 1))
     return value * (1 + fma(-x, x, x * x))  # For what rounding x^2 lost.
 
 
