@@ -145,9 +145,15 @@ def gather(
 
 def _scatter(combine: str | None) -> Callable[..., Array]:
     def rule(
-        x: Array, indices: Array, updates: Array, dimension_numbers: Any, mode: Any, **update: Any
+        x: Array,
+        indices: Array,
+        updates: Array,
+        dimension_numbers: Any,
+        mode: Any,
+        update_jaxpr: Any,
+        update_consts: Any,
     ) -> Array:
-        if combine is None and update["update_jaxpr"] is not None:
+        if combine is None and update_jaxpr is not None:
             raise Unsupported("a scatter that applies a function")
         access, inside = _windows(x, indices, updates.shape, dimension_numbers)
         keep = None if mode == _Mode.CLIP else inside

@@ -6,13 +6,14 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from olearn_jax._core.tracing import Cache, Trace
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
-from olearn_jax._kernel.graph import INDEX, Graph, Node
+from olearn_jax._kernel.graph import INDEX, Graph, Node, Unsupported
 from olearn_jax._kernel.lowering import Lowering, dtype_of
 from olearn_jax._kernel.masks import WideMasks
 from olearn_jax._kernel.memory import Lanes, Layout, Memory
@@ -105,4 +106,8 @@ class Body:
 
 def body_of(trace: Trace, fixed: int, carried: int, target: cpu.Target) -> Body:
     key = trace.key, fixed, carried, target
-    return _bodies.get(key, lambda: Body(trace.jaxpr, fixed, carried, target))
+    try:
+        return _bodies.get(key, lambda: Body(trace.jaxpr, fixed, carried, target))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        # A jaxpr is no stable interface, and any release of JAX may outgrow a rule.
+        raise Unsupported(f"support for JAX {jax.__version__} ({error!r})") from error

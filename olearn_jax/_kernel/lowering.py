@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.extend
 import numpy as np
-from jax.extend.core import Literal, jaxpr_as_fun
 
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
@@ -31,7 +31,7 @@ _IDENTITIES = {
 # These parameters change no value. Any other that a rule does not take makes it unsupported.
 _HINTS = {
     *("accuracy", "indices_are_sorted", "out_sharding", "sharding", "unique_indices"),
-    *("unroll", "weak_type"),
+    *("branches_platforms", "memory_space", "unroll", "weak_type"),
 }
 # Beyond this order of matrix, LAPACK is faster than routines.py.
 _LARGEST_FACTORISATION = 32
@@ -88,7 +88,7 @@ class Lowering:
             known[var] = self.graph.constant(to_memory(value, var.aval))
 
         def value_of(var: Any) -> Array:
-            if isinstance(var, Literal):
+            if isinstance(var, jax.extend.core.Literal):
                 return self.graph.constant(to_memory(var.val, var.aval))
             return known[var]
 
@@ -160,12 +160,19 @@ class Lowering:
         return self.graph.loop([*self.call(cond_jaxpr, [*for_test, *first]), *first], turn)[1:]
 
     def _scan(
-        self, outputs: list, *operands: Array, jaxpr: Any, length: int, reverse: bool, **split: Any
+        self,
+        outputs: list,
+        *operands: Array,
+        jaxpr: Any,
+        length: int,
+        reverse: bool,
+        num_consts: Any = None,
+        num_carry: Any = None,
+        ft_in: Any = None,
+        ft_out: Any = None,
     ) -> list[Array]:
-        if "ft_in" in split:  # From JAX 0.11.
-            fixed, carried, _ = map(len, split["ft_in"].unpack())
-        else:
-            fixed, carried = split["num_consts"], split["num_carry"]
+        """From JAX 0.11, `ft_in` and `ft_out` take the place of the two counts."""
+        fixed, carried = (num_consts, num_carry) if ft_in is None else map(len, ft_in.unpack()[:2])
         if len(outputs) != len(jaxpr.out_avals) or len(operands) != len(jaxpr.in_avals):
             raise Unsupported("a scan that forwards its inputs")
 
@@ -177,7 +184,7 @@ class Lowering:
         return reducing.scan(self.graph, step, carry, rows, stacked, length, reverse)
 
     def _cond(
-        self, outputs: list, which: Array, *operands: Array, branches: Sequence, **platforms: Any
+        self, outputs: list, which: Array, *operands: Array, branches: Sequence
     ) -> list[Array]:
         """Each branch is a loop that turns once or never, so one that no lane takes is free."""
         if which.literal is not None:
@@ -227,8 +234,8 @@ _OWN_RULES: dict[str, Callable] = {
     "custom_linear_solve": Lowering._linear_solve,
     "platform_index": Lowering._platform_index,
     "iota": Lowering._iota,
-    "empty": lambda lowering, outputs, **_: lowering._zeros(outputs),
-    "empty2": lambda lowering, outputs, **_: lowering._zeros(outputs),
+    "empty": lambda lowering, outputs, shape, dtype: lowering._zeros(outputs),
+    "empty2": lambda lowering, outputs, dtype: lowering._zeros(outputs),
 }
 
 
@@ -259,17 +266,16 @@ def _checked(result: Array, aval: Any, name: str) -> Array:
 
 def _require_parameters(name: str, rule: Callable, params: dict[str, Any]) -> None:
     code = getattr(rule, "__code__", None)
-    takes_any = code is not None and code.co_flags & 0x08  # It has **keywords.
     taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     for key in params:
-        if key not in taken and not takes_any:
+        if key not in taken:
             raise Unsupported(f"the parameter {key} of the operation {name}")
 
 
 def _with_one_test(body: Any, test: Any, carried: int) -> tuple[Any, Any]:
     """`vmap` leaves a loop with a test for each entry. An entry that fails it stays as it is."""
     count = len(test.in_avals) - carried
-    run_body, run_test = (jaxpr_as_fun(x) for x in (body, test))
+    run_body, run_test = (jax.extend.core.jaxpr_as_fun(x) for x in (body, test))
 
     def masked_body(*given: jax.Array) -> list[jax.Array]:
         carry = given[len(given) - carried :]

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import threefry_prng_impl
 
 from olearn_jax._core.random import as_key, threefry
 from olearn_jax._kernel.graph import Unsupported
@@ -175,6 +175,11 @@ def qr(matrices: Array, full_matrices: bool, pivoting: bool, use_magma: Any) -> 
     return _batched(factor, matrices.ndim - 2, matrices)
 
 
+def _threefry() -> Any:
+    """Looked up when it is needed, so that the package imports with a JAX that has renamed it."""
+    return jax.extend.random.threefry_prng_impl
+
+
 def _on_keys(function: Callable, keys: Array) -> Array:
     return _batched(function, keys.ndim, jax.random.key_data(keys))
 
@@ -182,18 +187,16 @@ def _on_keys(function: Callable, keys: Array) -> Array:
 def random_bits(keys: Array, bit_width: int, shape: tuple, num_streams: int = 1) -> Array:
     if num_streams != 1:
         raise Unsupported("several streams of random bits")
-    return _on_keys(lambda key: threefry_prng_impl.random_bits(key, bit_width, shape), keys)
+    return _on_keys(lambda key: _threefry().random_bits(key, bit_width, shape), keys)
 
 
 def random_split(keys: Array, shape: tuple) -> Array:
-    return as_key(_on_keys(lambda key: threefry_prng_impl.split(key, shape), keys))
+    return as_key(_on_keys(lambda key: _threefry().split(key, shape), keys))
 
 
 def random_fold_in(keys: Array, numbers: Array) -> Array:
     keys, numbers = jnp.broadcast_arrays(keys, numbers)
-    return as_key(
-        _batched(threefry_prng_impl.fold_in, keys.ndim, jax.random.key_data(keys), numbers)
-    )
+    return as_key(_batched(_threefry().fold_in, keys.ndim, jax.random.key_data(keys), numbers))
 
 
 def _sampler(*names: str) -> Callable:
