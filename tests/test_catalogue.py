@@ -1,22 +1,10 @@
 """The catalogue is complete, and both engines play all of it, at a realistic size too."""
 
-import faulthandler
-
 import pytest
 
 import olearn_jax as ol
 from tests import catalogue
 from tests.test_engines import assert_engines_agree
-
-SECONDS_FOR_A_LEARNER = 300
-
-
-@pytest.fixture
-def time_limit():
-    """A hang inside XLA ignores signals, so this ends the process."""
-    faulthandler.dump_traceback_later(SECONDS_FOR_A_LEARNER, exit=True, file=2)
-    yield
-    faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.mark.parametrize(
