@@ -1,10 +1,17 @@
-"""Every code example in the manual runs, and every script in examples/ shows what it says."""
+"""Every code example in this manual and in that of 0.2.0 runs, and examples/ shows what it says."""
 
+import ast
+import doctest
+import functools
+import io
 import pathlib
 import re
 import runpy
 import shlex
+import subprocess
+import tempfile
 import unittest
+import zipfile
 
 import matplotlib
 import numpy as np
@@ -29,11 +36,9 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", sampled(sorted(x for x in PAGES if blocks(PAGES[x], "python")), 7))
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run(code, name):
     names = {"__name__": "__main__"}
-    exec(compile("\n".join(blocks(PAGES[page], "python")), page, "exec"), names)
+    exec(compile("\n".join(code), name, "exec"), names)
     pyplot.close("all")
     assert "ol" in names
     for case in (
@@ -43,8 +48,58 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         assert result.testsRun and result.wasSuccessful(), result.failures + result.errors
 
 
-def test_commands_in_the_manual_parse():
-    text = "".join(x for page in PAGES.values() for x in blocks(page, "sh")).replace("\\\n", " ")
+@pytest.mark.parametrize("page", sampled(sorted(x for x in PAGES if blocks(PAGES[x], "python")), 7))
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(blocks(PAGES[page], "python"), page)
+
+
+@functools.cache
+def released(pattern):
+    """The text of some files of 0.2.0, by their paths."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("the manual of 0.2.0 is in the git history, which this copy lacks")
+    archive = subprocess.check_output(
+        ["git", "archive", "--format=zip", "0454aaf", pattern], cwd=ROOT
+    )
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        return {x: files.read(x).decode() for x in files.namelist() if not x.endswith("/")}
+
+
+@pytest.mark.slow
+def test_the_pages_of_the_released_manual_run(tmp_path, monkeypatch):
+    """Each runs up to its last block that today's page lacks. The test above runs the others."""
+    pages = {path: blocks(text, "python") for path, text in released("*.md").items()}
+    assert sum(map(bool, pages.values())) == 12
+    for path, code in pages.items():
+        today = blocks(PAGES.get(name := pathlib.Path(path).name, ""), "python")
+        if changed := [n for n, block in enumerate(code) if block not in today]:
+            monkeypatch.chdir(tempfile.mkdtemp(dir=tmp_path))
+            run(code[: changed[-1] + 1], f"{name} of 0.2.0")
+
+
+def docstring_examples(sources):
+    documented = ast.Module, ast.ClassDef, ast.FunctionDef
+    nodes = (x for text in sources for x in ast.walk(ast.parse(text)) if isinstance(x, documented))
+    examples = (doctest.DocTestParser().get_examples(ast.get_docstring(x) or "") for x in nodes)
+    return {tuple(line.source for line in lines) for lines in examples if lines}
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_released_reference_run(tmp_path, monkeypatch):
+    """Those that today's docstrings still have are run as doctests."""
+    monkeypatch.chdir(tmp_path)
+    examples = docstring_examples(released("olearn_jax/*.py").values())
+    assert len(examples) >= 59
+    sources = (x.read_text(encoding="utf-8") for x in ROOT.glob("olearn_jax/**/*.py"))
+    for code in sorted(examples - docstring_examples(sources)):
+        run(code, "a docstring of 0.2.0")
+
+
+@pytest.mark.parametrize("is_released", sampled([False, True], 2), ids=["today", "0.2.0"])
+def test_commands_in_the_manual_parse(is_released):
+    pages = (released("*.md") if is_released else PAGES).values()
+    text = "".join(x for page in pages for x in blocks(page, "sh")).replace("\\\n", " ")
     commands = [
         shlex.split(x, comments=True) for x in re.findall(r"^olearn (.*)", text, re.MULTILINE)
     ]
