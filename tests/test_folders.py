@@ -158,6 +158,7 @@ def test_finished_tiles_survive_a_full_disk(monkeypatch, tmp_path, played):
         study(folder=tmp_path)
     saved = sum(np.load(x)["run done"].size for x in tmp_path.glob("tile-*"))
     (leftover := tmp_path / ".tile-0-2-6.npz.0.partial").write_bytes(b"what a kill leaves")
+    os.utime(leftover, (time.time() - 2 * 24 * 3600,) * 2)
     played.clear()
     resumed = study(folder=tmp_path)
     assert len(played) == 21 - saved and saved and not leftover.exists()
@@ -355,7 +356,7 @@ def with_labels(value):
 
 def under_another_jax(monkeypatch):
     fingerprint = code_checks.fingerprint
-    monkeypatch.setattr(folder, "library_versions", lambda: {"jax": "9"})
+    monkeypatch.setattr(folder, "library_digest", lambda: "with JAX 9")
     monkeypatch.setattr(code_checks, "fingerprint", lambda *x: (y := fingerprint(*x)) and y[::-1])
 
 
@@ -497,7 +498,7 @@ ol.sweep(ol.Squint(), ol.adversaries.Bernoulli(10), rounds=10**9, checkpoints=5,
 
 def test_another_studys_tiles_are_ignored(tmp_path):
     study(folder=tmp_path / "a", rounds=31)
-    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=lambda *_: ["plan.npz"])
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=lambda *_: ["plan.npz", "study.npz"])
     xr.testing.assert_identical(study(folder=tmp_path / "b"), study())
 
 
@@ -535,6 +536,17 @@ def test_a_loaded_study_goes_to_netcdf(tmp_path):
         assert (
             json.loads(opened.attrs["settings"]) == json.loads(json.dumps(saved.attrs))["settings"]
         )
+
+
+def test_a_tree_goes_to_netcdf(tmp_path):
+    pytest.importorskip("h5netcdf")
+    learners = {"fast Hedge(eta)": HEDGES, "exp3": ol.bandits.Exp3()}
+    tree = ol.compare(learners, Bernoulli(3), rounds=30, seeds=2, checkpoints=3, folder=tmp_path)
+    for study in tree, ol.load_study(tmp_path):
+        study.to_netcdf(tmp_path / "study.nc")
+        with xr.open_datatree(tmp_path / "study.nc") as opened:
+            xr.testing.assert_equal(opened, tree)
+    assert json.loads(opened.attrs["settings"])["seeds"] == [0, 1]
 
 
 def test_a_study_in_format_1_opens():

@@ -127,7 +127,7 @@ def test_a_study_of_0_2_resumes_each_run_where_it_stopped(name, tmp_path, played
     assert finished and bool(stopped) == (name in stored_0_2.STOPPED)
 
     study = STUDIES[name](folder=folder)
-    assert sorted(played) == stopped or name == "user-stopped"
+    assert sorted(played) == stopped
     assert all(path.read_bytes() == content for path, content in finished.items())
     # Under the gradient trick, 0.2.0 gave these names to the linearised regret.
     but = ["regret", "comparator"] if name in ("linearised", "regression-stopped") else []

@@ -1,6 +1,7 @@
 """Files that hold arrays and a JSON header, are written atomically, and use no pickle."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import importlib
@@ -15,11 +16,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields
 from olearn_jax._core.version import VERSION
 
 PARTIAL_SUFFIX = ".partial"
+BY_DEFAULT = "by default"
 _HEADER = "__header__"
 _MOST_LISTED = 1000
 
@@ -92,16 +95,16 @@ def read_archive(
 def describe(value: Any) -> Any:
     """A learner, an adversary or a setting as JSON, to tell it from another.
 
-    A field at its default is left out, so that a release can add one. A large array is given by
-    its hash, and a function by its name alone.
+    The fields that are at their first defaults stand apart, since the files of earlier releases
+    lack them. A large array is given by its hash, and a function by its name alone.
     """
     if isinstance(value, Module):
-        described = {x.name: (describe(getattr(value, x.name)), x.default) for x in fields(value)}
-        return {"type": type(value).__name__} | {
-            name: given
-            for name, (given, default) in described.items()
-            if given != describe(default)
-        }
+        described: dict[str, Any] = {"type": type(value).__name__}
+        for spec in fields(value):
+            given = describe(getattr(value, spec.name))
+            is_default = not any(differences(describe(first_default(value, spec)), given))
+            (described.setdefault(BY_DEFAULT, {}) if is_default else described)[spec.name] = given
+        return described
     if isinstance(value, Grid):
         return {"grid": describe(value.values)}
     if isinstance(value, tuple | list):
@@ -122,13 +125,36 @@ def describe(value: Any) -> Any:
     return named | ({"holds": {name: describe(x) for name, x in held.items()}} if held else {})
 
 
+def first_default(module: Module, spec: dataclasses.Field) -> Any:
+    """The value of a field in a file that does not name it."""
+    for kind in type(module).__mro__:
+        is_ours = kind.__module__.startswith("olearn_jax.")
+        known = FIRST_DEFAULTS.get(kind.__name__, {}) if is_ours else {}
+        if spec.name in known and spec in dataclasses.fields(kind):
+            return known[spec.name]
+    return spec.default
+
+
+def without_defaults(described: Any) -> Any:
+    """What is left of a description is the same in every release."""
+    if isinstance(described, dict):
+        return {name: without_defaults(x) for name, x in described.items() if name != BY_DEFAULT}
+    return list(map(without_defaults, described)) if isinstance(described, list) else described
+
+
 def differences(saved: Any, given: Any, path: Path = ()) -> Iterator[Path]:
-    """Where two results of `describe` differ. An old one does not say what a dict holds."""
+    """Where two results of `describe` differ. An old one does not say what a dict holds.
+
+    A field that only one of them has must be at its first default there.
+    """
     if isinstance(saved, dict) and isinstance(given, dict) and "sha256" not in saved:
-        for name in saved | given:
-            if name != "holds" or name in saved:
-                step = () if name in ("holds", "grid") else (name,)
-                yield from differences(saved.get(name), given.get(name), (*path, *step))
+        old, new = (x | x.get(BY_DEFAULT, {}) for x in (saved, given))
+        for name in (name for name in old | new if name != BY_DEFAULT):
+            place = path if name in ("holds", "grid") else (*path, name)
+            if name in old and name in new:
+                yield from differences(old[name], new[name], place)
+            elif name in saved or (name in given and name != "holds"):
+                yield place or ("",)
     elif isinstance(saved, list) and isinstance(given, list) and len(saved) == len(given):
         for index, pair in enumerate(zip(saved, given, strict=True)):
             yield from differences(*pair, (*path, str(index)))
@@ -141,3 +167,11 @@ def library_versions() -> dict[str, str]:
     """From the modules themselves, since a checkout that is not installed has no metadata."""
     names = "jax", "jaxlib", "numpy", "optax"
     return {"olearn-jax": VERSION} | {x: importlib.import_module(x).__version__ for x in names}
+
+
+@functools.cache
+def library_digest() -> str:
+    """A hash of the libraries' versions and of this one's source, which a checkout may change."""
+    files = sorted(pathlib.Path(__file__).parents[1].rglob("*.py"))
+    parts = json.dumps(library_versions()).encode(), *(x.read_bytes() for x in files)
+    return hashlib.sha256(b"".join(parts)).hexdigest()

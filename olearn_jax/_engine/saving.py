@@ -10,19 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.storage import describe, differences, read_archive, write_archive
+from olearn_jax._core.storage import BY_DEFAULT, describe, differences, read_archive, write_archive
 from olearn_jax._engine.checks import require_learner
+from olearn_jax._engine.state_migrations import GAINED, migrated_leaves
 from olearn_jax._protocol.learner import Learner
 
-_KIND, _VERSION = "learner state", 2
-# What version 1 lacks: a leaf's name, the name of one of its shape beside it, and its value.
-_ADDED = (
-    (r"\.lost\['(\w+)'\]", r".\1", 0),
-    (r"\.(leader_loss|squared_spans)", ".seen.widest_span", np.inf),  # So no tighter bound.
-    (r"\.were_timely", ".is_filled", False),  # So no bound, as before.
-)
-# What begins at 0: the sums of the checks of assumptions, and the place in a queue's ring.
-_FROM_ZERO = r"\.(own\.(probed|convex_margin|curved_margin|oldest)|margin|rounding)"
+_KIND, _VERSION = "learner state", 3
 
 
 def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
@@ -53,12 +46,14 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
     require_same(path, "learner", header["learner"], describe(learner))
     with jax.enable_x64(_is_float64(arrays.values())):
         like = _first_state(learner, header["size"])
+    keys: dict[str, Any] = {
+        name: jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=x)
+        for name, x in header["keys"].items()
+    }
     leaves = {}
-    for name, array in migrated(arrays, like).items():
+    for name, array in migrated(arrays | keys, like).items():
         leaves[name] = jnp.asarray(array)
-        if name in header["keys"]:
-            leaves[name] = jax.random.wrap_key_data(leaves[name], impl=header["keys"][name])
-        elif leaves[name].dtype != array.dtype:
+        if leaves[name].dtype != array.dtype:
             raise ValueError(
                 f"{path} holds {array.dtype} numbers, which JAX would round; "
                 "load and use it under `with jax.enable_x64(True):`"
@@ -67,22 +62,13 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
 
 
 def migrated(saved: Mapping[str, np.ndarray], like: Any) -> dict[str, np.ndarray]:
-    """The leaves of a state of version 1, with those that the state has gained since."""
-    leaves, wanted = dict(saved), named_leaves(like)
-    for name in sorted(wanted.keys() - saved.keys(), key=lambda name: ".lost[" in name):
-        for ending, beside, value in _ADDED:
-            if (other := re.sub(f"{ending}$", beside, name)) in leaves and other != name:
-                leaves[name] = np.full_like(leaves[other], value, wanted[name].dtype)
-        if match := re.fullmatch(f"(.*){_FROM_ZERO}", name):
-            inner = next(x for x in saved if x.startswith(match[1]))
-            batch = saved[inner].shape[: saved[inner].ndim - wanted[inner].ndim + wanted[name].ndim]
-            leaves[name] = np.zeros(batch, wanted[name].dtype)
-    return leaves
+    """The leaves of a state of any release, as those of a state like today's."""
+    return migrated_leaves(saved, named_leaves(like))
 
 
 def is_added(name: str) -> bool:
-    """Whether a leaf is one that version 1 lacks. No rule needs those to go on."""
-    return any(re.search(f"{ending}$", name) for ending in (_FROM_ZERO, *(x[0] for x in _ADDED)))
+    """Whether a leaf is one that earlier states lack. No rule needs those to go on."""
+    return any(re.search(f"{x.ending}$", name) for x in GAINED)
 
 
 def named_leaves(state: Any) -> dict[str, Any]:
@@ -99,18 +85,24 @@ def from_named_leaves(like: Any, leaves: Mapping[str, Any], source: object) -> A
 
 def require_same(source: object, setting: str, saved: Any, given: Any) -> None:
     """Compare two results of `describe`."""
-    if any(differences(saved, given)):
+    if places := list(differences(saved, given)):
+        names = {place[-1] for place in places}
+        old, new = (_spelt(x, set() if "type" in names else names) for x in (saved, given))
         raise ValueError(
-            f"{source} was made with {setting} {_spelt(saved)}, and cannot continue with "
-            f"{_spelt(given)}; give the same {setting}, or start afresh"
+            f"{source} was made with {setting} {old}, and cannot continue with {new}; "
+            f"give the same {setting}, or start afresh"
         )
 
 
-def _spelt(described: Any) -> str:
+def _spelt(described: Any, differing: set[str]) -> str:
+    """A default is shown only where it matters."""
     if isinstance(described, list):
-        return f"[{', '.join(map(_spelt, described))}]"
+        return f"[{', '.join(_spelt(x, differing) for x in described)}]"
     if isinstance(described, dict) and "type" in described:
-        settings = (f"{name}={_spelt(x)}" for name, x in described.items() if name != "type")
+        defaults = described.get(BY_DEFAULT, {}).items()
+        shown = {name: x for name, x in described.items() if name not in ("type", BY_DEFAULT)}
+        shown |= {name: x for name, x in defaults if name in differing and x is not None}
+        settings = (f"{name}={_spelt(x, differing)}" for name, x in shown.items())
         return f"{described['type']}({', '.join(settings)})"
     return json.dumps(described) if isinstance(described, dict) else str(described)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields, fill_grids, value_at
-from olearn_jax._core.storage import describe, differences
+from olearn_jax._core.storage import BY_DEFAULT, describe, differences, first_default
 from olearn_jax._sweep.axes import SIDES, Design, Job
 from olearn_jax.adversaries import Table
 
@@ -130,8 +130,9 @@ def _is_prefix(picks: np.ndarray) -> bool:
 def _described_at(module: Any, described: Any, path: Path) -> Any:
     for depth, name in enumerate(path):
         if isinstance(owner := value_at(module, path[:depth]), Module):
-            default = next(spec.default for spec in fields(owner) if spec.name == name)
-            described = described.get(name, describe(default))
+            spec = next(spec for spec in fields(owner) if spec.name == name)
+            saved = described | described.get(BY_DEFAULT, {})
+            described = saved.get(name, describe(first_default(owner, spec)))
         else:
             described = described[int(name)]
     return described

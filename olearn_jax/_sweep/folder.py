@@ -4,12 +4,14 @@ A folder holds one study and its extensions, in order. A tile's file names the o
 and its runs by their indices there, so any device can tile the remaining runs in its own way.
 """
 
+import contextlib
 import dataclasses
+import errno
 import hashlib
 import json
 import os
 import pathlib
-import re
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,25 +19,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.storage import (
     PARTIAL_SUFFIX,
     Damaged,
     differences,
+    library_digest,
     library_versions,
     read_archive,
+    without_defaults,
     write_archive,
 )
-from olearn_jax._sweep import code_checks
+from olearn_jax._sweep import code_checks, replaying, tile_migrations
 from olearn_jax._sweep.axes import SIDES, Design, Job
 from olearn_jax._sweep.extending import Earlier, Match
-from olearn_jax._sweep.runs import Report, Runs
-from olearn_jax._sweep.study_file import PLAN, is_finished, write_study
+from olearn_jax._sweep.runs import Runs
+from olearn_jax._sweep.study_file import PLAN, finished_settings, write_study
 from olearn_jax._sweep.tiles import TiledJob
 
-# Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
-_VERSION = 3
-_OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
+_VERSION = 4
+# A younger draft may be one that another process is writing.
+_SECONDS_UNTIL_LEFT_OVER = 24 * 3600
 _PLAN_REMEDY = "remove it and repeat the sweep, which keeps the runs that it can identify"
 Matches = list[tuple[int, Match, Match]]
 
@@ -63,15 +66,17 @@ class Folder:
         self.path, self.settings, self.tiled = pathlib.Path(path), settings, tiled
         self.design = design
         self.path.mkdir(parents=True, exist_ok=True)
-        plan = self._read_plan()
+        plan = _read_plan(self.path)
         self.layouts = plan.get("layouts")
         saved = [*plan.get("earlier", ()), plan["settings"]] if plan else []
         same = [n for n, x in enumerate(saved) if not _changed(x, settings)]
         if extend and not same:
             saved = self._without_abandoned(design, saved, prepared)
         studies = saved[: same[0] + 1] if same else [*saved, settings]
-        self.name, self.is_latest = _digest(studies[-1]), len(studies) >= len(saved)
-        parts = [self._earlier(design, x, prepared, extend or bool(same)) for x in studies[:-1]]
+        self.name = _digest(studies[-1])
+        # The latest first, so that a refusal names how the call differs from that.
+        parts = [self._earlier(design, x, prepared, extend or bool(same)) for x in studies[-2::-1]]
+        parts.reverse()
         parts.append([(job.job, [_all_of(n, job)]) for n, job in enumerate(tiled)])
 
         self.codes = [code_checks.fingerprint(job.job, job.request) for job in tiled]
@@ -79,17 +84,32 @@ class Folder:
             for index, settings_match, sequences in (x for _, found in jobs for x in found):
                 tiled[index].added_in[np.ix_(settings_match.now, sequences.now)] = number
         for number, (study, jobs) in enumerate(zip(studies, parts, strict=True)):
-            self._take_runs(_digest(study), jobs, has_old_tiles=not number and bool(self.layouts))
-        if not same and jax.process_index() == 0:
-            plan = {"settings": settings, "earlier": saved, "layouts": self.layouts}
-            write_archive(self.path / PLAN, "study plan", _VERSION, plan, {})
+            self._take_runs(study, jobs, has_old_tiles=not number and bool(self.layouts))
+        if jax.process_index() == 0 and not (same and (self.path / PLAN).exists()):
+            latest = _read_plan(self.path)
+            if latest != plan and latest and _changed(latest["settings"], settings):
+                raise self._refusal("another sweep has just begun there")
+            plan = {"settings": studies[-1], "earlier": studies[:-1], "layouts": self.layouts}
+            with self._writing():
+                write_archive(self.path / PLAN, "study plan", _VERSION, plan, {})
 
-    def _read_plan(self) -> dict[str, Any]:
-        if (self.path / PLAN).exists():
-            return read_archive(self.path / PLAN, "study plan", _VERSION, _PLAN_REMEDY)[0]
-        if any(_OLD_NAME.fullmatch(x.name) for x in self.path.iterdir()):
-            raise ValueError(f"{self.path} has tiles but no {PLAN}; choose another folder")
-        return {}
+    def _is_finished(self, settings: dict[str, Any]) -> bool:
+        finished = finished_settings(self.path)
+        return finished is not None and not _changed(finished, settings)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A folder that is read-only serves if it has the finished study."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            if not self._is_finished(self.settings):
+                raise PermissionError(
+                    f"{self.path} cannot be written, and this study is not finished there; "
+                    "copy the folder to a place where you may write"
+                ) from error
 
     def _refusal(self, why: str, remedy: str = "Choose another folder") -> ValueError:
         return ValueError(f"{self.path} holds a different study: {why}. {remedy}")
@@ -105,7 +125,7 @@ class Folder:
             for study in saved[-1:] if len(saved) > 1 else ():
                 self._earlier(design, study, prepared, extend=True)
         except ValueError:
-            if not is_finished(self.path, saved[-1]):
+            if not self._is_finished(saved[-1]):
                 return self._without_abandoned(design, saved[:-1], prepared)
         return saved
 
@@ -141,75 +161,76 @@ class Folder:
         which = f" {label!r}" if name in saved["axes"] else ""
         return f"the {name}{which} ({'.'.join(place[1:]) or 'its name'})"
 
-    def _take_runs(self, name: str, jobs: list[tuple[Job, Matches]], has_old_tiles: bool) -> None:
+    def _take_runs(
+        self, study: dict[str, Any], jobs: list[tuple[Job, Matches]], has_old_tiles: bool
+    ) -> None:
         for number, (job, matches) in enumerate(jobs):
             if not matches:
                 continue
             like = self.tiled[matches[0][0]]
-            code = self.codes[number] if name == self.name else None
+            code = self.codes[number] if _digest(study) == self.name else None
             code = code or code_checks.fingerprint(job, like.request)
             unproven = {
                 index: np.zeros(self.tiled[index].runs.done.shape, bool) for index, *_ in matches
             }
-            for header, runs in self._tiles(name, number, job, like, has_old_tiles):
-                is_same = code is not None and header.get("code") == code
-                if code and not is_same and header.get("libraries") == library_versions():
+            for header, saved in self._tiles(study, number, job, like, has_old_tiles):
+                is_proven = code is not None and header.get("code") == code
+                if code and not is_proven and header.get("library") == library_digest():
                     raise self._refusal_of_code("it differs", like)
-                is_proven = is_same or code_checks.is_described(job, like.request)
-                if not (is_proven and header.get("carry") == _outline(like)):
-                    done = np.where(runs.done == like.request.rounds, runs.done, 0)
-                    runs = dataclasses.replace(runs, done=done, carry=None)
+                is_proven |= "code" not in header and code_checks.is_described(job, like.request)
+                if (runs := _as_today(saved, header, like)) is None:
+                    if not is_proven:
+                        raise self._refusal_of_code("it has other results, so it differs", like)
+                    continue
                 for index, *sides in matches:
                     self.tiled[index].runs.take_from(moved := _moved(runs, *sides))
                     at = np.ix_(moved.settings, moved.sequences)
                     unproven[index][at] |= (moved.done > 0) & (not is_proven)
-            for index, finished in unproven.items():
-                today = self.tiled[index]
-                given = today.job, today.request, today.runs, finished
-                if finished.any() and not code_checks.plays_again(*given):
-                    raise self._refusal_of_code(
-                        "a saved run now gives other results, so it differs", today
-                    )
+            for index, doubtful in unproven.items():
+                if doubtful.any():
+                    self._check(self.tiled[index], doubtful, is_traced=code is not None)
+
+    def _check(self, job: TiledJob, doubtful: np.ndarray, is_traced: bool) -> None:
+        """What a callback does can change at any time and in any run, so all are played again."""
+        chosen = replaying.sample(job.runs, doubtful)
+        if not replaying.play_again(job, chosen):
+            cause = ", so unless an upgrade has corrected them (see the changelog)," * is_traced
+            why = f"a saved run now gives other results{cause or ', so'} it differs"
+            raise self._refusal_of_code(why, job)
+        if not is_traced:
+            job.runs.done[doubtful & ~chosen] = 0
 
     def _refusal_of_code(self, why: str, job: TiledJob) -> ValueError:
         remedy = "Choose another folder"
-        if job.added_in.min() > 0 and not is_finished(self.path, self.settings):
+        if job.added_in.min() > 0 and not self._is_finished(self.settings):
             remedy += ", or give what this extension adds a new name"
         return self._refusal(
             f"{why} in the {code_checks.suspects(self.design, job.job, job.request)}", remedy
         )
 
     def _tiles(
-        self, name: str, number: int, job: Job, like: TiledJob, has_old_tiles: bool
+        self, study: dict[str, Any], number: int, job: Job, like: TiledJob, has_old_tiles: bool
     ) -> Iterator[tuple[dict[str, Any], Runs]]:
+        # Before version 4 the settings, and so the names, were without the defaults.
+        names = tuple(f"-of-{_digest(x)}" for x in (study, without_defaults(study)))
         for path in sorted(self.path.glob(f"tile-{number}-*.npz")):
-            old = _OLD_NAME.fullmatch(path.name) if has_old_tiles else None
-            if not (old or path.stem.endswith(f"-of-{name}")):
+            old = tile_migrations.OLD_NAME.fullmatch(path.name) if has_old_tiles else None
+            if not (old or path.stem.endswith(names)):
                 continue
             try:
                 header, arrays = read_archive(path, "tile", _VERSION)
-                if old:
-                    yield {}, self._old_tile(old, job, like, header["version"], arrays)
-                else:
-                    yield header, Runs.from_arrays(arrays)
+                if not arrays.keys() >= {"loss", "bound", "valid"}:
+                    raise Damaged
             except (Damaged, FileNotFoundError):  # Another process may have removed it just now.
                 warnings.warn(f"{path} is damaged, so its runs are played again", stacklevel=2)
-                path.unlink(missing_ok=True)
-
-    def _old_tile(
-        self, name: re.Match, job: Job, like: TiledJob, version: int, report: Report
-    ) -> Runs:
-        number, *firsts = map(int, name.groups())
-        tile: Any = self.layouts[number]  # type: ignore[index]
-        sizes = (tile["settings"], tile["sequences"]), (len(job.settings), len(job.sequences))
-        sides = [np.arange(n, min(n + x, size)) for n, x, size in zip(firsts, *sizes, strict=True)]
-        if version == 1 and {"valid", "bound", "loss"} <= report.keys():
-            report |= _since_version_1(report)
-        if not report.keys() >= like.report_shapes.keys():
-            raise Damaged
-        done = np.full((len(sides[0]), len(sides[1])), like.request.rounds, np.int32)
-        report = {name: x[: len(sides[0]), : len(sides[1])] for name, x in report.items()}
-        return Runs(sides[0], sides[1], done, report)
+                with self._writing():
+                    path.unlink(missing_ok=True)
+                continue
+            if old:
+                given = old, self.layouts, job, like.request.rounds
+                yield header, tile_migrations.old_runs(*given, arrays)
+            else:
+                yield header, Runs.from_arrays(arrays)
 
     def save(self, job: TiledJob, runs: Runs) -> None:
         number = self.tiled.index(job)
@@ -218,26 +239,49 @@ class Folder:
         made = dataclasses.replace(runs, report={k: x[:, :, :rows] for k, x in runs.report.items()})
         header = {
             "libraries": library_versions(),
+            "library": library_digest(),
             "code": self.codes[number],
-            "carry": _outline(job),
+            "carry": tile_migrations.outline(job.player.carry_shapes),
         }
         path = self.path / f"tile-{number}-{which}-of-{self.name}.npz"
-        write_archive(path, "tile", _VERSION, header, made.arrays())
+        with self._writing():
+            write_archive(path, "tile", _VERSION, header, made.arrays())
 
     def finish(self, study: Any) -> None:
         """A study that has since been extended leaves the larger one's result in place."""
-        if jax.process_index() == 0 and self.is_latest:
+        if jax.process_index() != 0:
+            return
+        plan = _read_plan(self.path)
+        if plan and _changed(plan["settings"], self.settings):
+            if all(_changed(x, self.settings) for x in plan.get("earlier", ())):
+                warnings.warn(
+                    f"another sweep took {self.path} while this one ran, so its result is returned "
+                    "but not saved there",
+                    stacklevel=4,
+                )
+            return
+        with self._writing():
             write_study(self.path, study, self.settings, library_versions())
-            for leftover in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
-                leftover.unlink(missing_ok=True)
+        for draft in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
+            with contextlib.suppress(OSError):
+                if time.time() - draft.stat().st_mtime > _SECONDS_UNTIL_LEFT_OVER:
+                    draft.unlink()
 
 
 def has_checkpoints(path: pathlib.Path) -> bool | None:
     """Whether the study in a folder has checkpoints, or None if there is no study."""
-    if not (path / PLAN).exists():
-        return None
-    plan, _ = read_archive(path / PLAN, "study plan", _VERSION, _PLAN_REMEDY)
-    return plan["settings"]["checkpoints"] is not None
+    plan = _read_plan(path)
+    return plan["settings"]["checkpoints"] is not None if plan else None
+
+
+def _read_plan(path: pathlib.Path) -> dict[str, Any]:
+    """Without a plan, a finished study still says whose the folder is."""
+    if (path / PLAN).exists():
+        return read_archive(path / PLAN, "study plan", _VERSION, _PLAN_REMEDY)[0]
+    if any(tile_migrations.OLD_NAME.fullmatch(x.name) for x in path.glob("tile-*")):
+        raise ValueError(f"{path} has tiles but no {PLAN}; choose another folder")
+    settings = finished_settings(path, "move it away, or choose another folder")
+    return {"settings": settings} if settings else {}
 
 
 def _changed(saved: dict[str, Any], settings: dict[str, Any]) -> list[str]:
@@ -249,10 +293,17 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _outline(job: TiledJob) -> list[str]:
-    """What the bytes of a run's carry mean. If that has changed, the run begins again."""
-    leaves = jax.tree.leaves_with_path(job.player.carry_shapes)
-    return [f"{jax.tree_util.keystr(at)}: {x.dtype}{list(x.shape)}" for at, x in leaves]
+def _as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
+    """None if their reports are not the job's. A run whose carry is not the job's begins again."""
+    report, carry = tile_migrations.migrated_report(runs.report), runs.carry
+    if any(
+        x not in report or report[x].shape[3:] != y.shape[1:] for x, y in job.report_shapes.items()
+    ):
+        return None
+    if carry is not None:
+        carry = tile_migrations.migrated_carry(carry, header["carry"], job.player.carry_shapes)
+    is_kept = (runs.done == job.request.rounds) | (carry is not None)
+    return dataclasses.replace(runs, done=runs.done * is_kept, report=report, carry=carry)
 
 
 def _all_of(index: int, job: TiledJob) -> tuple[int, Match, Match]:
@@ -268,14 +319,3 @@ def _moved(runs: Runs, settings: Match, sequences: Match) -> Runs:
         kept.append(np.flatnonzero(match.before[places] == own))
         indices.append(match.now[places[kept[-1]]])
     return dataclasses.replace(runs.part(*kept), settings=indices[0], sequences=indices[1])
-
-
-def _since_version_1(tile: Report) -> Report:
-    """What a tile of version 1 lacks."""
-    failures = np.where(tile["valid"], 0, int(Assumption.UNRECORDED)).astype(np.int32)
-    added = {
-        "on_kernel": np.zeros_like(tile["valid"]),
-        "tightest_bound": tile["bound"],
-        "failures": failures,
-    }
-    return added | {"magnitude": abs(tile["loss"]), "loss_rounding": np.zeros_like(tile["loss"])}

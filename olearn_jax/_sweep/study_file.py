@@ -14,8 +14,8 @@ from olearn_jax._sweep import notes
 if TYPE_CHECKING:
     import xarray
 
-# Version 2 is a tree. A dataset is still written in version 1, which every release can read.
-FORMAT_VERSION = 2
+# Version 2 added trees, and version 3 the settings that are at their defaults.
+FORMAT_VERSION = 3
 PLAN, STUDY = "plan.npz", "study.npz"
 _REMEDY = "repeat the sweep, which writes it again from the saved runs"
 
@@ -41,7 +41,7 @@ def write_study(folder: pathlib.Path, study: Any, settings: Any, libraries: Any)
     for index, (name, child) in enumerate(getattr(study, "children", {}).items()):
         header.setdefault("children", {})[name], more = _stored(child, f"{index}.")
         arrays |= more
-    write_archive(folder / STUDY, "study", 2 if "children" in header else 1, header, arrays)
+    write_archive(folder / STUDY, "study", FORMAT_VERSION, header, arrays)
 
 
 def _stored(study: Any, prefix: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -63,12 +63,11 @@ def _restored(header: dict, arrays: dict[str, np.ndarray], prefix: str) -> "xarr
     return xarray.Dataset(variables, coordinates, header["attributes"])
 
 
-def is_finished(folder: pathlib.Path, settings: Any) -> bool:
-    """Whether the folder's finished study is the one with these settings."""
+def finished_settings(folder: pathlib.Path, remedy: str = _REMEDY) -> dict[str, Any] | None:
+    """The settings of the folder's finished study, if it has one."""
     if not (folder / STUDY).exists():
-        return False
-    header, _ = read_archive(folder / STUDY, "study", FORMAT_VERSION, _REMEDY)
-    return header["settings"] == settings
+        return None
+    return read_archive(folder / STUDY, "study", FORMAT_VERSION, remedy)[0]["settings"]
 
 
 def load_study(folder: str | os.PathLike) -> Any:

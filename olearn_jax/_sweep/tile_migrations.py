@@ -1,0 +1,75 @@
+"""How the tiles that an earlier release saved become today's runs."""
+
+import re
+from typing import Any
+
+import jax
+import numpy as np
+
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._engine.state_migrations import migrated_leaves
+from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.runs import Report, Runs, packed, unpacked
+
+# Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
+OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
+_LEAF = re.compile(r"(.*): (.*)\[(.*)\]", re.DOTALL)
+
+
+def old_runs(name: re.Match, layouts: Any, job: Job, rounds: int, report: Report) -> Runs:
+    """From a tile with such a name, all of whose runs are finished."""
+    number, *firsts = map(int, name.groups())
+    tile = layouts[number]["settings"], layouts[number]["sequences"]
+    sizes = zip(firsts, tile, (len(job.settings), len(job.sequences)), strict=True)
+    rows, columns = (np.arange(first, min(first + count, most)) for first, count, most in sizes)
+    report = {name: x[: len(rows), : len(columns)] for name, x in report.items()}
+    return Runs(rows, columns, np.full((len(rows), len(columns)), rounds, np.int32), report)
+
+
+def migrated_report(report: Report) -> Report:
+    """With all that reports have gained since version 1, for an earlier one that lacks it."""
+    valid, loss = report["valid"], report["loss"]
+    gained = {
+        "on_kernel": np.zeros_like(valid),
+        "tightest_bound": report["bound"],
+        "failures": np.where(valid, 0, int(Assumption.UNRECORDED)).astype(np.int32),
+        "magnitude": abs(loss),
+        "loss_rounding": np.zeros_like(loss),
+    }
+    return gained | report
+
+
+def outline(carry_shapes: Any) -> list[str]:
+    """What the bytes of a run's carry mean."""
+    return [f"{name}: {x.dtype}{list(x.shape)}" for name, x in _named(carry_shapes).items()]
+
+
+def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: Any) -> np.ndarray | None:
+    """The bytes of carries whose outline was `saved`, or None if today's cannot be made of them."""
+    if saved == outline(carry_shapes):
+        return carry
+    wanted = {name: _as_bytes(x) for name, x in _named(carry_shapes).items()}
+    dtypes = {str(x.dtype): _as_bytes(x).dtype for x in jax.tree.leaves(carry_shapes)}
+    shapes = {}
+    for name, dtype, sizes in (x for line in saved for x in _LEAF.findall(line)):
+        if dtype.startswith("key") and dtype not in dtypes:
+            return None
+        shape = tuple(map(int, re.findall(r"\d+", sizes)))
+        shapes[name] = np.broadcast_to(np.zeros((), dtypes.get(dtype, dtype)), shape)
+    leaves = dict(zip(shapes, unpacked(carry, list(shapes.values())), strict=True))
+    leaves = migrated_leaves(leaves, wanted)
+    found = {name: (x.shape[2:], x.dtype) for name, x in leaves.items()}
+    if found != {name: (x.shape, x.dtype) for name, x in wanted.items()}:
+        return None
+    return packed([leaves[name] for name in wanted], axes=2)
+
+
+def _named(carry_shapes: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(carry_shapes)}
+
+
+def _as_bytes(leaf: Any) -> np.ndarray:
+    """A blank array like the leaf. NumPy has no dtype for a key, which is so many bytes."""
+    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    dtype = f"V{leaf.dtype.itemsize}" if is_key else leaf.dtype
+    return np.broadcast_to(np.zeros((), dtype), leaf.shape)
