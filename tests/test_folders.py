@@ -22,7 +22,7 @@ import xarray as xr
 
 import olearn_jax as ol
 from olearn_jax._core import storage
-from olearn_jax._sweep import code_checks, folder, progress, slices, study_file, workers
+from olearn_jax._sweep import code_checks, folder, progress, replaying, slices, study_file, workers
 from olearn_jax._sweep.kernel_tiles import KernelTiles
 from olearn_jax._sweep.runs import Runs
 from olearn_jax._sweep.tile_sizes import Tile
@@ -41,14 +41,20 @@ def study(rounds=30, seeds=7, **options):
 
 @pytest.fixture
 def played(monkeypatch):
-    """For each run that a sweep takes up, the round at which it stands."""
+    """For each run that a sweep takes up, the round at which it stands. Checks do not count."""
 
     def spy(task):
         found.extend((begun := runs(task)).done.flat)
         return begun
 
-    found, runs = [], Task.runs
+    def check(*given):
+        count, agrees = len(found), play_again(*given)
+        del found[count:]
+        return agrees
+
+    found, runs, play_again = [], Task.runs, replaying.play_again
     monkeypatch.setattr(Task, "runs", spy)
+    monkeypatch.setattr(replaying, "play_again", check)
     return found
 
 

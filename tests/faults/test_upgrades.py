@@ -138,7 +138,7 @@ def test_an_edit_that_moves_only_the_middle_runs_is_refused_after_an_upgrade(tmp
 
 
 def test_a_long_study_is_checked_at_every_setting(monkeypatch, tmp_path):
-    monkeypatch.setattr(replaying, "_MOST_ROUNDS", 3 * 30)
+    monkeypatch.setattr(replaying, "_MOST_ROUNDS", 1)
     edited = stored_0_2.users_learner(lambda eta: jnp.where(eta == 0.03, 0.3, eta))
     with pytest.raises(ValueError, match="other results"):
         stored_0_2.users_study(30, edited, folder=copied("user", tmp_path))
@@ -172,7 +172,8 @@ def test_an_edit_behind_a_callback_never_gives_an_old_number(monkeypatch, tmp_pa
     monkeypatch.setattr(Calling, "edited", 1.0)
     with pytest.raises(ValueError, match=r"other results, so it differs in the code of"):
         play(folder=tmp_path)
-    monkeypatch.setattr(replaying, "_MOST_ROUNDS", 1)  # As if the runs were long.
+    monkeypatch.setattr(replaying, "_MOST_ROUNDS", 1)  # As if the runs were many and long.
+    monkeypatch.setattr(replaying, "_FEWEST_RUNS", 2)
     new = play()
     assert new[1] != old[1]
     xr.testing.assert_allclose(play(folder=tmp_path), new)
