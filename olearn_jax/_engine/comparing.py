@@ -184,7 +184,7 @@ def require_best_point(measure: Measure, best: Any, kept: dict) -> None:
         raise ValueError("there is no best point, since the loss has no least value on the domain")
 
 
-def has_bound_at_point(learner: Learner, comparator: Comparator) -> bool:
+def has_bound_at_point(learner: Learner, comparator: Comparator | None) -> bool:
     """Whether the learner, or the one inside it, has a tighter bound at the comparator's point."""
     is_fixed = type(comparator) in (BestPoint, BestMixture)
     if not is_fixed or type(learner)._bound_at is Learner._bound_at:

@@ -1,19 +1,17 @@
-"""The two loops of one game: a `lax.scan`, and the kernel where the data is concrete."""
+"""One game on the engine that suits it, and its loop on the kernel."""
 
-import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.tracing import compiled, is_tracing
-from olearn_jax._engine import checks, devices, kernel_stages
+from olearn_jax._engine import devices, kernel_stages, xla_loops
 from olearn_jax._engine.draws import Drawn
-from olearn_jax._engine.match import Match, Movements, begin
+from olearn_jax._engine.match import Match, Movements
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
 from olearn_jax._kernel import cpu
@@ -23,7 +21,6 @@ from olearn_jax._kernel.program import Launch, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 
-_LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
 _ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
 
 
@@ -40,69 +37,14 @@ def play(
 ) -> Result:
     start = start and start._bare()
     given = learner, adversary, seed, start, movement, records.replace(finds_nan=True)
-    if devices.platform() == "cpu" and not (is_tracing() or kernel_stages.is_debugging()):
+    if is_tracing() or kernel_stages.is_debugging():
+        return xla_loops.scan(*given, rounds=rounds, dtype=dtype)
+    if devices.platform() == "cpu":
         source = kernel_stages.Source.of(learner, adversary, dtype)
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             return _on_kernel(program, given, rounds, dtype)
-    return _scan(*given, rounds=rounds, dtype=dtype)
-
-
-def first_index(adversary: Adversary, done: Any) -> Any:
-    """A generated game goes on where it stopped; a table starts at its own first row."""
-    return done if adversary.rounds is None else 0 * done
-
-
-def _require_room(rounds: int, row: dict[str, Any]) -> None:
-    checks.require_room(
-        f"recording {' and '.join(row)} for {rounds:,} rounds",
-        rounds * checks.bytes_in(row),
-        "record less, or use the checkpoints of ol.sweep",
-    )
-
-
-@compiled
-def _scan(
-    learner: Learner,
-    adversary: Adversary,
-    seed: Array,
-    start: Result | None,
-    movement: Movement | Movements | None,
-    records: Records,
-    rounds: int,
-    dtype: Any,
-) -> Result:
-    draws, match, fresh = begin(learner, adversary, seed, dtype, records)
-    progress, step = resumed(fresh, start), functools.partial(advance, match, records, movement)
-    first = first_index(adversary, progress.done)
-
-    # A gradient keeps one carry for each block, and plays the block again on the way back.
-    @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
-    def play_block(progress: Progress, t: Array, count: int) -> tuple[Progress, dict[str, Array]]:
-        drawn, process = draws.block(t, count, progress.carry.process)
-        return lax.scan(step, _with_process(progress, process), drawn)
-
-    drawn = jax.eval_shape(draws.first_round)
-    if records.names or records.functions:
-        _require_room(rounds, jax.eval_shape(step, progress, drawn)[1])
-    block = _block_length(rounds, checks.bytes_in(drawn))
-    starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
-    progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
-    history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
-    if rest := rounds % block:
-        progress, tail = play_block(progress, first + rounds - rest, rest)
-        history = {name: jnp.concatenate([history[name], tail[name]]) for name in tail}
-    return concluded(match, progress, seed, start, movement).replace(history=history)
-
-
-def _with_process(progress: Progress, process: Any) -> Progress:
-    return progress._replace(carry=progress.carry._replace(process=process))
-
-
-def _block_length(rounds: int, bytes_a_round: int) -> int:
-    """How many rounds to draw at once. A divisor of the rounds saves compiling a last block."""
-    most = max(1, min(_LONGEST_BLOCK, _BLOCK_BYTES // bytes_a_round, rounds))
-    return next((n for n in range(most, most // 8, -1) if rounds % n == 0), most)
+    return xla_loops.in_slices(*given, rounds=rounds, dtype=dtype)
 
 
 def _program(program: Program, source: kernel_stages.Source) -> Program:
@@ -112,7 +54,7 @@ def _program(program: Program, source: kernel_stages.Source) -> Program:
     history = program.add(
         "play", _advance, (players, records, movement), progress, drawn, dtype=source.dtype
     )
-    given = learner, _with_process(progress, fresh.process), seed, start, movement
+    given = learner, xla_loops.with_process(progress, fresh.process), seed, start, movement
     program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
     return program
 
@@ -134,7 +76,7 @@ def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> t
 
 def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Result:
     if history := program.results[0]:
-        _require_room(rounds, {name: slot.aval for name, slot in history.items()})
+        xla_loops.require_room(rounds, {name: slot.aval for name, slot in history.items()})
     slots = jax.tree.leaves(program.arguments)
     pairs = zip(jax.tree.leaves(given), slots, strict=True)
     leaves = [to_memory(leaf, slot.aval) for leaf, slot in pairs]
@@ -143,7 +85,7 @@ def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Resul
     launch = Launch(plan, [1], [x.ctypes.data for x in leaves], rows)
 
     _, adversary, _, start, *_ = given
-    first = first_index(adversary, 0 if start is None else int(start.rounds))
+    first = xla_loops.first_index(adversary, 0 if start is None else int(start.rounds))
     most = _ELEMENTS_IN_A_CALL // (plan.block * kernel_stages.round_size(program))
     blocks = max(1, min(most, _BLOCKS_IN_A_CALL))
     launch.play(plan.opening("remember", "start", "resume"))

@@ -10,7 +10,7 @@ from jax import Array
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import checks, comparing, loops, precision, solving
+from olearn_jax._engine import checks, comparing, precision, solving
 from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
 from olearn_jax._engine.deferring import Deferred
 from olearn_jax._engine.draws import Draws, has_state, marks_for
@@ -19,6 +19,7 @@ from olearn_jax._engine.records import Asked, Records
 from olearn_jax._engine.result import WITHOUT_ROUNDS, Result, resumed_process
 from olearn_jax._engine.result_checks import as_report, warn_of_results
 from olearn_jax._engine.review import Review, Setup
+from olearn_jax._engine.xla_loops import first_index
 from olearn_jax._protocol.guards import cause_of_nan, refuse_grids
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
@@ -172,7 +173,7 @@ def _explain(
     done = 0 if start is None else int(start.rounds)
     if bad <= done or not is_concrete(learner, adversary):
         return f"round {bad} gave a NaN"
-    first = loops.first_index(adversary, jnp.int32(done))
+    first = first_index(adversary, jnp.int32(done))
     draws = Draws.of(adversary, seed, dtype, marks_for(learner, adversary))
     process, index = resumed_process(draws.first_process(), start), first + (bad - done - 1)
     if has_state(process):

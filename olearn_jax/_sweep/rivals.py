@@ -85,9 +85,8 @@ class _Comparison:
         self.solved = np.full((len(Solved._fields), *self.is_bad.shape, len(self.rows)), np.nan)
         self.has_experts = measure.corrects and "expert_regret" in self.report
         self.points: dict[tuple[int, int], Any] = {}
-        is_given = self.comparator is not None and not measure.is_default
-        self.wants_points = is_given and comparing.has_bound_at_point(
-            self.learners[0], self.comparator
+        self.wants_points = not measure.is_default and comparing.has_bound_at_point(
+            self.learners[0], measure.solved
         )
         self.report["surrogate_regret"] = self.report["regret"].copy()
         with measure.naming_the_cure():

@@ -1,0 +1,172 @@
+"""One game on XLA: as one `lax.scan` where it is traced, and otherwise in slices."""
+
+import functools
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from olearn_jax._core.bound import Movement
+from olearn_jax._core.module import cast_floats, select
+from olearn_jax._core.tracing import compiled, trace
+from olearn_jax._engine import checks, devices
+from olearn_jax._engine.draws import Draws, marks_for
+from olearn_jax._engine.match import Match, Movements, begin
+from olearn_jax._engine.records import Records
+from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
+from olearn_jax._protocol.learner import Learner
+from olearn_jax.adversaries._base import Adversary
+
+_LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
+_SECONDS_IN_A_SLICE, _MOST_GROWTH, _HISTORY_BYTES = 0.1, 16, 2**22
+
+
+def first_index(adversary: Adversary, done: Any) -> Any:
+    """A generated game goes on where it stopped; a table starts at its own first row."""
+    return done if adversary.rounds is None else 0 * done
+
+
+def require_room(rounds: int, row: dict[str, Any]) -> None:
+    checks.require_room(
+        f"recording {' and '.join(row)} for {rounds:,} rounds",
+        rounds * checks.bytes_in(row),
+        "record less, or use the checkpoints of ol.sweep",
+    )
+
+
+@compiled
+def scan(
+    learner: Learner,
+    adversary: Adversary,
+    seed: Array,
+    start: Result | None,
+    movement: Movement | Movements | None,
+    records: Records,
+    rounds: int,
+    dtype: Any,
+) -> Result:
+    draws, match, fresh = begin(learner, adversary, seed, dtype, records)
+    progress, step = resumed(fresh, start), functools.partial(advance, match, records, movement)
+    first = first_index(adversary, progress.done)
+
+    # A gradient keeps one carry for each block, and plays the block again on the way back.
+    @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
+    def play_block(progress: Progress, t: Array, count: int) -> tuple[Progress, dict[str, Array]]:
+        drawn, process = draws.block(t, count, progress.carry.process)
+        return lax.scan(step, with_process(progress, process), drawn)
+
+    drawn = jax.eval_shape(draws.first_round)
+    if records.names or records.functions:
+        require_room(rounds, jax.eval_shape(step, progress, drawn)[1])
+    block = _block_length(rounds, checks.bytes_in(drawn))
+    starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
+    progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
+    history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
+    if rest := rounds % block:
+        progress, tail = play_block(progress, first + rounds - rest, rest)
+        history = {name: jnp.concatenate([history[name], tail[name]]) for name in tail}
+    return concluded(match, progress, seed, start, movement).replace(history=history)
+
+
+def with_process(progress: Progress, process: Any) -> Progress:
+    return progress._replace(carry=progress.carry._replace(process=process))
+
+
+def _block_length(rounds: int, bytes_a_round: int) -> int:
+    """How many rounds to draw at once. A divisor of the rounds saves compiling a last block."""
+    most = max(1, min(_LONGEST_BLOCK, _BLOCK_BYTES // bytes_a_round, rounds))
+    return next((n for n in range(most, most // 8, -1) if rounds % n == 0), most)
+
+
+def in_slices(
+    learner: Learner,
+    adversary: Adversary,
+    seed: Array,
+    start: Result | None,
+    movement: Movement | Movements | None,
+    records: Records,
+    rounds: int,
+    dtype: Any,
+) -> Result:
+    """XLA cannot be interrupted, so each call is short, and Python takes Ctrl-C between two."""
+    given = jax.device_put((learner, adversary, seed, movement, records))
+    progress, row = _opening(given, start, dtype=dtype)
+    require_room(rounds, row)
+    block = _block_length(rounds, checks.bytes_in(devices.round_shapes(adversary, dtype)))
+    room = block * max(1, min(rounds, _HISTORY_BYTES // max(checks.bytes_in(row), 1)) // block)
+    # A GPU waits for the host in each turn of a loop whose length it does not know.
+    is_fixed = devices.platform() != "cpu"
+    shape: dict[str, Any] = {"block": block, "room": room, "is_fixed": is_fixed, "dtype": dtype}
+    first = first_index(adversary, 0 if start is None else int(start.rounds))
+    play = trace(_slice, given, progress, row, np.zeros(2, np.int32), **shape).compiled()
+
+    history = {name: np.empty((rounds, *x.shape), x.dtype) for name, x in row.items()}
+    done, pace, quickest = 0, 1, np.inf
+    while done < rounds:
+        count = min(-(-pace // block) * block if is_fixed else pace, rounds - done)
+        count, began = min(count, room) if row else count, time.perf_counter()
+        span = np.array([first + done, count], np.int32)
+        progress, rows = jax.block_until_ready(play(given, progress, row, span))
+        for name, values in rows.items():
+            history[name][done : done + count] = np.asarray(values)[:count]
+        if done:  # The first slice compiles. Every slice draws a block, which it must repay.
+            quickest = min(quickest, seconds := time.perf_counter() - began)
+            growth = min(max(_SECONDS_IN_A_SLICE, 4 * quickest) / seconds, _MOST_GROWTH)
+            pace = max(int(count * growth), 1)
+        done += count
+    result = _conclusion(given[0], progress, given[2], start, given[3], dtype=dtype)
+    return result.replace(history=jax.device_put(history))
+
+
+@compiled
+def _opening(given: tuple, start: Result | None, dtype: Any) -> tuple[Progress, dict[str, Array]]:
+    """Where the game stands, and a blank row of its history."""
+    learner, adversary, seed, movement, records = given
+    draws, match, fresh = begin(learner, adversary, seed, dtype, records)
+    progress, row = cast_floats(resumed(fresh, start), dtype), {}
+    if records.names or records.functions:
+        step = functools.partial(advance, match, records, movement)
+        row = jax.eval_shape(step, progress, jax.eval_shape(draws.first_round))[1]
+    return progress, {name: jnp.zeros(x.shape, x.dtype) for name, x in row.items()}
+
+
+def _slice(
+    given: tuple,
+    progress: Progress,
+    row: dict[str, Array],
+    span: Array,
+    block: int,
+    room: int,
+    is_fixed: bool,
+    dtype: Any,
+) -> tuple[Progress, dict[str, Array]]:
+    """`span` has the first round's index and the number of rounds. The history has `room` rows."""
+    (learner, adversary, seed, movement, records), (first, total) = given, span
+    draws = Draws.of(adversary, seed, dtype, marks_for(learner, adversary))
+    match = Match.of(learner, draws, dtype)
+
+    def play_block(number: Array, carried: tuple) -> tuple:
+        count = jnp.minimum(block, total - number * block)
+        drawn, process = draws.block(first + number * block, block, carried[0].carry.process, count)
+
+        def play(index: Array, carried: tuple) -> tuple:
+            before, rows = carried
+            coming = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, 0, False), drawn)
+            after, found = advance(match, records, movement, before, coming)
+            at = number * block + index
+            rows = {k: lax.dynamic_update_index_in_dim(x, found[k], at, 0) for k, x in rows.items()}
+            return select(index < count, after, before) if is_fixed else after, rows
+
+        carried = with_process(carried[0], process), carried[1]
+        return lax.fori_loop(np.int32(0), np.int32(block) if is_fixed else count, play, carried)
+
+    rows = {name: jnp.broadcast_to(x, (room, *x.shape)) for name, x in row.items()}
+    return lax.fori_loop(np.int32(0), -(-total // block), play_block, (progress, rows))
+
+
+@compiled
+def _conclusion(learner: Learner, *given: Any, dtype: Any) -> Result:
+    return concluded(Match.of(learner, None, dtype), *given)
