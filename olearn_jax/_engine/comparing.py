@@ -32,7 +32,7 @@ from olearn_jax.comparators._fixed import most_prefixes, require_convex
 from olearn_jax.comparators._hindsight import Hindsight
 
 # What is solved without being asked for.
-_MOST_NUMBERS, _MOST_ROUNDS_WITH_KINKS, _MOST_COORDINATES = 10**8, 10**6, 1000
+_MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000
 
 
 def against_solution(
@@ -154,7 +154,7 @@ def require_attainable(
     loss, (outcome, context) = measure.solved_game(learner).loss, round_shapes(adversary, dtype)
     require_convex(loss)
     size = adversary.size or learner._size_in(outcome, context)
-    most = _MOST_ROUNDS_WITH_KINKS if isinstance(loss, TWO_PIECES) else _MOST_NUMBERS // size
+    most = _MOST_NUMBERS // size // (10 if isinstance(loss, TWO_PIECES) else 1)
     is_too_wide = size > _MOST_COORDINATES and loss is not None and not measure.is_pooled
     if rounds > most or is_too_wide:
         raise ValueError(

@@ -7,12 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from olearn_jax._core.context import inputs
+from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import holds_users_code, one_call, option
+from olearn_jax._core.tracing import holds_users_code, one_call, option, trace
 from olearn_jax._engine import comparing, precision
-from olearn_jax._engine.measure import Measure, cannot_be_had
+from olearn_jax._engine.devices import round_shapes
+from olearn_jax._engine.measure import UNSOLVABLE, Measure, cannot_be_had
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.review import Review, Setup
+from olearn_jax.losses import Custom
 
 _copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
@@ -21,7 +25,7 @@ class Deferred:
     """Gives a `Result` the attributes that it lacks, or the reason why they cannot be had.
 
     By the time of reading, the caller may have edited an array or what a function reads. So arrays
-    are copied, and what needs a user's code is solved at once.
+    are copied, a user's loss is traced, and what needs any other code of theirs is solved at once.
     """
 
     def __init__(
@@ -32,9 +36,18 @@ class Deferred:
         self._parts, self._found = {*map(_part_of, names)}, dict[str, Any]()
         self._has_64_bits, self._in_numpy = option("enable_x64"), in_numpy
         self._is_traced = not is_concrete(played.loss)
-        is_replayed = measure.needs_play(adversary) or "awake" in learner.reads
-        read = learner if is_replayed else (learner.game.loss, learner.game.domain), adversary
-        if holds_users_code(read) and not self._is_traced:
+        if self._is_traced:
+            return
+        game, is_replayed = learner.game, measure.needs_play(adversary) or "awake" in learner.reads
+        if is_replayed or type(game.loss) is not Custom:
+            read: Any = learner if is_replayed else (game.loss, game.domain)
+        else:
+            read = game.domain
+            try:
+                self._game = _with_traced_loss(self._game[0]), measure, played
+            except UNSOLVABLE as error:
+                self._found = dict.fromkeys(self._parts, str(error))
+        if holds_users_code((read, adversary)):
             self._settle()
 
     def read(self, name: str) -> Any:
@@ -57,7 +70,7 @@ class Deferred:
             with outside, jax.enable_x64(self._has_64_bits), one_call():
                 try:
                     found = self._solved(part)
-                except (ValueError, TypeError, NotImplementedError, MemoryError) as error:
+                except UNSOLVABLE as error:
                     found = str(error)
             self._found[part] = precision.in_numpy(found) if self._in_numpy else found
         return self._found[part]
@@ -74,6 +87,29 @@ class Deferred:
 def _part_of(name: str) -> str:
     """The regret against the experts needs no best point."""
     return "experts" if name == "expert_regret" else "regrets"
+
+
+def _with_traced_loss(setup: Setup) -> Setup:
+    """The learner's function is replaced by what it computes now, in the solver's precision."""
+    (outcome, context), loss = round_shapes(setup.adversary, setup.dtype), setup.learner.game.loss
+    size = setup.adversary.size or setup.learner._size_in(outcome, context)
+    action = (size,) if (values := inputs(context)) is None else values.shape[1:]
+    with jax.enable_x64(True):
+        shapes = (jax.ShapeDtypeStruct(x, np.float64) for x in (action, outcome.shape))
+        traced = trace(_paid, loss, *shapes).jaxpr
+    constants = jax.tree.map(_snapshot, traced.consts)
+
+    def as_traced(*given: Any) -> Any:
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(loss), *given)[0]
+
+    def swapped(part: Any) -> Any:
+        return unchecked_replace(part, fn=as_traced) if part is loss else part
+
+    return setup._replace(learner=jax.tree.map(swapped, setup.learner, is_leaf=lambda x: x is loss))
+
+
+def _paid(loss: Custom, action: Any, outcome: Any) -> Any:
+    return loss(action, outcome)
 
 
 def _snapshot(leaf: Any) -> Any:

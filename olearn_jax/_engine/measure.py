@@ -21,6 +21,8 @@ from olearn_jax.comparators._online import Online
 from olearn_jax.comparators._rules import nested_games
 
 MEMBERS = "members' forecasts"
+# A user's loss or set may lack what the solver needs, such as a second derivative.
+UNSOLVABLE = ValueError, TypeError, NotImplementedError, MemoryError
 _LINEARISED = " (linearised)"
 SURROGATE_INSTEAD = (
     "For the surrogate that is summed online, read surrogate_regret in the result of ol.run, or "
@@ -81,7 +83,7 @@ class Measure:
         """Whoever gave no comparator is told why one was solved, and what else there is."""
         try:
             yield
-        except (ValueError, MemoryError) as error:
+        except UNSOLVABLE as error:
             if not self.corrects or not (self.is_default or self.online):
                 raise
             raise ValueError(cannot_be_had(str(error))) from None

@@ -6,16 +6,19 @@ import numpy as np
 
 from olearn_jax.comparators._base import Solution
 from olearn_jax.comparators._hindsight import Hindsight, project
-from olearn_jax.comparators._newton import all_constraints
+from olearn_jax.comparators._newton import all_constraints, limits_of
 from olearn_jax.losses import Absolute, Hinge, Percentage, Pinball
 
 TWO_PIECES = (Absolute, Hinge, Percentage, Pinball)
 TOLERANCE = 1e-9
 _PROGRAMMES = 200
+_MOST_SINGLY, _GROUPS = 2000, 500
 _FARTHEST = 1e12
 
 
-def cutting_planes(past: "Hindsight | _NearKinks", domain: Any, start: np.ndarray) -> Solution:
+def cutting_planes(
+    past: "Hindsight | _NearKinks | InGroups", domain: Any, start: np.ndarray
+) -> Solution:
     """Kelley's method: a linear programme in which each round pays the highest of its tangents.
 
     Its value is a lower bound, which gives the gap. Tangents are added where it is too low, so it
@@ -29,7 +32,8 @@ def cutting_planes(past: "Hindsight | _NearKinks", domain: Any, start: np.ndarra
         squares = (gradients**2).sum(1)
         beyond = start - gradients * (2 * losses / np.where(squares > 0, squares, 1))[:, None]
         programme.add_tangents(beyond, *past.tangents(beyond), squares > 0)
-    for constraint in all_constraints(domain.constraints(start.size)):
+    limits = limits_of(domain, start.size)
+    for constraint in all_constraints(limits) if limits else ():
         programme.add_constraint(constraint)
 
     best, least, floor, reach = start, losses.sum(), -np.inf, 1e3
@@ -84,6 +88,17 @@ def from_nearby(past: Hindsight, domain: Any, start: np.ndarray, crossings: floa
             is_near |= has_passed
         count *= 2
     return cutting_planes(past, domain, start)
+
+
+class InGroups:
+    """A long game as a few stretches, each of which pays the total of its rounds."""
+
+    def __init__(self, past: Hindsight) -> None:
+        self.past, self.game, rounds = past, past.game, len(past.outcomes)
+        self.firsts = np.arange(0, rounds, 1 if rounds <= _MOST_SINGLY else rounds // _GROUPS)
+
+    def tangents(self, point: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(np.add.reduceat(x, self.firsts) for x in self.past.tangents(point))
 
 
 class _NearKinks:

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._core.context import Context
+from olearn_jax._core.context import Context, inputs
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Comparator, Prefixes, Solution
-from olearn_jax.comparators._cutting_planes import TWO_PIECES, cutting_planes, from_nearby
+from olearn_jax.comparators._cutting_planes import TWO_PIECES, InGroups, cutting_planes, from_nearby
 from olearn_jax.comparators._following import follow
 from olearn_jax.comparators._hindsight import (
     Hindsight,
@@ -16,12 +16,14 @@ from olearn_jax.comparators._hindsight import (
     in_float64,
     on_host,
     project,
+    project_each,
     require_defined,
     support,
 )
 from olearn_jax.comparators._newton import newton
+from olearn_jax.comparators._whitening import whitened
 from olearn_jax.losses import Custom
-from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets import Box, ConvexSet, Simplex
 
 # A gap above this share of the loss suggests that Newton's method met a kink.
 _STALLED = 1e-6
@@ -74,7 +76,8 @@ class BestPoint(Comparator):
 
     A dot loss has a closed form, which is -inf if the set is unbounded downhill. A smooth loss is
     solved by Newton's method, and one with kinks by linear programming. The solution's `gap` is
-    proved by convexity, except for a smooth loss on an unbounded set, where it is an estimate.
+    proved by convexity, except for a smooth loss on an unbounded set, where it is an estimate. A
+    search that ends far from that proof raises an error.
 
     Args:
         domain: The set; by default the learner's own. `sets.Box(-inf, inf)` gives the best linear
@@ -92,14 +95,16 @@ class BestPoint(Comparator):
             )
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
-        past = Hindsight(game, outcomes, context)
-        return _best_point(past, in_float64(self.domain or past.domain))
+        return BestPoint._solve_prefixes(
+            self, game, outcomes, context, np.array([len(outcomes)])
+        ).whole
 
     def _solve_prefixes(
         self, game: Game, outcomes: np.ndarray, context: Context, ends: np.ndarray
     ) -> Prefixes:
         past = Hindsight(game, outcomes, context)
-        return _best_points(past, in_float64(self.domain or past.domain), ends)
+        domain = in_float64(self.domain or past.domain)
+        return _free_of_the_domain(past, domain, ends) or _best_points(past, domain, ends)
 
     def _most_prefixes(self, past: Hindsight) -> float:
         return np.inf if past.is_linear else most_prefixes(past.game.loss)
@@ -128,9 +133,7 @@ def _best_point(past: Hindsight, domain: Any) -> Solution:
             return _best_vertex(totals)
         return Solution(-support(domain, -totals), extreme_point(domain, -totals), 0.0)
     require_convex(loss := past.game.loss)
-    size = past.size_in(domain)
-    start = project(domain, np.full(size, 1 / size))
-    losses = require_defined(past.losses(start))
+    start, losses = _start(past, domain)
     if losses.sum() == np.inf:
         if not isinstance(domain, Simplex):
             raise ValueError(
@@ -140,11 +143,11 @@ def _best_point(past: Hindsight, domain: Any) -> Solution:
         # A convex loss that is infinite at equal weights is so at all positive weights.
         return Solution(np.inf, start, np.inf if isinstance(loss, Custom) else 0.0)
     if isinstance(loss, TWO_PIECES):
-        best = cutting_planes(past, domain, start)
+        best = _best_with_kinks(past, domain, start)
     else:
         best = newton(past, domain, start)
         if best.gap > _STALLED * max(abs(best.loss), _STALLED * abs(losses).sum()):
-            kinked = cutting_planes(past, domain, best.point)
+            kinked = cutting_planes(InGroups(past), domain, best.point)
             best = kinked.replace(gap=min(kinked.gap, best.gap))
     if not best.gap <= _UNSOLVED * max(abs(best.loss), _UNSOLVED * abs(losses).sum()):
         raise ValueError(
@@ -154,19 +157,59 @@ def _best_point(past: Hindsight, domain: Any) -> Solution:
     return best
 
 
+def _start(past: Hindsight, domain: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A plain point and its losses, which set the scale of the search's tolerances."""
+    size = past.size_in(domain)
+    equal = project(domain, np.full(size, 1 / size))
+    losses = require_defined(past.losses(equal))
+    if inputs(past.context) is not None:  # Large features make huge losses.
+        at_origin = past.losses(origin := project(domain, np.zeros(size)))
+        if abs(at_origin).sum() < 1e-3 * losses.sum():
+            return origin, at_origin
+    return equal, losses
+
+
+def _best_with_kinks(past: Hindsight, domain: Any, start: np.ndarray) -> Solution:
+    """The time of a programme grows faster than its rounds, so a sample of them goes first."""
+    if (rounds := len(past.outcomes)) <= max(2000, 200 * start.size):
+        return cutting_planes(past, domain, start)
+    rough = _best_with_kinks(past.only(np.arange(0, rounds, 5)), domain, start)
+    return from_nearby(past, domain, rough.point, np.sqrt(rounds * start.size))
+
+
+def _free_of_the_domain(past: Hindsight, domain: Any, ends: np.ndarray) -> Prefixes | None:
+    """For nearly collinear features, the best of all points, if the domain holds them."""
+    if isinstance(domain, Simplex) or (found := whitened(past)) is None:
+        return None
+    try:
+        free, basis = _best_points(found[0], Box(-np.inf, np.inf), ends), found[1]
+    except ValueError:  # Only the domain gives the loss a least value.
+        return None
+    points = free.points @ basis.T
+    if not np.allclose(project_each(domain, points), points, 1e-12, 0):
+        return None
+    return Prefixes(free.losses, free.whole.replace(point=points[-1]), points)
+
+
 def _best_points(past: Hindsight, domain: Any, ends: np.ndarray) -> Prefixes:
     """From the whole sequence back, since a few rounds may have no best point to start from."""
     whole = _best_point(past, domain)
+    if len(ends) == 1:
+        return Prefixes.of([whole])
     if past.is_linear:
         return Prefixes(-_supports(domain, -past.outcomes.cumsum(0)[ends - 1]), whole)
     losses, points = np.full(len(ends), whole.loss), np.tile(whole.point, (len(ends), 1))
     is_solved = np.zeros(len(ends) - 1, bool)
     if not (has_kinks := isinstance(past.game.loss, TWO_PIECES)):
         losses[:-1], points[:-1], is_solved = follow(
-            *past._arguments, domain, ends[:-1], whole.point
+            *past._arguments, domain, ends[:-1], whole.point, abs(_start(past, domain)[1]).mean()
         )
     for index in np.flatnonzero(~is_solved)[::-1]:
-        prefix, start, dropped = past.first(ends[index]), points[index + 1], np.diff(ends)[index]
+        prefix, start, dropped = (
+            past.only(np.arange(ends[index])),
+            points[index + 1],
+            np.diff(ends)[index],
+        )
         if has_kinks and np.isfinite(whole.loss):
             solution = from_nearby(prefix, domain, start, np.sqrt(dropped * start.size))
         else:

@@ -43,9 +43,19 @@ class _Search(NamedTuple):
 
 @on_host
 def follow(
-    game: Game, outcomes: Array, context: Context, domain: Any, ends: Array, start: Array
+    game: Game,
+    outcomes: Array,
+    context: Context,
+    domain: Any,
+    ends: Array,
+    start: Array,
+    scale: Array,
 ) -> tuple[Array, Array, Array]:
-    """For the first rounds up to each of `ends`: the least loss, its point, and if it was found."""
+    """For the first rounds up to each of `ends`: the least loss, its point, and if it was found.
+
+    `scale` is the loss of a plain point in a round, for where the best one fits almost perfectly.
+    """
+    floor = 1e-4 * _GAP * scale
 
     def total(function: Callable, point: Array, first: Any, end: Any) -> Any:
         """The sum of function(losses_at, point) over stretches of the rounds in a range."""
@@ -71,7 +81,7 @@ def follow(
             rounds = jnp.where(is_fresh, 0, end), jnp.where(is_fresh, end, now.covered)
             part = total(_hessian, best.point, *rounds)
             hessian = jnp.where(is_fresh, part, now.hessian - part)
-            step = _newton_step(domain, best, hessian)
+            step = projected_step(domain, best.point, best.gradient, hessian)
             found, length = _along(trial, best, step)
             decrement = abs(best.gradient @ step)
             is_quick = (length == 1) & (decrement < 0.05 * now.decrement)
@@ -86,9 +96,6 @@ def follow(
         )
         return after, (after.best.loss, after.best.point, after.is_solved)
 
-    # Where a point fits almost perfectly, the losses at a plain point give the scale.
-    plain = domain.project(jnp.full(start.size, 1 / start.size))
-    floor = 1e-4 * _GAP * abs(jax.vmap(game.loss_of, (None, 0, 0))(plain, outcomes, context)).mean()
     zero, count = jnp.zeros(()), jnp.zeros((), ends.dtype)
     hessian = jnp.zeros((start.size, start.size))
     first = _Search(_Trial(start, zero, zero, start), hessian, count, zero, count, jnp.array(False))
@@ -104,12 +111,12 @@ def _hessian(losses_at: Callable, point: Array) -> Array:
     return jax.hessian(lambda x: losses_at(x).sum())(point)
 
 
-def _newton_step(domain: Any, at: _Trial, hessian: Array) -> Array:
+def projected_step(domain: Any, point: Array, gradient: Array, hessian: Array) -> Array:
     """To the least point, in the domain, of the quadratic model."""
     diagonal = abs(hessian.diagonal())
     metric = hessian + _RIDGE * jnp.diag(jnp.where(diagonal > 0, diagonal, diagonal.max() + 1e-30))
-    unconstrained = at.point - cho_solve(cho_factor(metric), at.gradient)
-    return domain.project(domain.project_in(unconstrained, metric)) - at.point
+    unconstrained = point - cho_solve(cho_factor(metric), gradient)
+    return domain.project(domain.project_in(unconstrained, metric)) - point
 
 
 def _along(trial: Callable, start: _Trial, step: Array) -> tuple[_Trial, Array]:

@@ -70,15 +70,13 @@ class Hindsight:
                 "the game a method loss_of(point, outcome, context), or leave out comparator="
             )
 
-    def first(self, count: int) -> "Hindsight":
-        """The first rounds. Its programs get the last one repeated, and so keep their shapes."""
+    def only(self, rounds: np.ndarray) -> "Hindsight":
+        """Some of the rounds. Its programs get the last one repeated, and so keep their shapes."""
         part = copy.copy(self)
-        part._rows = np.minimum(np.arange(len(self.outcomes)), count - 1)
-        part._arguments = (
-            self._arguments[0],
-            *jax.tree.map(lambda x: x[part._rows], self._arguments[1:]),
-        )
-        part.outcomes, part.context = first_rounds((self.outcomes, self.context), count)
+        part._rows = np.minimum(np.arange(len(self._arguments[1])), len(rounds) - 1)
+        kept = jax.tree.map(lambda x: x[rounds[part._rows]], (self.outcomes, self.context))
+        part._arguments = self._arguments[0], *kept
+        part.outcomes, part.context = first_rounds(kept, len(rounds))
         return part
 
     @property

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from olearn_jax.comparators._base import Solution
-from olearn_jax.comparators._hindsight import Hindsight, project, support
-from olearn_jax.sets._base import linear_constraint
+from olearn_jax.comparators._following import projected_step
+from olearn_jax.comparators._hindsight import Hindsight, on_host, project, support
+from olearn_jax.sets._base import ConvexSet, linear_constraint
 
 _STEPS = 100
 _HALVINGS = 50
+_MOST_BOUNDS = 100  # With more, compiling the domain's own projection is quicker than SLSQP.
 _RIDGE = 1e-13
 _ROUNDING = 8 * np.finfo(float).eps
+_projected_step = on_host(projected_step)
 
 
 def newton(past: Hindsight, domain: Any, point: np.ndarray) -> Solution:
@@ -20,13 +23,16 @@ def newton(past: Hindsight, domain: Any, point: np.ndarray) -> Solution:
     The gap is Frank and Wolfe's, max_u g.(x - u), which convexity proves. Where the domain is
     unbounded and that is infinite, it is the squared Newton decrement, an estimate.
     """
-    limits, losses = domain.constraints(point.size), past.losses(point)
+    limits, losses = limits_of(domain, point.size), past.losses(point)
     for remaining in reversed(range(_STEPS)):
         gradient, hessian = past.derivatives(point)
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all() and hessian.any()):
             decrement = np.inf if gradient.any() else 0.0
             break
-        step = _model_step(limits, point, gradient, hessian)
+        if limits is None or (limits["bounds"] is not None and point.size > _MOST_BOUNDS):
+            step = _projected_step(domain, point, gradient, hessian)
+        else:
+            step = _model_step(limits, point, gradient, hessian)
         decrement, noise = abs(gradient @ step), _ROUNDING * abs(losses).sum()
         for length in 0.5 ** np.arange(_HALVINGS):
             trial = project(domain, point + length * step)
@@ -80,6 +86,11 @@ def _model_step(
         options={"ftol": 1e-30, "maxiter": 30},
     )
     return basis @ np.nan_to_num(found.x)
+
+
+def limits_of(domain: Any, size: int) -> dict[str, Any] | None:
+    """None for a user's set that states no constraints, which is then known by its projection."""
+    return None if type(domain).constraints is ConvexSet.constraints else domain.constraints(size)
 
 
 def all_constraints(limits: dict[str, Any]) -> list[dict[str, Any]]:

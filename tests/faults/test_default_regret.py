@@ -236,10 +236,15 @@ def test_an_adversary_that_reacts_is_played_again():
 
 
 @pytest.mark.slow
-def test_a_loss_is_solved_as_it_was_played():
-    scale = [1.0]
-    result = ol.run(LEARNER.replace(loss=lambda a, y: scale[0] * (a - y) ** 2), TABLE)
-    scale[0] = 5.0
+def test_a_loss_is_solved_as_it_was_played(monkeypatch):
+    scale, factors = 1.0, np.full(2, 0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            _fixed, "_best_point", lambda *_: pytest.fail("it was solved before it was read")
+        )
+        learner = LEARNER.replace(loss=lambda a, y: scale * (factors * (a - y) ** 2).sum())
+        result = ol.run(learner, TABLE)
+    scale, factors[:] = 5.0, 3.0
     for each in result, pickle.loads(pickle.dumps(result)):
         assert_allclose([each.regret, *each.expert_regret], [REGRETS[-1], *BY_ROUND.sum(0)], 1e-6)
 
