@@ -25,8 +25,7 @@ def main(seeds=40):
         "ONS": ol.OnlineNewtonStep(box, 10.0, lipschitz=ol.grid(np.geomspace(0.001, 1, 13))),
     }
     learners = {name: ol.GradientTrick(x, ol.losses.Logistic()) for name, x in rules.items()}
-    best_so_far = ol.comparators.BestPoint()
-    tree = ol.compare(learners, table, seeds=seeds, comparator=best_so_far, checkpoints=50)
+    tree = ol.compare(learners, table, seeds=seeds, checkpoints=50)
     ax = ol.plots.regret_over_time(tree, bounds=False, confidence=0.95)
     ax.figure.savefig("phishing.png", dpi=130)
     return tree

@@ -1,6 +1,6 @@
 """Other rivals than the learner's own. Pass one to `run` or `sweep` as `comparator=`.
 
-`WorstInterval`, `RankedExpert` and `BestSwap` are computed online. The others are solved on the
+`WorstInterval`, `RankedExpert` and `BestSwap` need no solver. The others are solved on the
 whole sequence and play in every round, so they refuse one with a sleeping expert or a NaN.
 `Surrogate` solves nothing.
 """

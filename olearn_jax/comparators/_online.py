@@ -29,7 +29,11 @@ class Tracker(Record):
 
 
 class Online(Comparator):
-    """It needs no solver, so it works under `jit`, with `start=`, and with sleeping experts."""
+    """It needs no solver, so it works under `jit`, with `start=`, and with sleeping experts.
+
+    Under `GradientTrick` only the surrogate is tracked online. For the true regret, the game is
+    played again.
+    """
 
     mixes = False
     _NEEDS_WEIGHTS: ClassVar = False

@@ -48,7 +48,8 @@ def summary(
         confidence: That of the intervals, which are not adjusted for their number.
         baseline: The learner from which differences are taken. By default it is the one that does
             best on the runs that choose. Only regrets of one kind are subtracted.
-        of: The variable to minimise and report, such as "loss" or "pseudo_regret".
+        of: The variable to minimise and report, such as "loss", "surrogate_regret" or
+            "pseudo_regret".
 
     Returns:
         A data frame whose `to_latex()` is ready for a paper that uses booktabs. Its columns are
