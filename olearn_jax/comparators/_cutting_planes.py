@@ -97,8 +97,9 @@ class InGroups:
         self.past, self.game, rounds = past, past.game, len(past.outcomes)
         self.firsts = np.arange(0, rounds, 1 if rounds <= _MOST_SINGLY else rounds // _GROUPS)
 
-    def tangents(self, point: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(np.add.reduceat(x, self.firsts) for x in self.past.tangents(point))
+    def tangents(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        losses, gradients = self.past.tangents(point)
+        return np.add.reduceat(losses, self.firsts), np.add.reduceat(gradients, self.firsts)
 
 
 class _NearKinks:

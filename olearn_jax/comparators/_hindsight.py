@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.context import Context, inputs, size_of
+from olearn_jax._core.context import Context, combined, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.tracing import compiled
 from olearn_jax._protocol.games import Game
@@ -127,7 +127,12 @@ class Hindsight:
 
     def derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian of the total loss."""
-        return _derivatives(*self._arguments, point, len(self.outcomes))
+        rows: Any = inputs(self.context)
+        if rows is None or rows.ndim > 2 or self.game.loss is None or type(self.game) is not Game:
+            return _derivatives(*self._arguments, point, len(self.outcomes))
+        slopes, bends = self._by_round(_along_the_action, point)  # Then BLAS does the rest.
+        with np.errstate(invalid="ignore", over="ignore"):
+            return slopes @ rows, (rows.T * bends) @ rows
 
     def _by_round(self, function: Callable, points: np.ndarray) -> Any:
         found = function(*self._arguments, points[self._rows] if points.ndim == 2 else points)
@@ -189,6 +194,16 @@ def _derivatives(game: Game, outcomes: Array, context: Context, point: Array, co
     gradient = jax.grad(lambda x: _each_round(game.loss_of, outcomes, context, x).sum(where=counts))
     slope, change = jax.linearize(gradient, point)
     return slope, lax.map(change, jnp.eye(point.size))
+
+
+@on_host
+def _along_the_action(game: Any, outcomes: Array, context: Context, point: Array) -> Any:
+    """Each round's first and second derivative in its action, which is one number."""
+
+    def derivatives(point: Array, outcome: Array, context: Context) -> Any:
+        return jax.jvp(lambda a: jax.grad(game.loss)(a, outcome), [combined(point, context)], [1.0])
+
+    return _each_round(derivatives, outcomes, context, point)
 
 
 @on_host

@@ -14,9 +14,9 @@ _WORST_CONDITION = 1e7  # Of the Gram matrix, once each feature has length 1.
 
 def whitened(past: Hindsight) -> tuple[Hindsight, np.ndarray] | None:
     """The game in other coordinates z and the basis B of its points B z, if it needs those."""
-    if (values := inputs(past.context)) is None or type(past.game) is not Game:
+    if (given := inputs(past.context)) is None or type(past.game) is not Game:
         return None
-    values = np.moveaxis(np.asarray(values), 1, -1)
+    values = np.moveaxis(np.asarray(given), 1, -1)
     rows = values.reshape(-1, values.shape[-1])
     gram = rows.T @ rows
     if not (np.isfinite(gram).all() and gram.any()):
