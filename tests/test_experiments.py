@@ -130,7 +130,7 @@ def square_losses(etas, weigh, outcomes, features):
 def test_drifting(example):
     tree = example("drifting").isel(drift=2, seed=20)
     given = ol.adversaries.DriftingRegression(5, 0.01), np.uint32(20), 5000, FLOAT32
-    outcomes, context, _ = sequence_of(*given)
+    outcomes, context, *_ = sequence_of(*given)
     outcomes, features = outcomes.astype(float), context.features.astype(float)
     path = for_seed(ol.comparators.Moving(), *given).points
     rival = np.cumsum(((path * features).sum(1) - outcomes) ** 2)

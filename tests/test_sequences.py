@@ -95,7 +95,7 @@ def test_a_markov_chain_has_its_transitions_and_means(transitions):
 def test_a_drifting_regression_walks_on_its_sphere():
     given = DriftingRegression(5, 0.01, radius=2, noise=0.3), np.uint32(1), 5000, FLOAT32
     path = solving.for_seed(ol.comparators.Moving(), *given).points
-    outcomes, context, _ = solving.sequence_of(*given)
+    outcomes, context, *_ = solving.sequence_of(*given)
     assert_allclose(np.linalg.norm(path, axis=1), 2, 1e-6)
     assert_allclose((np.diff(path, axis=0) ** 2).sum(1).mean(), 0.01**2 * 4 / 5, 0.05)
     errors = outcomes - (path * context.features).sum(1)
