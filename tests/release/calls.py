@@ -95,30 +95,6 @@ LEARNERS = {
     for expression in text.strip().replace("\n", ";").split(";")
 }
 
-_RATES = "Hedge(grid([0.1, 0.7]))"
-_DESCENT = "GradientTrick(GradientDescent(Ball(1), grid([0.1, 0.7])), Square())"
-_INVESTOR = f"GradientTrick({_RATES}, LogWealth())"
-ADVERSARIES = {
-    "Alternating()": _RATES,
-    "Bernoulli(5, grid([0.05, 0.2]))": _RATES,
-    "Switching(5, period=7)": f"Randomised({_RATES})",
-    "SmallLosses(5)": _RATES,
-    "ChargeHeaviest(5)": _RATES,
-    "SpareLightest(5)": "AggregatingAlgorithm(grid([0.1, 0.7]))",
-    "Sleepy(Bernoulli(5))": f"Specialists({_RATES})",
-    "NoisyAdvice(5)": f"Convex({_RATES}, Square(0, 1))",
-    "BinaryAdvice(5)": "WeightedMajority(grid([0.3, 0.6]))",
-    "Contrarian()": f"Randomised({_RATES}, ZeroOne())",
-    "ProbabilityAdvice(5)": "Mixable(AggregatingAlgorithm(), Log())",
-    "Robot(3)": f"Classifiers({_RATES}, Stumps(4))",
-    "LinearRegression(4)": _DESCENT,
-    "LogisticRegression(4)": _DESCENT,
-    "DriftingOptimum(4, period=11)": _DESCENT,
-    "RandomMarket(4)": _INVESTOR,
-    "Market(prices=1 + numbers(41, 3))": _INVESTOR,
-    "numbers(2, 40, 3)": _RATES,
-}
-
 
 def of_study(study):
     return {name: x.values for name, x in study.variables.items()} | {"axes": study["loss"].dims}
