@@ -6,11 +6,15 @@ quadratic loss it is a surrogate, and the true regret is worked out afterwards, 
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import Record
+from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
@@ -44,7 +48,7 @@ class Measure:
     """
 
     def __init__(self, learner: Learner, asked: Comparator | None) -> None:
-        linearised = _linearised_games(learner)
+        self._asked, linearised = asked, _linearised_games(learner)
         self.has_surrogate = bool(linearised) or learner.game._curvature is not None
         self.corrects = self.has_surrogate and not isinstance(asked, Surrogate)
         self.is_default = self.corrects and asked is None
@@ -60,6 +64,13 @@ class Measure:
             self.name = self.solved.name + " of members" * self.is_pooled
         elif linearised and not self.corrects:
             self.name += _LINEARISED
+
+    def solves_after(self, failures: Any) -> bool:
+        """Turn to the solver if runs show that their online least squares has lost its digits."""
+        is_online = self._asked is None and not self.corrects and is_concrete(failures)
+        if is_lost := is_online and bool((np.asarray(failures) & Assumption.CONDITIONING).any()):
+            self.corrects, self.is_default, self.solved = True, True, BestPoint()
+        return is_lost
 
     def experts_game(self, learner: Learner) -> Game:
         """The game whose experts the online regret is against."""

@@ -124,6 +124,8 @@ def _played(
     played = setup.play(needed, start)
     if is_concrete(played.bad_round) and played.bad_round:
         raise ValueError(_explain(learner, adversary, seed, start, int(played.bad_round), dtype))
+    if measure.solves_after(played.bound._failed):
+        return _played(setup, measure, records, start)
 
     review, regrets = Review(setup, measure, played), played._regrets
     asked = *records.names, *dict(records.functions)

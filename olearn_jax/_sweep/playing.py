@@ -147,7 +147,11 @@ class Study:
             bad_runs.refuse(self.design, job)
         measured, compared = list(zip(self.tiled, self.measures, strict=True)), dict[tuple, list]()
         for job, measure in measured:
-            if measure.solved or measure.corrects:
+            if (
+                measure.solved
+                or measure.corrects
+                or measure.solves_after(job.runs.report["failures"])
+            ):
                 compared.setdefault(job.job.opponent, []).append((job, measure))
         for jobs in compared.values():
             rivals.compare(jobs, Solver(self._ends(jobs[0][0].request.rounds), self.dtype))

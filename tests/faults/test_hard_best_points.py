@@ -66,3 +66,13 @@ def test_a_users_set_needs_no_constraints(loss):
 def test_a_loss_without_a_least_value_is_refused():
     with pytest.raises(ValueError, match="no best point was found"):
         best(Custom(lambda a, y: a * y), EVERYWHERE, np.ones(5), np.ones((5, 1)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_least_squares_that_lost_its_digits_online_is_solved_afterwards():
+    signs = np.float32(-1) ** np.arange(2000, dtype=np.float32)
+    table = ol.adversaries.Table(signs, features=np.stack([signs**2, 1 + signs / 2048], 1))
+    result, study = (play(ol.VovkAzouryWarmuth(), table) for play in (ol.run, ol.sweep))
+    assert_allclose([result.regret, study["regret"]], [result.loss, study["loss"]], 1e-6)
+    assert result.loss > 2000 and not result.bound.valid  # The best point loses nothing.
