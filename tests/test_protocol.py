@@ -323,20 +323,56 @@ def test_a_late_outcome_is_learnt_at_the_weights_played():
     assert_allclose(actions(ol.Delayed(Aware(), 2)), played, 1e-5)
 
 
+def test_an_update_that_needs_no_weights_says_that_it_takes_late_outcomes():
+    class Descent(ol.PointLearner):
+        takes_late_outcomes = True
+        init = lambda self, size, key=None: jnp.zeros(size)  # noqa: E731
+        predict = lambda self, point: self.domain.project(point)  # noqa: E731
+        update = lambda self, point, gradient: self.predict(point) - gradient  # noqa: E731
+
+    class Changed(Descent):
+        update = lambda self, point, gradient: point - point * gradient  # noqa: E731
+
+    assert_allclose(actions(ol.Delayed(Descent(Ball(99)), 1))[-1], -LOSSES[:-2].sum(0), 1e-5)
+    with pytest.raises(TypeError, match="takes_late_outcomes"):
+        ol.run(ol.Delayed(Changed(Ball(99)), 1), LOSSES)
+
+
+class Inline(Prod):
+    def update(self, scores, losses):
+        return scores + jnp.log1p(self.eta * (jax.nn.softmax(scores) @ losses - losses))
+
+
+class Heedless(Prod):
+    def update(self, scores, losses, context=None):
+        return scores + jnp.log1p(self.eta * (self.predict(scores, context) @ losses - losses))
+
+
+def test_an_outcome_that_may_be_late_and_is_not_is_no_cause_for_refusal():
+    class Passing(Heedless):
+        def update(self, scores, losses, context):
+            return super().update(scores, losses, context)
+
+    assert_allclose(*(ol.combine(FRAME, SERIES, learner=x).weights for x in (Passing(), Prod())))
+
+
 def test_an_update_that_cannot_see_a_delay_is_refused():
     class Scaled(ol.BOA):
         def update(self, state, losses):
             return super().update(state, losses / 2)
 
-    class Descent(ol.PointLearner):  # It steps from its current point, which is right.
-        init = lambda self, size, key=None: jnp.zeros(size)  # noqa: E731
-        predict = lambda self, point: self.domain.project(point)  # noqa: E731
-        update = lambda self, point, gradient: self.predict(point) - gradient  # noqa: E731
+    class Wrapping(ol.Learner):
+        init = lambda self, size, key=None: ol.Hedge().init(size)  # noqa: E731
+        predict = lambda self, state: ol.Hedge().predict(state)  # noqa: E731
 
-    for learner in Prod(), Scaled(), ol.Pool([Prod()], ol.Hedge()):
+        def update(self, state, losses, context):
+            return ol.Hedge().update(state, losses * ol.Hedge().predict(state, context))
+
+    for learner in Prod(), Inline(), Heedless(), Scaled(), Wrapping():
         with pytest.raises(TypeError, match=r"context\.played"):
             ol.run(ol.Delayed(learner, 1), LOSSES)
-    assert_allclose(actions(ol.Delayed(Descent(Ball(99)), 1))[-1], -LOSSES[:-2].sum(0), 1e-5)
+    with pytest.raises(TypeError, match=r"context\.played"):
+        ol.run(ol.Delayed(ol.Pool([Inline()], ol.Hedge()), 1), LOSSES)
 
     def combine(known, rows, **options):
         outcomes = SERIES[:rows].where(np.arange(rows) < known)

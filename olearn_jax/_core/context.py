@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import as_float, weighted_mean
-from olearn_jax._core.module import Record
+from olearn_jax._core.module import Record, field
 
 READERS = {
     "advice": "wrap it in ol.Convex, ol.ExpConcave, ol.Mixable or ol.GradientTrick",
@@ -38,6 +38,7 @@ class Context(Record):
     played: Any = None
     paid: Any = None
     _truth: Any = dataclasses.field(default=None, repr=False)  # No learner is shown this.
+    _delay: str = field(default="certain", static=True)  # As in `Move`, if `played` is given.
 
     def given(self) -> tuple[str, ...]:
         """The names of the arrays that are present."""

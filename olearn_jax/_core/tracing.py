@@ -3,6 +3,9 @@
 `jax.jit` knows a function by its identity. So it misses an edit to a global that a user's code
 reads, compiles again for an equal lambda, and keeps every program. Here a user's code is traced on
 every call, the trace is the key of its compiled program, and only the recent programs are kept.
+
+This reads parts of JAX that any release may rename. Each such use is then left out, at a cost in
+speed alone.
 """
 
 import contextlib
@@ -10,6 +13,7 @@ import contextvars
 import enum
 import functools
 import hashlib
+import itertools
 import os
 import pathlib
 import threading
@@ -19,9 +23,9 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 import jax
+import jax.extend
+import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, find_top_trace, jaxpr_as_fun
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from olearn_jax._core.module import Module
 from olearn_jax._core.ranges import is_concrete
@@ -30,6 +34,7 @@ Value = TypeVar("Value")
 _PLAIN = int, float, str, type(None), np.dtype, enum.Enum
 _ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
 _DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_CHANGED_IN_JAX = AttributeError, KeyError, TypeError
 _LIBRARIES = tuple(
     f"{pathlib.Path(x).parents[n]}{os.sep}" for x, n in ((jax.__file__, 0), (__file__, 1))
 )
@@ -61,13 +66,13 @@ _of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVa
     "call", default=None
 )
 # Under a new value of this, none of JAX's caches of traces is met.
-_epoch = jax.make_user_context()
+_epoch: Any = jax.make_user_context() if hasattr(jax, "make_user_context") else None
 # Each holds tens or hundreds of memory mappings, of which Linux allows a process 65,530.
 _programs: Cache[Callable] = Cache(128)
 
 
 def option(name: str) -> Any:
-    return getattr(jax.config, f"jax_{name}")
+    return getattr(jax.config, f"jax_{name}", None)
 
 
 def settings() -> tuple:
@@ -82,23 +87,41 @@ def random_settings() -> dict[str, Any]:
 
 
 def is_tracing() -> bool:
-    """Whether the caller is under `jit`, `vmap`, `grad` or the like."""
-    current = find_top_trace(())
-    with jax.core.eval_context():
-        return current is not find_top_trace(())
+    """Whether the caller may be under `jit`, `vmap`, `grad` or the like."""
+    try:
+        current = jax.extend.core.find_top_trace(())
+        with jax.core.eval_context():
+            return current is not jax.extend.core.find_top_trace(())
+    except _CHANGED_IN_JAX:
+        return True
 
 
-def leaves_read(function: Callable, tree: Any) -> list[bool]:
-    """For each leaf, whether the function's result depends on it."""
-    jaxpr = jax.make_jaxpr(function)(tree).jaxpr
-    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
+def depends_on(function: Callable, tree: Any) -> bool:
+    """Whether the function's result is computed from some leaf of its argument."""
+
+    def inputs_read(closed: Any, are_wanted: list[bool]) -> list[bool]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        live = set(map(id, itertools.compress(jaxpr.outvars, are_wanted)))
+        for equation in reversed(jaxpr.eqns):
+            if any(are_wanted := [id(x) in live for x in equation.outvars]):
+                called = equation.primitive.name == "jit" and equation.params.get("jaxpr")
+                are_read = inputs_read(called, are_wanted) if called else itertools.repeat(True)
+                live.update(map(id, itertools.compress(equation.invars, are_read)))
+        return [id(x) in live for x in jaxpr.invars]
+
+    traced = jax.make_jaxpr(function)(tree)
+    return any(inputs_read(traced, [True] * len(traced.out_avals)))
+
+
+def is_users(written: Callable) -> bool:
+    """Whether a class or a function was written outside this library."""
+    return not (getattr(written, "__module__", None) or "").startswith("olearn_jax.")
 
 
 def holds_users_code(tree: Any) -> bool:
     """Whether there is a class or a function in it that is not this library's."""
     if isinstance(tree, Module):
-        is_ours = type(tree).__module__.startswith("olearn_jax.")
-        return not is_ours or any(map(holds_users_code, vars(tree).values()))
+        return is_users(type(tree)) or any(map(holds_users_code, vars(tree).values()))
     if isinstance(tree, tuple | list | dict):
         return any(map(holds_users_code, tree.values() if isinstance(tree, dict) else tree))
     return not isinstance(tree, _PLAIN + _ARRAYS)
@@ -128,16 +151,20 @@ def _type_of(leaf: Any) -> tuple:
     return aval.shape, aval.dtype, aval.weak_type
 
 
-def jit_method(method: Callable) -> Callable:
-    """`jax.jit`, except that `one_call` never meets an earlier call's trace of a user's code."""
-    compiled = jax.jit(method)
+_jitted = functools.cache(jax.jit)
 
-    def call(self: Any, *arguments: Any) -> Any:
-        if (cache := _of_this_call.get()) is None or not holds_users_code(self):
-            return compiled(self, *arguments)
-        return cache.get(method, lambda: jax.jit(lambda *x: method(*x)))(self, *arguments)
 
-    return call
+def call_method(method: Callable, module: Module, *arguments: Any) -> Any:
+    """method(module, *arguments), compiled unless the module's class is a user's.
+
+    It never meets an earlier call's trace of a user's code, such as a loss that the module holds.
+    """
+    if not holds_users_code(module):
+        return _jitted(method)(module, *arguments)
+    if is_users(type(module)):
+        given = jax.tree.map(jnp.asarray, (module, *arguments))
+        return jax.tree.map(jnp.asarray, method(*given))
+    return (method if is_tracing() else compiled(method))(module, *arguments)
 
 
 class Trace:
@@ -150,25 +177,39 @@ class Trace:
     text: str | None = None
 
     def __init__(self, *arguments: Any, function: Callable, **static: Any) -> None:
-        traced = jax.make_jaxpr(functools.partial(function, **static), return_shape=True)
-        self.jaxpr, self.shapes = traced(*arguments)
+        function, given = functools.partial(function, **static), jax.tree.structure(arguments)
+        traced = functools.partial(jax.make_jaxpr(function, return_shape=True), *arguments)
+        self.jaxpr, self.shapes = traced()
         self.structure = jax.tree.structure(self.shapes)
         # The library's own code is traced once, so any object serves as its key.
         self.key: Hashable = object()
         self._digest = _Digest()
-        if holds_users_code(arguments) and is_concrete(self.jaxpr.consts):
+        try:
+            self._is_closed = is_concrete(self.jaxpr.consts)
+            if holds_users_code(arguments) and self._is_closed:
+                self._take_digest(traced)
+            self._flat = jax.extend.core.jaxpr_as_fun(self.jaxpr)
+        except _CHANGED_IN_JAX:
+            if holds_users_code(arguments):
+                jax.clear_caches()
+                self.jaxpr = traced()[0]
+            self.key, self._is_closed = object(), not is_tracing()
+            self._flat = lambda *leaves: jax.tree.leaves(function(*given.unflatten(leaves)))
+
+    def _take_digest(self, traced: Callable) -> None:
+        text = self._digest.of(self.jaxpr)
+        if self._digest.has_users_body:
+            # `cond`, `scan` and `jit` keep their own traces of a function that they have met.
+            with _epoch(getattr(_of_this_call.get(), "token", None)):
+                self.jaxpr, self._digest = traced()[0], _Digest()
             text = self._digest.of(self.jaxpr)
-            if self._digest.has_users_body:
-                # `cond`, `scan` and `jit` keep their own traces of a function that they have met.
-                with _epoch(getattr(_of_this_call.get(), "token", None)):
-                    self.jaxpr, self._digest = traced(*arguments)[0], _Digest()
-                text = self._digest.of(self.jaxpr)
-            self.key = text, *self._digest.objects, settings()
-            self.text = None if self._digest.has_callback else text
+        self.key = text, *self._digest.objects, settings()
+        self.text = None if self._digest.has_callback else text
 
     def compiled(self) -> Callable:
         """The function on XLA. It takes arguments like those that were traced."""
-        program = _programs.get(self.key, lambda: jax.jit(jaxpr_as_fun(self.jaxpr)))
+        # JAX keeps a program while its function lives, and this one must die with its cache entry.
+        program = _programs.get(self.key, lambda: jax.jit(functools.partial(self._flat)))
         return functools.partial(self._through, program)
 
     def _through(self, program: Callable, *arguments: Any) -> Any:
@@ -176,11 +217,9 @@ class Trace:
 
     def __call__(self, *arguments: Any) -> Any:
         # The key leaves out custom derivatives, so a user's must not come from an earlier call.
-        if is_concrete(self.jaxpr.consts):
-            compiled = self.compiled()
-            if not self._digest.has_users_derivative or is_concrete(arguments):
-                return compiled(*arguments)
-        return self._through(jaxpr_as_fun(self.jaxpr), *arguments)
+        if self._is_closed and (not self._digest.has_users_derivative or is_concrete(arguments)):
+            return self.compiled()(*arguments)
+        return self._through(self._flat, *arguments)
 
 
 def trace(function: Callable, *arguments: Any, **static: Hashable) -> Trace:
@@ -217,7 +256,7 @@ class _Digest:
 
             def named(atoms: list) -> list:
                 return [
-                    (self._text(x.val), str(x.aval)) if isinstance(x, Literal) else names[x]
+                    (self._text(x.val), str(x.aval)) if hasattr(x, "val") else names[x]
                     for x in atoms
                 ]
 

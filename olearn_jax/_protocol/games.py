@@ -68,7 +68,9 @@ class Move(Record):
     @property
     def _update_context(self) -> Context:
         """The context that `update` gets."""
-        return self.context.replace(played=self.state if self._delay else None, paid=self._paid)
+        if self._delay is None:
+            return self.context.replace(played=None, paid=self._paid)
+        return self.context.replace(played=self.state, paid=self._paid, _delay=self._delay)
 
 
 class Game(Record):

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -13,9 +12,9 @@ from jax import Array
 
 from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import grids, unchecked_replace
+from olearn_jax._core.module import grids
 from olearn_jax._core.ranges import require_count
-from olearn_jax._core.tracing import is_tracing, jit_method, leaves_read
+from olearn_jax._core.tracing import call_method, depends_on, is_tracing, is_users
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -99,8 +98,8 @@ def unchecked(learner: Any, name: str) -> Callable:
 
 
 def checked(method: Method) -> Method:
-    """Compile a method of (state, context) or (state, outcome, context), and check its input."""
-    compiled, count = jit_method(method), len(inspect.signature(method).parameters) - 2
+    """Check the input of a method of (state, context) or (state, outcome, context), and call it."""
+    count = len(inspect.signature(method).parameters) - 2
 
     @functools.wraps(method)
     def call(self: Any, *given: Any, **named: Any) -> Any:
@@ -108,7 +107,7 @@ def checked(method: Method) -> Method:
             given = named.pop("state"), *given
         context = _only_context(*given[count:], **named)
         require_read(self, context)
-        return compiled(self, given[0], *map(as_float, given[1:count]), context)
+        return call_method(method, self, given[0], *map(as_float, given[1:count]), context)
 
     return cast(Method, call)
 
@@ -136,8 +135,6 @@ def _guard_predict(method: Callable) -> Callable:
 
     @functools.wraps(method)
     def predict(self: Any, state: Any, context: Context | None = None) -> Array:
-        if (probe := vars(self).get("_probe")) is not None:
-            return probe()
         return compiled(self, state, context)
 
     return _around(rule, predict)
@@ -146,13 +143,13 @@ def _guard_predict(method: Callable) -> Callable:
 def _guard_update(method: Callable) -> Callable:
     takes_context = _takes_context(method, 3)
 
-    def rule(self: Any, state: Any, outcome: Array, context: Context, is_late: bool) -> Any:
-        if takes_context:
-            after = method(self, state, outcome, context)
-        else:
-            if is_late:
-                _require_no_regrets(self, method, state, outcome, context)
-            after = method(self, state, outcome)
+    def written(self: Any, state: Any, outcome: Array, context: Context) -> Any:
+        return method(self, state, outcome, *[context] * takes_context)
+
+    def rule(self: Any, state: Any, outcome: Array, context: Context) -> Any:
+        if context.played is not None and context._delay == "certain" and is_users(method):
+            _require_late_outcomes(self, functools.partial(written, self, state, outcome), context)
+        after = written(self, state, outcome, context)
         if after is None and state is not None:
             raise TypeError(f"{type(self).__name__}.update must return the new state")
         return after
@@ -160,13 +157,12 @@ def _guard_update(method: Callable) -> Callable:
     @checked
     def compiled(self: Any, state: Any, outcome: Array, context: Any) -> Any:
         if self.feedback != "outcome":
-            require_fit(self, jax.eval_shape(lambda: self.weights(state, context)), outcome)
-        return rule(self, state, outcome, context, context.played is not None)
+            weights = functools.partial(self.weights, state, context)
+            require_fit(self, jax.eval_shape(weights) if is_tracing() else weights(), outcome)
+        return rule(self, state, outcome, context)
 
     @functools.wraps(method)
     def update(self: Any, state: Any, outcome: Any, /, context: Context | None = None) -> Any:
-        if self._READS_ITS_MOVE and "_probe" in vars(self):
-            raise _blind_to_delay(self)
         state = compiled(self, state, outcome, context)
         if not is_tracing() and has_nan(state):
             raise ValueError(cause_of_nan(self, as_float(outcome), as_arrays(context)))
@@ -180,36 +176,17 @@ def _around(rule: Callable, guard: Any) -> Callable:
     return guard
 
 
-def _require_no_regrets(
-    learner: Any, update: Callable, state: Any, outcome: Array, context: Context
-) -> None:
-    """Refuse an `update` that cannot see a delay, and takes the current weights for those played.
-
-    One that only steps from its current point is right as it is. It differs in that some of what
-    `predict` reads reaches the next state through `predict` alone.
-    """
-    calls = []
-
-    def predict(state: Any) -> Any:
-        return unchecked(learner, "predict")(learner, state, context)
-
-    def stand_in() -> Any:
-        calls.append(True)
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(predict, state))
-
-    probed = unchecked_replace(learner, _probe=stand_in)
-    is_kept = leaves_read(lambda state: update(probed, state, outcome), state)
-    if calls and all(itertools.compress(is_kept, leaves_read(predict, state))):
-        raise _blind_to_delay(learner)
-
-
-def _blind_to_delay(learner: Any) -> TypeError:
-    return TypeError(
-        f"{type(learner).__name__}.update uses the current weights, but this outcome arrives late "
-        "and other weights were played. Give update a last argument `context`, and get those from "
-        "self.predict(state if context.played is None else context.played), or pass the context "
-        "on to super().update"
-    )
+def _require_late_outcomes(learner: Any, update: Callable, context: Context) -> None:
+    """Nothing shows whether an `update` takes its current weights for those that were played."""
+    if learner.takes_late_outcomes or not jax.tree.leaves(context.played):
+        return
+    if not depends_on(lambda played: update(context.replace(played=played)), context.played):
+        raise TypeError(
+            f"this outcome arrives late, and {type(learner).__name__}.update does not use the "
+            "weights that were played. If it needs weights, as for regrets, give it a last "
+            "argument `context`, and get them from self.predict(state if context.played is None "
+            "else context.played). If it needs none, set takes_late_outcomes = True in its class"
+        )
 
 
 GUARDS = {"init": _guard_init, "predict": _guard_predict, "update": _guard_update}

@@ -48,6 +48,7 @@ def settle(kind: Any, root: Any) -> None:
         "_second_order_bound": _is_stale(kind, ["_second_order_bound"], [*kind._RULE, "bound"]),
         "_delayed_bound": _is_stale(kind, ["_delayed_bound"], [*kind._RULE, "bound"]),
         "_IGNORES_SHIFTS": _is_stale(kind, ["_IGNORES_SHIFTS"], kind._RULE),
+        "takes_late_outcomes": _is_stale(kind, ["takes_late_outcomes"], ["update"]),
         "additive": _is_stale(kind, ["additive"], ["update"]),
         "log_weights": kind.weights is root.weights
         and _is_stale(kind, ["log_weights"], ["predict"]),

@@ -20,6 +20,7 @@ from olearn_jax._core.module import (
     with_leaves,
 )
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.tracing import is_users
 from olearn_jax._protocol import guards, inheritance
 from olearn_jax._protocol.games import Game, MixGame, Move
 
@@ -35,13 +36,12 @@ class Learner(Module, Generic[State]):
     `game`, it plays weights on experts and pays their dot product with the losses. A subclass or a
     mixin that changes another learner's rule does not inherit its bound.
 
-    `init`, `predict` and `update` are wrapped with checks of their arguments, and the last two
-    are compiled; step through them under `jax.disable_jit()`.
+    `init`, `predict` and `update` are wrapped with checks of their arguments. Called by hand, those
+    of your own class run as they are written, and those of a built-in learner are compiled.
     """
 
     _RULE: ClassVar[tuple[str, ...]] = (*guards.GUARDS, *_VIEWS)
     _PROOF: ClassVar[tuple[str, ...]] = ()  # What else a class may write to state its theorem.
-    _READS_ITS_MOVE: ClassVar = False  # Whether its update depends on the weights that it played.
     _IGNORES_SHIFTS: ClassVar[Any] = False  # Whether a constant added to a round changes nothing.
 
     def __init_subclass__(cls) -> None:
@@ -93,6 +93,15 @@ class Learner(Module, Generic[State]):
     def assumes_unit_losses(self) -> bool:
         """Whether its rule needs losses in [0, 1]."""
         return False
+
+    @property
+    def takes_late_outcomes(self) -> bool:
+        """Whether `update` is right for an outcome that arrives after other weights were played.
+
+        Set it in a class whose `update` does not use its own weights. One that takes them from
+        `context.played` need not. For any other, a late outcome is refused.
+        """
+        return not is_users(type(self).update)
 
     @property
     def mix_rate(self) -> Scalar | None:
@@ -164,7 +173,7 @@ class Learner(Module, Generic[State]):
 
     def _learn_from_move(self, state: State, move: Move, feedback: Array) -> State:
         update = guards.unchecked(self, "update")
-        return update(self, state, feedback, move._update_context, move._delay == "certain")
+        return update(self, state, feedback, move._update_context)
 
     def _size_in(self, outcome: Any, context: Context) -> int:
         """The size for `init` that a round implies."""

@@ -13,7 +13,7 @@ from olearn_jax._core.context import EMPTY, Context, as_arrays
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Score, dot_score
-from olearn_jax._core.tracing import holds_users_code, is_tracing, jit_method
+from olearn_jax._core.tracing import call_method, holds_users_code, is_tracing
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.reductions.randomised import RandomStream, draw_one
 from olearn_jax._protocol.games import Game, Move
@@ -108,7 +108,7 @@ class Bandit(Learner[BanditState]):
             arm = require_count("arm", np.asarray(arm).item(), f"[0, {arms - 1}]")
             if not np.isfinite(loss):
                 raise ValueError(f"the loss of arm {arm} is {loss}")
-        return _observed(self, state, arm, loss, context)
+        return call_method(_observed, self, state, arm, loss, context)
 
     # The learner protocol, in terms of those.
 
@@ -189,7 +189,6 @@ class Bandit(Learner[BanditState]):
         return kind.iid_bound is not Bandit.iid_bound and not precedes(kind, _HOOKS, ["iid_bound"])
 
 
-@jit_method
 def _observed(bandit: Bandit, state: BanditState, arm: Any, loss: Array, context: Context) -> Any:
     move = bandit._make_move(state, context)
     action = jax.nn.one_hot(arm, move.action.size, dtype=move.action.dtype)

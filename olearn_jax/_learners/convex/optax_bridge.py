@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, cast_floats, field, own_value
+from olearn_jax._core.tracing import call_method
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point
 from olearn_jax._learners.convex.optax_settings import as_settings
@@ -145,22 +146,23 @@ def as_optax(learner: Learner) -> optax.GradientTransformation:
         dtype = jnp.promote_types(flat.dtype, jnp.float32)
         return cast_floats(learner.init(flat.size), dtype) if flat.size else optax.EmptyState()
 
-    @jax.jit
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float32)), gradients)
-        flat, unravel = ravel_pytree(wide)
-        if not flat.size:
-            return gradients, state
-        after = cast_floats(learner.update(state, flat), flat.dtype)
-        old, new = (unravel(learner.predict(x).astype(flat.dtype)) for x in (state, after))
-        like = (
-            jax.tree.map(lambda x, g: x.astype(g.dtype), old, gradients)
-            if params is None
-            else params
-        )
-        return jax.tree.map(_step, old, new, like), after
+        return call_method(_steps_and_state, learner, gradients, state, params)
 
     return optax.with_extra_args_support(optax.GradientTransformation(init, update))
+
+
+def _steps_and_state(learner: Learner, gradients: Any, state: Any, params: Any) -> tuple[Any, Any]:
+    wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float32)), gradients)
+    flat, unravel = ravel_pytree(wide)
+    if not flat.size:
+        return gradients, state
+    after = cast_floats(learner.update(state, flat), flat.dtype)
+    old, new = (unravel(learner.predict(x).astype(flat.dtype)) for x in (state, after))
+    like = (
+        jax.tree.map(lambda x, g: x.astype(g.dtype), old, gradients) if params is None else params
+    )
+    return jax.tree.map(_step, old, new, like), after
 
 
 def _step(old: Array, new: Array, parameter: Array) -> Array:

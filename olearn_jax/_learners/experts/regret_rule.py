@@ -34,7 +34,7 @@ class RegretRule(Learner[RegretState]):
     """Plays w ~ score(R, V), or the prior if every score is 0."""
 
     assumes_unit_losses = True
-    _READS_ITS_MOVE = _IGNORES_SHIFTS = True
+    _IGNORES_SHIFTS = True
 
     @property
     def _prior(self) -> Array | None:

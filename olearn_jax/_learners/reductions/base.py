@@ -62,7 +62,6 @@ class Reduction(Learner[Nested]):
 
     _RULE: ClassVar = (*Learner._RULE, "init_own", "reweigh", "translate")
     _PROOF: ClassVar = ("lift_bound",)
-    _READS_ITS_MOVE: ClassVar = True
     _LIFTS_TRACKING: ClassVar = False  # Whether `lift_bound` holds for moving comparators too.
 
     def init_own(self, size: int, key: Array | None) -> Any:
@@ -143,7 +142,7 @@ class Reduction(Learner[Nested]):
 
     def update(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Nested:
         move = self._played("update", state, outcome, context).replace(_paid=context.paid)
-        move = move if context.played is None else move._delayed("certain")
+        move = move if context.played is None else move._delayed(context._delay)
         return self._learn_from_move(state, move, self.game._feedback(move, outcome))
 
     @checked
