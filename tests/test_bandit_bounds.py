@@ -74,7 +74,10 @@ def test_a_loss_out_of_range_voids_the_bound_even_if_it_was_not_played():
 
 
 def test_an_adversary_that_sees_an_index_policy_gives_it_linear_regret():
-    assert ol.run(bandits.UCB1(), ChargeHeaviest(4), rounds=1000).regret == 750
+    result = ol.run(bandits.UCB1(), ChargeHeaviest(4), rounds=1000, record=["weights", "losses"])
+    is_sure = result.history["weights"].max(1) == 1  # Only a tie hides its arm.
+    assert is_sure.mean() > 0.95 and (result.history["losses"][is_sure] == 1).all()
+    assert result.regret > 700
 
 
 def test_single_runs_pass_a_bound_on_the_mean_without_a_warning(recwarn):

@@ -88,8 +88,66 @@ def test_the_worked_indices_of_linucb(x64):
 
 
 def test_explore_then_commit_freezes_its_means():
-    result = ol.run(bandits.ExploreThenCommit(2), np.tile(TABLE, (2, 1)), record="actions")
-    assert result.history["actions"].argmax(1).tolist() == [0, 1, 2, 0, 1, 2, 0, 0]
+    table = np.repeat([[0.5, 0.25, 0.75], [0, 1, 0]], [6, 9], 0)
+    actions = ol.run(bandits.ExploreThenCommit(2), table, record="actions").history["actions"]
+    assert_close(actions.reshape(5, 3, 3).sum(1), [[1, 1, 1]] * 2 + [[0, 3, 0]] * 3)
+
+
+def test_explore_then_commit_keeps_to_one_of_the_arms_that_tie():
+    table = np.tile([0.0, 1, 0], (20, 1))
+    study = ol.sweep(bandits.ExploreThenCommit(1), table, seeds=32, record="actions")
+    plays = study["actions"].values.squeeze()[:, 3:].sum(1)
+    assert {*map(tuple, plays)} == {(17, 0, 0), (0, 0, 17)}
+
+
+@pytest.mark.parametrize("means", [[0.9] + [0.95] * 4, [0.95] * 4 + [0.9]])
+def test_epsilon_greedy_draws_among_arms_that_tie(means):
+    study = ol.sweep(bandits.EpsilonGreedy(0.05), Arms(means), rounds=1000, seeds=100_000)
+    assert study["pseudo_regret"].mean() == pytest.approx(25.3, abs=0.3)
+
+
+TYING = [bandits.ExploreThenCommit(2), bandits.UCB1(), bandits.MOSS(), bandits.KLUCB()]
+
+
+@pytest.mark.parametrize("learner", sampled(TYING, 4), ids=repr)
+def test_arms_that_are_alike_are_played_alike_in_every_round(learner):
+    study = ol.sweep(learner, Arms([0.9] * 3), rounds=12, seeds=4000, record="actions")
+    assert_close(study["actions"].mean("seed").squeeze(), np.full((12, 3), 1 / 3), 0.03)
+
+
+def test_linucb_draws_among_arms_that_tie():
+    learner = bandits.LinUCB()
+    assert_close(learner.weights(learner.init(3), ol.Context(features=np.eye(3))), [1 / 3] * 3)
+
+
+@pytest.mark.parametrize("learner", [bandits.Thompson(), bandits.KLUCB()], ids=repr)
+def test_a_rule_for_probabilities_refuses_other_losses(learner):
+    state = learner.init(3, jax.random.key(0))
+    for call in (
+        lambda: ol.run(learner, 2 + 7 * TABLE),
+        lambda: ol.sweep(learner, TABLE - 2, seeds=2),
+        lambda: ol.run(ol.Rescaled(learner, 0, 1.5), 2 + 7 * TABLE),
+        lambda: learner.observe(state, 0, 2.0),
+        lambda: learner.update(state, 2 + TABLE[0]),
+    ):
+        with pytest.raises(ValueError, match=r"ol\.Rescaled\(learner, low, high\)"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "learner", sampled([bandits.Thompson(), bandits.KLUCB(), bandits.TsallisINF()], 3), ids=repr
+)
+def test_a_rescaled_bandit_plays_as_it_would_in_the_unit_range(learner):
+    class Halves(Arms):
+        def sample(self, key):
+            return Arms(2 * self.means).sample(key) / 2
+
+    rescaled, options = ol.Rescaled(learner, 0, 0.5), {"rounds": 50, "seeds": 4}
+    found = ol.sweep(rescaled, Halves([0.1, 0.3]), **options)
+    unit = ol.sweep(learner, Arms([0.2, 0.6]), **options)
+    for name in "regret", "pseudo_regret", "bound", "tightest_bound":
+        chex.assert_trees_all_close(2 * found[name].values, unit[name].values, rtol=1e-5)
+    assert found["valid"].equals(unit["valid"]) and found["bound_kind"] == unit["bound_kind"]
 
 
 def test_the_worked_weights_of_thompson_sampling(x64):
@@ -172,12 +230,12 @@ def others(shared, x64):
 )
 def test_an_index_policy_plays_the_arms_of_other_packages(file, key, learner, others):
     theirs, table = others(f"{file}.json")[key], others("arms_losses.csv")
-    result = ol.run(learner, table, record="actions")
-    study = ol.sweep(learner, table, record="actions", engine="kernel")
-    for actions in (result.history["actions"], study["actions"].values.squeeze()):
-        assert actions.argmax(1).tolist() == theirs["arms"]
+    state = states_of(learner, table, theirs["arms"][:4])[-1]  # They were made to start in order.
+    for losses, arm in zip(table[4:], theirs["arms"][4:], strict=True):
+        assert learner.predict(state).argmax() == arm
+        state = learner.update(state, losses)
     if "final_reward_indices" in theirs:
-        assert_close(1 - learner.indices(result.state), theirs["final_reward_indices"], 1e-9)
+        assert_close(1 - learner.indices(state), theirs["final_reward_indices"], 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -313,6 +371,8 @@ def observe(*given):
     [
         (lambda: ol.Doubling(bandits.Exp3()), "bandit"),
         (lambda: ol.Specialists(bandits.Exp3()), "bandit"),
+        (lambda: ol.Specialists(ol.Rescaled(bandits.Exp3(), 0, 2)), "bandit"),
+        (lambda: ol.Rescaled(bandits.Exp3()), "low and high"),
         (lambda: ol.Delayed(bandits.UCB1(), 2), "bandit"),
         (lambda: ol.Randomised(bandits.Exp3()), "bandit"),
         (lambda: ol.Convex(bandits.Exp3(), ol.losses.Square()), "bandit"),

@@ -17,6 +17,7 @@ from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
+from olearn_jax._protocol.guards import cause_of_nan
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.sweep import sweep
 from olearn_jax.adversaries._table import Table, as_adversary
@@ -175,7 +176,9 @@ def _check_batches(learner: Learner, table: Table) -> Result:
 
     plain = jax.jit(jax.vmap(jax.vmap(play, (0, None, 0)), (None, 0, None)))
     results = jax.device_get(plain(settings, sequences, np.arange(2)))
-    _require(results.bad_round == 0, f"it gives a NaN in round {results.bad_round.max()}")
+    if bad := results.bad_round.max():
+        cause = cause_of_nan(learner, *_round_of(table, bad - 1))
+        _require(False, f"it gives a NaN in round {bad}: {cause}")
 
     _check_engines(settings, table, sequences, results)
     return results

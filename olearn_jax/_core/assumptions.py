@@ -46,7 +46,7 @@ class Assumption(enum.IntEnum):
         "function, give ol.losses.Custom(fn, convex=True)",
     )
     UNRECORDED = 24, "an assumption failed in a run that was saved without the reason"
-    BANDIT_RANGE = 25, "some arm's loss was not in [0, 1]"
+    BANDIT_RANGE = 25, "some arm's loss was not in [0, 1]; use ol.Rescaled"
     INDEPENDENT = 26, "the theorem needs independent losses with known means, as from Arms"
     HORIZON = 27, "the game was longer than `horizon`, or that is below the number of arms"
     LINEAR = 28, "the theorem needs LinearArms, with its radius and noise within the learner's"

@@ -99,7 +99,7 @@ def mix_loss(log_weights: Array, losses: Array, eta: ArrayLike) -> Array:
     """
     top = jnp.maximum(lax.stop_gradient(log_weights.max()), jnp.finfo(log_weights.dtype).min)
     weights, log_weights = softmax(log_weights), log_weights - top
-    counts = (log_weights > -jnp.inf) & (losses != jnp.inf)
+    counts = (log_weights != -jnp.inf) & (losses != jnp.inf)
     least = lax.stop_gradient(jnp.where(counts, losses, jnp.inf).min())
     excess = jnp.where(counts, losses - jnp.where(counts.any(), least, 0), 0)
     rate = jnp.where(jnp.equal(eta, 0), 1.0, finite_rate(eta, losses))

@@ -194,7 +194,9 @@ class Trace:
                 jax.clear_caches()
                 self.jaxpr = traced()[0]
             self.key, self._is_closed = object(), not is_tracing()
-            self._flat = lambda *leaves: jax.tree.leaves(function(*given.unflatten(leaves)))
+            self._flat = lambda *leaves: jax.tree.leaves(
+                function(*jax.tree.unflatten(given, leaves))
+            )
 
     def _take_digest(self, traced: Callable) -> None:
         text = self._digest.of(self.jaxpr)

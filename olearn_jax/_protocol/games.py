@@ -149,6 +149,11 @@ class Game(Record):
         """Whether a bound in this game is about the loss that a reduction's proof takes it for."""
         return type(self).score in (Game.score, MixGame.score)
 
+    @property
+    def _needs_distribution(self) -> bool:
+        """Whether its regret means nothing for weights that are not probabilities."""
+        return self.outcomes == "losses" and self._pays_dot_or_mix
+
     @classmethod
     def _like(cls, game: "Game", **changes: Any) -> Self:
         """A game of this class in which a comparator pays what it pays in another."""

@@ -10,13 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import grids
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import call_method, depends_on, is_tracing, is_users
+from olearn_jax._core.truth import Truth
+from olearn_jax._protocol.games import Move
 
 Method = TypeVar("Method", bound=Callable)
+_WEIGHTS_ROUNDING = 1e-4  # A rule may work in float32 within a float64 game.
 
 
 @jax.jit
@@ -58,12 +62,52 @@ def cause_of_nan(learner: Any, outcome: Any, context: Context) -> str:
             may_sleep = field in ("loss", "advice") and "awake" not in learner.reads
             fix = "; if that expert is asleep, use ol.Specialists" if may_sleep else ""
             return f"the {field}{where} is {'NaN' + fix if np.isnan(value) else '-inf'}"
-    if learner.assumes_unit_losses and not learner.game._is_partial:
+    if not learner.game._assumes(outcome, context, Truth()).get(Assumption.BANDIT_RANGE, True):
+        low, high = np.min(outcome), np.max(outcome)
+        given = f"a loss of {low:g}" if low == high else f"losses from {low:g} to {high:g}"
         return (
+            f"{name} cannot take {given}. A bandit's losses must be in [0, 1], or in the range of "
+            "ol.Rescaled(learner, low, high)"
+        )
+    cause = f"{name} reached NaN: the data is outside its loss's domain, or a number overflowed"
+    if learner.assumes_unit_losses and not learner.game._is_partial:
+        cause = (
             f"{name} reached NaN. Its rule needs losses in [0, 1]: "
             "wrap the expert learner in ol.Rescaled(learner, low, high)"
         )
-    return f"{name} reached NaN: the data is outside its loss's domain, or a number overflowed"
+    if suspect := _users_weigher(learner):
+        return (
+            f"{suspect} played weights that are negative or do not sum to 1, which only an "
+            f"ol.PointLearner may; or else {cause}"
+        )
+    return cause
+
+
+def _users_weigher(part: Any) -> str | None:
+    """The name of a user's class, in or under a learner, whose weights are checked."""
+    if isinstance(part, tuple):
+        return next(filter(None, map(_users_weigher, part)), None)
+    if not hasattr(type(part), "game"):
+        return None
+    if is_users(type(part)) and part.game.outcomes == "losses":
+        return type(part).__name__
+    return _users_weigher(tuple(vars(part).values()))
+
+
+def nan_unless_distribution(move: Move) -> Move:
+    """The move or, if it plays no distribution, NaN for the engine to report."""
+    if getattr(move.weights, "ndim", 0) != 1:
+        return move  # `require_fit` refuses it.
+    is_idle = False if move.context.awake is None else ~move.context.awake.any()
+
+    def is_distribution(weights: Array) -> Array:
+        slack = _WEIGHTS_ROUNDING + weights.size * jnp.finfo(jnp.float32).eps
+        return (abs(weights.sum() - 1) <= slack) & (weights.min() >= -_WEIGHTS_ROUNDING)
+
+    fits = is_idle | (is_distribution(move.weights) & is_distribution(move.action))
+    played = move.weights, move.action, move._log_weights
+    weights, action, logs = jax.tree.map(lambda x: jnp.where(fits, x, jnp.nan), played)
+    return move._with_weights(weights, logs).replace(action=action)
 
 
 _FOR_BANDITS = {

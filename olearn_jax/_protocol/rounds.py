@@ -8,8 +8,9 @@ from jax import Array
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.tracing import is_users
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.guards import require_fit, require_read
+from olearn_jax._protocol.guards import nan_unless_distribution, require_fit, require_read
 from olearn_jax._protocol.inheritance import precedes
 from olearn_jax._protocol.learner import Learner, State
 
@@ -71,7 +72,11 @@ def play_round(
 
 
 def make_move(learner: Learner[State], state: State, context: Context) -> Move:
-    return _rule_of(learner)._make_move(learner, state, context)
+    move = _rule_of(learner)._make_move(learner, state, context)
+    is_passed_on = isinstance(move.inner, Move) and move.weights is move.inner.weights
+    if is_users(type(learner)) and not is_passed_on and game_of(learner)._needs_distribution:
+        return nan_unless_distribution(move)
+    return move
 
 
 def act(learner: Learner, move: Move) -> Move:

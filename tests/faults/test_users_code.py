@@ -92,6 +92,79 @@ def test_a_users_method_gets_concrete_arrays_by_hand():
     assert_allclose([*map(learner.predict, states)], [[1, 0], [0.5, 0.5]])
 
 
+class Fixed(ol.Learner):
+    played: jax.Array
+    takes_late_outcomes = True
+
+    def init(self, size, key=None):
+        return jnp.zeros(size)
+
+    def predict(self, state):
+        return self.played
+
+    def update(self, state, losses):
+        return state
+
+
+class Mixing(Fixed):
+    mix_rate = 1.0
+
+
+class Shrinking(ol.Reduction):
+    def reweigh(self, own, weights, context):
+        return 0.9 * weights
+
+
+SHORT = Fixed([0.3, 0.3])
+TABLE = np.tile(np.float32([0.25, 1]), (3, 1))
+ADVISED = ol.adversaries.Table(TABLE[:, 0], advice=TABLE)
+NESTED = [
+    ol.Delayed(SHORT, 1),
+    ol.Specialists(Mixing([0.3, 0.3])),
+    ol.Randomised(SHORT),
+    ol.Pool([ol.Hedge(), SHORT], ol.Hedge()),
+    ol.SwapRegret(SHORT),
+    ol.StronglyAdaptive(SHORT, levels=2),
+    ol.bandits.ImportanceWeighted(SHORT),
+    ol.Convex(SHORT, ol.losses.Absolute()),
+    ol.Mixable(SHORT, ol.losses.Square(0, 1)),
+    ol.GradientTrick(SHORT, ol.losses.Square()),
+]
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        SHORT,
+        Fixed([1.5, -0.5]),
+        Mixing([0.3, 0.3]),
+        Shrinking(ol.Hedge()),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in NESTED),
+    ],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_weights_that_are_no_distribution_are_refused(learner):
+    with pytest.raises(ValueError, match=r"round 1: (Fixed|Mixing|Shrinking) .* do not sum to 1"):
+        ol.run(learner, ADVISED if learner.feedback == "outcome" else TABLE)
+
+
+def test_a_sweep_refuses_weights_that_are_no_distribution():
+    with pytest.raises(ValueError, match="do not sum to 1"):
+        ol.sweep(Fixed(ol.grid([[0.5, 0.5], [0.5, 0.49]])), TABLE)
+
+
+def test_a_users_own_game_may_take_any_weights():
+    class Both(ol.Game):
+        def score(self, move, losses):
+            paid = (move.action * losses).sum()
+            return ol.Score(paid, paid, losses)
+
+    class Playing(Fixed):
+        game = Both()
+
+    assert ol.run(Playing([1.0, 1.0]), TABLE).regret == 3
+
+
 def run_script(source, *arguments):
     done = subprocess.run(
         [sys.executable, "-c", source, *arguments], capture_output=True, text=True

@@ -5,7 +5,7 @@ from jax.extend.random import threefry_2x32
 from scipy.optimize import brentq
 from scipy.special import rel_entr
 
-from olearn_jax import AdaHedge, Hedge, Squint, bandits
+from olearn_jax import AdaHedge, Hedge, Rescaled, Squint, bandits
 from olearn_jax.adversaries import Table
 from tests.rows import Row
 from tests.rows.basic import dot_game, posterior
@@ -99,8 +99,9 @@ def tsallis():
 def counting(index, epsilon=0.0, until=np.inf):
     plays, totals = np.zeros(3), np.zeros(3)
     while True:
-        least = plays.argmin() if not plays.all() else np.argmin(index(totals / plays, plays))
-        arm, loss = yield epsilon / 3 + (1 - epsilon) * np.eye(3)[least]
+        indices = np.array(index(totals / plays, plays)) if plays.all() else np.sign(plays)
+        is_least = indices == indices.min()
+        arm, loss = yield epsilon / 3 + (1 - epsilon) * is_least / is_least.sum()
         if plays.sum() < until:
             plays, totals = plays + arm, totals + arm * loss
 
@@ -127,6 +128,13 @@ def linucb():
         metric, products = metric + np.outer(arm @ x, arm @ x), products + loss * arm @ x
 
 
+def halved(moves):
+    arm, loss = yield next(moves)
+    while True:
+        arm, loss = yield moves.send((arm, loss / 2))
+
+
+IX_BOUND = 2 * np.log(360) + 36 + np.log(40)
 SHARING = LOG_K - 23 * np.log(0.9 + 0.1 / 3)
 CASES = {
     "exp3": (
@@ -138,7 +146,7 @@ CASES = {
     ),
     "exp3-ix": (
         bandits.Exp3IX(0.5),
-        playing(lambda: exp3(lambda t: 0.5, lambda t: 0.25), 2 * np.log(360) + 36 + np.log(40)),
+        playing(lambda: exp3(lambda t: 0.5, lambda t: 0.25), IX_BOUND),
     ),
     "weighted hedge": (
         bandits.ImportanceWeighted(Hedge(0.5), 0.1),
@@ -182,6 +190,12 @@ ROWS = [Row(name, *case, LOSSES) for name, case in CASES.items()] + [
         bandits.Exp4(0.5),
         playing(exp4, 2 * np.log(2) + 18, False),
         Table(LOSSES, advice=ADVICE),
+    ),
+    Row(
+        "rescaled exp3-ix",
+        Rescaled(bandits.Exp3IX(0.5), 0, 2),
+        playing(lambda: halved(exp3(lambda t: 0.5, lambda t: 0.25)), 2 * IX_BOUND),
+        1.9 * LOSSES,
     ),
     Row("linucb", bandits.LinUCB(), playing(linucb, None), Table(LOSSES, features=FEATURES)),
 ]

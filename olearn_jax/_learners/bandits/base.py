@@ -17,11 +17,12 @@ from olearn_jax._core.tracing import call_method, holds_users_code, is_tracing
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.reductions.randomised import RandomStream, draw_one
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.guards import checked, require_read
+from olearn_jax._protocol.guards import cause_of_nan, checked, has_nan, require_read
 from olearn_jax._protocol.inheritance import precedes
 from olearn_jax._protocol.learner import Learner
 
 _HOOKS = "init_own", "choose", "learn"
+_LOSS_ROUNDING = 1e-6
 _NEEDS_MEANS = Bound(jnp.inf, valid=False, kind="iid", _failed=int(Assumption.INDEPENDENT))
 
 
@@ -62,7 +63,8 @@ class Bandit(Learner[BanditState]):
     """
 
     _RULE: ClassVar = (*Learner._RULE, *_HOOKS)
-    _DRAWS: ClassVar = True  # If not, `choose` is 1 at one arm, and no key is needed.
+    _NEEDS_KEY: ClassVar = True  # One that draws only among tied arms makes do with a fixed key.
+    _REFUSES_OTHER_LOSSES: ClassVar = False  # Whether its rule means nothing outside [0, 1].
 
     def __init_subclass__(cls) -> None:
         for name in {"init", "predict", "weights", "update", "observe"} & vars(cls).keys():
@@ -108,12 +110,15 @@ class Bandit(Learner[BanditState]):
             arm = require_count("arm", np.asarray(arm).item(), f"[0, {arms - 1}]")
             if not np.isfinite(loss):
                 raise ValueError(f"the loss of arm {arm} is {loss}")
-        return call_method(_observed, self, state, arm, loss, context)
+        state = call_method(_observed, self, state, arm, loss, context)
+        if not is_tracing() and has_nan(state):
+            raise ValueError(cause_of_nan(self, loss, context))
+        return state
 
     # The learner protocol, in terms of those.
 
     def init(self, size: int, key: Array | None = None) -> BanditState:
-        if key is None and self._DRAWS:
+        if key is None and self._NEEDS_KEY:
             raise ValueError(
                 f"{type(self).__name__} samples, so it needs a key: init(size, jax.random.key(0))"
             )
@@ -130,8 +135,6 @@ class Bandit(Learner[BanditState]):
         return self._make_move(state, context).weights
 
     def update(self, state: BanditState, losses: Array, /, context: Context = EMPTY) -> BanditState:
-        if context.played is not None:
-            raise ValueError(f"{type(self).__name__} cannot learn from an outcome that is late")
         move = self._make_move(state, context)
         return self._learn_from_move(state, move, self.game._feedback(move, losses))
 
@@ -149,17 +152,19 @@ class Bandit(Learner[BanditState]):
             raise TypeError(f"{type(self).__name__}.choose must return a probability for each arm")
         if holds_users_code(self):
             weights = jnp.where((weights >= 0).all(), weights / weights.sum(), jnp.nan)
-        if not self._DRAWS and not precedes(type(self), ["choose"], ["_DRAWS"]):
-            return Move(state, context, weights, weights)
         # A NaN would draw no arm, which must not pass for a round without loss.
         action = jnp.where(weights.sum() > 0, draw_one(weights, state.stream), jnp.nan)
         return Move(state, context, weights, action)
 
     def _learn_from_move(self, state: BanditState, move: Move, loss: Array) -> BanditState:
+        if move._delay or move.context.played is not None:
+            raise ValueError(f"{type(self).__name__} cannot learn from an outcome that is late")
         own = self.learn(state.own, move, move.action.argmax(), loss)
         stream = state.stream._replace(rolls=state.stream.rolls + 1)
-        farthest = jnp.maximum(state.farthest, jax.lax.stop_gradient(abs(loss - 0.5)))
-        return BanditState(own, state.rounds + 1, stream, farthest)
+        distance = jax.lax.stop_gradient(abs(loss - 0.5))
+        if self._REFUSES_OTHER_LOSSES:
+            distance = jnp.where(distance > 0.5 + _LOSS_ROUNDING, jnp.nan, distance)
+        return BanditState(own, state.rounds + 1, stream, jnp.maximum(state.farthest, distance))
 
     def _theorem(self, state: BanditState, value: Any, kind: str, **more: Any) -> Bound:
         bound = theorem(value, {Assumption.BANDIT_RANGE: state.farthest <= 0.5})
@@ -202,6 +207,9 @@ def over_gaps(numerator: Any, gaps: Array) -> Array:
 
 
 def at_least(indices: Array) -> Array:
-    """1 at the first arm with the least index. A NaN gives NaN."""
-    is_first = jnp.arange(indices.size) == indices.argmin()
-    return jnp.where(jnp.isnan(indices.min()), jnp.nan, is_first.astype(indices.dtype))
+    """Equal probabilities on the arms with the least index. A NaN gives NaN."""
+    least = indices.min()
+    # XLA may round an index otherwise in the comparison than in the minimum.
+    is_least = (indices <= least) | (jnp.arange(indices.size) == indices.argmin())
+    shares = is_least.astype(indices.dtype)
+    return jnp.where(jnp.isnan(least), jnp.nan, shares / shares.sum())

@@ -19,7 +19,8 @@ _ROUNDS_AT_ONCE = 16
 class ExploreThenCommit(Counting):
     """Plays each arm m times, in turn, and then for ever the one whose mean loss was then least.
 
-    On independent losses whose means have the gaps D_k, the mean pseudo-regret is at most
+    The order of each turn is drawn, and so is the choice among arms that tie. On independent losses
+    whose means have the gaps D_k, the mean pseudo-regret is at most
 
         m sum_k D_k + (T - m K) sum_k D_k exp(-m D_k^2)
 
@@ -42,14 +43,18 @@ class ExploreThenCommit(Counting):
 
     each: Scalar = field(within="[1, 2e9]")
 
-    _DRAWS = False
+    _NEEDS_KEY = False
 
     def choose(self, own: Counts, context: Context) -> Array:
         explores = own.plays.min() < jnp.round(self.each)
         return at_least(jnp.where(explores, own.plays.astype(own.totals.dtype), own.means))
 
     def learn(self, own: Counts, move: Move, arm: Array, loss: Array) -> Counts:
-        return own.add((move.action == 1) & (own.plays.min() < jnp.round(self.each)), loss)
+        explores, is_played = own.plays.min() < jnp.round(self.each), move.action == 1
+        # Once it has committed, an arm that only tied with its choice is out for good.
+        is_out = ~explores & ~is_played & (is_played & (move.weights > 0)).any()
+        own = own.add(is_played & explores, loss)
+        return own._replace(totals=jnp.where(is_out & (move.weights > 0), jnp.inf, own.totals))
 
     def iid_bound(self, state: BanditState, means: Array) -> Bound:
         each, gaps = jnp.round(self.each), means - means.min()
@@ -62,8 +67,9 @@ class ExploreThenCommit(Counting):
 class EpsilonGreedy(Counting):
     """With probability epsilon_t plays a uniform arm, and otherwise the least mean loss.
 
-    An arm that has not been played counts as least. On independent losses whose means have the gaps
-    D_k, and with x_t = (epsilon_1 + ... + epsilon_{t-1}) / (2 K), the mean pseudo-regret is at most
+    An arm that has not been played counts as least, and it draws among arms that tie. On
+    independent losses whose means have the gaps D_k, and with x_t = (epsilon_1 + ... +
+    epsilon_{t-1}) / (2 K), the mean pseudo-regret is at most
 
         sum_t sum_k D_k [epsilon_t / K + (1 - epsilon_t) min(1, 2 e^(-x_t/4) + 2 e^(-x_t D_k^2/2))]
 

@@ -50,7 +50,7 @@ class Counts(NamedTuple):
         return self.totals / self.n
 
     def least(self, indices: Array) -> Array:
-        """1 at the first arm that has not been played, or else at the least index."""
+        """Equal probabilities on the arms not yet played, or else on those of the least index."""
         return at_least(jnp.where(self.plays == 0, -jnp.inf, jnp.maximum(indices, -1e30)))
 
 
@@ -65,9 +65,9 @@ class Counting(Bandit):
 
 
 class IndexPolicy(Counting):
-    """Plays each arm once, and then the least index, with ties to the first arm."""
+    """Plays each arm once, and then the least index, and draws among arms that tie."""
 
-    _DRAWS = False
+    _NEEDS_KEY = False
 
     def _indices(self, own: Counts) -> Array:
         raise NotImplementedError
@@ -91,8 +91,8 @@ class UCB1(IndexPolicy):
 
         sum_k 8 ln T / D_k + (1 + pi^2 / 3) sum_k D_k
 
-    `bound.tightest` also uses sqrt(8 K T ln T) + 4.29 K. It draws nothing, so an adversary that
-    reacts gives it linear regret.
+    `bound.tightest` also uses sqrt(8 K T ln T) + 4.29 K. It draws only among arms that tie, so an
+    adversary that reacts gives it linear regret.
 
     Example:
         >>> import olearn_jax as ol
@@ -169,7 +169,7 @@ class KLUCB(IndexPolicy):
 
         sum_k D_k [ln f(T) / kl(m_k - a, m* + b) + 1 / (2 a^2) + 2 / b^2]
 
-    The bound takes the best a and b on a grid.
+    The bound takes the best a and b on a grid. A loss outside [0, 1] is an error; use `Rescaled`.
 
     Args:
         plain: Use f = t - 1, as other packages do. That does better, but reports no bound.
@@ -191,6 +191,8 @@ class KLUCB(IndexPolicy):
     """
 
     plain: bool = field(default=False, static=True, kw_only=True)
+
+    _REFUSES_OTHER_LOSSES = True
 
     def _level(self, t: Array) -> Array:
         return jnp.log(jnp.maximum(t - 1, 2)) if self.plain else jnp.log1p(t * jnp.log(t) ** 2)

@@ -73,7 +73,7 @@ class LinUCB(Bandit):
     beta: Scalar | None = field(default=None, within="[0, inf)", kw_only=True)
 
     reads = ("features",)
-    assumes_unit_losses = _DRAWS = False
+    assumes_unit_losses = _NEEDS_KEY = False
 
     def init_own(self, size: int, key: Array | None) -> Regression:
         sums = {

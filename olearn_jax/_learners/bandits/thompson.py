@@ -10,7 +10,7 @@ from jax.scipy.special import xlog1py
 from olearn_jax._core.context import Context
 from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score, dot_score
-from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, at_least
+from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState
 from olearn_jax._learners.reductions.randomised import RandomStream
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.inheritance import precedes
@@ -22,9 +22,9 @@ _CUTS, _NODES = np.array([-20, -10, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 10, 20
 class Thompson(Bandit):
     """Draws from Beta(1 + ones_k, 1 + zeros_k) for each arm, and plays the least draw.
 
-    A loss inside (0, 1) counts as a coin with that mean. On independent losses it attains the
-    Lai-Robbins constant in the limit. It reports no bound, since none for finite T has usable
-    constants.
+    A loss inside (0, 1) counts as a coin with that mean, and one outside [0, 1] is an error; use
+    `Rescaled`. On independent losses it attains the Lai-Robbins constant in the limit. It reports
+    no bound, since none for finite T has usable constants.
 
     `weights` is each arm's probability of being played, by numerical integration. That takes O(K^2)
     time, so it is computed only for a record or a reacting adversary, and `expected_regret` is the
@@ -46,6 +46,8 @@ class Thompson(Bandit):
           Analysis. <https://arxiv.org/abs/1205.4217>
     """
 
+    _REFUSES_OTHER_LOSSES = True
+
     def init_own(self, size: int, key: Array | None) -> Array:
         return jnp.ones((2, size), jnp.int32)
 
@@ -65,7 +67,8 @@ class Thompson(Bandit):
             return super()._make_move(state, context)
         shapes = state.own.astype(state.farthest.dtype)
         ones, zeros = _gammas(state.stream, shapes.ravel()).reshape(shapes.shape)
-        return Move(state, context, _chances_of_least(*shapes), at_least(ones / zeros))
+        action = jnp.arange(ones.size) == (ones / zeros).argmin()
+        return Move(state, context, _chances_of_least(*shapes), action.astype(ones.dtype))
 
 
 class UnweightedGame(BanditGame):

@@ -63,6 +63,7 @@ class Reduction(Learner[Nested]):
     _RULE: ClassVar = (*Learner._RULE, "init_own", "reweigh", "translate")
     _PROOF: ClassVar = ("lift_bound",)
     _LIFTS_TRACKING: ClassVar = False  # Whether `lift_bound` holds for moving comparators too.
+    _TAKES_BANDITS: ClassVar = False
 
     def init_own(self, size: int, key: Array | None) -> Any:
         """The reduction's own part of the first state."""
@@ -126,7 +127,8 @@ class Reduction(Learner[Nested]):
                 f"{type(self).__name__} wraps a learner, such as ol.Hedge(eta=0.1), "
                 f"not {self.learner!r}"
             )
-        refuse_bandit(self.learner, type(self).__name__, INSIDE_IMPORTANCE_WEIGHTED)
+        if not self._TAKES_BANDITS:
+            refuse_bandit(self.learner, type(self).__name__, INSIDE_IMPORTANCE_WEIGHTED)
         if self._writes("reweigh") and not game_of(self.learner)._scores_any_weights:
             raise TypeError(
                 f"{type(self).__name__} changes the weights, but {type(self.learner).__name__} "

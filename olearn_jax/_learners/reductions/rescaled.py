@@ -8,11 +8,13 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.context import Context
+from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Path, Scalar, field
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._core.truth import Truth
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
 from olearn_jax._learners.reductions.dot_loss import awake_levels, awake_range, dot_scored
-from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 
 
@@ -30,8 +32,10 @@ class Rescaled(Reduction):
     With no range, each round's losses are measured from their least, in units of the widest span
     so far. That needs no knowledge of the data and ignores its units, but has no theorem.
 
+    Around a bandit learner, which needs the range, it is a bandit learner too.
+
     Args:
-        learner: An expert learner.
+        learner: An expert learner or a bandit learner.
         low: The least possible loss, or entry of a gradient.
         high: The greatest.
 
@@ -53,7 +57,7 @@ class Rescaled(Reduction):
 
     mix_rate = None
     assumes_unit_losses = False
-    _LIFTS_TRACKING = True
+    _LIFTS_TRACKING = _TAKES_BANDITS = True
     _IGNORES_SHIFTS = property(lambda self: self.low is None)
 
     def check(self) -> None:
@@ -61,6 +65,10 @@ class Rescaled(Reduction):
         self._require_feedback("losses", or_draws=True)
         if (self.low is None) != (self.high is None):
             raise ValueError("Rescaled takes both low and high, or neither")
+        if self.low is None and self._is_bandit:
+            raise ValueError(
+                "a bandit learner sees one loss a round, so give Rescaled low and high"
+            )
         if self.low is not None and is_concrete(self.low, self.high) and not self._width > 0:
             raise ValueError(f"Rescaled needs low < high, not {self.low} and {self.high}")
 
@@ -68,7 +76,7 @@ class Rescaled(Reduction):
         return Range(jnp.zeros(()), jnp.array(True))
 
     def _tell(self, state: Nested, own: Range, move: Move, losses: Array) -> Nested:
-        awake = awake_levels(move)
+        awake = move.action if self._is_bandit else awake_levels(move)
         least, most = awake_range(losses, awake)
         if self.low is None or self.high is None:
             low, width, kept = least, jnp.maximum(own.width, most - least), jnp.array(True)
@@ -93,6 +101,11 @@ class Rescaled(Reduction):
         return bound.times(self._width)._assuming({Assumption.GIVEN_RANGE: own.was_kept})
 
     @property
+    def game(self) -> Game:
+        kind = RescaledBanditGame if self._is_bandit else InnerGame
+        return kind._like(self._inner().game, reduction=self)
+
+    @property
     def _width(self) -> Scalar:
         return 0.0 if self.low is None or self.high is None else self.high - self.low
 
@@ -109,3 +122,53 @@ class Rescaled(Reduction):
     def _fields_for(self, source: str) -> list[Path]:
         """The inner learner's losses are no longer in the loss's units."""
         return super()._fields_for(source) if source == "horizon" else []
+
+    # Around a bandit learner.
+
+    def observe(self, state: Nested, arm: Any, loss: Any, context: Context | None = None) -> Nested:
+        """As `bandits.Bandit.observe`, for a loss in the data's units."""
+        bandit: Any = self.learner
+        if not self._is_bandit:
+            raise TypeError("observe is for a bandit learner; give update every expert's loss")
+        unit = self._in_unit_range(as_float(loss))
+        inner, (width, was_kept) = bandit.observe(state.inner, arm, unit, context), state.own
+        own = Range(jnp.full_like(width, self._width), was_kept & (unit >= 0) & (unit <= 1))
+        return Nested(inner, own)
+
+    @property
+    def _is_bandit(self) -> bool:
+        return self.learner.game._is_partial
+
+    def _in_unit_range(self, losses: Array) -> Array:
+        moved = (losses - jnp.asarray(self.low)) / self._width
+        return jnp.where(losses <= jnp.asarray(self.high), jnp.minimum(moved, 1), moved)
+
+    def _lifted(self, state: Nested, inner: Bound) -> Bound:
+        """A change of units keeps each of a bandit's kinds of bound."""
+        if self._is_bandit:
+            return self.lift_bound(state.own, inner)
+        return super()._lifted(state, inner)
+
+    def _own_bound(self, state: Nested) -> Bound:
+        if not self._is_bandit or self._writes("bound"):
+            return self.bound(state)
+        return self._lifted(state, self.learner._own_bound(state.inner))
+
+    def _with_means(self, state: Nested, bound: Bound, means: Array, is_steady: Any) -> Bound:
+        if not self._is_bandit or self._writes("bound"):
+            return bound
+        inner, means = self.learner._own_bound(state.inner), self._in_unit_range(means)
+        return self._lifted(state, self.learner._with_means(state.inner, inner, means, is_steady))
+
+    def _size_in(self, outcome: Any, context: Context) -> int:
+        return self.learner._size_in(outcome, context)
+
+
+class RescaledBanditGame(InnerGame):
+    """The bandit's game, whose assumptions are about the rescaled losses."""
+
+    _is_partial = True
+
+    def _assumes(self, losses: Array, context: Context, truth: Truth) -> dict[Assumption, Any]:
+        unit = self.reduction._in_unit_range(losses)
+        return self.inner._assumes(unit, context, truth.replace(linear=None))
