@@ -1,5 +1,6 @@
 """Optax optimisers as learners, and learners as optax optimisers."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -11,8 +12,10 @@ import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from optax.contrib import ScheduleFreeState
 
 from olearn_jax._core.context import EMPTY, Context
+from olearn_jax._core.logspace import ratio
 from olearn_jax._core.module import Scalar, cast_floats, field, own_value
 from olearn_jax._core.tracing import call_method
 from olearn_jax._learners.convex.base import PointLearner
@@ -21,15 +24,21 @@ from olearn_jax._learners.convex.optax_settings import as_settings
 from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol.guards import refuse_bandit
 from olearn_jax._protocol.learner import Learner
+from olearn_jax.sets import ConvexSet
 
 
 class OptaxState(NamedTuple):
     point: Array
     inner: Any
+    slow: Array | None = None
+    """The slow parameters of `optax.lookahead`."""
 
 
 class FromOptax(PointLearner[OptaxState]):
     """An optax optimiser, with each step projected on the domain. It claims no bound.
+
+    The inner iterate of a schedule-free optimiser is projected too, and so are the slow parameters
+    of `optax.lookahead`, whose fast ones are played.
 
     Args:
         domain: The convex set.
@@ -66,7 +75,7 @@ class FromOptax(PointLearner[OptaxState]):
 
     def check(self) -> None:
         super().check()
-        is_built = isinstance(self.optimiser, optax.GradientTransformation)
+        is_built = hasattr(self.optimiser, "init") and hasattr(self.optimiser, "update")
         if not (is_built and not self._settings if self.eta is None else callable(self.optimiser)):
             raise TypeError(
                 "FromOptax takes an optimiser, as in FromOptax(domain, optax.adam(0.1)), or a "
@@ -91,14 +100,56 @@ class FromOptax(PointLearner[OptaxState]):
 
     def init(self, size: int, key: Array | None = None) -> OptaxState:
         point = first_point(self.domain, jnp.zeros(size))
+        both = optax.LookaheadParams.init_synced(point)
+        if _looks_ahead(self._built, both):
+            return OptaxState(point, self._built.init(both), point)
         return OptaxState(point, self._built.init(point))
 
     def predict(self, state: OptaxState, context: Context = EMPTY) -> Array:
         return state.point
 
     def update(self, state: OptaxState, gradient: Array, /, context: Context = EMPTY) -> OptaxState:
-        step, inner = self._built.update(gradient, state.inner, state.point)
-        return OptaxState(self.domain.project(state.point + step), inner)
+        point, slow = state.point, state.slow
+        params = point if slow is None else optax.LookaheadParams(point, slow)
+        # A game holds all floats in one precision, and `MultiSteps` insists on its own.
+        kinds = jax.eval_shape(self._built.init, params)
+        inner = jax.tree.map(lambda x, kind: jnp.astype(x, kind.dtype), state.inner, kinds)
+        step, inner = self._built.update(gradient, inner, params)
+        if slow is not None:
+            step, slow = step.fast, self.domain.project(slow + step.slow)
+        shift, inner = _with_projected_iterate(self.domain, state.inner, inner)
+        return OptaxState(self.domain.project(point + step + shift), inner, slow)
+
+
+def _parts_of(state: Any, kind: type) -> list[Any]:
+    leaves = jax.tree.leaves(state, lambda part: isinstance(part, kind))
+    return [part for part in leaves if isinstance(part, kind)]
+
+
+def _looks_ahead(optimiser: Any, both: optax.LookaheadParams) -> bool:
+    try:
+        return bool(_parts_of(jax.eval_shape(optimiser.init, both), optax.LookaheadState))
+    except (AttributeError, TypeError, ValueError):  # It takes only an array.
+        return False
+
+
+def _with_projected_iterate(domain: ConvexSet, before: Any, after: Any) -> tuple[Any, Any]:
+    """How far the point moves when a schedule-free optimiser's z is projected, and its state.
+
+    The point is b1 x + (1 - b1) z, where the mean x has just moved a share c of the way to z.
+    """
+    shifts, earlier = [], iter(_parts_of(before, ScheduleFreeState))
+
+    def projected(part: Any) -> Any:
+        if not isinstance(part, ScheduleFreeState):
+            return part
+        z = domain.project(part.z).astype(part.z.dtype)
+        c = ratio(part.weight_sum - next(earlier).weight_sum, part.weight_sum)
+        shifts.append((part.b1 * c + 1 - part.b1) * (z - part.z))
+        return part._replace(z=z)
+
+    after = jax.tree.map(projected, after, is_leaf=lambda part: isinstance(part, ScheduleFreeState))
+    return sum(shifts), after
 
 
 def _require_arguments(optimiser: Any, settings: dict[str, Any]) -> None:
@@ -114,8 +165,11 @@ def _require_arguments(optimiser: Any, settings: dict[str, Any]) -> None:
 def _lacking_arguments(optimiser: Any, is_built: bool) -> str | None:
     """optax's own complaint, if an update needs the loss's value or its function."""
     built = optimiser if is_built else optimiser(1.0)
+    point = np.zeros(1, np.float32)
+    both = optax.LookaheadParams(point, point)
     try:
-        jax.eval_shape(lambda x: built.update(x, built.init(x), x), np.zeros(1, np.float32))
+        given = both if _looks_ahead(built, both) else point
+        jax.eval_shape(lambda x, given: built.update(x, built.init(given), given), point, given)
     except (TypeError, ValueError) as error:  # Any other may be about the size, which is unknown.
         if "ol.grid" in str(error):
             raise
@@ -132,7 +186,8 @@ def as_optax(learner: Learner) -> optax.GradientTransformation:
 
     The parameters, flattened to one vector, move as the learner's point does. If they start at its
     first point (0 in a ball, uniform on the simplex) they are its point; otherwise its domain is
-    shifted to where they start. The state is the learner's, so `learner.bound` reads it.
+    shifted to where they start. The state is the learner's, so `learner.bound` reads it. No
+    part of it has the parameters' structure, so `optax.tree_map_params` finds none there.
     """
     if not isinstance(learner, Learner) or learner.feedback == "outcome":
         raise TypeError(
@@ -144,12 +199,22 @@ def as_optax(learner: Learner) -> optax.GradientTransformation:
     def init(params: Any) -> Any:
         flat, _ = ravel_pytree(params)
         dtype = jnp.promote_types(flat.dtype, jnp.float32)
-        return cast_floats(learner.init(flat.size), dtype) if flat.size else optax.EmptyState()
+        # `optax.tree_map_params` gives no parameters, and needs a state of the usual structure.
+        return cast_floats(learner.init(flat.size or _some_size(learner)), dtype)
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         return call_method(_steps_and_state, learner, gradients, state, params)
 
     return optax.with_extra_args_support(optax.GradientTransformation(init, update))
+
+
+def _some_size(learner: Learner) -> int:
+    """One that the learner takes, although a prior or a domain may fix it."""
+    for size in sorted({1}.union(*map(np.shape, jax.tree.leaves(learner)))):
+        with contextlib.suppress(TypeError, ValueError):
+            jax.eval_shape(functools.partial(learner.init, size))
+            return size
+    return 1
 
 
 def _steps_and_state(learner: Learner, gradients: Any, state: Any, params: Any) -> tuple[Any, Any]:
