@@ -1,7 +1,5 @@
 """Inputs on which a regret or a valid bound was once silently wrong, with their right values."""
 
-import contextlib
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,10 +12,10 @@ from olearn_jax.adversaries import Table
 from olearn_jax.comparators import BestExpert, BestPoint, BestSequence
 from olearn_jax.losses import Square
 from olearn_jax.sets import Ball, Box
+from tests.sampling import sampled
 
 pytestmark = pytest.mark.optimised
 AA = ol.AggregatingAlgorithm
-NOT_THE_TRUE_REGRET = pytest.warns(RuntimeWarning, match="does not bound the true regret")
 
 
 def regimes(*rows_and_counts, dtype=np.float32):
@@ -54,16 +52,42 @@ def test_no_placeholder_leaks_from_hellingers_substitution(dtype):
 
 @pytest.mark.parametrize("reduction", [ol.Mixable, ol.ExpConcave])
 def test_a_probability_that_underflows_has_a_finite_log_loss(reduction):
-    outcomes = np.eye(2)[[0] * 127 + [1]]
-    table = Table(outcomes, advice=np.tile([[1, 0], [0.5, 0.5]], (128, 1, 1)))
-    result = ol.run(reduction(AA(), ol.losses.Log()), table)
+    result = ol.run(reduction(AA(), ol.losses.Log()), surprise(128))
     np.testing.assert_allclose([result.loss, result.regret], [89.416, 0.693], atol=1e-3)
 
 
 def test_a_pools_weight_that_underflows_has_a_finite_log_loss():
-    table = Table(np.eye(2)[[0] * 200 + [1]], advice=np.tile([[1, 0], [0.5, 0.5]], (201, 1, 1)))
     learner = ol.Mixable(ol.Pool([AA(1.0), AA(1.0)], AA(1.0)), ol.losses.Log())
-    assert ol.run(learner, table).loss == pytest.approx(202 * np.log(2), 1e-4)
+    assert ol.run(learner, surprise(201)).loss == pytest.approx(202 * np.log(2), 1e-4)
+
+
+def surprise(rounds, dtype=np.float32):
+    """The first expert is sure, and right until the last round."""
+    advice = np.tile(np.array([[1, 0], [0.5, 0.5]], dtype), (rounds, 1, 1))
+    return Table((np.arange(rounds) == rounds - 1).astype(dtype), advice=advice)
+
+
+BAYES, AVERAGE = ol.Mixable(AA(), ol.losses.Log()), ol.ExpConcave(AA(), ol.losses.Entropic())
+POOLS = {
+    "plain": ol.Pool([BAYES, BAYES], BAYES),
+    "sleeping": ol.Pool([BAYES.replace(learner=ol.Specialists(AA()))] * 2, AVERAGE),
+    "nested": ol.Pool([ol.Pool([BAYES, AVERAGE], BAYES), BAYES], ol.Pool([BAYES], BAYES)),
+}
+
+
+@pytest.mark.parametrize("name", sampled(POOLS, 3))
+def test_a_members_forecast_that_underflows_has_a_finite_log_loss(name):
+    for table in surprise(300), surprise(1200, np.float64):
+        result = ol.run(POOLS[name], table)
+        assert result.loss == pytest.approx((table.rounds + 1) * np.log(2), 1e-5)
+        assert result.regret == pytest.approx(0, abs=1e-3) and result.bound.valid
+
+
+def test_a_probability_that_underflows_under_a_users_loss_is_refused():
+    loss = ol.losses.Custom(lambda p, x: -jnp.log(p[x.astype(int)]), exp_concavity=1.0)
+    assert ol.run(ol.Mixable(AA(), loss), surprise(100)).loss == pytest.approx(101 * np.log(2))
+    with pytest.raises(ValueError, match=r"round 300: .* underflowed"):
+        ol.run(ol.Mixable(AA(), loss), surprise(300))
 
 
 def test_large_whole_numbers_do_not_wrap():
@@ -83,15 +107,9 @@ def test_a_grid_of_whole_numbers_is_as_one_of_floats():
     assert whole["bound"].item() == pytest.approx(np.log(2) * 1e10 / 2)
 
 
-def test_differences_that_float32_loses_get_a_warning():
+def test_differences_that_float32_would_lose_are_kept():
     table = regimes((1e8, 1e8 + 1), 60, dtype=np.float64)
-    with pytest.warns(RuntimeWarning, match="float32 loses the differences"):
-        ol.run(ol.Hedge(0.5), table)
-    assert ol.sweep(ol.Hedge(0.5), table)["regret"] == pytest.approx(1.64673, abs=1e-5)
-    distant = np.column_stack([table, 2 * table[:, 0]])
-    for adversary in distant, np.tile(table, 2000), ol.adversaries.Sleepy(Table(table)):
-        with pytest.warns(RuntimeWarning, match="float32 loses the differences"):
-            ol.run(ol.Specialists(AA()), adversary)
+    np.testing.assert_allclose(regrets(ol.Hedge(0.5), table), 1.64673, atol=1e-5)
 
 
 @pytest.mark.parametrize("learner", [ol.AdaHedge(), ol.RegretMatching()], ids=repr)
@@ -118,8 +136,7 @@ def regression(dimensions):
     "inner", [ol.StronglyConvexDescent(Ball(1), 100), ol.OnlineNewtonStep(Ball(1), 100)], ids=repr
 )
 def test_curvature_that_the_loss_lacks_is_noticed(inner):
-    with NOT_THE_TRUE_REGRET:
-        result = ol.run(ol.GradientTrick(inner, Square()), regression(3))
+    result = ol.run(ol.GradientTrick(inner, Square()), regression(3))
     assert "lacks the strong convexity or exp-concavity" in result.bound.reason
 
 
@@ -128,8 +145,7 @@ def test_a_sweep_over_the_curvature_is_valid_where_the_loss_has_it():
         return ((point - target) ** 2).sum()
 
     inner = ol.StronglyConvexDescent(Ball(1), ol.grid([1, 2, 2.1, 100]))
-    with NOT_THE_TRUE_REGRET:
-        study = ol.sweep(ol.GradientTrick(inner, distance), regression(3).features)
+    study = ol.sweep(ol.GradientTrick(inner, distance), regression(3).features)
     assert study["valid"].values.tolist() == [True, True, False, False]
 
 
@@ -159,8 +175,7 @@ def test_a_distant_expert_or_an_offset_hides_no_broken_promise():
     table = Table(np.arange(1000) % 2, advice=regimes((0, 1), 1000))
     assert ol.run(ol.Convex(ol.Hedge(), lambda a, x: 1e5 + capped(a, x)), table).bound.reason
     hill = ol.GradientTrick(ol.Hedge(0.1), lambda w, _: 1e5 + 1 - (2 * w[0] - 1) ** 2)
-    with NOT_THE_TRUE_REGRET:
-        assert not ol.run(hill, np.zeros((100, 2))).bound.valid
+    assert not ol.run(hill, np.zeros((100, 2))).bound.valid
 
 
 ROUNDING_LOSSES = {
@@ -188,8 +203,10 @@ def test_the_gradient_trick_tests_a_bare_function_unless_it_is_vouched_for():
         return (1 - point**2).sum()
 
     inner, table = ol.GradientDescent(Box(-1, 1)), np.zeros((100, 1))
-    with NOT_THE_TRUE_REGRET:
-        assert "not convex" in ol.run(ol.GradientTrick(inner, concave), table).bound.reason
+    result = ol.run(ol.GradientTrick(inner, concave), table)
+    assert "not convex" in result.bound.reason
+    with pytest.raises(ValueError, match="below its tangents"):
+        _ = result.regret
     vouched = ol.losses.Custom(concave, convex=True)
     assert ol.run(ol.GradientTrick(inner, vouched), table).bound.valid
 
@@ -239,8 +256,8 @@ def test_rescaling_keeps_small_differences():
 def test_nearly_collinear_features_give_the_true_regret_or_no_valid_bound():
     y = (-1.0) ** np.arange(2000)
     table = Table(y, features=np.stack([np.ones(2000), 1 + y / 2048], 1))
-    with NOT_THE_TRUE_REGRET:
-        assert "collinear" in ol.run(ol.VovkAzouryWarmuth(), table).bound.reason
+    with pytest.warns(RuntimeWarning, match="collinear"):
+        assert not ol.sweep(ol.VovkAzouryWarmuth(), table, dtype=np.float32)["valid"]
     study = ol.sweep(ol.VovkAzouryWarmuth(), table)
     assert study["valid"] and study["loss"] > 2000  # The best point loses nothing.
     assert study["regret"].item() == pytest.approx(study["loss"].item(), 1e-6)
@@ -259,9 +276,9 @@ def test_a_history_is_against_the_comparator():
     np.testing.assert_allclose(result.history["regret"], result.history["losses"].cumsum(), 1e-5)
 
 
-@pytest.mark.parametrize(("point", "slope"), [(1, -0.5), ("the second", 0.5)])
+@pytest.mark.parametrize("point", [1, "the second"])
 @pytest.mark.parametrize("fixed_length", [False, True])
-def test_a_history_is_against_a_users_comparator_or_warns(point, slope, fixed_length):
+def test_a_history_is_against_a_users_comparator_or_refused(point, fixed_length):
     class Second(ol.comparators.Comparator):
         name = "the second expert"
 
@@ -269,10 +286,15 @@ def test_a_history_is_against_a_users_comparator_or_warns(point, slope, fixed_le
             losses = outcomes[:, 1].reshape(4 if fixed_length else -1)
             return ol.comparators.Solution(losses.sum(), point, 0.0)
 
-    game = ol.Hedge(0.0), regimes((0, 1), 4)
-    with pytest.warns(RuntimeWarning, match="a part") if fixed_length else contextlib.nullcontext():
-        history = ol.run(*game, comparator=Second(), record="regret").history["regret"]
-    np.testing.assert_allclose(history, np.arange(1, 5) * (slope if fixed_length else -0.5))
+    game, options = (
+        (ol.Hedge(0.0), regimes((0, 1), 4)),
+        {"comparator": Second(), "record": "regret"},
+    )
+    if fixed_length:
+        with pytest.raises(ValueError, match="a part"):
+            ol.run(*game, **options)
+    else:
+        np.testing.assert_allclose(ol.run(*game, **options).history["regret"], -np.arange(1, 5) / 2)
 
 
 def test_labels_that_are_numbers_and_a_comparators_labels_are_matched():

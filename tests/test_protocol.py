@@ -255,7 +255,7 @@ def test_a_key_reaches_a_learner_that_samples(learner, tmp_path):
     first, again, other = (actions(learner, 0 * LOSSES, seed=seed) for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).any()
     assert len(np.unique(first[[0, 1, 3, 7, 15]], axis=0)) > 1
-    state = ol.run(learner, LOSSES).state
+    state = ol.run(learner, LOSSES.astype(np.float32)).state
     ol.save_state(tmp_path / "state", learner, state)
     assert (
         learner.predict(ol.load_state(tmp_path / "state", learner)) == learner.predict(state)

@@ -38,6 +38,7 @@ class Context(Record):
     played: Any = None
     paid: Any = None
     _truth: Any = dataclasses.field(default=None, repr=False)  # No learner is shown this.
+    _log_advice: Any = dataclasses.field(default=None, repr=False)  # If the advice may underflow.
     _delay: str = field(default="certain", static=True)  # As in `Move`, if `played` is given.
 
     def given(self) -> tuple[str, ...]:

@@ -55,6 +55,11 @@ def safe_sqrt(values: ArrayLike) -> Array:
     return jnp.where(is_zero, 0.0, jnp.sqrt(flat_where(is_zero, values)))
 
 
+def may_underflow(values: Array) -> Array:
+    """Whether a probability is so small that its product with another could be lost."""
+    return values < jnp.finfo(values.dtype).tiny ** 0.5
+
+
 def normalise(masses: Array, fallback: ArrayLike | None = None) -> Array:
     """Masses scaled to sum to 1. If all are 0: the fallback, by default the uniform weights."""
     total = masses.sum()

@@ -102,6 +102,10 @@ class Game(Record):
         """What the learner is told of the outcome. With full information, that is all of it."""
         return outcome
 
+    def _log_action(self, move: Move) -> Array | None:
+        """ln of an action of probabilities, if the game knows it even where those underflow."""
+        return None
+
     def _assumes(self, outcome: Array, context: Context, truth: Any, /) -> dict:
         """What a theorem needs of a round, and a learner with partial feedback cannot check."""
         return {}

@@ -15,7 +15,7 @@ from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import grids
 from olearn_jax._core.ranges import require_count
-from olearn_jax._core.tracing import call_method, depends_on, is_tracing, is_users
+from olearn_jax._core.tracing import call_method, depends_on, holds_users_code, is_tracing, is_users
 from olearn_jax._core.truth import Truth
 from olearn_jax._protocol.games import Move
 
@@ -70,6 +70,8 @@ def cause_of_nan(learner: Any, outcome: Any, context: Context) -> str:
             "ol.Rescaled(learner, low, high)"
         )
     cause = f"{name} reached NaN: the data is outside its loss's domain, or a number overflowed"
+    if "advice" in learner.reads and holds_users_code(learner.game.loss):
+        cause += ", or a probability underflowed, which ol.losses.Log allows for"
     if learner.assumes_unit_losses and not learner.game._is_partial:
         cause = (
             f"{name} reached NaN. Its rule needs losses in [0, 1]: "

@@ -2,13 +2,12 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax._core.logspace import as_float, log_sum_exp, safe_log, softmax, weighted_mean
+from olearn_jax._core.logspace import as_float, safe_log, softmax, weighted_mean
 from olearn_jax._core.module import Module, Scalar, is_stated
 from olearn_jax._core.ranges import is_concrete, require_within
 
@@ -60,15 +59,13 @@ class Loss(Module):
     def _is_known_convex(self) -> bool:
         return is_stated(self, "convex", "__call__")
 
-    def _of_mean(self, log_weights: Array, advice: Array, outcome: Array) -> Array | None:
-        """The loss of the advice's weighted mean, if underflow in that mean could change it."""
-        if not is_stated(self, "_of_logarithms", "__call__"):
-            return None
-        logs = jax.vmap(log_sum_exp, 1)(log_weights[:, None] + safe_log(advice))
-        return self._of_logarithms(logs - log_sum_exp(log_weights), outcome)
+    @property
+    def _takes_logarithms(self) -> bool:
+        """Whether underflow in an action could change its loss, which `_of_logarithms` keeps."""
+        return is_stated(self, "_of_logarithms", "__call__")
 
-    def _of_logarithms(self, log_action: Array, outcome: Array) -> Array | None:
-        return None
+    def _of_logarithms(self, log_action: Array, outcome: Array) -> Array:
+        raise NotImplementedError
 
     def substitute(self, weights: ArrayLike, advice: ArrayLike, eta: Scalar | None = None) -> Array:
         """An action a that is as good as the mix of the advice, whatever the outcome x:

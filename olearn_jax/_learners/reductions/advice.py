@@ -10,7 +10,7 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, Rival
 from olearn_jax._core.context import Context
-from olearn_jax._core.logspace import mix_loss, weighted_mean
+from olearn_jax._core.logspace import log_sum_exp, may_underflow, mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, dot_score, paid_score
@@ -48,17 +48,30 @@ class AdviceGame(Game):
 
     def _learners_loss(self, move: Move, outcome: Array) -> Array:
         # Where nobody is awake the action is NaN, which must not reach the gradient.
-        loss: Any = self.loss
         direct = self._pay(if_anyone(move, move.action, 0), outcome)
-        if not self.plays_mean:
-            return direct
-        exact = loss._of_mean(if_anyone(move, move.log_weights, 0), move.context.advice, outcome)
-        # Advice outside the loss's domain has no logarithm.
-        return direct if exact is None else jnp.where(jnp.isnan(exact + direct), direct, exact)
+        return self._refined(direct, self._log_action(move), outcome)
 
     def _experts_losses(self, move: Move, outcome: Array) -> Array:
-        pay = jax.vmap(lambda action: nan_if_any_nan(self._pay(action, outcome), action))
-        return pay(move.context.advice)
+        def pay(action: Array, log_action: Array | None) -> Array:
+            direct = nan_if_any_nan(self._pay(action, outcome), action)
+            return self._refined(direct, log_action, outcome)
+
+        return jax.vmap(pay)(move.context.advice, move.context._log_advice)
+
+    def _log_action(self, move: Move) -> Array | None:
+        if not (self.plays_mean and self.loss._takes_logarithms):  # type: ignore[union-attr]
+            return None
+        log_weights, logs = if_anyone(move, move.log_weights, 0), move.context._log_advice
+        logs = safe_log(move.context.advice) if logs is None else logs
+        return jax.vmap(log_sum_exp, 1)(log_weights[:, None] + logs) - log_sum_exp(log_weights)
+
+    def _refined(self, direct: Array, log_action: Array | None, outcome: Array) -> Array:
+        """A loss from the action's logarithm, which advice outside the loss's domain lacks."""
+        loss: Any = self.loss
+        if log_action is None or not loss._takes_logarithms:
+            return direct
+        exact = loss._of_logarithms(log_action, outcome)
+        return jnp.where(jnp.isnan(exact + direct), direct, exact)
 
     def _pay(self, action: Array, outcome: Array) -> Array:
         loss = jnp.asarray(self.loss(action, outcome))  # type: ignore[misc]
@@ -148,10 +161,14 @@ class AdviceReduction(Reduction):
             paid = mix_loss(move.log_weights, losses, jax.lax.stop_gradient(eta))
         step = 8 * eps * (abs(move.action) + weighted_mean(move.weights, abs(advice)))
         near = jnp.stack([game._pay(move.action + x, outcome) for x in (-step, 0, step)])
-        least = jnp.fmin(jnp.nanmin(near), game._learners_loss(move, outcome))
+        own = game._learners_loss(move, outcome)
+        least = jnp.fmin(jnp.nanmin(near), own)
         margin = jnp.where(paid == jnp.inf, 0, paid - least + (8 * eps + 1e-9) * abs(paid))
         credit = jnp.maximum(awake_levels(move).min(), _LEAST_CREDIT)
-        return if_anyone(move, jnp.nan_to_num(jnp.where(margin > 0, credit * margin, margin)), 0)
+        margin = jnp.nan_to_num(jnp.where(margin > 0, credit * margin, margin))
+        # A user's loss takes no logarithms, so a weight that underflows can make it infinite.
+        is_lost = may_underflow(move.weights) & (move.log_weights > -jnp.inf) & (losses < jnp.inf)
+        return if_anyone(move, jnp.where((own == jnp.inf) & is_lost.any(), jnp.nan, margin), 0)
 
     def _within_domain(self, in_domain: Array, bound: Bound) -> Bound:
         return bound._assuming({Assumption.IN_DOMAIN: in_domain})

@@ -36,6 +36,9 @@ class InnerGame(Game):
         inner = game_of(self.reduction._inner(move.state.own))
         return inner.score(move.inner._playing(move), outcome)
 
+    def _log_action(self, move: Move) -> Array | None:
+        return self.inner._log_action(move.inner._playing(move))
+
     def regret(self, totals: Sum) -> tuple[Array, Array | None]:
         return self.inner.regret(totals)
 

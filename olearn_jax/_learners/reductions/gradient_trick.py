@@ -147,6 +147,9 @@ class LinearisedGame(InnerGame):
         linear = super().score(move.replace(action=move.weights), gradient)
         return linear._replace(loss=jnp.where(jnp.isnan(linear.loss), jnp.nan, loss))
 
+    def _log_action(self, move: Move) -> None:
+        return None
+
     @property
     def comparator(self) -> str:
         is_on_experts = self.inner.outcomes == "losses"

@@ -11,7 +11,7 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, present
-from olearn_jax._core.logspace import log_sum_exp
+from olearn_jax._core.logspace import log_sum_exp, may_underflow, safe_log
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame
 from olearn_jax._learners.reductions.dot_loss import (
@@ -24,6 +24,7 @@ from olearn_jax._learners.reductions.dot_loss import (
 )
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.rounds import game_of
 
 _ROUNDING_STEPS = 16
 _MOST_ROUNDING = 0.01  # As a share of the bound.
@@ -128,7 +129,14 @@ class ForecastMembers(Members):
 
     def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
         forecasts = jnp.where(self.anyone(context), stacked(move.action for move in moves), 0)
-        return Context(advice=_tied(forecasts, abs(forecasts[0])))
+        advice = _tied(forecasts, abs(forecasts[0]))
+        exact = self.each(lambda member, move: game_of(member)._log_action(move), moves)
+        if all(x is None for x in exact):
+            return Context(advice=advice)
+        pairs = zip(exact, moves, strict=True)
+        logs = stacked(safe_log(move.action) if x is None else x for x, move in pairs)
+        is_needed = may_underflow(advice) & self.anyone(context)
+        return Context(advice=advice, _log_advice=jnp.where(is_needed, logs, safe_log(advice)))
 
     def log_weights(self, chosen: Move, moves: tuple[Move, ...]) -> None:
         return None
@@ -159,6 +167,9 @@ class ChoosersGame(InnerGame):
         anyone = self.reduction._members.anyone(move.context)
         chosen = move.inner.replace(action=jnp.where(anyone, move.action, move.inner.action))
         return jax.tree.map(lambda x: jnp.where(anyone, x, 0), self.inner.score(chosen, outcome))
+
+    def _log_action(self, move: Move) -> Array | None:
+        return self.inner._log_action(move.inner)
 
     @property
     def comparator(self) -> str:
