@@ -5,6 +5,7 @@ To try more seeds than the tests do: python -m tests.test_nestings FIRST LAST
 
 import sys
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import pytest
 
 import olearn_jax as ol
 from olearn_jax.adversaries import Table
+from olearn_jax.comparators import Surrogate
 from tests.release.calls import build
 from tests.sampling import sampled
 
@@ -99,28 +101,31 @@ def draw_case(seed):
 def check(seed):
     case = draw_case(seed)
     learner, table = build(case.learner), case.table
+    # Sleepers have no best mixture, and the theorems are about the regret that is summed online.
+    run, sweep = (partial(x, learner, comparator=Surrogate()) for x in (ol.run, ol.sweep))
 
     def assert_close(found, expected, relative, what):
         absolute = 5 * relative * case.scale
         np.testing.assert_allclose(found, expected, relative, absolute, err_msg=what)
 
     with jax.enable_x64(True):
-        result = ol.run(learner, table, record=["regret", "bound"])
+        result = run(table, record=["regret", "bound"])
         bound, slack = result.bound, 1e-6 * case.scale
         if bound.valid and not bound.in_expectation:
             assert result.regret <= bound.tightest + slack
             assert (result.expert_regret <= bound.per_expert + slack).all()
             assert (result.history["regret"] <= result.history["bound"] + slack).all()
-        assert_close(ol.run(learner, table).regret, result.regret, 1e-7, "recording")
+        assert_close(run(table).regret, result.regret, 1e-7, "recording")
         for engine in "kernel", "xla":
-            study = ol.sweep(learner, table, checkpoints=5, dtype="float64", engine=engine)
+            study = sweep(table, checkpoints=5, dtype="float64", engine=engine)
             rows = study["round"].values - 1
             for name in "regret", "bound":
                 assert_close(study[f"{name}_curve"], result.history[name][rows], 1e-7, engine)
             assert study["valid"] == bound.valid
     expected = float(result.expected_regret)
-    assert_close(ol.run(learner, table).expected_regret, expected, 0.01, "float32")
-    swept = ol.sweep(learner, table, dtype="float32")
+    narrow = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype == float else x, table)
+    assert_close(run(narrow).expected_regret, expected, 0.01, "float32")
+    swept = sweep(table, dtype="float32")
     assert_close(swept["expected_regret"], expected, 0.01, "a sweep in float32")
     assert swept["valid"] == bool(bound.valid), swept.reasons
 

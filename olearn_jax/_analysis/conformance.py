@@ -15,16 +15,20 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._engine.checks import require_learner
+from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.guards import cause_of_nan
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.sweep import sweep
 from olearn_jax.adversaries._table import Table, as_adversary
+from olearn_jax.comparators import Surrogate
 
 _ROUNDS, _SIZE = 24, 3
 _COVER_ROUNDS = 6
 _TOLERANCE = 1e-8
+# A theorem is about the regret that is summed online, and only that can be had under `jit`.
+_ONLINE = Surrogate()
 # Which of two settings and sequences each run has. They fill more than one group of lanes.
 _SETTINGS, _SEQUENCES = np.array([0, 1, 1]), np.arange(37) % 3 % 2
 
@@ -52,8 +56,8 @@ def check_learner(
             losses in [0, 1], or of gradients in the unit ball, all exact in binary. A learner that
             needs advice or features needs a table.
         reference: An independent implementation, best a plain NumPy loop. It gets the
-            `adversaries.Table`, and returns a dict with any of "actions", "loss", "regret" and
-            "bound".
+            `adversaries.Table`, and returns a dict with any of "actions", "loss", "regret",
+            "surrogate_regret" and "bound".
         differentiable: False skips the check of gradients.
     """
     require_learner(learner)
@@ -68,7 +72,7 @@ def check_learner(
             results = _check_batches(learner, table)
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
-            _check_reference(result, reference(table))
+            _check_reference(learner, table, result, reference(table))
         if learner.game._is_partial:
             _check_feedback(learner, table, result)
         else:
@@ -172,7 +176,8 @@ def _check_batches(learner: Learner, table: Table) -> Result:
     settings = jax.tree.map(lambda *x: np.stack(x), learner, _nudged(learner))
 
     def play(learner: Learner, outcomes: jax.Array, _: Any) -> Result:
-        return run(learner, unchecked_replace(table, outcomes=outcomes), record="actions")
+        game = learner, unchecked_replace(table, outcomes=outcomes)
+        return run(*game, record="actions", comparator=_ONLINE)
 
     plain = jax.jit(jax.vmap(jax.vmap(play, (0, None, 0)), (None, 0, None)))
     results = jax.device_get(plain(settings, sequences, np.arange(2)))
@@ -196,6 +201,7 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
             checkpoints=table.rounds,
             dtype=np.float64,
             engine=engine,
+            comparator=_ONLINE,
         )
         for name, values in expected.items():
             by_setting = study[name].transpose(..., "setting", missing_dims="ignore")
@@ -213,7 +219,7 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
     except NotImplementedError:  # It needs what the kernel lacks, so it always runs on XLA.
         return
     check_sweep("kernel", table.outcomes, np.zeros(1, int))
-    alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions")
+    alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions", comparator=_ONLINE)
     for name in ("loss", "regret"):
         found = getattr(alone, name)
         _require_close(f"run and vmap(run) differ in the {name}", found, expected[name][0, 0])
@@ -224,11 +230,15 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
     )
 
 
-def _check_reference(result: Result, expected: Mapping[str, Any]) -> None:
+def _check_reference(
+    learner: Learner, table: Table, result: Result, expected: Mapping[str, Any]
+) -> None:
     found = {"actions": result.history["actions"], "loss": result.loss, "regret": result.regret}
-    found["bound"] = result.bound.value
+    found |= {"surrogate_regret": result.surrogate_regret, "bound": result.bound.value}
     if not expected or not found.keys() >= expected.keys():
         raise ValueError(f"the reference must return a dict with any of {', '.join(found)}")
+    if "regret" in expected and Measure(learner, None).has_surrogate:
+        found["regret"] = run(learner, table).regret
     for name, values in expected.items():
         _require_close(f"it differs from the reference in the {name}", found[name], values)
 
@@ -308,7 +318,7 @@ def _check_weights(weights: np.ndarray) -> None:
 
 
 def _check_one_expert(learner: Learner) -> None:
-    result = run(learner, np.array([[0.25], [1], [0]]), record="actions")
+    result = run(learner, np.array([[0.25], [1], [0]], np.float32), record="actions")
     _require_close("with one expert, its weight is not 1", result.history["actions"], 1, 1e-6)
     _require_close("with one expert, its regret is not 0", result.regret, 0, 1e-6)
     _require(result.bound.value >= 0, "with one expert, its bound is NaN or negative")

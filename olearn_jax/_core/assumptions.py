@@ -32,7 +32,11 @@ class Assumption(enum.IntEnum):
         "constant that it claims, or the precision is too low",
     )
     PRECISION = 14, "the numbers are too large or too small for this precision; use float64"
-    CONDITIONING = 15, "the features are too nearly collinear for this precision; use float64"
+    CONDITIONING = (
+        15,
+        "the features are too nearly collinear for this precision; subtract each one's mean, or "
+        "use float64",
+    )
     SAME_SETTINGS = 16, "the run was continued with other settings"
     NO_NAN = 17, "a round gave a NaN"
     EXPERTS_ONLY = 18, "the theorem is against single experts, and this comparator mixes them"
@@ -51,6 +55,7 @@ class Assumption(enum.IntEnum):
     HORIZON = 27, "the game was longer than `horizon`, or that is below the number of arms"
     LINEAR = 28, "the theorem needs LinearArms, with its radius and noise within the learner's"
     BETS = 29, "the losses of a round were too far apart; use ol.Rescaled, or give `lipschitz`"
+    FORTUNE = 30, "a fortune was won and lost, whose rounding swamps the loss; raise `lipschitz`"
 
 
 # Where one of these fails, the regret that is computed online may be below the true regret.

@@ -134,7 +134,12 @@ def exponentiated_gradient(table):
         gradients[t] = -relatives / (played[-1] @ relatives)
     bound = np.log(3) / 0.5 + 0.5 * 24 * widest(gradients) ** 2 / 8
     loss = -np.log((np.array(played) * table.outcomes).sum(1)).sum()
-    return dot_game(np.array(played), gradients, bound) | {"loss": loss}
+    linear = dot_game(np.array(played), gradients, bound)
+    best = np.full(3, 1 / 3)
+    for _ in range(20_000):  # Cover's iteration for the best rebalanced portfolio.
+        best *= (table.outcomes / (table.outcomes @ best)[:, None]).mean(0)
+    regret = loss + np.log(table.outcomes @ best).sum()
+    return linear | {"loss": loss, "regret": regret, "surrogate_regret": linear["regret"]}
 
 
 def late_gradients(table):

@@ -61,7 +61,7 @@ def strongly_convex(table):
     points = descend(g, rates)
     away = points - onto_ball(points.mean(0) - g.mean(0) / 0.5)
     regret = (g * away - 0.25 * away**2).sum()
-    return on_ball(points, g, descent_bound(g, rates, 0)) | {"regret": regret}
+    return on_ball(points, g, descent_bound(g, rates, 0)) | {"surrogate_regret": regret}
 
 
 def entropic_mirror_descent(table):
@@ -96,7 +96,7 @@ def newton_step(table):
     paid = (points[:24] * g).sum(1)
     r = paid - g @ onto_ball_in(gamma * g.T @ g, (gamma * paid - 1) @ g)
     bound = (1 + np.linalg.slogdet((2 * gamma) ** 2 * metric)[1]) / (2 * gamma)
-    return on_ball(points, g, bound) | {"regret": (r - gamma * r**2 / 2).sum()}
+    return on_ball(points, g, bound) | {"surrogate_regret": (r - gamma * r**2 / 2).sum()}
 
 
 def vovk_azoury_warmuth(table):

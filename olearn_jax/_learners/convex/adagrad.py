@@ -63,7 +63,7 @@ class AdaGrad(PointLearner[AdaGradState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 5.7, bound 11.3
+        regret 2.4, bound 11.3
 
     References:
         - Duchi, Hazan and Singer (2011). Adaptive Subgradient Methods for Online Learning and

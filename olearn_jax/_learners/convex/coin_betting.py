@@ -51,7 +51,7 @@ class CoinBetting(PointLearner[BettingState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.0f}, bound {result.bound.value:.0f}")
-        regret 93, bound 357
+        regret 19, bound 357
 
     References:
         - Orabona and Pal (2016). Coin Betting and Parameter-Free Online Learning.
@@ -81,14 +81,17 @@ class CoinBetting(PointLearner[BettingState]):
 
     def bound(self, state: BettingState) -> Bound:
         r, t = radius_of(self.domain, state.coins.high), state.seen.t
-        growth = jnp.logaddexp(0, jnp.log(24.0) + 2 * jnp.log(product(t, r) / self.wealth))
-        excess = product(r, jnp.sqrt(t * growth))
-        # The regret is at most eps - W + r |sum c|, which must leave room for the rounding.
-        has_room = product(r, norm(state.coins.value)) + state.rounding <= excess + state.wealth
-        holds = state.seen.were_within(self.lipschitz) | {
-            Assumption.PRECISION: has_room | (r == jnp.inf)
-        }
-        return theorem(self.lipschitz * (excess + self.wealth), holds)
+
+        def excess(r: Array) -> Array:
+            growth = jnp.logaddexp(0, jnp.log(24.0) + 2 * jnp.log(product(t, r) / self.wealth))
+            return product(r, jnp.sqrt(t * growth))
+
+        # The regret is at most eps - W + r |sum c|, which must leave room for the rounding. Without
+        # a radius it is infinite, and the loss is judged as on the unit ball.
+        near = jnp.where(r == jnp.inf, 1, r)
+        has_room = near * norm(state.coins.value) + state.rounding <= excess(near) + state.wealth
+        holds = state.seen.were_within(self.lipschitz) | {Assumption.FORTUNE: has_room}
+        return theorem(self.lipschitz * (excess(r) + self.wealth), holds)
 
 
 def _fraction(state: BettingState) -> Array:

@@ -80,8 +80,8 @@ class GradientDescent(Descent):
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
-        >>> print(f"regret {result.regret:.0f}, bound {result.bound.value:.0f}")
-        regret 2, bound 90
+        >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.0f}")
+        regret 0.4, bound 90
 
     References:
         - Zinkevich (2003). Online Convex Programming and Generalized Infinitesimal Gradient Ascent.
@@ -132,9 +132,9 @@ def _bound(state: DescentState, squared_distance: Array) -> Bound:
 class StronglyConvexDescent(Descent):
     """Gradient descent with eta_t = 1 / (mu t), for losses that are mu-strongly convex.
 
-    Its `regret` is the largest of sum_t g_t.(x_t - u) - (mu/2) |x_t - u|^2, which is at least the
-    true regret if the losses are so curved. `GradientTrick` checks that they are. Ask for
-    `comparators.BestPoint` to get the true one. For any gradients, with G the longest:
+    Its theorem is about `surrogate_regret`, the largest of
+    sum_t g_t.(x_t - u) - (mu/2) |x_t - u|^2, which is at least the regret if the losses are so
+    curved. `GradientTrick` checks that they are. For any gradients, with G the longest:
 
         R <= sum_t |g_t|^2 / (2 mu t) <= G^2 (1 + ln T) / (2 mu)
 

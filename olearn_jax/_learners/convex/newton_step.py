@@ -37,10 +37,9 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
         A <- A + g g',    x <- Proj_A(x - inverse(A) g / gamma)
 
-    where Proj_A projects in the norm of A. Its `regret` is the largest of
-    sum_t r_t - (gamma/2) r_t^2, with r_t = g_t.(x_t - u), which is at least the true regret if the
-    losses are so curved. `GradientTrick` checks that they are. Ask for `comparators.BestPoint` to
-    get the true one.
+    where Proj_A projects in the norm of A. Its theorem is about `surrogate_regret`, the largest of
+    sum_t r_t - (gamma/2) r_t^2, with r_t = g_t.(x_t - u), which is at least the regret if the
+    losses are so curved. `GradientTrick` checks that they are.
 
         R <= (1 + ln det(I + (gamma D)^2 sum_t g_t g_t')) / (2 gamma)
 
@@ -58,7 +57,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 2.9, bound 10.9
+        regret 0.8, bound 10.9
 
     References:
         - Hazan, Agarwal and Kale (2007). Logarithmic Regret Algorithms for Online Convex

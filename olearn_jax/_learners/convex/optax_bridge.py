@@ -57,7 +57,7 @@ class FromOptax(PointLearner[OptaxState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}")
-        regret 11.0
+        regret 2.2
 
     References:
         - Zinkevich (2003). Online Convex Programming and Generalized Infinitesimal Gradient Ascent.

@@ -48,7 +48,7 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 9.1, bound 16.3
+        regret 0.8, bound 16.3
 
     References:
         - Shalev-Shwartz (2012). Online Learning and Online Convex Optimization.

@@ -40,16 +40,17 @@ class GradientTrick(Reduction):
     """Feeds the inner learner the gradient, by `jax.grad`, of a convex loss at its own weights.
 
     Then sum_t f_t(w_t) - f_t(u) <= sum_t g_t.(w_t - u), so the inner bound holds against every
-    fixed mixture u, or every point of a convex learner's domain. `regret` is the right-hand side,
-    the linearised regret; ask for a comparator to get the left. The price is the loss's curvature:
-    Hedge's bound is of order sqrt(T) even for a mixable loss.
+    fixed mixture u, or every point of a convex learner's domain. `regret` is the left-hand side,
+    and `surrogate_regret` the right. The price is the loss's curvature: Hedge's bound is of order
+    sqrt(T) even for a mixable loss.
 
     With `Context(advice=...)` or `Context(features=...)` the action is the weighted sum of these,
     and f_t(w) = L(action, outcome). With neither, the action is w itself, as in a portfolio.
 
     In every round it tests, at some other points, the convexity of a loss that nobody has vouched
     for, and the curvature that `StronglyConvexDescent` or `OnlineNewtonStep` assumes. If that
-    fails, the bound is not valid, and `regret` may be below the true regret.
+    fails, the bound is not valid. A loss that is found not to be convex has no `regret`, since its
+    best point cannot be found.
 
     Args:
         learner: An expert learner, or a learner on a convex set.
@@ -59,8 +60,7 @@ class GradientTrick(Reduction):
         >>> import olearn_jax as ol
         >>> learner = ol.GradientTrick(ol.AdaHedge(), ol.losses.Square())
         >>> adversary = ol.adversaries.NoisyAdvice(5)
-        >>> best = ol.comparators.BestMixture()
-        >>> result = ol.run(learner, adversary, rounds=500, comparator=best)
+        >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.2f}, bound {result.bound.value:.2f}")
         regret 0.36, bound 3.01
 

@@ -27,6 +27,8 @@ class SwapRegret(Reduction):
     copies' tightest bounds, and so is the ordinary regret. Around `Hedge(eta)`, for losses that
     span at most 1, that is at most K ln K / eta + eta T / 8. A round takes O(K^3) time.
 
+    So that p is unique, no entry of Q is below the square of the precision's rounding error.
+
     Args:
         learner: An expert learner.
 
