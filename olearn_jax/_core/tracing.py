@@ -96,8 +96,8 @@ def is_tracing() -> bool:
         return True
 
 
-def depends_on(function: Callable, tree: Any) -> bool:
-    """Whether the function's result is computed from some leaf of its argument."""
+def leaves_read(function: Callable, tree: Any) -> list[bool]:
+    """For each leaf, whether the function's result is computed from it."""
 
     def inputs_read(closed: Any, are_wanted: list[bool]) -> list[bool]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -110,7 +110,7 @@ def depends_on(function: Callable, tree: Any) -> bool:
         return [id(x) in live for x in jaxpr.invars]
 
     traced = jax.make_jaxpr(function)(tree)
-    return any(inputs_read(traced, [True] * len(traced.out_avals)))
+    return inputs_read(traced, [True] * len(traced.out_avals))
 
 
 def is_users(written: Callable) -> bool:

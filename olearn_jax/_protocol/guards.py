@@ -15,7 +15,13 @@ from olearn_jax._core.context import READERS, Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import grids
 from olearn_jax._core.ranges import require_count
-from olearn_jax._core.tracing import call_method, depends_on, holds_users_code, is_tracing, is_users
+from olearn_jax._core.tracing import (
+    call_method,
+    holds_users_code,
+    is_tracing,
+    is_users,
+    leaves_read,
+)
 from olearn_jax._core.truth import Truth
 from olearn_jax._protocol.games import Move
 
@@ -226,7 +232,7 @@ def _require_late_outcomes(learner: Any, update: Callable, context: Context) -> 
     """Nothing shows whether an `update` takes its current weights for those that were played."""
     if learner.takes_late_outcomes or not jax.tree.leaves(context.played):
         return
-    if not depends_on(lambda played: update(context.replace(played=played)), context.played):
+    if not any(leaves_read(lambda state: update(context.replace(played=state)), context.played)):
         raise TypeError(
             f"this outcome arrives late, and {type(learner).__name__}.update does not use the "
             "weights that were played. If it needs weights, as for regrets, give it a last "

@@ -53,5 +53,4 @@ def test_a_run_is_right_and_never_stale_without_a_part_of_jax(change, monkeypatc
 
 def test_a_result_depends_only_on_what_reaches_it_through_jit():
     first = jax.jit(lambda x, y: (x + 1, y + 1))
-    assert tracing.depends_on(lambda x: first(x, 1.0)[0], 2.0)
-    assert not tracing.depends_on(lambda x: first(x, 1.0)[1], 2.0)
+    assert tracing.leaves_read(lambda pair: first(*pair)[0], (1.0, 2.0)) == [True, False]

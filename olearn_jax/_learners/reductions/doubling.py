@@ -11,7 +11,7 @@ from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import size_of
 from olearn_jax._core.module import Path, cast_floats, select, value_at, with_leaves
 from olearn_jax._core.random import as_key, subkey
-from olearn_jax._core.tracing import depends_on
+from olearn_jax._core.tracing import leaves_read
 from olearn_jax._learners.reductions.base import Nested, Reduction
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
@@ -97,7 +97,7 @@ class Doubling(Reduction):
         return 1.0 if given is None else given * 1.0
 
     def _uses_key(self, size: int, key: Array) -> bool:
-        return depends_on(lambda key: self._inner().init(size, key), key)
+        return leaves_read(lambda key: self._inner().init(size, key), key)[0]
 
     def _fields_for(self, source: str) -> list[Path]:
         return super()._fields_for(source) if source == "span" else []
