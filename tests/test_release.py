@@ -139,6 +139,7 @@ def test_a_study_of_0_2_resumes_each_run_where_it_stopped(name, tmp_path, played
 @pytest.mark.slow
 def test_the_sweep_command_resumes(tmp_path):
     shutil.copytree(stored_0_2.FOLDER / "command", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "regret.png").touch()  # The release wrote a figure too, which was not kept.
     tiles = {path: path.read_bytes() for path in tmp_path.glob("study/tile-*")}
     study = stored_0_2.sweep_command(tmp_path)
     assert_as_released(stored_0_2, "command", stored_0_2.of_study(study))

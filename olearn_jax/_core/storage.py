@@ -19,6 +19,7 @@ import numpy as np
 from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields
+from olearn_jax._core.tracing import is_users
 from olearn_jax._core.version import VERSION
 
 PARTIAL_SUFFIX = ".partial"
@@ -128,8 +129,7 @@ def describe(value: Any) -> Any:
 def first_default(module: Module, spec: dataclasses.Field) -> Any:
     """The value of a field in a file that does not name it."""
     for kind in type(module).__mro__:
-        is_ours = kind.__module__.startswith("olearn_jax.")
-        known = FIRST_DEFAULTS.get(kind.__name__, {}) if is_ours else {}
+        known = {} if is_users(kind) else FIRST_DEFAULTS.get(kind.__name__, {})
         if spec.name in known and spec in dataclasses.fields(kind):
             return known[spec.name]
     return spec.default

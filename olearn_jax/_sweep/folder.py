@@ -178,6 +178,8 @@ class Folder:
                 if code and not is_proven and header.get("library") == library_digest():
                     raise self._refusal_of_code("it differs", like)
                 is_proven |= "code" not in header and code_checks.is_described(job, like.request)
+                if not is_proven and tile_migrations.has_changed_rule(header["version"], job):
+                    continue  # No replay could confirm these runs, so they are played afresh.
                 if (runs := _as_today(saved, header, like)) is None:
                     if not is_proven:
                         raise self._refusal_of_code("it has other results, so it differs", like)

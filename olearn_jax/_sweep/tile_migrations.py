@@ -7,12 +7,15 @@ import jax
 import numpy as np
 
 from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.state_migrations import migrated_leaves
 from olearn_jax._sweep.axes import Job
 from olearn_jax._sweep.runs import Report, Runs, packed, unpacked
 
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
+# Before version 4, these learners took the first of the arms that tie.
+_CHANGED_RULES = {"EpsilonGreedy", "ExploreThenCommit", "KLUCB", "LinUCB", "MOSS", "UCB1"}
 _LEAF = re.compile(r"(.*): (.*)\[(.*)\]", re.DOTALL)
 
 
@@ -24,6 +27,12 @@ def old_runs(name: re.Match, layouts: Any, job: Job, rounds: int, report: Report
     rows, columns = (np.arange(first, min(first + count, most)) for first, count, most in sizes)
     report = {name: x[: len(rows), : len(columns)] for name, x in report.items()}
     return Runs(rows, columns, np.full((len(rows), len(columns)), rounds, np.int32), report)
+
+
+def has_changed_rule(version: int, job: Job) -> bool:
+    """Whether the library's own learner now plays otherwise than when a tile was saved."""
+    ours = (x.__name__ for x in type(job.settings.template).__mro__ if not is_users(x))
+    return version < 4 and not _CHANGED_RULES.isdisjoint(ours)
 
 
 def migrated_report(report: Report) -> Report:

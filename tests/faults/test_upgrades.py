@@ -16,6 +16,7 @@ from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.module import Module, Record
 from olearn_jax._engine import match, state_migrations
 from olearn_jax._forecasts import forecaster, saved_run
+from olearn_jax._learners.bandits import indices
 from olearn_jax._sweep import folder, replaying
 from olearn_jax.adversaries import Bernoulli
 from tests.release import calls, stored_0_1, stored_0_2
@@ -142,6 +143,21 @@ def test_a_long_study_is_checked_at_every_setting(monkeypatch, tmp_path):
     edited = stored_0_2.users_learner(lambda eta: jnp.where(eta == 0.03, 0.3, eta))
     with pytest.raises(ValueError, match="other results"):
         stored_0_2.users_study(30, edited, folder=copied("user", tmp_path))
+
+
+def test_a_corrected_rule_is_not_taken_for_an_edit(monkeypatch, tmp_path):
+    def play(**more):
+        record = {"arm": lambda round: round.action.argmax()}
+        return ol.sweep(ol.bandits.UCB1(), Bernoulli(3), rounds=20, seeds=4, record=record, **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(indices, "at_least", lambda x: jax.nn.one_hot(x.argmin(), x.size))
+        patch.setattr(folder, "_VERSION", 3)
+        upgrade(patch)
+        before = play(folder=tmp_path)
+    now = play()
+    assert (before["arm"] != now["arm"]).any()
+    xr.testing.assert_identical(play(folder=tmp_path), now)
 
 
 class Calling(ol.Learner):
