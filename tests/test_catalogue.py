@@ -22,6 +22,7 @@ def test_the_catalogue_has_all_that_is_exported(spaces, kind, listed, bases):
 
 
 def assert_engines_play(expression, game, **options):
+    options["comparator"] = ol.comparators.Surrogate()  # The solver is the same for both.
     if expression in catalogue.ON_THE_KERNEL:
         assert_engines_agree(*game, checkpoints=4, record="actions", **options)
         return
@@ -50,4 +51,11 @@ def test_both_engines_play_other_domains_losses_and_nestings(expression):
 @pytest.mark.parametrize("adversary", catalogue.ADVERSARIES)
 def test_every_adversary_draws_the_same_on_both(adversary, dtype):
     game = catalogue.opposed(adversary)
-    assert_engines_agree(*game, rounds=40, seeds=37, dtype=dtype, tolerance=5e-5)
+    assert_engines_agree(
+        *game,
+        rounds=40,
+        seeds=37,
+        comparator=ol.comparators.Surrogate(),
+        dtype=dtype,
+        tolerance=5e-5,
+    )

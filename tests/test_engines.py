@@ -214,7 +214,7 @@ def test_a_users_learner_with_a_key(kernel_calls):
 
 
 def test_a_results_leaves_are_jax_arrays():
-    leaves = jax.tree.leaves(ol.run(ol.Hedge(0.5), TABLES[0], record="weights"))
+    leaves = jax.tree.leaves(ol.run(ol.Hedge(0.5), np.float32(TABLES[0]), record="weights"))
     assert all(isinstance(leaf, jax.Array) for leaf in leaves)
 
 
@@ -422,6 +422,7 @@ def test_check_learner_notices_mixed_lanes(monkeypatch):
 )
 def test_states_along_still_equals_update(learner):
     table = ADVISED if learner.feedback == "outcome" else Table(TABLES[0, :9])
+    table = jax.tree.map(np.float32, table)
     rounds = jnp.asarray(table.outcomes), ol.Context(table.advice)
     states = learner.states_along(learner.init(3), *rounds)
     assert learner.additive

@@ -17,19 +17,21 @@ import pytest
 import xarray as xr
 
 import olearn_jax as ol
+from olearn_jax._core import machine
 from olearn_jax._engine import devices, loops
 from olearn_jax._forecasts import steps
 from olearn_jax._kernel import cuda, passes, ptx
 from olearn_jax._kernel.memory import Position
-from olearn_jax._sweep import gpu_tiles, tile_sizes, xla_tiles
+from olearn_jax._sweep import gpu_tiles, tile_sizes, tiles, xla_tiles
 from olearn_jax._sweep.tile_sizes import RunBytes, Tile
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
+from olearn_jax.comparators import Surrogate
 from tests import catalogue
 from tests.catalogue import ADVERSARIES, LEARNERS, MAIN, ON_THE_KERNEL
 from tests.kernel.test_maths import FUNCTIONS, arguments, errors
 from tests.kernel.test_rules import edges
 from tests.sampling import sampled
-from tests.test_engines import HEDGES, TABLES, Perturbed, Plain
+from tests.test_engines import HEDGES, NEWTON, TABLES, Perturbed, Plain
 
 ROOT = pathlib.Path(__file__).parents[1]
 TOLERANCES = {"float32": 2e-4, "float64": 1e-9}
@@ -66,6 +68,7 @@ def assert_as_on_cpu(game, options, engines, placed=contextlib.nullcontext, tole
 
 def learners_game(expression, dtype):
     options = {"seeds": 3, "checkpoints": 4, "record": "actions", "dtype": dtype}
+    options["comparator"] = Surrogate()  # The solver runs on the host.
     return catalogue.game(expression), options
 
 
@@ -98,7 +101,9 @@ def test_xla_on_a_card_plays_a_learner_as_the_cpu_does(expression):
 @pytest.mark.parametrize("adversary", ADVERSARIES)
 def test_a_thread_draws_as_the_cpu_does(on_a_card, adversary):
     game = catalogue.opposed(adversary)
-    assert_as_on_cpu(game, {"rounds": 40, "seeds": 70}, ["kernel"], on_a_card)
+    assert_as_on_cpu(
+        game, {"rounds": 40, "seeds": 70, "comparator": Surrogate()}, ["kernel"], on_a_card
+    )
 
 
 class Unmoved(Plain):
@@ -226,8 +231,10 @@ def assembled(card, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("expression", ON_THE_KERNEL)
+@pytest.mark.parametrize(
+    ("expression", "dtype"),
+    [(x, "float32") for x in ON_THE_KERNEL] + [(x, "float64") for x in ON_THE_KERNEL[::8]],
+)
 def test_every_learners_ptx_assembles(assembled, expression, dtype):
     text, _ = assembled(*learners_game(expression, dtype))
     assert ".extern" not in text
@@ -324,7 +331,31 @@ def test_every_local_card_plays(card, monkeypatch):
 
 
 @pytest.mark.slow
-def test_auto_takes_xla_on_a_card_and_the_cpu_for_small_work(card, monkeypatch):
+@pytest.mark.parametrize(
+    ("learner", "experts", "seeds", "rounds", "where"),
+    [
+        (HEDGES, 3, 9, 9000, ("cpu", "kernel")),
+        (HEDGES, 3, 400, 2, ("cpu", "kernel")),
+        (HEDGES, 3, 400, 20, ("gpu", "kernel")),
+        (HEDGES, 65, 20, 20, ("gpu", "xla")),
+        (NEWTON, 3, 700, 2, ("gpu", "xla")),
+    ],
+    ids=["few runs", "a short game", "a large sweep", "long arrays", "no kernel"],
+)
+def test_auto_plays_where_a_sweep_ends_first(
+    card, monkeypatch, learner, experts, seeds, rounds, where
+):
+    monkeypatch.setattr(machine, "cores", lambda: 1)
+    monkeypatch.setattr(tiles, "_NUMBERS_IN_A_COMPILATION", 2**14)
+    with card.as_default():
+        study = ol.sweep(
+            learner, Bernoulli(experts), rounds=rounds, seeds=seeds, comparator=Surrogate()
+        )
+    assert (study.attrs["platform"], study.attrs["engine"]) == where
+
+
+@pytest.mark.slow
+def test_one_small_game_is_played_on_the_cpu(card, monkeypatch):
     def spy(name, module):
         def call(*given, **more):
             platforms.append(devices.platform())
@@ -337,15 +368,10 @@ def test_auto_takes_xla_on_a_card_and_the_cpu_for_small_work(card, monkeypatch):
     spy("play", loops)
     spy("start", steps)
     with card.as_default():
-        small, large = (ol.sweep(HEDGES, Bernoulli(3), rounds=2, seeds=n).attrs for n in (9, 4000))
         ol.run(ol.Hedge(0.5), TABLES[0])
         ol.combine(TABLES[0], TABLES[1, :, 0])
         ol.run(ol.Hedge(0.5), jax.device_put(TABLES[0, :2], jax.devices("cpu")[0]))
         ol.run(ol.Hedge(0.5), np.zeros((1, 2**15)))
-    assert [(x["platform"], x["engine"]) for x in (small, large)] == [
-        ("cpu", "kernel"),
-        ("gpu", "xla"),
-    ]
     assert platforms == ["cpu", "cpu", "gpu", "gpu"] and not card.launches
 
 

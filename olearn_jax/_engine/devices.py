@@ -34,10 +34,12 @@ def placed(
     numbers_in_a_round: Callable[[], int], *inputs: Any
 ) -> contextlib.AbstractContextManager:
     """Within this, small work runs on the CPU, unless the user has chosen a device for it."""
-    if platform() == "cpu" or is_tracing() or _is_chosen(inputs):
-        return contextlib.nullcontext()
-    is_small = numbers_in_a_round() < _LEAST_FOR_AN_ACCELERATOR
+    is_small = may_leave_accelerator(inputs) and numbers_in_a_round() < _LEAST_FOR_AN_ACCELERATOR
     return jax.default_device("cpu") if is_small else contextlib.nullcontext()
+
+
+def may_leave_accelerator(inputs: Any) -> bool:
+    return platform() != "cpu" and not is_tracing() and not _is_chosen(inputs)
 
 
 def _is_chosen(inputs: Any) -> bool:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import unchecked_replace, walk
+from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.match import Movements
+from olearn_jax._engine.precision import tables_in
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.axes import Design
@@ -125,10 +126,5 @@ def dtype_in(dtype: DTypeLike | None, design: Design) -> np.dtype:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
         return np.dtype(dtype)
-    data = []
-    for adversary in design.sides["adversary"].values():
-        for _, value, _ in walk(adversary) if adversary._ARRAYS_ARE_DATA else ():
-            is_grid = isinstance(value, Grid)
-            if np.ndim(array := value.values if is_grid else value) > is_grid:
-                data.append(array.dtype)
+    data = [x.dtype for x in tables_in(design.sides["adversary"].values())]
     return np.result_type(np.float32, *data) if data else np.dtype(jax.numpy.result_type(float))

@@ -26,7 +26,7 @@ from olearn_jax._sweep.folder import Folder
 from olearn_jax._sweep.processes import Processes, together
 from olearn_jax._sweep.progress import ProgressLine
 from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.tiles import TiledJob, placed_jobs
 from olearn_jax._sweep.workers import Work, local_workers
 from olearn_jax.adversaries import Sleepy, Table
 from olearn_jax.comparators._online import Online
@@ -83,9 +83,9 @@ class Study:
         checks.require_comparator(self.comparator, *(job.settings.at(0) for job in jobs))
         self.measures = [Measure(job.settings.at(0), options.comparator) for job in jobs]
         requests = [self._request(*x) for x in zip(jobs, self.measures, lengths, strict=True)]
-        if options.engine == "auto":
-            self.contexts.enter_context(_placed(jobs, self.dtype, sides))
-        self.tiled = [TiledJob(*x, options.engine) for x in zip(jobs, requests, strict=True)]
+        self.tiled, is_on_cpu = placed_jobs(jobs, requests, options.engine, sides)
+        if is_on_cpu:
+            self.contexts.enter_context(jax.default_device("cpu"))
 
     def _ends(self, rounds: int) -> np.ndarray:
         """The rounds after which the regret is wanted."""
@@ -196,14 +196,6 @@ def _checked(job: Job, dtype: Any) -> Job:
     if isinstance(job.sequences.template, Table | Sleepy):
         warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
     return _prepared(job)
-
-
-def _placed(jobs: list[Job], dtype: Any, inputs: Any) -> contextlib.AbstractContextManager:
-    def numbers_in_a_round() -> int:
-        each = (devices.numbers_drawn(x.sequences.at(0), dtype) for x in jobs)
-        return max(n * len(x.settings) * len(x.sequences) for x, n in zip(jobs, each, strict=True))
-
-    return devices.placed(numbers_in_a_round, inputs)
 
 
 def _play(

@@ -62,9 +62,9 @@ def sweep(
         extend: Whether this call may add learners, adversaries, settings or seeds to the study in
             `folder`. Give the old ones too; only the new runs are played.
         engine: "kernel" plays each run in a native loop, and "xla" in `vmap` of `scan`. They agree
-            to rounding, and a seed gives the same draws on both. On the CPU, "auto" takes XLA only
-            for what the kernel lacks or would run more slowly. On a GPU it takes XLA, and sends
-            a small sweep to the CPU unless `jax.default_device` has chosen a device.
+            to rounding, and a seed gives the same draws on both. "auto" takes XLA only for what
+            the kernel lacks or would run more slowly. It sends a small sweep from a GPU to the
+            CPU, unless `jax.default_device` has chosen a device.
         on_nan: With "mask", a run that gives a NaN has NaN for its results from that round on, and
             a warning counts such runs. The variable "bad_round" has that round, or 0.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from olearn_jax._core import machine
 from olearn_jax._engine import devices
 from olearn_jax._engine.kernel_stages import is_debugging
 from olearn_jax._kernel.graph import Unsupported
@@ -18,6 +19,9 @@ from olearn_jax._sweep.runs import Rectangle, Runs, rectangles
 from olearn_jax._sweep.slices import Slices, Standing
 from olearn_jax._sweep.tile_sizes import Tile
 from olearn_jax._sweep.xla_tiles import XlaTiles
+
+# How many numbers the kernel passes on one core while a GPU plays a round, and while it compiles.
+_NUMBERS_IN_A_ROUND, _NUMBERS_IN_A_COMPILATION = 2**11, 2**28
 
 
 class Player(Protocol):
@@ -75,6 +79,24 @@ class TiledJob:
                     sides = zip((part[0][rows], part[1][columns]), tile, strict=True)
                     pieces = (np.split(x, range(size, len(x), size)) for x, size in sides)
                     yield from (Task(self, tile, *x) for x in itertools.product(*pieces))
+
+
+def placed_jobs(
+    jobs: Sequence[Job], requests: Sequence[Request], engine: str, inputs: Any
+) -> tuple[list[TiledJob], bool]:
+    """The jobs with their players, and whether they must leave a GPU for the CPU."""
+    pairs, cores = list(zip(jobs, requests, strict=True)), machine.cores()
+    if engine == "auto" and devices.may_leave_accelerator(inputs):
+        drawn = np.array([devices.numbers_drawn(x.sequences.at(0), y.dtype) for x, y in pairs])
+        in_a_round = drawn * [float(len(x.settings) * len(x.sequences)) for x in jobs]
+        is_narrow = in_a_round.max() < cores * _NUMBERS_IN_A_ROUND
+        in_all = in_a_round @ [x.rounds for x in requests]
+        if is_narrow or in_all < len(jobs) * cores * _NUMBERS_IN_A_COMPILATION:
+            with jax.default_device("cpu"):
+                tiled = [TiledJob(*pair, engine) for pair in pairs]
+            if is_narrow or all(isinstance(x.player, KernelTiles) for x in tiled):
+                return tiled, True
+    return [TiledJob(*pair, engine) for pair in pairs], False
 
 
 class Task(NamedTuple):
