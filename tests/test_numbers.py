@@ -253,14 +253,27 @@ def test_rescaling_keeps_small_differences():
 
 
 @pytest.mark.slow
-def test_nearly_collinear_features_give_the_true_regret_or_no_valid_bound():
+def test_nearly_collinear_features_give_the_true_regret():
     y = (-1.0) ** np.arange(2000)
     table = Table(y, features=np.stack([np.ones(2000), 1 + y / 2048], 1))
-    with pytest.warns(RuntimeWarning, match="collinear"):
-        assert not ol.sweep(ol.VovkAzouryWarmuth(), table, dtype=np.float32)["valid"]
+    narrow = ol.sweep(ol.VovkAzouryWarmuth(), table, dtype=np.float32)
+    assert not narrow["valid"] and narrow["regret"] == pytest.approx(narrow["loss"].item(), 1e-5)
     study = ol.sweep(ol.VovkAzouryWarmuth(), table)
     assert study["valid"] and study["loss"] > 2000  # The best point loses nothing.
     assert study["regret"].item() == pytest.approx(study["loss"].item(), 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_date_beside_a_constant_gives_the_least_squares_regret(dtype):
+    t = np.arange(500)
+    y = (t / 500 + np.random.default_rng(0).normal(0, 0.01, 500)).astype(dtype)
+    for dates in 2460000 + t / 1440, 1.7e9 + 60 * t:
+        features = np.stack([np.ones(500), dates], 1).astype(dtype)
+        centred = (features - features[0])[:, 1].astype(float)
+        least = np.polyfit(centred, y.astype(float), 1, full=True)[1][0]
+        result = ol.run(ol.VovkAzouryWarmuth(), Table(y, features=features))
+        assert result.regret == pytest.approx(float(result.loss) - least, 1e-5)
 
 
 def test_an_infinite_learning_rate_under_the_mix_loss():

@@ -36,8 +36,8 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
 
         R <= lambda |u|^2 + Y^2 ln det(I + sum_t z_t z_t' / lambda)
 
-    A round takes O(d^3) time. Nearly collinear features need float64, since A squares their
-    condition number.
+    A round takes O(d^3) time. A squares the features' condition number. If they are too nearly
+    collinear for that, the bound is not valid, and the regret is solved on the rounds themselves.
 
     Args:
         ridge: lambda.
@@ -87,12 +87,13 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
     def bound(self, state: RegressionState) -> Bound:
         products, b = state.moments.value
         volume = log_det(plus_identity(products / self.ridge))
-        best, unexplained = _least_squares(products, b)
+        best, unexplained, rank = _least_squares(products, b)
         noise = 8 * jnp.finfo(b.dtype).eps * state.seen.longest * jnp.sqrt(state.seen.t * b.size)
         value = self.ridge * (best**2).sum() + state.seen.longest**2 * volume
-        return theorem(
-            value, state.seen.were_timely | {Assumption.CONDITIONING: unexplained <= noise}
-        )
+        is_resolved = unexplained <= noise
+        if b.dtype != jnp.float64:  # Its noise would hide a date that varies in its sixth digit.
+            is_resolved &= rank >= jnp.minimum(state.seen.rounds, (products.diagonal() > 0).sum())
+        return theorem(value, state.seen.were_timely | {Assumption.CONDITIONING: is_resolved})
 
     @property
     def game(self) -> Game:
@@ -112,7 +113,7 @@ class RegressionGame(Game):
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         products, b = total.rivals
-        best, _ = _least_squares(products, b)
+        best, *_ = _least_squares(products, b)
         return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
 
@@ -132,8 +133,8 @@ def _moments(features: Any, outcome: Array) -> tuple[Array, Array]:
     return jnp.outer(features, features), outcome * features
 
 
-def _least_squares(products: Array, b: Array) -> tuple[Array, Array]:
-    """The best point, and the size of b along the directions in which rounding hides the features.
+def _least_squares(products: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The best point, the size of b along directions that rounding hides, and the others' number.
 
     Features are scaled to one length first, so that their units cannot hide one of them.
     """
@@ -149,5 +150,5 @@ def _least_squares(products: Array, b: Array) -> tuple[Array, Array]:
     # This second step changes the point only by rounding, and gives it its derivative.
     first = solved(lax.stop_gradient(b / lengths))
     best = first + solved(b / lengths - (scaled * first).sum(1))
-    along = (axes.T * b / lengths).sum(1)
-    return best / lengths, jnp.where(values < 256 * eps * values.max(), abs(along), 0).max()
+    along, is_clear = (axes.T * b / lengths).sum(1), values > 256 * eps * values.max()
+    return best / lengths, jnp.where(is_clear, 0, abs(along)).max(), is_clear.sum()
