@@ -135,9 +135,11 @@ def test_coin_betting_is_not_poisoned():
     chex.assert_tree_all_finite(result.state)
 
 
-def test_a_fortune_won_and_lost_voids_the_bound():
+def test_a_fortune_won_and_lost_is_refused():
     gradients = np.repeat(np.float32([[1], [-1]]), 100, axis=0)
-    assert not ol.run(ol.CoinBetting(BALL), gradients).bound.valid
+    for play, domain in (ol.run, BALL), (ol.sweep, EVERYWHERE):
+        with pytest.raises(ValueError, match="a fortune was won and lost"):
+            play(ol.CoinBetting(domain), gradients)
     assert ol.run(ol.CoinBetting(BALL), gradients / 4).bound.valid
 
 

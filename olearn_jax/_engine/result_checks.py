@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from olearn_jax._core.assumptions import OF_THE_REGRET, in_words
+from olearn_jax._core.assumptions import OF_THE_REGRET, Assumption, in_words
 from olearn_jax._engine.match import magnitude_of
 from olearn_jax._engine.result import Result
 
@@ -33,6 +33,8 @@ def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_o
         name_of: From an index into those, the run's name.
         is_own: Whether the regret is the learner's own, and not that against a comparator.
     """
+    for index in map(tuple, np.argwhere(found["failures"] & Assumption.FORTUNE * is_own)[:1]):
+        raise ValueError(f"{name_of(index)} has no result: {Assumption.FORTUNE.failure}")
     regret, bound = found["regret"], found["tightest_bound"]
     is_sure = found["valid"] & ~found["in_expectation"] & ("bound_delta" not in found)
     with np.errstate(invalid="ignore", over="ignore"):

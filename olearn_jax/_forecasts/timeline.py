@@ -250,8 +250,8 @@ class Timeline:
     def _cause_of_nan(self, row: int) -> str:
         what = "'s weights are NaN" if row == NONE else f" reached NaN on {self.name_row(row)}"
         return (
-            f"the learner{what}: a forecast or the outcome is outside the loss's domain, or a "
-            "number overflowed"
+            f"the learner{what}: a forecast or the outcome is outside the loss's domain, a "
+            "number overflowed, or your own learner's weights are negative or do not sum to 1"
         )
 
 

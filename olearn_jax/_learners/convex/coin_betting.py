@@ -36,7 +36,8 @@ class CoinBetting(PointLearner[BettingState]):
 
     Gradients with a steady drift make the wealth grow exponentially, until the run stops with an
     error: in float32, after as few as 130 rounds. If a fortune is won and lost again, rounding can
-    swamp the total loss, and the bound is then not valid.
+    swamp the total of g.x. That is an error too, except under `GradientTrick`, where the loss is
+    summed directly and only the bound is not valid.
 
     Args:
         domain: The points that `regret` and `bound` are measured against. It starts at the one
