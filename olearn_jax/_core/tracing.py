@@ -27,6 +27,7 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
+from olearn_jax._core.lapack import without_deadlock
 from olearn_jax._core.module import Module
 from olearn_jax._core.ranges import is_concrete
 
@@ -188,7 +189,8 @@ class Trace:
             self._is_closed = is_concrete(self.jaxpr.consts)
             if holds_users_code(arguments) and self._is_closed:
                 self._take_digest(traced)
-            self._flat = jax.extend.core.jaxpr_as_fun(self.jaxpr)
+            as_function, closed = jax.extend.core.jaxpr_as_fun, self.jaxpr
+            self._flat = lambda *leaves: as_function(without_deadlock(closed))(*leaves)
         except _CHANGED_IN_JAX:
             if holds_users_code(arguments):
                 jax.clear_caches()
