@@ -1,10 +1,13 @@
 """The marker that turns a field into an axis of a sweep."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+_MOST_VALUES = 10**7
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +39,12 @@ def grid(values: ArrayLike, *, name: str | None = None) -> Any:
     The axis is named after the field, or after its dotted path where two would collide.
 
     Args:
-        values: The values to try, along the first axis. For a field that holds a vector, such
-            as a prior, give one row for each value.
+        values: Up to ten million values to try, along the first axis. For a field that holds a
+            vector, such as a prior, give one row for each value.
         name: Another name for the axis. Grids with one name are one axis: they move together.
     """
+    if np.iterable(values) and (count := operator.length_hint(values)) > _MOST_VALUES:
+        raise ValueError(f"ol.grid takes at most {_MOST_VALUES:,} values, not {count:,}")
     array = np.array(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"ol.grid takes numbers, not {values!r}")

@@ -16,6 +16,7 @@ from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 Scalar: TypeAlias = float | jax.Array
 Path: TypeAlias = tuple[str, ...]
 Tree = TypeVar("Tree")
+_MOST_BUILT = 64
 
 
 def field(
@@ -261,9 +262,20 @@ def _as_leaf(name: str, value: Any) -> Any:
 
 
 def _check_grid_points(module: Module) -> None:
-    """Build the module at each value of its own grids, and at the corners of their product."""
-    own = {grid.name or path: grid.values for path, grid, _ in grids(module) if len(path) == 1}
-    points = [{axis: index} for axis, values in own.items() for index in range(len(values))]
+    """Build the module at the values of its own grids, and at the corners of their product.
+
+    A long grid of settings is held to its range all at once, and built only at some of its values.
+    """
+    own, points = {}, []
+    for path, grid, is_static in (x for x in grids(module) if len(x[0]) == 1):
+        spec, values = next(x for x in fields(module) if x.name == path[0]), grid.values
+        axis, within, count = grid.name or path, spec.metadata.get("within"), len(values)
+        if count > _MOST_BUILT and not is_static and (within or values.ndim == 1):
+            count = _MOST_BUILT
+            if within:
+                require_within(f"{type(module).__name__}'s {spec.name}", values, within, axes=1)
+        own[axis] = values
+        points += [{axis: n} for n in np.arange(count) * len(values) // count]
     ends: list[set] = [{x.argmin(), x.argmax()} if x.ndim == 1 else {0} for x in own.values()]
     points += [dict(zip(own, corner, strict=True)) for corner in itertools.product(*ends)]
     for point in points:

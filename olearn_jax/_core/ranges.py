@@ -32,14 +32,17 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def require_within(name: str, value: Any, within: str) -> None:
-    """Raise unless every entry of a concrete value is in range. NaN never is."""
+def require_within(name: str, value: Any, within: str, axes: int = 0) -> None:
+    """Raise unless a concrete value is in range, as NaN never is. Leading `axes` hold many."""
     if not is_concrete(value):
         return
     values = np.asarray(value, float)
     if within == SIMPLEX:
-        if values.ndim != 1 or not (values >= 0).all() or not abs(values.sum() - 1) < 1e-5:
-            raise ValueError(f"{name} must be non-negative weights that sum to 1, not {values}")
+        rows = np.atleast_1d(values)
+        fits = (rows >= 0).all(-1) & (abs(rows.sum(-1) - 1) < 1e-5)
+        if values.ndim != axes + 1 or not fits.all():
+            shown = values[fits.argmin()] if axes else values
+            raise ValueError(f"{name} must be non-negative weights that sum to 1, not {shown}")
     elif not (inside := Interval.parse(within).contains(values)).all():
         raise ValueError(f"{name} must be in {within}, not {values[~inside].flat[0]:g}")
 

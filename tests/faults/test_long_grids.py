@@ -1,0 +1,31 @@
+"""A long grid is checked without building a learner at each of its values."""
+
+import numpy as np
+import pytest
+
+import olearn_jax as ol
+
+COUNT = 10**5
+
+
+def test_a_long_grid_builds_few_learners(monkeypatch):
+    built = []
+    monkeypatch.setattr(ol.Hedge, "check", lambda self: built.append(self))
+    ol.Hedge(ol.grid(np.geomspace(0.01, 1, COUNT)), prior=ol.grid(np.full((COUNT, 2), 0.5)))
+    assert 0 < len(built) < 200
+
+
+@pytest.mark.parametrize("bad", [-1, np.nan])
+def test_one_bad_value_in_a_long_grid_is_named(bad):
+    rates, priors = np.ones(COUNT), np.full((COUNT, 2), 0.5)
+    rates[12_345] = priors[12_345, 1] = bad
+    with pytest.raises(ValueError, match=rf"eta must be in \[0, inf\], not {bad}"):
+        ol.Hedge(ol.grid(rates))
+    with pytest.raises(ValueError, match=rf"prior must be .* not \[ ?0.5 +{bad}"):
+        ol.Hedge(prior=ol.grid(priors))
+
+
+@pytest.mark.parametrize("values", [range(10**8), np.broadcast_to(1.0, 10**8)])
+def test_a_grid_past_the_limit_is_refused_before_it_is_copied(values):
+    with pytest.raises(ValueError, match="at most 10,000,000 values, not 100,000,000"):
+        ol.grid(values)
