@@ -155,7 +155,8 @@ def test_prices_need_their_flag(olearn, tmp_path):
     rows = "2024-03-04,100,50", "2024-03-05,110,50", "2024-03-06,99,50", "2024-03-07,100,50"
     (tmp_path / "prices.csv").write_text("\n".join(["date,AAA,BBB", *rows]))
     words = "sweep", "--losses", "prices.csv", "--learner", "GradientTrick(Hedge(0.05), LogWealth)"
-    assert "looks like prices" in olearn(*words)[1]
+    status, printed = olearn(*words)
+    assert status == 1 and "--prices or --relatives" in printed
     assert olearn(*words, "--relatives")[0] == 0
     assert pd.read_csv("results/results.csv")["loss"][0] < -4 * np.log(50)
     status, printed = olearn(*words, "--prices")

@@ -344,19 +344,6 @@ def test_two_reasons_to_sleep_are_independent():
     assert result.history["awake"].mean() == pytest.approx(0.25, abs=0.02)
 
 
-def test_prices_that_are_played_as_relatives_get_a_warning():
-    prices = np.array([[100, 50], [110, 50], [99, 50], [100, 50.0]])
-    learner = ol.GradientTrick(ol.Hedge(0.0), ol.losses.LogWealth())
-    with pytest.warns(RuntimeWarning, match="looks like prices"):
-        ol.run(learner, prices)
-    walk = np.exp(np.random.default_rng(0).normal(0, 0.01, (100, 2)).cumsum(0))
-    for table in np.column_stack([walk, np.ones(100)]), 2 * walk[:25]:
-        with pytest.warns(RuntimeWarning, match="looks like prices"):
-            ol.run(learner, table)
-    wealth = np.exp(-ol.run(learner, ol.adversaries.Market(prices=prices)).loss)
-    assert wealth == pytest.approx(1.05 * 0.95 * (1 + 100 / 99) / 2, 1e-6)
-
-
 def test_a_float32_table_is_compensated_under_64_bits_too(x64):
     table = regimes((0, 0.3), 200_000, (0.7, 0), 200_000)
     result = ol.run(ol.Specialists(AA()), table)

@@ -14,6 +14,7 @@ from olearn_jax._analysis.unconstrained import Setting, find_setting
 from olearn_jax._core.module import with_leaves
 from olearn_jax._core.ranges import require_count
 from olearn_jax._engine import checks, precision
+from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, cannot_be_had
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.guards import refuse_bandit, refuse_grids
@@ -88,6 +89,8 @@ def tune(
     sides = arguments.adversaries_in(adversary)
     design = Design(learner, sides, arguments.seeds_in(seeds))
     jobs = [(x, checks.rounds_to_play(x.sequences.at(0), rounds)) for x in design.jobs()]
+    for job, _ in jobs:
+        refuse_prices(learner, job.sequences.at(0))
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.3, steps), b1=0.7, b2=0.9)
 
     def cost(free: list[Array], games: list[tuple]) -> Array:

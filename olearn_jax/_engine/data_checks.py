@@ -1,7 +1,6 @@
-"""What a game's concrete data shows before it is played: its labels, and likely mistakes."""
+"""The labels of a game's data, and the settings that are matched to them."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -9,13 +8,9 @@ import numpy as np
 
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, field_labels, value_at, walk, with_leaves
-from olearn_jax._core.ranges import is_concrete
-from olearn_jax._protocol.learner import Learner
-from olearn_jax.adversaries import Adversary, Sleepy, Table
-from olearn_jax.losses import LogWealth
+from olearn_jax.adversaries import Adversary
 
 Labelled = TypeVar("Labelled", bound=Module)
-_ROWS_TO_SAMPLE = 256
 
 
 def experts_of(adversary: Adversary) -> tuple[str, ...] | None:
@@ -55,34 +50,3 @@ def matched_by_label(module: Labelled, columns: Sequence[str] | None) -> Labelle
         values = np.ascontiguousarray((value.values if is_grid else value)[..., order])
         ordered[path] = dataclasses.replace(value, values=values) if is_grid else values
     return with_leaves(module, ordered) if ordered else module
-
-
-def warn_of_data(learner: Learner, adversary: Adversary, dtype: Any) -> None:
-    while isinstance(adversary, Sleepy):
-        adversary = adversary.adversary
-    if type(adversary) is not Table or not is_concrete(adversary):
-        return
-    if not isinstance(adversary.outcomes, np.ndarray):
-        return
-    has_inputs = adversary.advice is not None or adversary.features is not None
-    is_portfolio = learner.feedback == "outcome" and isinstance(learner.game.loss, LogWealth)
-    if is_portfolio and not has_inputs and _look_like_prices(adversary.outcomes[:_ROWS_TO_SAMPLE]):
-        warnings.warn(
-            "this table is played as price relatives, but it looks like prices. If it is, give "
-            "ol.adversaries.Market(prices=table), or --prices; if not, Market(relatives=table)",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-
-
-def _look_like_prices(table: np.ndarray) -> bool:
-    """Relatives are near 1, and do not remember their level from day to day."""
-    if table.ndim != 2 or not (table > 0).all() or not np.isfinite(table).all():
-        return False
-    logs = np.log(table.astype(float))
-    logs = logs[:, np.ptp(logs, axis=0) > 0]  # Cash is the same in prices and in relatives.
-    if len(logs) >= 10 and (abs(logs).min(0) > np.ptp(logs, axis=0) + 0.3).any():
-        return True
-    if logs.size and len(logs) >= 30 and (np.diff(logs, axis=0).std(0) < 0.5 * logs.std(0)).all():
-        return bool((np.diff(logs, axis=0) != 0).mean() > 0.5)
-    return bool(np.median(table) > 3)

@@ -11,9 +11,10 @@ from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, comparing, precision, solving
-from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
+from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.deferring import Deferred
 from olearn_jax._engine.draws import Draws, has_state, marks_for
+from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Asked, Records
 from olearn_jax._engine.result import WITHOUT_ROUNDS, Result, resumed_process
@@ -84,7 +85,7 @@ def run(
         dtype = _dtype_of(
             np.zeros(()) if is_wide else start.loss if start else (learner, adversary)
         )
-        warn_of_data(learner, adversary, dtype)
+        refuse_prices(learner, adversary)
         setup = Setup(learner, adversary, _seed_of(seed, start), rounds, dtype)
         result, played = _played(setup, measure, records, start)
         result = result.replace(comparator=measure.name, _columns=columns)

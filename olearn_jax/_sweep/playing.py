@@ -13,8 +13,9 @@ import numpy as np
 from olearn_jax._core.storage import describe, differences, library_versions
 from olearn_jax._core.tracing import one_call, random_settings
 from olearn_jax._engine import checks, devices
-from olearn_jax._engine.data_checks import experts_of, matched_by_label, warn_of_data
+from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.kernel_stages import ENGINES
+from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.solving import Solver, require_solvable
@@ -76,7 +77,7 @@ class Study:
         self.contexts.enter_context(jax.enable_x64(self.dtype == np.float64))
         self.contexts.enter_context(one_call())
 
-        jobs = [_checked(job, self.dtype) for job in self.design.jobs()]
+        jobs = [_checked(job) for job in self.design.jobs()]
         lengths = [checks.rounds_to_play(x.sequences.at(0), options.rounds) for x in jobs]
         needs_rounds = self.has_curves or bool(self.records.of_rounds)
         self.checkpoints = arguments.checkpoints_in(options.checkpoints, lengths, needs_rounds)
@@ -192,9 +193,9 @@ def _prepared(job: Job) -> Job:
     return dataclasses.replace(job, settings=dataclasses.replace(job.settings, template=learner))
 
 
-def _checked(job: Job, dtype: Any) -> Job:
+def _checked(job: Job) -> Job:
     if isinstance(job.sequences.template, Table | Sleepy):
-        warn_of_data(job.settings.at(0), job.sequences.at(0), dtype)
+        refuse_prices(job.settings.at(0), job.sequences.at(0))
     return _prepared(job)
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
+from olearn_jax._engine.markets import refuse_prices
 from olearn_jax.adversaries import Adversary, Market, Process, RandomMarket, Sleepy, Table
 from olearn_jax.losses import Dot, LogWealth
 from tests.test_combine import HEDGE, table
@@ -48,6 +50,52 @@ def test_a_users_market_may_give_losses():
 
     found = ol.run(ol.Hedge(0.0), Falls(relatives=RELATIVES)).loss
     assert found == pytest.approx(-np.log(RELATIVES).mean(1).sum(), abs=1e-5)
+
+
+PRICES = {
+    "exchange rates": RATES,
+    "three days": RATES[:3],
+    "one row": np.array([[100.0, 50]]),
+    "rebased": (RATES / RATES[0])[:12],
+    "beside cash": np.column_stack([RELATIVES.cumprod(0)[:, 0], np.ones(300)]),
+    "listed late": np.where(np.tri(25, 3, -5), RATES, np.nan),
+    "zero until listed": np.where(np.tri(25, 3, -2), RATES, 0),
+    "weekly on daily rows": RATES.repeat(7, 0),
+    "whole numbers": np.array([[100, 50], [110, 50], [99, 50]]),
+    "long": np.exp(np.random.default_rng(0).normal(0, 1e-3, (10**5, 2)).cumsum(0)),
+}
+NO_PRICES = {
+    "daily": RELATIVES,
+    "three days": RELATIVES[:3],
+    "yearly": np.exp(0.07 + 0.15 * NOISE[:30]),
+    "after a row of ones": np.vstack([np.ones(3), RELATIVES[:20]]),
+    "beside interest": np.column_stack([RELATIVES[:, 0], np.linspace(1.0001, 1.0002, 300)]),
+    "Cover's": np.tile([[1, 2], [1, 0.5]], (2048, 1)),
+    "steady": np.tile([1.1, 0.9], (50, 1)),
+    "regimes": np.repeat([[1.1, 0.9], [0.9, 1.1]], 50, 0),
+    "horses": np.eye(3)[NOISE.argmax(1)] * (8 + NOISE / 10),
+}
+
+
+@pytest.mark.parametrize("kind", PRICES)
+def test_prices_are_not_taken_for_relatives(kind):
+    with pytest.raises(ValueError, match=r"prices=.*relatives=.*--prices or --relatives"):
+        ol.run(INVESTOR, PRICES[kind])
+
+
+@pytest.mark.parametrize("kind", NO_PRICES)
+def test_relatives_are_not_taken_for_prices(kind):
+    assert refuse_prices(INVESTOR, Table(NO_PRICES[kind])) is None
+
+
+def test_a_table_of_prices_plays_once_it_says_what_it_is():
+    for play, given in (ol.sweep, pd.DataFrame(RATES)), (ol.run, jnp.asarray(RATES)):
+        with pytest.raises(ValueError, match="looks like prices"):
+            play(ol.SoftBayes(0.1), given)
+    with pytest.raises(ValueError, match="looks like prices"):
+        ol.tune(ol.SoftBayes(0.1), RATES, "eta")
+    growth = np.log((RATES[1:] / RATES[:-1]).mean(1)).sum()
+    assert -ol.run(INVESTOR, Market(prices=RATES)).loss == pytest.approx(growth, abs=1e-5)
 
 
 def masked(values):
