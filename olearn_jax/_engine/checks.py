@@ -15,6 +15,9 @@ from olearn_jax.comparators import Comparator
 
 # Rounds are counted in 32 bits.
 MOST_ROUNDS = 2_000_000_000
+# A round holds the state, the next one, and what lies between them.
+COPIES_IN_PLAY = 3
+SMALLER_GAME = "use fewer experts or dimensions, or a learner with a smaller state"
 SEEDS = "[0, 4294967295]"
 
 
@@ -61,6 +64,13 @@ def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
             f"{what} would take {size / 1e9:,.1f} GB, and there is room for "
             f"{memory / copies / 1e9:,.1f} GB in this process's memory; {remedy}"
         )
+
+
+def require_room_to_play(learner: Learner, state: Any, drawn: Any) -> None:
+    """Past the limit, XLA may wait for ever, or the system may kill the process."""
+    held = bytes_in(state)
+    what = f"{type(learner).__name__}'s state of {held / 1e9:,.1f} GB, with one round's data,"
+    require_room(what, held + bytes_in(drawn), SMALLER_GAME, COPIES_IN_PLAY)
 
 
 def _unmapped_bytes() -> float:

@@ -14,6 +14,7 @@ from olearn_jax._core.module import Record, cast_floats, field
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import in_precision
+from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.facts import Facts
 from olearn_jax._engine.records import OWN, Records
@@ -82,6 +83,7 @@ class Match(Record):
         state = in_precision(
             self.learner.init(size or self.learner._size_in(*drawn), key), self.dtype
         )
+        require_room_to_play(self.learner, state, drawn)
         alone = self.replace(reacting=None)
         score = jax.eval_shape(lambda *given: alone.play(0, *given)[1], state, (), drawn)
         totals, truth = Sum.zeros_like(score), drawn[1]._truth

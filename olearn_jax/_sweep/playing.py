@@ -118,6 +118,13 @@ class Study:
                 "ol.sweep crosses the grids of all the learners, so use ol.compare, which gives "
                 f"each its own and holds {apart:,} runs"
             )
+        at_once = min(len(local_workers()), apart)
+        checks.require_room(
+            f"the states of the {at_once} runs that are played at once",
+            at_once * max(checks.bytes_in(job.player.carry_shapes) for job in self.tiled),
+            f"{checks.SMALLER_GAME}, or give the process fewer cores",
+            checks.COPIES_IN_PLAY,
+        )
         # The tiles, the assembled reports and the dataset are held side by side.
         checks.require_room(
             f"the results of {runs:,} runs at "
