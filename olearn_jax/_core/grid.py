@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from olearn_jax._core.masks import unmasked
+
 _MOST_VALUES = 10**7
 
 
@@ -45,7 +47,7 @@ def grid(values: ArrayLike, *, name: str | None = None) -> Any:
     """
     if np.iterable(values) and (count := operator.length_hint(values)) > _MOST_VALUES:
         raise ValueError(f"ol.grid takes at most {_MOST_VALUES:,} values, not {count:,}")
-    array = np.array(values)
+    array = np.array(unmasked(values))
     if array.dtype.kind not in "biuf":
         raise TypeError(f"ol.grid takes numbers, not {values!r}")
     if array.ndim == 0 or array.size == 0:

@@ -12,12 +12,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from olearn_jax._core.masks import unmasked
 from olearn_jax._core.ranges import is_concrete
 
 
 def as_float(values: ArrayLike | list | tuple) -> Array:
     """An array of floats. Integers and booleans get JAX's default precision."""
     if not isinstance(values, Array) and is_concrete(values):
+        values = unmasked(values)
         given = np.asarray(values)  # Without 64 bits, JAX would wrap an int64.
         values = given.astype(float) if given.dtype.kind in "iu" else values
     array = jnp.asarray(values)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from olearn_jax._core.grid import Grid, labels_of
+from olearn_jax._core.masks import unmasked
 from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 
 Scalar: TypeAlias = float | jax.Array
@@ -217,7 +218,7 @@ def _checked(module: Module, spec: dataclasses.Field, value: Any) -> Any:
     if _is_declared_static(spec) or (callable(value) and "Schedule" in str(spec.type)):
         value = value.item() if isinstance(value, np.generic) else value
         return require_count(name, value, within) if within and not callable(value) else value
-    value = _as_leaf(name, value)
+    value = _as_leaf(name, unmasked(value))
     if within:
         if not isinstance(value, float | np.ndarray | jax.Array):
             raise TypeError(f"{name} must be a number in {within}, not {value!r}")

@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.masks import unmasked
 from olearn_jax._core.module import Module, fields
 from olearn_jax._core.truth import Truth
 
@@ -32,7 +31,6 @@ class Adversary(Module):
     _ARRAYS_ARE_DATA: ClassVar = True
 
     def __post_init__(self) -> None:
-        vars(self).update({name: unmasked(value) for name, value in vars(self).items()})
         super().__post_init__()
         for name in (x.name for x in fields(self) if x.name not in vars(self)["_static"]):
             if isinstance(getattr(self, name), GENERATORS):

@@ -114,6 +114,16 @@ def test_a_masked_loss_is_a_missing_one():
         Market(prices=np.ma.masked_greater(RATES, 1.3))
 
 
+def test_a_mask_holds_in_a_grid_a_setting_a_matrix_and_an_update():
+    table = np.ma.masked_equal([[0, 1], [-999, 0]], -999)
+    assert_array_equal(ol.grid([table, table]).values[1], [[0, 1], [np.nan, 0]])
+    assert np.isnan(ol.comparators.Moving(table).points[1, 0])
+    with pytest.raises(ValueError, match="NaN"):
+        ol.zero_sum(HEDGE, HEDGE, table, rounds=2)
+    with pytest.raises(ValueError, match="index 0 is NaN"):
+        HEDGE.update(HEDGE.init(2), table[1])
+
+
 def test_a_masked_forecast_or_outcome_is_a_missing_one():
     forecasts, y = (x.to_numpy(copy=True) for x in table())
     y[5] = np.nan
