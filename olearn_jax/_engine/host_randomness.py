@@ -11,10 +11,12 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax
 import numpy as np
 
 from olearn_jax._core.module import Module
-from olearn_jax._core.tracing import Cache, Trace
+from olearn_jax._core.tracing import Cache, Trace, holds_users_code
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import GENERATORS
 
 # A coin from a generator that is made on the spot shows only in the traces, and may repeat itself.
@@ -45,6 +47,24 @@ def draws_on_host(function: Callable, owner: Module, *arguments: Any, **static: 
     if first[0] is None or first[1] != before:
         return not is_steady()
     return not _steady.get(first[0], is_steady)
+
+
+def keyed_shapes(function: Callable, learner: Learner, *arguments: Any) -> Any:
+    """`jax.eval_shape` of function(learner, *arguments), which must use no generator.
+
+    A round takes long to trace, so it is traced again only if a generator has moved.
+    """
+    if not holds_users_code(learner):
+        return jax.eval_shape(function, learner, *arguments)
+    before = _states_near(learner)
+    shapes = jax.eval_shape(function, learner, *arguments)
+    if _states_near(learner) != before and draws_on_host(function, learner, *arguments):
+        raise TypeError(
+            f"{type(learner).__name__} draws from NumPy's or Python's generator. Its methods are "
+            "traced and not called in each round, so every round and seed would get the same "
+            "numbers. Keep the key of init in the state, and split it in each update"
+        )
+    return shapes
 
 
 def _states_near(owner: Module) -> bytes:

@@ -17,6 +17,7 @@ from olearn_jax._core.sums import in_precision
 from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.facts import Facts
+from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.guards import has_nan
@@ -84,8 +85,12 @@ class Match(Record):
             self.learner.init(size or self.learner._size_in(*drawn), key), self.dtype
         )
         require_room_to_play(self.learner, state, drawn)
-        alone = self.replace(reacting=None)
-        score = jax.eval_shape(lambda *given: alone.play(0, *given)[1], state, (), drawn)
+
+        def alone(learner: Learner, *given: Any) -> tuple[Score, Any]:
+            round, score, _ = Match(learner, None, self.dtype).play(0, *given)
+            return score, round.next_state
+
+        score, _ = keyed_shapes(alone, self.learner, state, (), drawn)
         totals, truth = Sum.zeros_like(score), drawn[1]._truth
         facts = None if truth is None else Facts.start(truth, self.dtype)
         bad_round = jnp.int32(0) if records.finds_nan else None

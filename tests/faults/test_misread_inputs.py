@@ -117,7 +117,8 @@ def test_a_masked_loss_is_a_missing_one():
 def test_a_mask_holds_in_a_grid_a_setting_a_matrix_and_an_update():
     table = np.ma.masked_equal([[0, 1], [-999, 0]], -999)
     assert_array_equal(ol.grid([table, table]).values[1], [[0, 1], [np.nan, 0]])
-    assert np.isnan(ol.comparators.Moving(table).points[1, 0])
+    with pytest.raises(ValueError, match="not nan"):
+        ol.comparators.Moving(table)
     with pytest.raises(ValueError, match="NaN"):
         ol.zero_sum(HEDGE, HEDGE, table, rounds=2)
     with pytest.raises(ValueError, match="index 0 is NaN"):
@@ -174,6 +175,22 @@ def test_a_draw_that_ignores_the_key_is_refused(kind):
     play = ol.sweep if len(kind) % 2 else ol.run
     with pytest.raises(TypeError, match="Draw from the key"):
         play(ol.Specialists(HEDGE), FROZEN[kind], rounds=5)
+
+
+@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+def test_a_learner_that_ignores_its_key_is_refused(play):
+    class Perturbed(ol.Learner):
+        def init(self, size, key=None):
+            return jnp.zeros(size)
+
+        def predict(self, state):
+            return jax.nn.softmax(np.random.gumbel(size=state.size) - state)
+
+        def update(self, state, losses):
+            return state + losses
+
+    with pytest.raises(TypeError, match="Keep the key"):
+        play(Perturbed(), NOISE)
 
 
 def test_a_generator_is_no_setting():
