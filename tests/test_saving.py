@@ -78,12 +78,13 @@ def test_another_learners_state_is_refused(path):
         ol.save_state(path, ol.MLPoly(), HEDGE.init(2))
 
 
-def test_float64_is_not_rounded_silently(path):
-    with jax.enable_x64(True):
-        ol.save_state(path, HEDGE, HEDGE.init(2))
-        assert ol.load_state(path, HEDGE).behind.dtype == np.float64
-    with pytest.raises(ValueError, match="enable_x64"):
-        ol.load_state(path, HEDGE)
+def test_a_float64_state_is_not_rounded(path):
+    result = ol.run(HEDGE, np.random.default_rng(0).random((9, 3)))
+    assert result.state.behind.dtype == result.bound.tightest.dtype == np.float64
+    ol.save_state(path, HEDGE, result.state)
+    for has_64_bits in (False, True):
+        with jax.enable_x64(has_64_bits):
+            chex.assert_trees_all_equal(ol.load_state(path, HEDGE), result.state, strict=True)
 
 
 def test_a_damaged_file_is_named(path):

@@ -55,7 +55,11 @@ class Bound(Record):
     @property
     def tightest(self) -> Any:
         """The least of the bounds that the theorems give for this run. It is at most `value`."""
-        return self.value if self._tighter is None else jnp.fmin(self.value, self._tighter)
+        if self._tighter is None:
+            return self.value
+        # JAX would round the float64 of a result that is in NumPy's arrays.
+        is_numpy = all(isinstance(x, np.ndarray | np.generic) for x in (self.value, self._tighter))
+        return (np if is_numpy else jnp).fmin(self.value, self._tighter)
 
     @property
     def reason(self) -> Any:

@@ -37,9 +37,11 @@ def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
 def load_state(path: str | os.PathLike, learner: Learner) -> Any:
     """The state that `save_state` wrote, exactly. The file holds no code, so give the learner.
 
+    A float64 state is in NumPy's arrays unless JAX has 64 bits enabled, as that of `run` is.
+
     Raises:
         ValueError: If the file is damaged, is of a newer format, or was saved for another learner
-            or other settings; or if it holds 64-bit numbers and JAX would round them.
+            or other settings.
     """
     require_learner(learner)
     header, arrays = read_archive(path, _KIND, _VERSION)
@@ -50,14 +52,9 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
         name: jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=x)
         for name, x in header["keys"].items()
     }
-    leaves = {}
-    for name, array in migrated(arrays | keys, like).items():
-        leaves[name] = jnp.asarray(array)
-        if leaves[name].dtype != array.dtype:
-            raise ValueError(
-                f"{path} holds {array.dtype} numbers, which JAX would round; "
-                "load and use it under `with jax.enable_x64(True):`"
-            )
+    leaves = migrated(arrays | keys, like)
+    if all(jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype for x in arrays.values()):
+        leaves = jax.tree.map(jnp.asarray, leaves)
     return from_named_leaves(like, leaves, path)
 
 
