@@ -21,7 +21,9 @@ _REMEDY = 'To keep the other runs, give on_nan="mask" (--on-nan mask)'
 
 def refuse(design: Design, tiled: TiledJob) -> None:
     job, request = tiled.job, tiled.request
-    for setting, sequence in np.argwhere(tiled.runs.report["is_bad"].any(-1))[:1]:
+    is_bad = tiled.runs.report["is_bad"].any(-1)
+    remedy = "" if is_bad.all() and is_bad.size > 1 else f". {_REMEDY}"
+    for setting, sequence in np.argwhere(is_bad)[:1]:
         where = place_of(design, job, setting, sequence)
         sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), request.dtype)
         try:
@@ -32,9 +34,9 @@ def refuse(design: Design, tiled: TiledJob) -> None:
                 comparator=Surrogate(),
             )
         except ValueError as error:
-            message = f"{error} (in the run with {where}). {_REMEDY}" if where else error
+            message = f"{error} (in the run with {where}){remedy}" if where else error
             raise ValueError(message) from None
-        raise ValueError(f"the run with {where} reached NaN; try dtype=float64. {_REMEDY}")
+        raise ValueError(f"the run with {where} reached NaN; try dtype=float64{remedy}")
 
 
 def first_rounds(tiled: TiledJob, engine: str) -> np.ndarray:
