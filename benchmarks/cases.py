@@ -1,12 +1,6 @@
-"""Calls that the release 4046409 offered too. As a script, it times those that its input names.
-
-It imports whichever olearn_jax is first on the path, so one process can serve each version.
-"""
+"""Whole calls, which times.py measures."""
 
 import functools
-import json
-import sys
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import olearn_jax as ol
+from benchmarks.sweeps import total_losses
 from olearn_jax._cli.expressions import Grids
 from olearn_jax._cli.studies import STUDIES
 from olearn_jax._cli.sweep import _by_name
@@ -49,7 +44,7 @@ def _table(*shape: int) -> np.ndarray:
 
 
 def _sweep(*game: Any, **options: Any) -> Callable[[], Any]:
-    return lambda: ol.sweep(*game, **options)["loss"].values
+    return lambda: total_losses(*game, **options)
 
 
 def _regression(learner: ol.Learner, size: int = 5, **options: Any) -> Callable[[], Any]:
@@ -112,9 +107,3 @@ OTHERS = {
     "combine": lambda: ol.combine(_table(5000, 20), _table(5000)).predictions.to_numpy(),
     "worst_case": lambda: ol.worst_case(ol.Hedge(1), experts=2, rounds=20, budget=10**6).regret,
 }
-
-if __name__ == "__main__":
-    for line in sys.stdin:
-        start = time.perf_counter()
-        result = np.asarray((OVER_SEEDS | OTHERS)[line.strip()](), float)
-        print(json.dumps([time.perf_counter() - start, result.mean()]), flush=True)

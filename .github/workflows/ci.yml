@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # The tests run the code of the last release's manual.
       - uses: actions/setup-python@v5
         with:
           python-version: |
