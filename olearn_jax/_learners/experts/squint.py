@@ -4,7 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import erfc
 
 from olearn_jax._core.bound import Bound, Rival
@@ -49,7 +49,8 @@ class Squint(ExponentialRegretRule):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
     def _log_score(self, state: RegretState) -> Array:
-        return log_integral(state.regret, state.spread)
+        # For a GPU, XLA would copy this formula into each of its uses, and compile for minutes.
+        return lax.optimization_barrier(log_integral(state.regret, state.spread))
 
     def bound(self, state: RegretState) -> Bound:
         return _bound(state, state.spread, prior_or_uniform(self.prior, state.regret))
