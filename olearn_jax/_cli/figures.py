@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import matplotlib
 import numpy as np
@@ -20,12 +21,12 @@ MOST_PANELS = 6
 Parts = dict[str, xr.Dataset]
 
 
-def save(figure: Figure, kind: str, path: Path, dpi: int = 200) -> None:
+def save(figure: Figure, kind: str, file: Path | BinaryIO, dpi: int = 200) -> None:
     """With no date and no random names in it, so that one result always gives one file."""
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
     # Many journals refuse Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "olearn"}):
-        figure.savefig(path, dpi=dpi, format=kind, metadata=undated)
+        figure.savefig(file, dpi=dpi, format=kind, metadata=undated)
 
 
 def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:

@@ -160,6 +160,7 @@ def _rows(adversary: str, learner: str, choice: Choice) -> pd.DataFrame:
             ],
             "regret": mean.value,
             "95% +-": mean.high - mean.value,
+            "loss": runs(part["loss"]).mean(1),
             "pseudo-regret": runs(part["pseudo_regret"]).mean(1) if has_gaps else np.nan,
             "bound": np.where(is_valid, bound.mean(1), np.nan),
             _SHARE: shares_of_bound(part, like),
@@ -179,7 +180,8 @@ def _long(rows: pd.DataFrame) -> pd.DataFrame:
     empty += (
         [x for x in ("95% +-", "pseudo-regret") if rows[x].isna().all()]
         + ["kind"] * _are_sure(rows)
-        + ["against"] * (rows["against"].nunique() < 2)
+        # Regrets against unlike comparators do not rank the learners, but their losses do.
+        + ["against", "loss"] * (rows["against"].nunique() < 2)
     )
     for name in ("95% +-", _SHARE):
         rows = rows.assign(**{name: [float(f"{x:.3g}") for x in rows[name]]})

@@ -37,8 +37,11 @@ class Issued(NamedTuple):
             return None
         index = combined.weights.index
         labels = index.nlevels * is_labelled(combined.weights)
-        predictions, weights = map(_cells_in, paths)
-        if not (predictions.columns.is_unique and "outcome" in predictions.columns[labels + 1 :]):
+        try:
+            predictions, weights = map(_cells_in, paths)
+        except ValueError:
+            return None
+        if not _are_as_written(predictions, weights, labels):
             return None
         earlier = _earlier_rows(combined)
         forecasts = predictions.iloc[:, labels].map(_number)
@@ -78,6 +81,18 @@ class Issued(NamedTuple):
 def _cells_in(file: Path | io.StringIO) -> pd.DataFrame:
     cells = pd.read_csv(file, header=None, dtype=object, na_filter=False)
     return cells[1:].set_axis(list(cells.iloc[0]), axis=1).reset_index(drop=True)
+
+
+def _are_as_written(predictions: pd.DataFrame, weights: pd.DataFrame, labels: int) -> bool:
+    """Where no ledger vouches for the files, a spreadsheet may have saved them in its own way."""
+    cells = weights.iloc[:, labels:].to_numpy().ravel()
+    return (
+        predictions.columns.is_unique
+        and weights.columns.is_unique
+        and "outcome" in predictions.columns[labels + 1 :]
+        and predictions.iloc[:, :labels].equals(weights.iloc[:, :labels])
+        and not np.isnan(pd.to_numeric(cells[cells != ""], errors="coerce")).any()
+    )
 
 
 def _cells_of(table: pd.DataFrame) -> pd.DataFrame:

@@ -64,7 +64,13 @@ class Outputs:
             drafts = {path: stack.enter_context(replacing(path)) for path in writers}
             for path, write in writers.items():
                 write(drafts[path])
-            old = self._own_files()
+            try:
+                old = self._own_files()
+            except FileExistsError as error:  # It came during the work, which may have taken hours.
+                place = self._free_place()
+                for path, draft in drafts.items():
+                    shutil.move(draft, place / path.name)
+                raise FileExistsError(f"{error}. The new results are in {place}") from None
             new = {path: _entry(path.name, draft) for path, draft in drafts.items()}
             if not adds and any(new.get(path, entry) != entry for path, entry in old.items()):
                 self._keep(list(old), replaced=new)
@@ -93,11 +99,15 @@ class Outputs:
         if not (found.keys() > set(self.tables)):
             return False
         with open(self.tables[0], "rb") as table:
-            return bool(re.fullmatch(self._header + b"\r\n", table.readline(2**20)))
+            return bool(re.fullmatch(self._header + b"\r?\n", table.readline(2**20)))
 
-    def _keep(self, paths: list[Path], replaced: Mapping[Path, str]) -> None:
+    def _free_place(self) -> Path:
         places = (self.folder / _EARLIER / str(number) for number in itertools.count(1))
         (place := next(x for x in places if not x.exists())).mkdir(parents=True)
+        return place
+
+    def _keep(self, paths: list[Path], replaced: Mapping[Path, str]) -> None:
+        place = self._free_place()
         for path in paths:
             shutil.copy2(path, place)
             if path not in replaced:  # A figure in another format would pass for the new result's.

@@ -1,5 +1,7 @@
 """`olearn sweep`."""
 
+import io
+import os
 import re
 import warnings
 from functools import partial
@@ -144,9 +146,10 @@ def sweep(
     comparator = comparator or plan.comparator
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)
 
-    outputs = Outputs(out, SWEEP, figure_format, [losses])
     same_length = len({rounds or x.rounds for x in adversaries.values()}) == 1
     folder = out / "study" if resume or extend else None
+    is_read_only = folder is not None and folder.is_dir() and not os.access(out, os.W_OK)
+    outputs = None if is_read_only else Outputs(out, SWEEP, figure_format, [losses])
     # An earlier release had no checkpoints with a comparator, and its studies must resume.
     has_curves = same_length and not (rival and folder and has_checkpoints(folder) is False)
     given = rounds, _CHECKPOINTS if has_curves else None, None, rival, dtype, folder, extend
@@ -154,10 +157,14 @@ def sweep(
         _played(learners, adversaries, seeds, Options(*given, engine.lower(), on_nan.lower()))
     )
     findings.print(lines)
+    if outputs is None:
+        say(f"{out} is read-only, so no table or figure is written")
+        return
     writers: dict = {outputs.tables[0]: findings.write}
     try:
         figure, shows_all = figures.of_sweep(findings.against)
-        writers[outputs.figure] = partial(figures.save, figure, figure_format)
+        figures.save(figure, figure_format, image := io.BytesIO())
+        writers[outputs.figure] = lambda path: path.write_bytes(image.getvalue())
     finally:  # The runs may have taken hours.
         outputs.write(writers)
     if not shows_all:

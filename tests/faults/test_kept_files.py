@@ -1,5 +1,6 @@
 """No command loses an input, a user's file, an earlier result or a forecast that it issued."""
 
+import os
 import pathlib
 
 import numpy as np
@@ -102,10 +103,39 @@ def test_earlier_results_are_kept_unless_they_are_the_same(command, words, has_l
     assert (files("results/earlier/1"), files("results/earlier/2")) == (first, second)
 
 
-def test_a_sweep_outlives_the_failure_of_its_figure(command, monkeypatch):
-    monkeypatch.setattr(figures, "of_sweep", lambda _: int("nothing"))
+@pytest.mark.parametrize("step", ["of_sweep", "save"])
+def test_a_sweep_outlives_the_failure_of_its_figure(command, monkeypatch, step):
+    monkeypatch.setattr(figures, step, lambda *_: int("nothing"))
     command(SWEEP, status=1)
     assert len(written("results")) == 1
+
+
+def test_a_sweep_outlives_a_file_that_comes_into_its_way(command, monkeypatch):
+    def save(_, __, image):
+        pathlib.Path("results/results.csv").write_text("mine")
+
+    monkeypatch.setattr(figures, "save", save)
+    assert "The new results are in results/earlier/1" in command(SWEEP, status=1)
+    assert files() == {"results.csv": b"mine"}
+    assert len(written("earlier/1/results")) == 1
+
+
+def test_a_finished_study_in_a_read_only_folder_is_printed(command, monkeypatch):
+    """A folder's modes would not bind the superuser."""
+    first = command(f"{SWEEP} --resume")
+    pathlib.Path("results/results.csv").unlink()
+    monkeypatch.setattr(os, "access", lambda _, mode, **__: mode != os.W_OK)
+    again = command(f"{SWEEP} --resume")
+    assert again.splitlines()[:-1] == first.splitlines()[:-1]
+    assert "read-only" in again and "results.csv" not in files()
+
+
+def test_regrets_of_unlike_kinds_come_with_the_losses(command):
+    printed = command(f"{SWEEP} --learner AggregatingAlgorithm").splitlines()
+    header = next(n for n, line in enumerate(printed) if line.startswith("adversary"))
+    assert printed[header].split()[2:4] == ["regret", "loss"]
+    losses = [float(line.split()[3]) for line in printed[header + 2 : header + 4]]
+    assert_allclose(losses, written("results")["loss"], 1e-5)
 
 
 HOURS = pd.date_range("2024-01-01 09:00", periods=40, freq="h", name="t")
@@ -183,6 +213,44 @@ def test_a_folder_that_began_later_than_the_run_is_added_to(command, is_labelled
         pathlib.Path(folder, ".olearn-written").unlink()
     wanted = ol.combine(forecasts, y, learner=HEDGE).predictions[20:]
     assert_allclose(written("predictions")["prediction"], wanted, 1e-12)
+
+
+RESAVED = {
+    "semicolons": lambda text: text.replace(b",", b";"),
+    "decimal commas": lambda text: text.replace(b",", b";").replace(b".", b","),
+    "a title": lambda text: b"Weights,,,\r\n" + text,
+    "one row more": lambda text: text + text.splitlines(True)[-1],
+    "UTF-16": lambda text: text.decode().encode("utf-16"),
+    "nothing": lambda _: b"",
+}
+
+
+@pytest.mark.parametrize("how", RESAVED)
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_weights_that_were_saved_in_another_way_are_kept_apart(command, how, is_labelled):
+    forecasts, y = table(gaps=0)
+    (rows := forecasts.assign(y=y))[:30].to_csv("in.csv", index=is_labelled)
+    command(DAILY)
+    pathlib.Path("results/.olearn-written").unlink()  # As in a folder of 0.2.0.
+    path = pathlib.Path("results/weights.csv")
+    path.write_bytes(RESAVED[how](path.read_bytes()))
+    before = files()
+    rows.to_csv("in.csv", index=is_labelled)
+    assert "Kept" in command(DAILY) and files("results/earlier/1") == before
+    assert_allclose(
+        written("weights")[[*"abc"]], ol.combine(forecasts, y, learner=HEDGE).weights[30:]
+    )
+
+
+def test_tables_with_other_line_ends_and_no_ledger_are_added_to(command):
+    forecasts, y = table(gaps=0)
+    for last in 30, 40:
+        forecasts.assign(y=y)[:last].to_csv("in.csv")
+        command(DAILY)
+        pathlib.Path("results/.olearn-written").unlink()
+        for path in pathlib.Path("results").glob("*.csv"):
+            path.write_bytes(path.read_bytes().replace(b"\r", b""))
+    assert len(written("predictions")) == len(written("weights")) == 40
 
 
 def test_the_rows_of_two_runs_are_not_mixed(command):
