@@ -50,7 +50,8 @@ def _look_like_prices(table: np.ndarray) -> bool:
     """Relatives are near 1, and do not remember their level from one row to the next."""
     if table.ndim != 2:
         return False
-    rows = np.arange(len(table))[:: -(-len(table) // _ROWS_TO_SAMPLE) | 1]
+    # At random, since a stride could miss every move of prices that are fixed once a month.
+    rows = np.random.default_rng(0).choice(len(table), min(len(table), _ROWS_TO_SAMPLE), False)
     pairs = table[np.stack([rows, np.minimum(rows + 1, len(table) - 1)])].astype(float)
     cells = pairs[np.isfinite(pairs)]
     if (cells > 0).sum() <= cells.size / 2:  # In a horse race, most bets pay nothing.
@@ -59,10 +60,8 @@ def _look_like_prices(table: np.ndarray) -> bool:
         return True
     before, after = np.log(np.where((pairs > 0) & (pairs < np.inf), pairs, np.nan))
     moves = np.nan_to_num(after - before)
-    # Cash is alike in prices and in relatives, and so is a table of a few long regimes.
-    if (moves != 0).any(1).mean() <= 0.1:
-        return False
-    levels = np.nan_to_num((after + 0 * before)[:, (moves != 0).any(0)])
+    # Cash is alike in prices and in relatives, and so is a row that repeats the one before it.
+    levels = np.nan_to_num((after + 0 * before)[np.ix_((moves != 0).any(1), (moves != 0).any(0))])
     is_rebased = (table[0] == 1).all()
     most = min(1 if is_rebased else _MOVE_FOR_EACH_ROW * len(table), _MOST_MOVE_OF_PRICES)
     return bool(np.linalg.norm(moves) < most * np.linalg.norm(levels))

@@ -61,6 +61,8 @@ PRICES = {
     "listed late": np.where(np.tri(25, 3, -5), RATES, np.nan),
     "zero until listed": np.where(np.tri(25, 3, -2), RATES, 0),
     "weekly on daily rows": RATES.repeat(7, 0),
+    "monthly on daily rows": RATES[:3].repeat(20, 0),
+    "seldom fixed, for years": np.tile(RATES, (10, 1)).repeat(20, 0),
     "whole numbers": np.array([[100, 50], [110, 50], [99, 50]]),
     "long": np.exp(np.random.default_rng(0).normal(0, 1e-3, (10**5, 2)).cumsum(0)),
 }
