@@ -46,7 +46,7 @@ def _call(function: str, *arguments: Any) -> Any:
             raise MemoryError(
                 f'{message}; set XLA_PYTHON_CLIENT_PREALLOCATE=false, or engine="xla"'
             )
-        raise RuntimeError(message)
+        raise RuntimeError(f'{message}; try engine="xla"')
     return results[0] if results else None
 
 
@@ -54,8 +54,11 @@ class Card:
     """One GPU in its primary context, which JAX uses too."""
 
     def __init__(self, ordinal: int, capability: float) -> None:
-        _call("cuInit", 0)
-        self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
+        try:
+            _call("cuInit", 0)
+            self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
+        except RuntimeError as error:
+            raise Unsupported(f"a way to reach the card ({error})") from None
         self.capability = capability
         self._modules: Cache[_Module] = Cache(128)
 

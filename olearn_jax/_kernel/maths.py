@@ -98,7 +98,7 @@ def _is_estimated(x: Array) -> bool:
 def quotient(x: Array, y: Array) -> Array:
     """A GPU's own division branches, and is very slow on zeros. So refine an estimate.
 
-    That is exact wherever the quotient is a float, so x / x is still 1.
+    Unless |x| is below 1e-30, that is exact wherever the quotient is a float, so x / x is still 1.
     """
     if not _is_estimated(x):
         return x / y
