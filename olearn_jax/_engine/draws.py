@@ -12,7 +12,7 @@ from olearn_jax._core.module import Record, cast_floats, field, is_stated, selec
 from olearn_jax._core.random import as_key, round_key_data, split_seed
 from olearn_jax._core.tracing import holds_users_code, remembered
 from olearn_jax._core.truth import Truth
-from olearn_jax._engine.host_randomness import draws_on_host
+from olearn_jax._engine.host_randomness import steady_shapes
 from olearn_jax._engine.markets import require_portfolio
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import USE_THE_KEY, Adversary
@@ -103,7 +103,7 @@ class Draws(Record):
 def _require_keyed(adversary: Adversary, dtype: Any) -> None:
     for reacts in (True, False) if adversary.reacts else (False,):
         try:
-            is_frozen = draws_on_host(_opening, adversary, dtype=dtype, reacts=reacts)
+            is_frozen = steady_shapes(_opening, adversary, dtype=dtype, reacts=reacts) is None
         except Exception:  # The learner's weights have another shape, or else the game reports it.
             continue
         if is_frozen:

@@ -25,40 +25,45 @@ _SECONDS_FOR_OTHER_THREADS = 0.05
 _steady: Cache[bool] = Cache(1024)
 
 
-def draws_on_host(function: Callable, owner: Module, *arguments: Any, **static: Any) -> bool:
-    """Whether function(owner, *arguments) changes from trace to trace, or advances a generator."""
+def steady_shapes(
+    function: Callable, owner: Module, *arguments: Any, traces: int = _TRACES, **static: Any
+) -> Any:
+    """Those of function(owner, *arguments), or None if it varies or advances a generator.
 
-    def traced() -> tuple[Hashable, bytes]:
-        key = Trace(owner, *arguments, function=function, **static).key
+    `traces` must agree, or more if a generator has moved.
+    """
+
+    def text_of(trace: Trace) -> Hashable:
         # Without a text, the code reads a tracer of the caller's.
-        return key[0] if isinstance(key, tuple) else None, _states_near(owner)
+        return trace.key[0] if isinstance(trace.key, tuple) else None
 
-    def is_steady() -> bool:
-        texts, states = zip(first, *(traced() for _ in range(_TRACES - 1)), strict=True)
-        if len(set(texts)) > 1:
-            return False
+    def is_steady(count: int) -> bool:
+        states = [after]
+        for _ in range(count - 1):
+            if text_of(Trace(owner, *arguments, function=function, **static)) != text:
+                return False
+            states.append(_states_near(owner))
         if any(x == y for x, y in itertools.pairwise(states)):
             return True
         time.sleep(_SECONDS_FOR_OTHER_THREADS)  # One of them may be what advances the generator.
         return _states_near(owner) != states[-1]
 
     before = _states_near(owner)
-    first = traced()
-    if first[0] is None or first[1] != before:
-        return not is_steady()
-    return not _steady.get(first[0], is_steady)
+    first = Trace(owner, *arguments, function=function, **static)
+    text, after = text_of(first), _states_near(owner)
+    if after != before:
+        is_keyed = is_steady(_TRACES)
+    else:
+        is_keyed = _steady.get(text, lambda: is_steady(traces)) if text else is_steady(traces)
+    return first.shapes if is_keyed else None
 
 
 def keyed_shapes(function: Callable, learner: Learner, *arguments: Any) -> Any:
-    """`jax.eval_shape` of function(learner, *arguments), which must use no generator.
-
-    A round takes long to trace, so it is traced again only if a generator has moved.
-    """
+    """`jax.eval_shape` of function(learner, *arguments), which must use no generator."""
     if not holds_users_code(learner):
         return jax.eval_shape(function, learner, *arguments)
-    before = _states_near(learner)
-    shapes = jax.eval_shape(function, learner, *arguments)
-    if _states_near(learner) != before and draws_on_host(function, learner, *arguments):
+    # A round takes long to trace.
+    if (shapes := steady_shapes(function, learner, *arguments, traces=2)) is None:
         raise TypeError(
             f"{type(learner).__name__} draws from NumPy's or Python's generator. Its methods are "
             "traced and not called in each round, so every round and seed would get the same "

@@ -12,6 +12,9 @@ _ROWS_TO_SAMPLE = 1024
 # Independent relatives move from row to row by about 1.4 times their distance from 1, in
 # logarithms. Prices move by less than this share of it. Few rows are less proof, so they need less.
 _MOST_MOVE_OF_PRICES, _MOVE_FOR_EACH_ROW = 0.8, 0.05
+# Relatives that mostly gain are far from 1 too. They still move by 1.4 times their distance from
+# their mean, and a price that walks by less. One that keeps to its mean must move much less.
+_MOST_WALK, _MOST_MOVE_OF_PEGS = 1.0, 0.35
 _MOST_TYPICAL_RELATIVE = 3
 
 
@@ -50,18 +53,26 @@ def _look_like_prices(table: np.ndarray) -> bool:
     """Relatives are near 1, and do not remember their level from one row to the next."""
     if table.ndim != 2:
         return False
-    # At random, since a stride could miss every move of prices that are fixed once a month.
-    rows = np.random.default_rng(0).choice(len(table), min(len(table), _ROWS_TO_SAMPLE), False)
-    pairs = table[np.stack([rows, np.minimum(rows + 1, len(table) - 1)])].astype(float)
-    cells = pairs[np.isfinite(pairs)]
+    cells = table[:: -(-len(table) // _ROWS_TO_SAMPLE) | 1].astype(float)
+    cells = cells[np.isfinite(cells)]
     if (cells > 0).sum() <= cells.size / 2:  # In a horse race, most bets pay nothing.
         return False
     if np.median(cells) > _MOST_TYPICAL_RELATIVE:
         return True
+    # A price may stand for many rows, and so may a regime of relatives. Only the changes tell.
+    rows = np.flatnonzero(((table[1:] > table[:-1]) | (table[1:] < table[:-1])).any(1))
+    if not (count := len(rows)):
+        return False
+    rows = rows[:: -(-count // _ROWS_TO_SAMPLE) | 1]
+    pairs = table[np.stack([rows, rows + 1])].astype(float)
     before, after = np.log(np.where((pairs > 0) & (pairs < np.inf), pairs, np.nan))
     moves = np.nan_to_num(after - before)
-    # Cash is alike in prices and in relatives, and so is a row that repeats the one before it.
-    levels = np.nan_to_num((after + 0 * before)[np.ix_((moves != 0).any(1), (moves != 0).any(0))])
-    is_rebased = (table[0] == 1).all()
-    most = min(1 if is_rebased else _MOVE_FOR_EACH_ROW * len(table), _MOST_MOVE_OF_PRICES)
-    return bool(np.linalg.norm(moves) < most * np.linalg.norm(levels))
+    # Cash is alike in prices and in relatives.
+    levels = np.ma.masked_invalid((after + 0 * before)[:, (moves != 0).any(0)])
+    move, from_one, from_mean = (
+        np.linalg.norm(np.ma.filled(x, 0)) for x in (moves, levels, levels - levels.mean(0))
+    )
+    if (table[0] == 1).all():
+        return bool(move < _MOST_MOVE_OF_PRICES * from_one)
+    most = _MOST_MOVE_OF_PRICES if move < _MOST_WALK * from_mean else _MOST_MOVE_OF_PEGS
+    return bool(move < min(most, _MOVE_FOR_EACH_ROW * (count + 1)) * from_one)

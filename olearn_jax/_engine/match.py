@@ -14,6 +14,7 @@ from olearn_jax._core.module import Record, cast_floats, field
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import in_precision
+from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.facts import Facts
@@ -80,10 +81,10 @@ class Match(Record):
 
     def start(self, seed: Any, drawn: Drawn, size: int | None, records: Records) -> Carry:
         """The learner's side of the carry before round 1. It reads only the shapes of `drawn`."""
-        key = as_key(split_seed(seed)[1])
-        state = in_precision(
-            self.learner.init(size or self.learner._size_in(*drawn), key), self.dtype
-        )
+        key, size = as_key(split_seed(seed)[1]), size or self.learner._size_in(*drawn)
+        if holds_users_code(self.learner):
+            keyed_shapes(lambda learner, key: [learner.init(size, key)], self.learner, key)
+        state = in_precision(self.learner.init(size, key), self.dtype)
         require_room_to_play(self.learner, state, drawn)
 
         def alone(learner: Learner, *given: Any) -> tuple[Score, Any]:

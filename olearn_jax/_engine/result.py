@@ -11,7 +11,7 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.module import Record, field, unchecked_replace
+from olearn_jax._core.module import Record, cast_floats, field, unchecked_replace
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
 from olearn_jax._engine.draws import Drawn, has_state
@@ -245,4 +245,9 @@ def _is_unchanged(learner: Learner, start: Result | None) -> Array:
     (now, kind), (then, earlier_kind) = map(jax.tree.flatten, (learner, start._rest.learner))
     if [kind] != [earlier_kind]:
         return jnp.array(False)
-    return jnp.array([start._rest.is_unchanged, *map(jnp.array_equal, now, then)]).all()
+    # A float32 game may go on in float64, and has kept its settings only as it rounded them.
+    triples = zip(then, now, cast_floats(now, jnp.float32), strict=True)
+    are_kept = [
+        jnp.array_equal(x, new) | jnp.array_equal(x, rounded) for x, new, rounded in triples
+    ]
+    return jnp.array([start._rest.is_unchanged, *are_kept]).all()

@@ -80,11 +80,9 @@ def run(
     learner = matched_by_label(learner, experts)
     measure = Measure(learner, comparator and matched_by_label(comparator, experts))
 
-    is_wide = precision.must_widen([start.loss] if start else precision.tables_in([adversary]))
-    with precision.widened(is_wide):
-        dtype = _dtype_of(
-            np.zeros(()) if is_wide else start.loss if start else (learner, adversary)
-        )
+    data = precision.tables_in([adversary]) + ([start.loss] if start else [])
+    with precision.widened(is_wide := precision.must_widen(data)):
+        dtype = _dtype_of(np.zeros(()) if is_wide else data if start else (learner, adversary))
         refuse_prices(learner, adversary)
         setup = Setup(learner, adversary, _seed_of(seed, start), rounds, dtype)
         result, played = _played(setup, measure, records, start)

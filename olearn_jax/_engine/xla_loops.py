@@ -49,7 +49,8 @@ def scan(
     dtype: Any,
 ) -> Result:
     draws, match, fresh = begin(learner, adversary, seed, dtype, records)
-    progress, step = resumed(fresh, start), functools.partial(advance, match, records, movement)
+    progress = cast_floats(resumed(fresh, start), dtype)
+    step = functools.partial(advance, match, records, movement)
     first = first_index(adversary, progress.done)
 
     # A gradient keeps one carry for each block, and plays the block again on the way back.

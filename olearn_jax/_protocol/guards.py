@@ -83,7 +83,7 @@ def cause_of_nan(learner: Any, outcome: Any, context: Context) -> str:
             f"{name} reached NaN. Its rule needs losses in [0, 1]: "
             "wrap the expert learner in ol.Rescaled(learner, low, high)"
         )
-    if suspect := _users_weigher(learner):
+    if suspect := users_weigher(learner):
         return (
             f"{suspect} played weights that are negative or do not sum to 1, which only an "
             f"ol.PointLearner may; or else {cause}"
@@ -91,15 +91,15 @@ def cause_of_nan(learner: Any, outcome: Any, context: Context) -> str:
     return cause
 
 
-def _users_weigher(part: Any) -> str | None:
+def users_weigher(part: Any) -> str | None:
     """The name of a user's class, in or under a learner, whose weights are checked."""
     if isinstance(part, tuple):
-        return next(filter(None, map(_users_weigher, part)), None)
+        return next(filter(None, map(users_weigher, part)), None)
     if not hasattr(type(part), "game"):
         return None
     if is_users(type(part)) and part.game.outcomes == "losses":
         return type(part).__name__
-    return _users_weigher(tuple(vars(part).values()))
+    return users_weigher(tuple(vars(part).values()))
 
 
 def nan_unless_distribution(move: Move) -> Move:

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
+from olearn_jax._engine import devices
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.random((10_000, 2))
@@ -27,6 +28,21 @@ def test_a_few_large_rows_keep_their_differences_also_when_continued():
     rest = ol.run(learner, TABLE[5000:], start=half)
     assert_allclose([whole.regret, rest.regret], hedges_regret(TABLE), 1e-9)
     assert rest.bound.valid and not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"], ids=["kernel", "XLA"])
+def test_a_float32_game_goes_on_in_float64(platform, monkeypatch):
+    monkeypatch.setattr(devices, "platform", lambda: platform)
+    learner, opening = ol.Hedge(0.1), np.eye(2, dtype=np.float32)
+    rest = ol.run(learner, TABLE, start=ol.run(learner, opening))
+    assert_allclose(rest.regret, hedges_regret(np.vstack([opening, TABLE])), 1e-6)
+    assert rest.bound.valid
+
+
+def test_a_float32_game_goes_on_in_float64_under_jit(x64):
+    learner, opening = ol.Hedge(0.1), np.eye(2, dtype=np.float32)
+    rest = jax.jit(lambda rows: ol.run(learner, rows, start=ol.run(learner, opening)))(TABLE)
+    assert_allclose(rest.regret, hedges_regret(np.vstack([opening, TABLE])), 1e-6)
 
 
 def test_the_result_is_fit_for_use_without_64_bits():

@@ -63,6 +63,7 @@ PRICES = {
     "weekly on daily rows": RATES.repeat(7, 0),
     "monthly on daily rows": RATES[:3].repeat(20, 0),
     "seldom fixed, for years": np.tile(RATES, (10, 1)).repeat(20, 0),
+    "pegged": [1.1, 0.9, 1.3] + 0.01 * NOISE[:25],
     "whole numbers": np.array([[100, 50], [110, 50], [99, 50]]),
     "long": np.exp(np.random.default_rng(0).normal(0, 1e-3, (10**5, 2)).cumsum(0)),
 }
@@ -70,6 +71,7 @@ NO_PRICES = {
     "daily": RELATIVES,
     "three days": RELATIVES[:3],
     "yearly": np.exp(0.07 + 0.15 * NOISE[:30]),
+    "always gaining": np.random.default_rng(0).uniform(1, 1.2, (100, 3)),
     "after a row of ones": np.vstack([np.ones(3), RELATIVES[:20]]),
     "beside interest": np.column_stack([RELATIVES[:, 0], np.linspace(1.0001, 1.0002, 300)]),
     "Cover's": np.tile([[1, 2], [1, 0.5]], (2048, 1)),
@@ -180,13 +182,21 @@ def test_a_draw_that_ignores_the_key_is_refused(kind):
 
 
 @pytest.mark.parametrize("play", [ol.run, ol.sweep])
-def test_a_learner_that_ignores_its_key_is_refused(play):
+@pytest.mark.parametrize("where", ["init", "predict"])
+@pytest.mark.parametrize("source", ["global", "enclosed", "made on the spot"])
+def test_a_learner_that_ignores_its_key_is_refused(play, where, source):
+    enclosed = np.random.default_rng(0)
+
+    def noise(size):
+        generator = {"global": np.random, "enclosed": enclosed}.get(source, np.random.default_rng())
+        return generator.gumbel(size=size)
+
     class Perturbed(ol.Learner):
         def init(self, size, key=None):
-            return jnp.zeros(size)
+            return jnp.asarray(noise(size) if where == "init" else np.zeros(size))
 
         def predict(self, state):
-            return jax.nn.softmax(np.random.gumbel(size=state.size) - state)
+            return jax.nn.softmax((noise(state.size) if where == "predict" else 0) - state)
 
         def update(self, state, losses):
             return state + losses

@@ -153,6 +153,11 @@ def test_a_sweep_refuses_weights_that_are_no_distribution():
         ol.sweep(Fixed(ol.grid([[0.5, 0.5], [0.5, 0.49]])), TABLE)
 
 
+def test_a_matrix_game_refuses_weights_that_are_no_distribution():
+    with pytest.raises(ValueError, match=r"Fixed's .* do not sum to 1"):
+        ol.zero_sum(ol.Hedge(0.1), SHORT, np.eye(2), rounds=3)
+
+
 def test_combine_refuses_weights_that_are_no_distribution():
     with pytest.raises(ValueError, match="do not sum to 1"):
         ol.combine(TABLE, TABLE.mean(1), learner=SHORT)
