@@ -107,9 +107,9 @@ def tune(
 
     tables = precision.tables_in(design.sides["adversary"].values())
     with precision.widened(precision.must_widen(tables)):
-        corrects = Measure(learner, comparator).corrects
+        measure = Measure(learner, comparator)
         games = jax.device_put(
-            [(*_games_of(x), _best_losses(x, n, settings) if corrects else None) for x, n in jobs]
+            [(*_games_of(x), _best_losses(x, n, settings, measure)) for x, n in jobs]
         )
         free = [x.start() for x in settings]
         memory, visited, history = optimiser.init(free), [], []
@@ -126,15 +126,17 @@ def tune(
     return Tuned(with_leaves(learner, plain), min(history), np.array(history))
 
 
-def _best_losses(job: Job, rounds: int, settings: list[Setting]) -> np.ndarray:
-    """What the best point pays in each game, which the tuning must not change."""
+def _best_losses(job: Job, rounds: int, settings: list[Setting], measure: Measure) -> Any:
+    """What the best point pays in each game, which the tuning must not change, if it is needed."""
+    if not (measure.corrects or (measure.is_least_squares and not job.sequences.template.reacts)):
+        return None
     changed = {name for x in settings for name in x.path} & {"loss", "domain", "learners"}
     if changed or job.sequences.template.reacts:
         cause = f"these fields change the {min(changed)}" if changed else "the adversary reacts"
         raise ValueError(cannot_be_had(f"{cause}, so each step would have another best point"))
     games = ((job.sequences.at(n), int(job.seed_at(n))) for n in range(len(job.sequences)))
     results = (run(job.settings.template, x, rounds=rounds, seed=seed) for x, seed in games)
-    return np.array([result.solution.loss for result in results])
+    return np.array([x.solution.loss if x.solution else x.loss - x.regret for x in results])
 
 
 def _values(settings: list[Setting], free: list[Array]) -> dict:

@@ -1,6 +1,7 @@
 """Two learners against each other in a zero-sum matrix game."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -15,8 +16,9 @@ from olearn_jax._core.module import Record, cast_floats
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Sum
-from olearn_jax._core.tracing import compiled
+from olearn_jax._core.tracing import compiled, holds_users_code
 from olearn_jax._engine import checks, precision
+from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.guards import refuse_grids, users_weigher
 from olearn_jax._protocol.learner import Learner
@@ -79,6 +81,9 @@ def _checked_play(
     rounds = require_count("rounds", rounds, f"[1, {checks.MOST_ROUNDS}]")
     size = rounds * matrix[..., 0, 0].nbytes
     checks.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
+    for player, size in zip((row, column), matrix.shape[-2:], strict=True):
+        if holds_users_code(player):
+            keyed_shapes(_first_round, player, jax.ShapeDtypeStruct((size,), matrix.dtype))
     found = _play_all(row, column, matrix, jnp.uint32(seed), rounds=rounds)
     if is_concrete(found) and jnp.isnan(found.gap).any():
         first = jnp.isnan(found.gap_curve).reshape(-1, rounds).any(0).argmax() + 1
@@ -88,19 +93,26 @@ def _checked_play(
     return found
 
 
+def _first_round(player: Learner, losses: Array) -> Round:
+    state = player.init(losses.size, jax.random.key(0))
+    return play_round(player, 0, state, EMPTY, lambda _: (losses, ()))[0]
+
+
 @compiled
 def _play_all(
     row: Learner, column: Learner, matrix: Array, seed: Array, rounds: int
 ) -> Equilibrium:
     play: Callable = functools.partial(
-        _play, cast_floats((row, column), matrix.dtype), seed, rounds
+        _play, cast_floats((row, column), matrix.dtype), seed, rounds, math.prod(matrix.shape[:-2])
     )
     for _ in range(matrix.ndim - 2):
         play = jax.vmap(play)
     return play(matrix)
 
 
-def _play(players: tuple[Learner, Learner], seed: Array, rounds: int, matrix: Array) -> Equilibrium:
+def _play(
+    players: tuple[Learner, Learner], seed: Array, rounds: int, count: int, matrix: Array
+) -> Equilibrium:
     games = [_as_seen(*pair) for pair in zip(players, (matrix, -matrix.T), strict=True)]
 
     def averages(totals: Sum) -> tuple[Array, Array, Array, Array]:
@@ -123,6 +135,8 @@ def _play(players: tuple[Learner, Learner], seed: Array, rounds: int, matrix: Ar
 
     sides = zip(players, matrix.shape, split_seed(seed), strict=True)
     states = [player.init(size, as_key(key_data)) for player, size, key_data in sides]
+    for player, state in zip(players, states, strict=True):
+        checks.require_room_to_play(player, state, matrix, count)
     start = states, Sum.zeros_like([matrix[:, 0], matrix[0]])
     (_, totals), gaps = lax.scan(step, cast_floats(start, matrix.dtype), jnp.arange(rounds))
     x, y, lower, upper = averages(totals)

@@ -17,6 +17,7 @@ from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 Scalar: TypeAlias = float | jax.Array
 Path: TypeAlias = tuple[str, ...]
 Tree = TypeVar("Tree")
+_INTEGER_WIDTHS = {"int32", "int64"}, {"uint32", "uint64"}
 _MOST_BUILT = 64
 
 
@@ -198,6 +199,17 @@ def cast_floats(tree: Tree, dtype: Any) -> Tree:
         return jnp.asarray(leaf, dtype if jnp.issubdtype(kind, jnp.floating) else kind)
 
     return jax.tree.map(cast, tree)
+
+
+def with_integers_of(before: Any, after: Tree) -> Tree:
+    """The next state, with integers as wide as they were. JAX's default is wider in float64."""
+
+    def cast(old: Any, new: Any) -> Any:
+        kinds = {str(getattr(x, "dtype", None)) for x in (old, new)}
+        return new.astype(old.dtype) if kinds in _INTEGER_WIDTHS else new
+
+    is_alike = jax.tree.structure(before) == jax.tree.structure(after)  # type: ignore[operator]
+    return jax.tree.map(cast, before, after) if is_alike else after
 
 
 def _is_declared_static(spec: dataclasses.Field) -> bool:

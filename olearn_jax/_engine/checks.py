@@ -66,10 +66,10 @@ def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
         )
 
 
-def require_room_to_play(learner: Learner, state: Any, drawn: Any) -> None:
+def require_room_to_play(owner: Any, state: Any, drawn: Any, games: int = 1) -> None:
     """Past the limit, XLA may wait for ever, or the system may kill the process."""
-    held = bytes_in(state)
-    what = f"{type(learner).__name__}'s state of {held / 1e9:,.1f} GB, with one round's data,"
+    held = games * bytes_in(state)
+    what = f"{type(owner).__name__}'s state of {held / 1e9:,.1f} GB, with one round's data,"
     require_room(what, held + bytes_in(drawn), SMALLER_GAME, COPIES_IN_PLAY)
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, CountedMovement, Movement
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Record, cast_floats, field
+from olearn_jax._core.module import Record, cast_floats, field, with_integers_of
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import in_precision
@@ -95,7 +95,9 @@ class Match(Record):
         totals, truth = Sum.zeros_like(score), drawn[1]._truth
         facts = None if truth is None else Facts.start(truth, self.dtype)
         bad_round = jnp.int32(0) if records.finds_nan else None
-        return Carry(state, (), totals, (), bad_round, facts, self._trackers(records.rival, totals))
+        if trackers := self._trackers(records.rival, totals):
+            require_room_to_play(records.rival, trackers, drawn)
+        return Carry(state, (), totals, (), bad_round, facts, trackers)
 
     def _trackers(self, rival: Any, totals: Sum) -> tuple:
         if rival is None:
@@ -118,7 +120,7 @@ class Match(Record):
             if self.reacting is None:
                 return outcome, memory
             chosen, kept = self.reacting.react(outcome, move.weights, context, memory)
-            return cast_floats((as_float(chosen), kept), self.dtype)
+            return cast_floats((as_float(chosen), with_integers_of(memory, kept)), self.dtype)
 
         round, score, memory = play_round(self.learner, t, state, context, reveal)
         after, score = cast_floats((round.next_state, score), self.dtype)

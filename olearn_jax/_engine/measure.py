@@ -44,6 +44,7 @@ class Measure:
         solved: The comparator, if it is solved after the game.
         is_default: Whether it is solved although none was asked for.
         is_pooled: Whether the linearised loss is that of a pool's chooser, on members' forecasts.
+        is_least_squares: Whether the regret is that of online least squares, which may lose digits.
         name: That of the regret.
     """
 
@@ -55,6 +56,8 @@ class Measure:
         self.is_pooled = any(hasattr(getattr(x, "reduction", 0), "chooser") for x in linearised)
 
         given, own = as_played(asked), learner.comparator.removesuffix(_LINEARISED)
+        sums_best_point = own == "best point" and not learner.game.is_surrogate
+        self.is_least_squares = asked is None and sums_best_point
         self.online = given if isinstance(given, Online) else None
         self.solved = None if self.online else given
         self.name = own if given is None else given._name_for(own)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
@@ -136,6 +137,13 @@ def _played(
         if "expert_regret" in curves:
             comparing.require_experts(learner)
             history["expert_regret"] = jnp.asarray(review.regrets_by_round.cumsum(0), dtype)
+    if measure.is_least_squares and not is_concrete(failures := played.bound._failed):
+        # Nothing can be solved or raised here. A sum keeps the gradient, which is the loss's.
+        unknown = jnp.where(failures & Assumption.CONDITIONING, jnp.nan, 0)
+        regrets = regrets._replace(
+            regret=regrets.regret + unknown, expected_regret=regrets.expected_regret + unknown
+        )
+        history |= {"regret": history["regret"] + unknown} if "regret" in history else {}
     result = played.replace(_regrets=regrets, history=history)
     if is_concrete(regrets.regret, regrets.bound):
         name, is_own = f"this run of {type(learner).__name__}", not (is_given or measure.corrects)

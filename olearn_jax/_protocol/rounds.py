@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import Record, field, with_integers_of
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._core.tracing import is_users
+from olearn_jax._core.tracing import holds_users_code, is_users
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.guards import nan_unless_distribution, require_fit, require_read
 from olearn_jax._protocol.inheritance import precedes
@@ -66,6 +66,7 @@ def play_round(
     move = make_move(learner, state if played is None else played[0], context)
     outcome, memory = reveal(move)
     after = learn(learner, state, move if played is None else move._delayed("possible"), outcome)
+    after = with_integers_of(state, after) if holds_users_code(learner) else after
     score = game_of(learner).score(move, outcome)
     round = Round(t, state, context, move.weights, move.action, outcome, score.loss, after)
     return round, score, memory

@@ -3,6 +3,7 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -53,6 +54,22 @@ def test_the_result_is_fit_for_use_without_64_bits():
         assert result.expert_regret.argmax() == TABLE[:9].sum(0).argmin()
         assert result.bound.reason == "" and result.regret <= result.bound.tightest
         assert learner.predict(learner.update(result.state, TABLE[9])).sum() == pytest.approx(1)
+
+
+def test_a_users_32_bit_integers_stay_so():
+    class Leader(ol.Learner):
+        def init(self, size, key=None):
+            return jnp.zeros(size), jnp.int32(0)
+
+        def predict(self, state):
+            return jax.nn.one_hot(state[1], state[0].size)
+
+        def update(self, state, losses):
+            return state[0] + losses, (state[0] + losses).argmin()
+
+    table = TABLE[:20]
+    leaders = np.r_[0, table.cumsum(0).argmin(1)[:-1]]
+    assert_allclose(ol.run(Leader(), table).loss, table[np.arange(20), leaders].sum())
 
 
 def test_tiny_advice_has_a_finite_log_loss():

@@ -1,5 +1,6 @@
 """Best points that a plain Newton's method or one linear programme would miss, or take long for."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,6 +11,8 @@ from olearn_jax.losses import Absolute, Custom, Square
 from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
 
 RANDOM, EVERYWHERE = np.random.default_rng(0), Box(-np.inf, np.inf)
+SIGNS = np.float32(-1) ** np.arange(2000, dtype=np.float32)
+COLLINEAR = np.stack([SIGNS**2, 1 + SIGNS / 2048], 1)
 
 
 def best(loss, domain, outcomes, features):
@@ -71,8 +74,22 @@ def test_a_loss_without_a_least_value_is_refused():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_least_squares_that_lost_its_digits_online_is_solved_afterwards():
-    signs = np.float32(-1) ** np.arange(2000, dtype=np.float32)
-    table = ol.adversaries.Table(signs, features=np.stack([signs**2, 1 + signs / 2048], 1))
+    table = ol.adversaries.Table(SIGNS, features=COLLINEAR)
     result, study = (play(ol.VovkAzouryWarmuth(), table) for play in (ol.run, ol.sweep))
     assert_allclose([result.regret, study["regret"]], [result.loss, study["loss"]], 1e-6)
     assert result.loss > 2000 and not result.bound.valid  # The best point loses nothing.
+
+
+def test_least_squares_that_lost_its_digits_is_nan_under_jit():
+    def regret(features):
+        return ol.run(ol.VovkAzouryWarmuth(), ol.adversaries.Table(SIGNS, features=features)).regret
+
+    clear, collinear = map(jax.jit(regret), (np.c_[SIGNS**2, SIGNS], COLLINEAR))
+    assert 0 < clear < 10 and np.isnan(collinear)
+
+
+@pytest.mark.slow
+def test_tuning_solves_least_squares_that_lost_its_digits():
+    table = ol.adversaries.Table(SIGNS, features=COLLINEAR)
+    tuned = ol.tune(ol.VovkAzouryWarmuth(), table, "ridge", steps=1)
+    assert_allclose(tuned.regret, ol.run(tuned.learner, table).loss, 1e-5)

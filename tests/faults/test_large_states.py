@@ -3,9 +3,11 @@
 import pathlib
 import sys
 
+import numpy as np
 import pytest
 
 import olearn_jax as ol
+from olearn_jax._kernel import cpu
 from olearn_jax.adversaries import Bernoulli, LinearRegression
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's limits")
@@ -15,6 +17,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's
 def ulimit(request):
     """Leaves the process 6 GB more than it has."""
     import resource
+
+    cpu.driver()  # It is compiled once in a process, whatever the game.
 
     kind, pages = getattr(resource, request.param), pathlib.Path("/proc/self/statm").read_text()
     used = int(pages.split()[0 if kind == resource.RLIMIT_AS else 5]) * resource.getpagesize()
@@ -39,6 +43,18 @@ def test_a_state_beyond_the_limit_is_refused(ulimit, compilations, play, learner
     with pytest.raises(MemoryError, match=r"state of [\d.]+ GB.* room for [012]\.\d GB"):
         play(learner, adversary, rounds=3)
     assert not compilations
+
+
+@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+def test_a_comparators_sums_count(ulimit, play):
+    with pytest.raises(MemoryError, match="BestSwap's state"):
+        play(ol.Hedge(0.1), Bernoulli(10**5), rounds=3, comparator=ol.comparators.BestSwap())
+
+
+@pytest.mark.parametrize("shape", [(10**5, 2), (1000, 1000, 2)])
+def test_a_matrix_game_counts_all_its_states(ulimit, shape):
+    with pytest.raises(MemoryError, match="SwapRegret's state"):
+        ol.zero_sum(ol.SwapRegret(ol.Hedge(0.1)), ol.Hedge(0.1), np.ones(shape), rounds=3)
 
 
 def test_a_sweep_counts_the_runs_that_it_plays_at_once(ulimit, monkeypatch):

@@ -181,7 +181,9 @@ def test_a_draw_that_ignores_the_key_is_refused(kind):
         play(ol.Specialists(HEDGE), FROZEN[kind], rounds=5)
 
 
-@pytest.mark.parametrize("play", [ol.run, ol.sweep])
+@pytest.mark.parametrize(
+    "play", [ol.run, ol.sweep, lambda *given: ol.zero_sum(HEDGE, *given, rounds=2)]
+)
 @pytest.mark.parametrize("where", ["init", "predict"])
 @pytest.mark.parametrize("source", ["global", "enclosed", "made on the spot"])
 def test_a_learner_that_ignores_its_key_is_refused(play, where, source):
