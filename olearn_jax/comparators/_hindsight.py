@@ -128,11 +128,9 @@ class Hindsight:
     def derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian of the total loss."""
         rows: Any = inputs(self.context)
-        if rows is None or rows.ndim > 2 or self.game.loss is None or type(self.game) is not Game:
-            return _derivatives(*self._arguments, point, len(self.outcomes))
-        slopes, bends = self._by_round(_along_the_action, point)  # Then BLAS does the rest.
-        with np.errstate(invalid="ignore", over="ignore"):
-            return slopes @ rows, (rows.T * bends) @ rows
+        is_plain = self.game.loss is not None and type(self.game) is Game
+        function = _by_the_action if is_plain and np.ndim(rows) == 2 else _derivatives
+        return function(*self._arguments, point, len(self.outcomes))
 
     def _by_round(self, function: Callable, points: np.ndarray) -> Any:
         found = function(*self._arguments, points[self._rows] if points.ndim == 2 else points)
@@ -197,13 +195,19 @@ def _derivatives(game: Game, outcomes: Array, context: Context, point: Array, co
 
 
 @on_host
-def _along_the_action(game: Any, outcomes: Array, context: Context, point: Array) -> Any:
-    """Each round's first and second derivative in its action, which is one number."""
+def _by_the_action(game: Any, outcomes: Array, context: Context, point: Array, count: Array) -> Any:
+    """As `_derivatives`, from each round's two derivatives in its action, which is one number.
+
+    XLA forms the product, since on a busy machine NumPy's threads wait long for one another.
+    """
 
     def derivatives(point: Array, outcome: Array, context: Context) -> Any:
         return jax.jvp(lambda a: jax.grad(game.loss)(a, outcome), [combined(point, context)], [1.0])
 
-    return _each_round(derivatives, outcomes, context, point)
+    found = _each_round(derivatives, outcomes, context, point)
+    slopes, bends = (jnp.where(jnp.arange(len(outcomes)) < count, x, 0) for x in found)
+    rows: Any = inputs(context)
+    return slopes @ rows, (rows.T * bends) @ rows
 
 
 @on_host
