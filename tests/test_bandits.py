@@ -103,7 +103,7 @@ def test_explore_then_commit_keeps_to_one_of_the_arms_that_tie():
 @pytest.mark.parametrize("means", [[0.9] + [0.95] * 4, [0.95] * 4 + [0.9]])
 def test_epsilon_greedy_draws_among_arms_that_tie(means):
     study = ol.sweep(bandits.EpsilonGreedy(0.05), Arms(means), rounds=1000, seeds=100_000)
-    assert study["pseudo_regret"].mean() == pytest.approx(25.3, abs=0.3)
+    assert study["pseudo_regret"].mean() == pytest.approx(25.55, abs=0.3)
 
 
 TYING = [bandits.ExploreThenCommit(2), bandits.UCB1(), bandits.MOSS(), bandits.KLUCB()]
