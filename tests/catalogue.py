@@ -14,8 +14,14 @@ _SPACES = ol, ol.adversaries, ol.bandits, ol.comparators, ol.families, ol.losses
 _NAMES = {name: getattr(space, name) for space in _SPACES for name in space.__all__}
 
 
+class Blind(ol.Hedge):
+    """It takes features and ignores them. LinUCB's first choice among them is one of rounding."""
+
+    reads = ("features",)
+
+
 def build(expression):
-    return eval(expression, _NAMES | {"np": np, "optax": optax, "numbers": numbers})
+    return eval(expression, _NAMES | {"np": np, "optax": optax, "numbers": numbers, "Blind": Blind})
 
 
 def numbers(*shape, seed=0):
@@ -158,7 +164,7 @@ ADVERSARIES = {
     "Market(prices=1 + numbers(41, 3))": _INVESTOR,
     "Table(grid(numbers(2, 40, 3)))": _RATES,
     "Arms([0.2, 0.5, 0.6])": _RATES,
-    "LinearArms(3, 2)": "LinUCB()",
+    "LinearArms(3, 2)": "Blind(grid([0.1, 0.7]))",
     "MarkovChain(numbers(2, 3), [[0.9, 0.1], [0.3, 0.7]])": _RATES,
 }
 

@@ -37,6 +37,8 @@ def assert_engines_play(expression, game, **options):
 def test_both_engines_play_every_learner_at_a_realistic_size(time_limit, expression):
     """Each seed has its own order of the rows, so no work is shared among the runs."""
     learner, table = catalogue.game(expression, size=33)
+    if isinstance(learner, ol.UniversalPortfolio):
+        learner = learner.replace(resolution=2)  # Or it would hold 58,905 portfolios.
     assert_engines_play(expression, (learner, table.replace(shuffle=True)), seeds=64)
 
 
