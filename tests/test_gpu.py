@@ -157,6 +157,16 @@ def test_large_tables_reach_a_card_whole(on_a_card, monkeypatch, where):
     xr.testing.assert_allclose(study, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_tables_on_a_card_have_a_true_regret_and_a_folder(on_a_card, tmp_path):
+    learner, tables = ol.GradientTrick(HEDGES, ol.losses.LogWealth()), np.float32(TABLES + 0.5)
+    expected = on_cpu(learner, tables, checkpoints=3)
+    for _ in range(2):
+        with on_a_card():
+            given = jnp.asarray(tables)
+            study = ol.sweep(learner, given, checkpoints=3, folder=tmp_path, engine="kernel")
+        xr.testing.assert_allclose(study, expected, rtol=2e-4, atol=2e-4)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", GAMES)
 def test_a_card_plays_a_sweep_as_the_cpu_does(name):
