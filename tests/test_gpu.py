@@ -197,6 +197,7 @@ def test_small_work_leaves_a_card_unless_it_was_chosen():
     assert ol.sweep(*game).attrs["platform"] == "cpu"
     assert ol.run(*game).loss.device.platform == "cpu"
     assert ol.run(game[0], jax.device_put(game[1], card)).loss.device == card
+    assert ol.sweep(game[0], jax.device_put(np.float32(TABLES), card)).attrs["platform"] == "gpu"
     with jax.default_device(card):
         assert [ol.sweep(*game).attrs[x] for x in ("platform", "engine")] == ["gpu", "kernel"]
         assert ol.run(*game).loss.device == card

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from olearn_jax._core.grid import Grid
 from olearn_jax._core.tracing import is_tracing, option, trace
 from olearn_jax._engine.draws import Drawn, Draws
 from olearn_jax.adversaries import Adversary
@@ -44,7 +45,8 @@ def may_leave_accelerator(inputs: Any) -> bool:
 
 def _is_chosen(inputs: Any) -> bool:
     excludes_cpu = "cpu" not in (option("platforms") or "cpu")
-    is_committed = any(isinstance(x, jax.Array) and x.committed for x in jax.tree.leaves(inputs))
+    arrays = (x.values if isinstance(x, Grid) else x for x in jax.tree.leaves(inputs))
+    is_committed = any(isinstance(x, jax.Array) and x.committed for x in arrays)
     return option("default_device") is not None or excludes_cpu or is_committed
 
 
