@@ -37,7 +37,7 @@ class Outputs:
     def __init__(
         self, folder: Path, names: Names, kind: Format, inputs: Iterable[Path | None] = ()
     ) -> None:
-        self.folder, self._header = folder, names.header
+        self.folder, self._header, self._is_held = folder, names.header, False
         self.tables = [folder / name for name in names.tables]
         self.figure = folder / f"{names.figure}.{kind}"
         self._figures = [self.figure.with_suffix(f".{x}") for x in Format]
@@ -51,9 +51,15 @@ class Outputs:
         with self.locked():
             self._own_files()
 
-    def locked(self) -> contextlib.AbstractContextManager:
-        """Hold this from reading the folder until writing to it."""
-        return only_user_of(self.folder / _LEDGER)
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold this from reading the folder until writing to it. It may be entered again."""
+        was_held, self._is_held = self._is_held, True
+        try:
+            with contextlib.nullcontext() if was_held else only_user_of(self.folder / _LEDGER):
+                yield
+        finally:
+            self._is_held = was_held
 
     def write(self, writers: Mapping[Path, Callable[[Path], None]], adds: bool = False) -> None:
         """All the files are complete before any of them replaces an old one.
@@ -131,7 +137,7 @@ def only_user_of(path: Path) -> Iterator[None]:
 
     place = path.resolve()
     place.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(place.with_name(f".{place.name.lstrip('.')}.lock"), is_singleton=True)
+    lock = FileLock(place.with_name(f".{place.name.lstrip('.')}.lock"))
     try:
         held = lock.acquire(blocking=False)
     except Timeout:
