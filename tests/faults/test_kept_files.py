@@ -157,7 +157,7 @@ def test_the_daily_tables_hold_every_row_that_was_issued(command, kind):
     words = DAILY + ("" if index is None else f" --index {','.join(index.names)}")
     for first, last in (0, 38), (37, 39), (38, 40):
         day = forecasts.assign(y=y[: last - 1])
-        day = day[:last] if index is None else day.set_axis(index)[first:last]
+        day = day[:last] if index is None else day.set_axis(index).iloc[first:last]
         day.to_csv("in.csv", index=index is not None)
         assert "Kept" not in command(words)
     whole, found = ol.combine(forecasts, y, learner=HEDGE), written("predictions")
