@@ -66,7 +66,7 @@ MAIN = _by_expression(
     labels="Classifiers(Hedge(0.01), Stumps(3))",
     arms="""
         Exp3(); Exp3IX(); ImportanceWeighted(Squint(), 0.2); Exp3S(0.5, 0.1); ClassicExp3(0.3, 0.1)
-        TsallisINF(); UCB1(); MOSS(40); KLUCB(); ExploreThenCommit(3); EpsilonGreedy(0.3)
+        TsallisINF(); UCB1(); MOSS(24); KLUCB(); ExploreThenCommit(3); EpsilonGreedy(0.3)
         Thompson()
     """,
     advised_arms="Exp4(0.5)",
