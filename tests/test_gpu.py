@@ -386,6 +386,13 @@ def test_one_small_game_is_played_on_the_cpu(card, monkeypatch):
     assert platforms == ["cpu", "cpu", "gpu", "gpu"] and not card.launches
 
 
+@pytest.mark.slow
+def test_tables_that_were_put_on_a_device_stay_there(card):
+    tables = jax.device_put(np.float32(TABLES), jax.devices("cpu")[0])
+    with card.as_default():
+        assert ol.sweep(HEDGES, tables).attrs["platform"] == "gpu"
+
+
 def test_xla_has_only_loops_of_fixed_length_on_a_card(card, monkeypatch):
     def spy(function, *given, **static):
         traced.append(trace(function, *given, **static))
