@@ -13,6 +13,7 @@ import numpy as np
 
 from olearn_jax._core.module import Module, Path, fields, fill_grids
 from olearn_jax._core.storage import describe
+from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.measure import as_played
 from olearn_jax._sweep.axes import SIDES, Design
 from olearn_jax.comparators import BestPoint, Comparator
@@ -41,8 +42,7 @@ def game_of(learner: Any, comparator: Comparator | None, last: Path = ()) -> lis
     """The loss and the comparator's domain in words, at each grid's first value but for one."""
     game = fill_grids(learner, lambda at, grid: grid.values[-1 if at == last else 0]).game
     loss = getattr(game.loss, "fn", game.loss)
-    is_ours = type(loss).__module__.startswith("olearn_jax.")
-    left_out = ("eta",) if isinstance(loss, Mix) else _RANGES if is_ours else ()
+    left_out = ("eta",) if isinstance(loss, Mix) else () if is_users(type(loss)) else _RANGES
     is_own = as_played(comparator) is None or (
         isinstance(comparator, BestPoint) and not comparator.domain
     )

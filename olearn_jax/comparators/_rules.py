@@ -9,6 +9,7 @@ from jax import Array
 from olearn_jax._core.context import Context, combined
 from olearn_jax._core.module import Module, field
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.tracing import is_users
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.rounds import WrittenGame
 
@@ -28,15 +29,12 @@ def rules_of(game: Game) -> Game:
     for own in nested_games(game):
         if own.loss is not game.loss:  # A reduction that holds a loss says what is paid.
             break
-        if _is_users(own, "loss_of"):
+        if is_users(type(own).loss_of):
             return StatedRules(loss, game.domain, source=own)
-        if loss is None and _is_users(own.learner if type(own) is WrittenGame else own, "score"):
+        scorer = own.learner if type(own) is WrittenGame else own
+        if loss is None and is_users(type(scorer).score):
             return ScoredRules(loss, game.domain, source=own)
     return Game(loss, game.domain)
-
-
-def _is_users(owner: Any, method: str) -> bool:
-    return not getattr(type(owner), method).__module__.startswith("olearn_jax.")
 
 
 class StatedRules(Game):
