@@ -15,6 +15,8 @@ from olearn_jax._core.masks import unmasked
 from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 
 Scalar: TypeAlias = float | jax.Array
+# A tree of arrays whose structure a user may choose, such as a state or an outcome.
+PyTree: TypeAlias = Any
 Path: TypeAlias = tuple[str, ...]
 Tree = TypeVar("Tree")
 _INTEGER_WIDTHS = {"int32", "int64"}, {"uint32", "uint64"}
