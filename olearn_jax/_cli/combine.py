@@ -13,12 +13,7 @@ from olearn_jax._cli.outputs import COMBINE, Outputs, only_user_of
 from olearn_jax._cli.terminal import say
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"
-_NOT_FOR_HUBS = (
-    *("series", "state", "learner", "loss", "gradient", "bias", "bounds", "intervals"),
-    *("revisable", "columns"),
-)
 _INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may use")
-_INSTEAD["state"] = "; give the hub's whole history each time"
 
 
 def combine(
@@ -112,6 +107,11 @@ def combine(
     from olearn_jax._cli import forecast_results as results
 
     outputs = Outputs(out, COMBINE, figure_format, [file, outcomes, awake, state])
+    if quantiles:
+        from olearn_jax._cli.hub import combine_hub
+
+        combine_hub(command, outputs)
+        return
     tables = files.Tables(
         file,
         outcomes,
@@ -120,10 +120,6 @@ def combine(
         options.given(command, options.SPELLING),
         options.given(command, options.PLACES),
     )
-    if quantiles:
-        _refuse(command, "--quantiles", _NOT_FOR_LONG + _NOT_FOR_HUBS)
-        results.of_hub(ol.combine_quantiles(**tables.hub()), outputs)
-        return
     if target is None:
         raise BadParameter("name the column of outcomes", param_hint="--target")
     if state is not None:

@@ -7,14 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from olearn_jax._cli.terminal import say
-from olearn_jax._forecasts.hub import MODEL, VALUE
 from olearn_jax._forecasts.long import NO_EXPERT
 from olearn_jax._tables.cells import is_missing, listed, quoted
 from olearn_jax._tables.reading import Layout, Table, read_table
 
-_HUB_FILES = ".csv", ".parquet"
-# R writes a gap as NA, which in another column may be a place.
-_MAY_BE_NA = "horizon", "output_type", "output_type_id"
 _UNUSED_CUTOFFS = "the column 'cutoff' is ignored; to use only what was known, give --issued cutoff"
 
 
@@ -79,37 +75,6 @@ class Tables(NamedTuple):
             given["outcomes"] = second.rename(columns=lambda x: spelt.get(x.casefold(), x))
         return given
 
-    def hub(self) -> dict[str, Any]:
-        if self.outcomes is None:
-            raise ValueError("--quantiles needs the hub's oracle output; give it with --outcomes")
-        time = self.places.get("index", "target_end_date")
-        issued, flags = self.issued or "reference_date", self.spelling | {"index": time}
-        paths = [self.file]
-        if self.file.is_dir():
-            paths = sorted(x for x in self.file.glob("*/*") if x.suffix in _HUB_FILES)
-            if not paths:
-                raise ValueError(f"{self.file} has no model's folder with .csv or .parquet files")
-        parts = []
-        for path in paths:
-            layout = Layout(True, None, [issued], needs_experts=False)
-            read = read_table(path, layout, **self.places | flags, target=VALUE)
-            part = _flat(read, time).rename(columns=lambda name: name.casefold())[
-                [x.casefold() for x in read.names if x]
-            ]
-            parts.append(
-                part
-                if path == self.file or MODEL in part
-                else part.assign(**{MODEL: path.parent.name})
-            )
-        layout, target = Layout(True, None, needs_experts=False), self.target or "oracle_value"
-        oracle = _flat(read_table(self.outcomes, layout, **flags, target=target), time)
-        table = pd.concat(parts, ignore_index=True)
-        if "horizon" in table:
-            table["horizon"] = pd.to_numeric(table["horizon"], errors="coerce").convert_dtypes()
-        names = {"target": target.casefold(), "time": time.casefold(), "issued": issued.casefold()}
-        oracle = oracle.rename(columns=str.casefold)
-        return {"model_output": table, "oracle_output": oracle} | names
-
     def _first(self, layout: Layout, has_text_target: bool = False) -> Table:
         target = None if self.outcomes or has_text_target else self.target
         read = read_table(self.file, layout, target=target, **self.spelling, **self.places)
@@ -137,10 +102,7 @@ def is_labelled(rows: pd.DataFrame | pd.Series) -> bool:
 
 def _flat(read: Table, time: str) -> pd.DataFrame:
     """The keys, the time, the target and the experts as columns. An empty key is a gap."""
-    columns = {
-        name: x.where((x != "") & ((x != "NA") | (name.casefold() not in _MAY_BE_NA)))
-        for name, x in read.keys.items()
-    }
+    columns = {name: x.where(x != "") for name, x in read.keys.items()}
     columns[time] = read.experts.index
     columns |= {} if read.target is None else {read.target.name: read.target.to_numpy()}
     return pd.concat([pd.DataFrame(columns), read.experts.reset_index(drop=True)], axis=1)

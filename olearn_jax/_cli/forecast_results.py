@@ -15,7 +15,6 @@ from olearn_jax._cli.options import MOST_CELLS_FOR_ORACLES
 from olearn_jax._cli.outputs import Outputs
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._forecasts.combine import Combined
-from olearn_jax._forecasts.quantiles import CombinedQuantiles
 from olearn_jax._forecasts.summary import Record
 from olearn_jax._forecasts.tables import shown
 from olearn_jax._tables.writing import write_csv
@@ -78,15 +77,6 @@ def of_outcomes(combined: Combined, outputs: Outputs) -> None:
         with outputs.locked():
             if (issued := Issued.read(outputs.tables, combined)) is not None:
                 outputs.write({outputs.tables[0]: issued.writers()[0]}, adds=True)
-
-
-def of_hub(combined: CombinedQuantiles, outputs: Outputs) -> None:
-    say(f"Models ({combined.weights.shape[1]}); quantiles: {len(combined.predictions):,}")
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    report(combined, axes=figure.subplots(2))
-    if pd.notna(combined._hub.outcomes).any():
-        _print_frame(combined.summary())
-    _write(outputs, _writers(combined.predictions, combined.weights), figure)
 
 
 def _in_order(summary: pd.DataFrame) -> pd.DataFrame:
