@@ -69,7 +69,7 @@ from olearn_jax._learners.reductions.swap_regret import SwapRegret
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
-from olearn_jax._sweep.study_file import load_study
+from olearn_jax._sweep.store.study_file import load_study
 from olearn_jax._sweep.sweep import compare, sweep
 
 if _TYPE_CHECKING:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import olearn_jax as ol
 from olearn_jax._engine.records import QUANTITIES
-from olearn_jax._sweep.tiles import Task
+from olearn_jax._sweep.players.tiles import Task
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from olearn_jax.schedules import InverseSqrt, Power
 from olearn_jax.sets import Ball, Box

@@ -17,7 +17,7 @@ from olearn_jax._core import tracing
 from olearn_jax._engine import loops
 from olearn_jax._kernel import cpu, elementwise, kernel
 from olearn_jax._kernel.memory import Lanes
-from olearn_jax._sweep import kernel_tiles, tile_sizes
+from olearn_jax._sweep.players import kernel_tiles, tile_sizes
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from tests.sampling import sampled
 

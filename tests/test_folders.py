@@ -22,11 +22,13 @@ import xarray as xr
 
 import olearn_jax as ol
 from olearn_jax._core import storage
-from olearn_jax._sweep import code_checks, folder, progress, replaying, slices, study_file, workers
-from olearn_jax._sweep.kernel_tiles import KernelTiles
-from olearn_jax._sweep.runs import Runs
-from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.tiles import Task
+from olearn_jax._sweep.players import slices
+from olearn_jax._sweep.players.kernel_tiles import KernelTiles
+from olearn_jax._sweep.players.runs import Runs
+from olearn_jax._sweep.players.tile_sizes import Tile
+from olearn_jax._sweep.players.tiles import Task
+from olearn_jax._sweep.store import code_checks, folder, replaying, study_file
+from olearn_jax._sweep.workers import progress, threads
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from tests.release import stored_0_1
 from tests.sampling import sampled
@@ -70,7 +72,7 @@ def stopped_after(monkeypatch, saves):
     count, save = [], folder.Folder.save
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(slices.Pace, "rounds", property(lambda _: 45, lambda *_: None), False)
-        patch.setattr(workers, "_SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(threads, "_SECONDS_BETWEEN_SAVES", 0)
         patch.setattr(folder.Folder, "save", save_and_stop)
         yield
 
@@ -95,7 +97,7 @@ def long_sweep(card, game, place, **more):
 def test_a_run_resumes_where_it_stopped_with_identical_results(
     monkeypatch, tmp_path, card, played, game, place
 ):
-    monkeypatch.setattr("olearn_jax._sweep.tile_sizes._MOST_SEGMENTS", 3)
+    monkeypatch.setattr("olearn_jax._sweep.players.tile_sizes._MOST_SEGMENTS", 3)
     unbroken = long_sweep(card, game, place)
     for saves in 3, 2:
         with stopped_after(monkeypatch, saves):
@@ -112,7 +114,7 @@ def test_a_run_resumes_where_it_stopped_with_identical_results(
 def test_each_device_goes_on_from_another_with_its_own_tiles(
     monkeypatch, tmp_path, card, played, game
 ):
-    monkeypatch.setattr("olearn_jax._sweep.tile_sizes._MOST_SEGMENTS", 3)
+    monkeypatch.setattr("olearn_jax._sweep.players.tile_sizes._MOST_SEGMENTS", 3)
     furthest = []
     for place in PLACES:
         with stopped_after(monkeypatch, 2):
@@ -176,7 +178,7 @@ def test_finished_tiles_survive_a_full_disk(monkeypatch, tmp_path, played):
 def test_ctrl_c_saves_a_long_run(tmp_path, engine):
     script = f"""
 import signal, olearn_jax as ol
-from olearn_jax._sweep import progress
+from olearn_jax._sweep.workers import progress
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 progress._SECONDS_BETWEEN_IN_A_LOG = 0.1
 ol.sweep(ol.AdaHedge(), ol.adversaries.Bernoulli(10), rounds=2 * 10**9, folder={str(tmp_path)!r},
@@ -495,7 +497,7 @@ def hear(event, *_, **more):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         jax.monitoring.clear_event_listeners()
 jax.monitoring.register_event_duration_secs_listener(hear)
-ol._sweep.workers._SECONDS_TO_STOP = 0
+ol._sweep.workers.threads._SECONDS_TO_STOP = 0
 ol.sweep(ol.Squint(), ol.adversaries.Bernoulli(10), rounds=10**9, checkpoints=5, engine="xla")
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=240)

@@ -22,8 +22,8 @@ from olearn_jax._engine import devices, loops
 from olearn_jax._forecasts import steps
 from olearn_jax._kernel import cuda, passes, ptx
 from olearn_jax._kernel.memory import Position
-from olearn_jax._sweep import gpu_tiles, tile_sizes, tiles, xla_tiles
-from olearn_jax._sweep.tile_sizes import RunBytes, Tile
+from olearn_jax._sweep.players import gpu_tiles, tile_sizes, tiles, xla_tiles
+from olearn_jax._sweep.players.tile_sizes import RunBytes, Tile
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from olearn_jax.comparators import Surrogate
 from tests import catalogue

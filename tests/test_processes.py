@@ -12,21 +12,22 @@ import pytest
 
 import olearn_jax as ol
 from olearn_jax._core import machine
-from olearn_jax._sweep.xla_tiles import XlaTiles
+from olearn_jax._sweep.players.xla_tiles import XlaTiles
 from tests.test_engines import TABLES, Plain
 
 _OPENING = """
 import json, sys, threading, time, jax, numpy as np, olearn_jax as ol
 from olearn_jax._core import machine
-from olearn_jax._sweep import processes, workers
-from olearn_jax._sweep.tiles import Task
+from olearn_jax._sweep.workers import processes
+from olearn_jax._sweep.workers import threads
+from olearn_jax._sweep.players.tiles import Task
 
 INDEX, ADDRESS = int(sys.argv[1]), sys.argv[2]
 jax.config.update("jax_num_cpu_devices", 1 + INDEX)
 jax.distributed.initialize(ADDRESS, 2, INDEX, coordinator_bind_address=ADDRESS,
                            cluster_detection_method="deactivate")
 machine.cores, processes._BYTES_IN_A_MESSAGE = lambda: 1 + INDEX, 1000
-found, used, play = {}, [], workers.Work._play_task
+found, used, play = {}, [], threads.Work._play_task
 
 def sweep(learner=ol.Hedge(ol.grid(np.geomspace(0.1, 3, 8))), **options):
     game = learner, ol.adversaries.Bernoulli(3)
@@ -36,7 +37,7 @@ def sweep(learner=ol.Hedge(ol.grid(np.geomspace(0.1, 3, 8))), **options):
         return f"{type(error).__name__}: {error}"
 
 def before_each_task(action):
-    workers.Work._play_task = lambda *given: action(given[-1]) or play(*given)
+    threads.Work._play_task = lambda *given: action(given[-1]) or play(*given)
 """
 
 
@@ -105,7 +106,7 @@ found["regret"] = sweep()
 def test_a_sweep_keeps_to_the_chosen_device():
     script = """
 import jax, olearn_jax as ol
-from olearn_jax._sweep.xla_tiles import XlaTiles
+from olearn_jax._sweep.players.xla_tiles import XlaTiles
 jax.config.update("jax_num_cpu_devices", 3)
 used, play = set(), XlaTiles.play
 XlaTiles.play = lambda *given: used.add(given[-1]) or play(*given)

@@ -19,8 +19,8 @@ from olearn_jax._engine.measure import Measure, cannot_be_had
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.guards import refuse_bandit, refuse_grids
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep import arguments
-from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.plan import arguments
+from olearn_jax._sweep.plan.axes import Design, Job
 from olearn_jax._sweep.sweep import sweep
 from olearn_jax.comparators import Surrogate
 

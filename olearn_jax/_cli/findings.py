@@ -8,7 +8,7 @@ import xarray as xr
 
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._sweep.dataset import TOTALS, Results
+from olearn_jax._sweep.results.dataset import TOTALS, Results
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.comparators import Surrogate
 from olearn_jax.stats._bounds import kind_of, shares_of_bound

@@ -22,10 +22,10 @@ from olearn_jax._cli.terminal import say
 from olearn_jax._core.module import fill_grids
 from olearn_jax._core.random import as_key
 from olearn_jax._core.tracing import leaves_read
-from olearn_jax._sweep.arguments import Options
-from olearn_jax._sweep.dataset import Results
-from olearn_jax._sweep.folder import has_checkpoints
+from olearn_jax._sweep.plan.arguments import Options
 from olearn_jax._sweep.playing import playing
+from olearn_jax._sweep.results.dataset import Results
+from olearn_jax._sweep.store.folder import has_checkpoints
 
 _ROUNDS, _SEEDS, _CHECKPOINTS, _LINES = 2000, 16, 50, 30
 _NAMED = re.compile(r"\s*([^=(]+?)\s*=(.*)", re.DOTALL)

@@ -19,16 +19,18 @@ from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.solving import Solver, require_solvable
-from olearn_jax._sweep import arguments, bad_runs, code_checks, dataset, reports, rivals
-from olearn_jax._sweep.arguments import Options, Request
-from olearn_jax._sweep.axes import Design, Job
-from olearn_jax._sweep.dataset import Results
-from olearn_jax._sweep.folder import Folder
-from olearn_jax._sweep.processes import Processes, together
-from olearn_jax._sweep.progress import ProgressLine
-from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.tiles import TiledJob, placed_jobs
-from olearn_jax._sweep.workers import Work, local_workers
+from olearn_jax._sweep.plan import arguments
+from olearn_jax._sweep.plan.arguments import Options, Request
+from olearn_jax._sweep.plan.axes import Design, Job
+from olearn_jax._sweep.players.tile_sizes import Tile
+from olearn_jax._sweep.players.tiles import TiledJob, placed_jobs
+from olearn_jax._sweep.results import bad_runs, dataset, diagnostics, true_regret
+from olearn_jax._sweep.results.dataset import Results
+from olearn_jax._sweep.store import code_checks
+from olearn_jax._sweep.store.folder import Folder
+from olearn_jax._sweep.workers.processes import Processes, together
+from olearn_jax._sweep.workers.progress import ProgressLine
+from olearn_jax._sweep.workers.threads import Work, local_workers
 from olearn_jax.adversaries import Sleepy, Table
 from olearn_jax.comparators._online import Online
 
@@ -94,11 +96,11 @@ class Study:
 
     def _request(self, job: Job, measure: Measure, rounds: int) -> Request:
         if measure.corrects:
-            rivals.require_attainable(job, measure, self._ends(rounds), self.dtype)
+            true_regret.require_attainable(job, measure, self._ends(rounds), self.dtype)
         if self.solved is not None and job.opponent not in self._movements:
             require_solvable(job.sequences.at(0), rounds, self.dtype)
             given = job, self.solved, self._ends(rounds), self.dtype
-            self._movements[job.opponent] = rivals.movements_in(*given)
+            self._movements[job.opponent] = true_regret.movements_in(*given)
         report_rounds = dataset.report_rounds_for(self.checkpoints, rounds, self.records)
         return Request(report_rounds, self._movements.get(job.opponent), self.records, self.dtype)
 
@@ -162,7 +164,7 @@ class Study:
             ):
                 compared.setdefault(job.job.opponent, []).append((job, measure))
         for jobs in compared.values():
-            rivals.compare(jobs, Solver(self._ends(jobs[0][0].request.rounds), self.dtype))
+            true_regret.compare(jobs, Solver(self._ends(jobs[0][0].request.rounds), self.dtype))
         has_surrogate = self.wants_surrogate or any(x.has_surrogate for x in self.measures)
         for job, measure in measured:
             online = job.runs.report.pop("surrogate_regret", job.runs.report["regret"])
@@ -170,7 +172,9 @@ class Study:
             if masks:
                 bad_runs.mask(job, bad_runs.first_rounds(job, options.engine))
             is_compared = measure.solved or measure.corrects
-            reports.warn(self.design, job, self._ends(job.request.rounds) if is_compared else None)
+            diagnostics.warn(
+                self.design, job, self._ends(job.request.rounds) if is_compared else None
+            )
         if masks:
             bad_runs.warn(self.design, self.tiled)
 

@@ -11,8 +11,8 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Path, fill_grids, grids
 from olearn_jax._engine.records import Asked
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep import arguments
-from olearn_jax._sweep.arguments import Options
+from olearn_jax._sweep.plan import arguments
+from olearn_jax._sweep.plan.arguments import Options
 from olearn_jax._sweep.playing import playing
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Comparator

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import olearn_jax as ol
-from olearn_jax._sweep import folder
+from olearn_jax._sweep.store import folder
 from tests.release import stored_0_2
 from tests.test_folders import study
 

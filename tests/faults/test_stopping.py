@@ -85,7 +85,7 @@ def test_sigterm_saves_the_runs_and_ends_the_process(tmp_path, is_distributed):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     script = f"""
 import jax, olearn_jax as ol
-from olearn_jax._sweep import progress
+from olearn_jax._sweep.workers import progress
 if {is_distributed}:
     jax.distributed.initialize({address!r}, 1, 0, coordinator_bind_address={address!r},
                                cluster_detection_method="deactivate")

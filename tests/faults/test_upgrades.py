@@ -17,7 +17,7 @@ from olearn_jax._core.module import Module, Record
 from olearn_jax._engine import match, state_migrations
 from olearn_jax._forecasts import forecaster, saved_run
 from olearn_jax._learners.bandits import indices
-from olearn_jax._sweep import folder, replaying
+from olearn_jax._sweep.store import folder, replaying
 from olearn_jax.adversaries import Bernoulli
 from tests.release import calls, stored_0_1, stored_0_2
 from tests.test_folders import played, stopped_after  # noqa: F401
@@ -218,7 +218,7 @@ def test_a_state_that_gains_and_loses_leaves_goes_on_from_each_file(monkeypatch,
     seed = jax.random.key(0)
     old, new = counting("totals", 1), counting("doubles", 2, spare=jnp.float32(7))
     ol.save_state(path := tmp_path / "state.npz", old, old.update(old.init(3, seed), jnp.ones(3)))
-    monkeypatch.setattr("olearn_jax._sweep.tile_sizes._MOST_SEGMENTS", 3)
+    monkeypatch.setattr("olearn_jax._sweep.players.tile_sizes._MOST_SEGMENTS", 3)
     with stopped_after(monkeypatch, 2):
         play(old, folder=tmp_path)
     upgrade(monkeypatch)

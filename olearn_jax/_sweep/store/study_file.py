@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from olearn_jax._core.storage import read_archive, write_archive
-from olearn_jax._sweep import notes
+from olearn_jax._sweep.results import attributes
 
 if TYPE_CHECKING:
     import xarray
@@ -89,7 +89,7 @@ def load_study(folder: str | os.PathLike) -> Any:
     study.attrs |= {key: _JsonAttribute(header[key]) for key in ("settings", "libraries")}
     for axis in () if "notes" in header else header["settings"]["axes"]:
         if axis not in ("learner", "adversary", "seed"):
-            study[axis].attrs |= notes.recovered(header["settings"], axis, study[axis].values)
+            study[axis].attrs |= attributes.recovered(header["settings"], axis, study[axis].values)
     if "children" not in header:
         return study
     children = enumerate(header["children"].items())

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 
 from olearn_jax._engine.records import OWN
-from olearn_jax._sweep.processes import Processes
-from olearn_jax._sweep.progress import ProgressLine
-from olearn_jax._sweep.runs import Report, Runs
-from olearn_jax._sweep.tiles import TiledJob
-from olearn_jax._sweep.workers import Work, local_workers
-from olearn_jax._sweep.xla_tiles import XlaTiles
+from olearn_jax._sweep.players.runs import Report, Runs
+from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.players.xla_tiles import XlaTiles
+from olearn_jax._sweep.workers.processes import Processes
+from olearn_jax._sweep.workers.progress import ProgressLine
+from olearn_jax._sweep.workers.threads import Work, local_workers
 
 # How many rounds of a job are played again, in all. A few runs side by side take as long as one.
 _MOST_ROUNDS, _FEWEST_RUNS = 10**7, 8

@@ -15,7 +15,7 @@ from olearn_jax._core.module import Module, Path, fields, fill_grids
 from olearn_jax._core.storage import describe
 from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.measure import as_played
-from olearn_jax._sweep.axes import SIDES, Design
+from olearn_jax._sweep.plan.axes import SIDES, Design
 from olearn_jax.comparators import BestPoint, Comparator
 from olearn_jax.losses import Mix
 

@@ -8,12 +8,12 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import cast_floats
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.run import run
-from olearn_jax._sweep.axes import Design
-from olearn_jax._sweep.processes import Processes
-from olearn_jax._sweep.progress import ProgressLine
-from olearn_jax._sweep.reports import place_of
-from olearn_jax._sweep.tiles import TiledJob
-from olearn_jax._sweep.workers import Work, local_workers
+from olearn_jax._sweep.plan.axes import Design
+from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.results.diagnostics import place_of
+from olearn_jax._sweep.workers.processes import Processes
+from olearn_jax._sweep.workers.progress import ProgressLine
+from olearn_jax._sweep.workers.threads import Work, local_workers
 from olearn_jax.comparators import Surrogate
 
 _REMEDY = 'To keep the other runs, give on_nan="mask" (--on-nan mask)'

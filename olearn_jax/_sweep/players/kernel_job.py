@@ -12,8 +12,8 @@ from olearn_jax._engine.draws import has_state
 from olearn_jax._kernel.cpu import Target
 from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.lowering import to_memory
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Batch, Job
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Batch, Job
 
 # The axis along all of a job's sequences. No grid can have this name.
 SEQUENCES = "adversary"

@@ -8,13 +8,13 @@ import numpy as np
 from olearn_jax._engine import devices
 from olearn_jax._kernel import cuda, threads
 from olearn_jax._kernel.graph import Unsupported
-from olearn_jax._sweep import tile_sizes
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Job, rows_at
-from olearn_jax._sweep.kernel_job import KernelJob, Swept
-from olearn_jax._sweep.runs import Runs, packed, unpacked
-from olearn_jax._sweep.slices import Pace, Slices, Standing, next_blocks
-from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Job, rows_at
+from olearn_jax._sweep.players import tile_sizes
+from olearn_jax._sweep.players.kernel_job import KernelJob, Swept
+from olearn_jax._sweep.players.runs import Runs, packed, unpacked
+from olearn_jax._sweep.players.slices import Pace, Slices, Standing, next_blocks
+from olearn_jax._sweep.players.tile_sizes import Tile
 
 _BLOCK, _BLOCKS_IN_A_SLICE, _REPORT_BYTES = 128, 4096, 2**27
 # The elements that a thread passes in its first slice, which is short for any learner.

@@ -14,8 +14,8 @@ from olearn_jax._core.tracing import holds_users_code, trace
 from olearn_jax._engine.data_checks import labelled_values
 from olearn_jax._engine.match import begin
 from olearn_jax._engine.records import Records
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Design, Job
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Design, Job
 
 
 def has_users_code(job: Job, request: Request) -> bool:

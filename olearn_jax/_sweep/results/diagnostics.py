@@ -8,9 +8,9 @@ import numpy as np
 from olearn_jax._core.assumptions import in_words
 from olearn_jax._engine.evidence import bounded, is_refuted
 from olearn_jax._engine.result_checks import warn_of_results
-from olearn_jax._sweep.axes import Design, Job
-from olearn_jax._sweep.runs import Report
-from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.plan.axes import Design, Job
+from olearn_jax._sweep.players.runs import Report
+from olearn_jax._sweep.players.tiles import TiledJob
 
 
 def place_of(design: Design, job: Job, setting: int, sequence: int) -> str:

@@ -29,12 +29,12 @@ from olearn_jax._core.storage import (
     without_defaults,
     write_archive,
 )
-from olearn_jax._sweep import code_checks, replaying, tile_migrations
-from olearn_jax._sweep.axes import SIDES, Design, Job
-from olearn_jax._sweep.extending import Earlier, Match
-from olearn_jax._sweep.runs import Runs
-from olearn_jax._sweep.study_file import PLAN, finished_settings, write_study
-from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.plan.axes import SIDES, Design, Job
+from olearn_jax._sweep.players.runs import Runs
+from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.store import code_checks, replaying, tile_migrations
+from olearn_jax._sweep.store.extending import Earlier, Match
+from olearn_jax._sweep.store.study_file import PLAN, finished_settings, write_study
 
 _VERSION = 4
 # A younger draft may be one that another process is writing.

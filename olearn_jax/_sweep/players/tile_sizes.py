@@ -9,7 +9,7 @@ import numpy as np
 
 from olearn_jax._engine import devices
 from olearn_jax._kernel.memory import Lanes
-from olearn_jax._sweep.axes import Job
+from olearn_jax._sweep.plan.axes import Job
 
 # Below this, a second kernel that shares work among settings would not repay its compilation.
 _WORK_TO_SHARE = 2**26

@@ -10,13 +10,13 @@ from olearn_jax._core.score import Block
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.memory import Layout
 from olearn_jax._kernel.program import Launch
-from olearn_jax._sweep import tile_sizes
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.kernel_job import SEQUENCES, KernelJob, Swept
-from olearn_jax._sweep.runs import Runs, packed, unpacked
-from olearn_jax._sweep.slices import Pace, Slices, Standing, next_blocks
-from olearn_jax._sweep.tile_sizes import Tile
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Job
+from olearn_jax._sweep.players import tile_sizes
+from olearn_jax._sweep.players.kernel_job import SEQUENCES, KernelJob, Swept
+from olearn_jax._sweep.players.runs import Runs, packed, unpacked
+from olearn_jax._sweep.players.slices import Pace, Slices, Standing, next_blocks
+from olearn_jax._sweep.players.tile_sizes import Tile
 
 # The first slice is short for any learner. A slice's list of blocks and its reports stay small.
 _WORK_IN_FIRST_SLICE, _BLOCKS_IN_A_SLICE, _REPORT_BYTES = 2**23, 4096, 2**22

@@ -9,8 +9,8 @@ import numpy as np
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.state_migrations import migrated_leaves
-from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.runs import Report, Runs, packed, unpacked
+from olearn_jax._sweep.plan.axes import Job
+from olearn_jax._sweep.players.runs import Report, Runs, packed, unpacked
 
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")

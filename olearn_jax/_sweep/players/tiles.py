@@ -11,14 +11,14 @@ from olearn_jax._core import machine
 from olearn_jax._engine import devices
 from olearn_jax._engine.kernel_stages import is_debugging
 from olearn_jax._kernel.graph import Unsupported
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.gpu_tiles import GpuTiles
-from olearn_jax._sweep.kernel_tiles import KernelTiles
-from olearn_jax._sweep.runs import Rectangle, Runs, rectangles
-from olearn_jax._sweep.slices import Slices, Standing
-from olearn_jax._sweep.tile_sizes import Tile
-from olearn_jax._sweep.xla_tiles import XlaTiles
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Job
+from olearn_jax._sweep.players.gpu_tiles import GpuTiles
+from olearn_jax._sweep.players.kernel_tiles import KernelTiles
+from olearn_jax._sweep.players.runs import Rectangle, Runs, rectangles
+from olearn_jax._sweep.players.slices import Slices, Standing
+from olearn_jax._sweep.players.tile_sizes import Tile
+from olearn_jax._sweep.players.xla_tiles import XlaTiles
 
 # How many numbers the kernel passes on one core while a GPU plays a round, and while it compiles.
 _NUMBERS_IN_A_ROUND, _NUMBERS_IN_A_COMPILATION = 2**11, 2**28

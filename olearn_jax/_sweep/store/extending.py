@@ -9,7 +9,7 @@ import numpy as np
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields, fill_grids, value_at
 from olearn_jax._core.storage import BY_DEFAULT, describe, differences, first_default
-from olearn_jax._sweep.axes import SIDES, Design, Job
+from olearn_jax._sweep.plan.axes import SIDES, Design, Job
 from olearn_jax.adversaries import Table
 
 

@@ -12,11 +12,11 @@ import jax
 from olearn_jax._core import machine
 from olearn_jax._core.tracing import option
 from olearn_jax._engine import devices
-from olearn_jax._sweep.processes import SECONDS_BETWEEN_LOOKS, Processes
-from olearn_jax._sweep.progress import ProgressLine
-from olearn_jax._sweep.runs import Runs
-from olearn_jax._sweep.signals import require_no_signal
-from olearn_jax._sweep.tiles import Task, TiledJob
+from olearn_jax._sweep.players.runs import Runs
+from olearn_jax._sweep.players.tiles import Task, TiledJob
+from olearn_jax._sweep.workers.processes import SECONDS_BETWEEN_LOOKS, Processes
+from olearn_jax._sweep.workers.progress import ProgressLine
+from olearn_jax._sweep.workers.signals import require_no_signal
 
 _SECONDS_BETWEEN_SAVES = 30.0
 # After a signal or an error, a thread has so long to end its slice and save it.

@@ -17,8 +17,8 @@ from olearn_jax._engine.result import Result
 from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.solving import Sequence, Solved, Solver
-from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.plan.axes import Job
+from olearn_jax._sweep.players.tiles import TiledJob
 from olearn_jax.comparators import Comparator
 from olearn_jax.comparators._hindsight import require_complete, specialists_losses
 

@@ -11,9 +11,9 @@ from olearn_jax._core.bound import KINDS
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep import notes, reports
-from olearn_jax._sweep.axes import Design, Job
-from olearn_jax._sweep.tiles import TiledJob
+from olearn_jax._sweep.plan.axes import Design, Job
+from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.results import attributes, diagnostics
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
@@ -93,8 +93,8 @@ class Results:
     def _attributes(self, tiled: list[TiledJob]) -> dict[str, Any]:
         lengths, played = {job.request.rounds for job in tiled}, [x.runs.report for x in tiled]
         found: dict[str, Any] = {"rounds": lengths.pop()} if len(lengths) == 1 else {}
-        found["reasons"] = reports.reasons(self.design, [job.job for job in tiled], played)
-        return found | {"engine": reports.engine_of(played), "platform": self.platform}
+        found["reasons"] = diagnostics.reasons(self.design, [job.job for job in tiled], played)
+        return found | {"engine": diagnostics.engine_of(played), "platform": self.platform}
 
     def _dataset(self, axes: list[str], learners: dict, tiled: list[TiledJob]) -> "xarray.Dataset":
         import xarray
@@ -103,7 +103,7 @@ class Results:
         variables = _assembled(sizes, [(job.job, self._variables(job)) for job in tiled])
         coordinates: dict[str, Any] = {x: self.design.coordinates[x] for x in axes}
         coordinates |= {
-            x: (x, coordinates[x], notes.on_axis(self.design, x, self.comparator))
+            x: (x, coordinates[x], attributes.on_axis(self.design, x, self.comparator))
             for x in axes
             if x in self.design.names
         }
@@ -112,7 +112,7 @@ class Results:
 
         own = [learner.comparator for learner in learners.values()]
         names = [Measure(learner, self.comparator).name for learner in learners.values()]
-        games = [notes.game_of(learner, self.comparator) for learner in learners.values()]
+        games = [attributes.game_of(learner, self.comparator) for learner in learners.values()]
         is_named = "learner" in self.design.coordinates
         labels = [str(k) if is_named else type(x).__name__ for k, x in learners.items()]
         paid = {"games": json.dumps(dict(zip(labels, games, strict=True)))}

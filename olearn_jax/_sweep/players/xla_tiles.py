@@ -21,12 +21,12 @@ from olearn_jax._engine import checks, devices
 from olearn_jax._engine.draws import Draws
 from olearn_jax._engine.match import Carry, Match, begin
 from olearn_jax._engine.records import Records
-from olearn_jax._sweep import tile_sizes
-from olearn_jax._sweep.arguments import Request
-from olearn_jax._sweep.axes import Job
-from olearn_jax._sweep.runs import Runs, packed, unpacked
-from olearn_jax._sweep.slices import Pace, Slices, Standing
-from olearn_jax._sweep.tile_sizes import SliceShape, Tile
+from olearn_jax._sweep.plan.arguments import Request
+from olearn_jax._sweep.plan.axes import Job
+from olearn_jax._sweep.players import tile_sizes
+from olearn_jax._sweep.players.runs import Runs, packed, unpacked
+from olearn_jax._sweep.players.slices import Pace, Slices, Standing
+from olearn_jax._sweep.players.tile_sizes import SliceShape, Tile
 
 Swept = dict[Path, Array]
 _BYTES_IN_FIRST_SLICE = 2**22

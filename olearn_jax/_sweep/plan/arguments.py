@@ -15,7 +15,7 @@ from olearn_jax._engine.match import Movements
 from olearn_jax._engine.precision import tables_in
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep.axes import Design
+from olearn_jax._sweep.plan.axes import Design
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table, as_adversary
 

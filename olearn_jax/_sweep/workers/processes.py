@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from olearn_jax._sweep.runs import Runs
-from olearn_jax._sweep.signals import require_no_signal, stopping_on_signals
+from olearn_jax._sweep.players.runs import Runs
+from olearn_jax._sweep.workers.signals import require_no_signal, stopping_on_signals
 
 SECONDS_BETWEEN_LOOKS = 0.05
 _BYTES_IN_A_MESSAGE = 2**21

@@ -1,0 +1,1 @@
+"""From the jobs' reports to a labelled study, with its true regrets and its warnings."""

@@ -1,0 +1,1 @@
+"""A study's folder: saving, loading, resuming and extending."""
