@@ -2,36 +2,35 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.graph import BOOL, INDEX
+from olearn_jax._kernel.nodes import BOOL, INDEX, Op
 
 BYTE, WORD = np.dtype(np.uint8), np.dtype(np.int64)
 # For floats, for signed and for unsigned whole numbers.
 _INSTRUCTIONS = {
-    "add": ("fadd", "add", "add"),
-    "sub": ("fsub", "sub", "sub"),
-    "mul": ("fmul", "mul", "mul"),
-    "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("frem", "srem", "urem"),
-    "and": ("", "and", "and"),
-    "or": ("", "or", "or"),
-    "xor": ("", "xor", "xor"),
-    "shift_left": ("", "shl", "shl"),
-    "shift_right": ("", "ashr", "lshr"),
-    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "ne": ("fcmp une", "icmp ne", "icmp ne"),
-    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
-    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUB: ("fsub", "sub", "sub"),
+    Op.MUL: ("fmul", "mul", "mul"),
+    Op.DIV: ("fdiv", "sdiv", "udiv"),
+    Op.REM: ("frem", "srem", "urem"),
+    Op.AND: ("", "and", "and"),
+    Op.OR: ("", "or", "or"),
+    Op.XOR: ("", "xor", "xor"),
+    Op.SHIFT_LEFT: ("", "shl", "shl"),
+    Op.SHIFT_RIGHT: ("", "ashr", "lshr"),
+    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
+    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
 }
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "popcount": "ctpop", "leading_zeros": "ctlz"}
 _OF_A_GPU = {
-    "max": "llvm.maximum.f32",
-    "min": "llvm.minimum.f32",
-    "exp2": "llvm.nvvm.ex2.approx.ftz.f",
-    "reciprocal": "llvm.nvvm.rcp.approx.ftz.f",
+    Op.MAX: "llvm.maximum.f32",
+    Op.MIN: "llvm.minimum.f32",
+    Op.EXP2: "llvm.nvvm.ex2.approx.ftz.f",
+    Op.RECIPROCAL: "llvm.nvvm.rcp.approx.ftz.f",
 }
 _KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
 
@@ -67,7 +66,7 @@ def _suffix(dtype: np.dtype, width: int) -> str:
     return one if width == 1 else f"v{width}{one}"
 
 
-def literal(number: Any, dtype: np.dtype = INDEX) -> Value:
+def literal(number: float | np.number, dtype: np.dtype = INDEX) -> Value:
     if dtype.kind == "f":
         return Value("0x" + struct.pack(">d", dtype.type(number)).hex().upper(), dtype)
     return Value(str(bool(number)).lower() if dtype == BOOL else str(int(number)), dtype)
@@ -123,56 +122,53 @@ class Assembly:
         spread = f"shufflevector {wide} {first}, {wide} poison, <{width} x i32> zeroinitializer"
         return Value(self.pure(spread), value.dtype, width)
 
-    def apply(self, op: str, *values: Value) -> Value:
-        if op in ("max", "min"):
+    def apply(self, op: Op, *values: Value) -> Value:
+        if op in (Op.MAX, Op.MIN):
             return self._extreme(op, *values)
-        if op in ("div", "rem") and values[0].dtype.kind != "f":
+        if op in (Op.DIV, Op.REM) and values[0].dtype.kind != "f":
             values = values[0], self._safe_divisor(*values)
         width, dtype = max([x.width for x in values]), values[-1].dtype
         values = tuple([self.widen(x, width) for x in values])
-        if op in ("scale", "fraction"):
+        if op in (Op.SCALE, Op.FRACTION):
             return self._on_avx512(op, values)
         if op in _INSTRUCTIONS:
             text = f"{_INSTRUCTIONS[op][_KINDS[dtype.kind]]} {values[0].typed}, {values[1].name}"
             return Value(self.pure(text), BOOL if text[1:4] == "cmp" else dtype, width)
         arguments = [x.typed for x in values]
-        if op in ("select", "neg"):
-            text = f"{'fneg' if op == 'neg' else op} {', '.join(arguments)}"
-        elif op.startswith("libm."):
-            text = self._from_libm(op.removeprefix("libm."), values)
+        if op in (Op.SELECT, Op.NEG):
+            text = f"{'fneg' if op is Op.NEG else op} {', '.join(arguments)}"
         else:
-            arguments += ["i1 false"] * (op == "leading_zeros")
-            function = f"llvm.{_INTRINSICS.get(op, op)}.{_suffix(dtype, width)}"
-            text = self.call(values[0].type, function, *arguments)
+            arguments += ["i1 false"] * (op is Op.LEADING_ZEROS)
+            text = self.call(values[0].type, f"llvm.{op}.{_suffix(dtype, width)}", *arguments)
         return Value(self.pure(text), dtype, width)
 
     def add_weighted(self, weight: Value, value: Value, total: Value) -> Value:
         """total + weight * value. A weight of 0 adds nothing, even if the value is inf or NaN."""
-        counts = self.apply("ne", weight, literal(0, weight.dtype))
-        return self.apply("select", counts, self.apply("fma", weight, value, total), total)
+        counts = self.apply(Op.NE, weight, literal(0, weight.dtype))
+        return self.apply(Op.SELECT, counts, self.apply(Op.FMA, weight, value, total), total)
 
     def _safe_divisor(self, x: Value, y: Value) -> Value:
         """1 where the division would trap, as it might on the masked elements of any vector."""
         if y.name.isdigit() and y.name != "0":
             return y
-        traps = self.apply("eq", y, literal(0, y.dtype))
+        traps = self.apply(Op.EQ, y, literal(0, y.dtype))
         if y.dtype.kind == "i":
-            is_least = self.apply("eq", x, literal(np.iinfo(x.dtype).min, x.dtype))
-            overflows = self.apply("and", is_least, self.apply("eq", y, literal(-1, y.dtype)))
-            traps = self.apply("or", traps, overflows)
-        return self.apply("select", traps, literal(1, y.dtype), y)
+            is_least = self.apply(Op.EQ, x, literal(np.iinfo(x.dtype).min, x.dtype))
+            overflows = self.apply(Op.AND, is_least, self.apply(Op.EQ, y, literal(-1, y.dtype)))
+            traps = self.apply(Op.OR, traps, overflows)
+        return self.apply(Op.SELECT, traps, literal(1, y.dtype), y)
 
-    def _extreme(self, op: str, kept: Value, other: Value) -> Value:
+    def _extreme(self, op: Op, kept: Value, other: Value) -> Value:
         """NaN passes on. Only the test of `other` costs a step, and a constant needs none."""
         if kept.name[0] != "%":
             kept, other = other, kept
-        wins = self.apply("lt", *((kept, other) if op == "max" else (other, kept)))
-        best = self.apply("select", wins, other, kept)
+        wins = self.apply(Op.LT, *((kept, other) if op is Op.MAX else (other, kept)))
+        best = self.apply(Op.SELECT, wins, other, kept)
         if best.dtype.kind != "f" or (other.name[0] == "0" and not _is_nan(other)):
             return best
-        return self.apply("select", self.apply("eq", other, other), best, other)
+        return self.apply(Op.SELECT, self.apply(Op.EQ, other, other), best, other)
 
-    def _on_avx512(self, op: str, values: Sequence[Value]) -> Value:
+    def _on_avx512(self, op: Op, values: Sequence[Value]) -> Value:
         """LLVM takes only whole registers. The fraction of inf is 0, and NaN 2^inf is inf."""
         dtype, width = values[0].dtype, values[0].width
         if width > (full := 64 // dtype.itemsize):
@@ -183,18 +179,19 @@ class Assembly:
             joined = f"shufflevector {low.typed}, {high.typed}, {counting(width).typed}"
             return Value(self.pure(joined), dtype, width)
         whole = [self.widen(x, full) if width == 1 else self._part(x, 0, full) for x in values]
-        name, second = ("scalef", whole[-1].typed) if op == "scale" else ("reduce", "i32 9")
+        name, second = ("scalef", whole[-1].typed) if op is Op.SCALE else ("reduce", "i32 9")
         function = f"llvm.x86.avx512.mask.{name}.p{'s' if full == 16 else 'd'}.512"
         arguments = whole[0].typed, second, whole[0].typed, f"i{full} -1", "i32 4"
         result = self.pure(self.call(whole[0].type, function, *arguments))
         return self._part(Value(result, dtype, full), 0, width)
 
-    def _from_libm(self, name: str, values: Sequence[Value]) -> str:
+    def from_c(self, name: str, values: Sequence[Value]) -> Value:
         """A call of the C library for each lane, in a function that keeps the code small."""
-        dtype, width, wide = values[0].dtype, values[0].width, values[0].type
-        name, one = name + "f" * (dtype.itemsize == 4), type_of(dtype)
+        dtype, width = values[0].dtype, max([x.width for x in values])
+        arguments = [self.widen(x, width).typed for x in values]
+        name, one, wide = name + "f" * (dtype.itemsize == 4), type_of(dtype), type_of(dtype, width)
         if width == 1:
-            return self.call(one, name, *(x.typed for x in values))
+            return Value(self.pure(self.call(one, name, *arguments)), dtype)
         places = range(len(values))
         lines = [
             f"define internal {wide} @{name}.{width}({', '.join(f'{wide} %x{n}' for n in places)})",
@@ -208,7 +205,9 @@ class Assembly:
             f"br i1 %more, label %lane, label %end end: ret {wide} %after }}",
         ]
         self.declarations["\n".join(lines)] = None
-        return f"call {wide} @{name}.{width}({', '.join(x.typed for x in values)})"
+        return Value(
+            self.pure(f"call {wide} @{name}.{width}({', '.join(arguments)})"), dtype, width
+        )
 
     def cast(self, value: Value, dtype: np.dtype, same_bits: bool = False) -> Value:
         old, new = value.dtype, type_of(dtype, value.width)
@@ -226,7 +225,7 @@ class Assembly:
             how = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
         return Value(self.pure(f"{how} {value.typed} to {new}"), dtype, value.width)
 
-    def across(self, op: str, value: Value) -> Value:
+    def across(self, op: Op, value: Value) -> Value:
         """Reduce a vector's elements."""
         if value.dtype == BOOL and value.width > 1:
             function = f"llvm.vector.reduce.{op}.{_suffix(BOOL, value.width)}"
@@ -266,7 +265,7 @@ class Assembly:
                 kind, function, address, f"i32 {align}", mask.typed, f"{kind} zeroinitializer"
             )
         value = Value(self.effect(text), held, width)
-        return self.apply("ne", value, literal(0, held)) if dtype == BOOL else value
+        return self.apply(Op.NE, value, literal(0, held)) if dtype == BOOL else value
 
     def store(self, address: str, value: Value, mask: Value | None = None) -> None:
         value = self.cast(value, _held(value.dtype))
@@ -305,7 +304,7 @@ class Assembly:
             for x, old, new in zip(now, first, [following, *results], strict=True)
         ]
         self.begin(
-            after, f"br {self.apply('lt', following, end).typed}, label %{top}, label %{after}"
+            after, f"br {self.apply(Op.LT, following, end).typed}, label %{top}, label %{after}"
         )
         return results
 
@@ -313,11 +312,11 @@ class Assembly:
 class ThreadAssembly(Assembly):
     """With the instructions that only a GPU has."""
 
-    def apply(self, op: str, *values: Value) -> Value:
+    def apply(self, op: Op, *values: Value) -> Value:
         if op in _OF_A_GPU and values[0].dtype == np.float32:
             call = self.call("float", _OF_A_GPU[op], *(x.typed for x in values))
             return Value(self.pure(call), values[0].dtype)
-        if op == "add" and values[0].dtype == np.uint32:
+        if op is Op.ADD and values[0].dtype == np.uint32:
             # LLVM would spend seconds on regrouping the long sums of a random generator.
             terms = ", ".join(x.typed for x in values)
             call = f'call i32 asm "add.u32 $0, $1, $2;", "=r,r,r"({terms}) memory(none)'

@@ -6,8 +6,8 @@ import ctypes
 import functools
 import itertools
 import threading
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -115,7 +115,7 @@ def host() -> Target:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -133,7 +133,7 @@ def machine_code(text: str, target: Target) -> bytes:
 
 
 @functools.cache
-def _linker() -> Any:
+def _linker() -> llvm.LLJIT:
     """JITLink keeps code beside its constants. The older linker aborts if they land far apart."""
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
@@ -157,7 +157,7 @@ class Function:
             return (self.library or _link([self]))[self.name]
 
 
-def _link(functions: list[Function]) -> Any:
+def _link(functions: list[Function]) -> llvm.ResourceTracker:
     declarations = dict.fromkeys(line for x in functions for line in x.declarations)
     text = "\n".join([*declarations, *(x.text for x in functions)])
     builder = llvm.JITLibraryBuilder().add_object_img(machine_code(text, functions[0].target))
@@ -194,7 +194,7 @@ def driver_text(target: Target) -> str:
 
 
 @functools.cache
-def driver() -> Any:
+def driver() -> Callable[..., None]:
     function = Function(driver_text(host()), (), host())
     try:
         call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)(function.address)

@@ -5,6 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Hashable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ _LOG_BYTES, _LEAST_CAPABILITY = 4096, 7.5
 _opening = threading.Lock()
 
 
-def driver() -> Any:
+def driver() -> ModuleType:
     try:
         from cuda.bindings import driver
     except ImportError:
@@ -37,7 +38,7 @@ def driver() -> Any:
     return driver
 
 
-def _call(function: str, *arguments: Any) -> Any:
+def _call(function: str, *arguments: object) -> Any:
     """The bindings return a status, and then what the C function would write."""
     status, *results = getattr(driver(), function)(*arguments)
     if status != driver().CUresult.CUDA_SUCCESS:
@@ -62,7 +63,7 @@ class Card:
         self.capability = capability
         self._modules: Cache[_Module] = Cache(128)
 
-    def call(self, function: str, *arguments: Any) -> Any:
+    def call(self, function: str, *arguments: object) -> Any:
         """The thread's context is put back, since XLA remembers which one it made current."""
         _call("cuCtxPushCurrent", self._context)
         try:
@@ -77,12 +78,12 @@ class Card:
 _cards = functools.cache(Card)
 
 
-def card(device: Any) -> Card:
+def card(device: jax.Device) -> Card:
     with _opening:
         return _cards(device.local_hardware_id, capability_of(device))
 
 
-def capability_of(device: Any) -> float:
+def capability_of(device: jax.Device) -> float:
     """Other makers' devices have none, or a name in its place."""
     text = getattr(device, "compute_capability", "")
     if not text[:1].isdigit() or float(text) < _LEAST_CAPABILITY:
@@ -126,10 +127,10 @@ class ThreadLaunch:
 
     def __init__(
         self,
-        device: Any,
+        device: jax.Device,
         plan: ThreadPlan,
         runs: int,
-        given: Mapping[Hashable, Any],
+        given: Mapping[Hashable, np.ndarray | jax.Array],
         segments: int,
         rows: int,
     ) -> None:
@@ -164,10 +165,10 @@ class ThreadLaunch:
             raise
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self.card.call("cuMemFree", self.directory)
 
-    def _upload(self, address: int, array: np.ndarray) -> None:
+    def _upload(self, address: int, array: np.ndarray | jax.Array) -> None:
         if (array := np.ascontiguousarray(array)).nbytes >= _LEAST_BYTES_IN_PIECES:
             pieces = jax.device_put(np.array_split(array.ravel().view("u1"), _PIECES), self.device)
             for piece in pieces:
@@ -177,7 +178,7 @@ class ThreadLaunch:
         elif array.size:
             self.card.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
 
-    def write(self, owner: Hashable, array: np.ndarray) -> None:
+    def write(self, owner: Hashable, array: np.ndarray | jax.Array) -> None:
         if array.nbytes > self.sizes[owner]:
             raise AssertionError("an array is larger than its place on the card")
         self._upload(self.addresses[owner], array)

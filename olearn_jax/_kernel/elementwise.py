@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from olearn_jax._kernel import maths
-from olearn_jax._kernel.graph import BOOL, Array, Unsupported
+from olearn_jax._kernel.graph import Array, Unsupported
+from olearn_jax._kernel.nodes import BOOL, COMPARISONS, Op
 
 _FROM_THE_C_LIBRARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh"),
@@ -15,9 +16,9 @@ _FROM_THE_C_LIBRARY = (
 )
 
 
-def convert(x: Array, new_dtype: Any) -> Array:
+def convert(x: Array, new_dtype: DTypeLike) -> Array:
     """A float that does not fit an integer becomes the nearest that does, and NaN becomes 0."""
-    dtype = np.dtype(new_dtype)
+    dtype: np.dtype = np.dtype(new_dtype)
     if dtype == x.dtype:
         return x
     if dtype == BOOL:
@@ -32,7 +33,7 @@ def convert(x: Array, new_dtype: Any) -> Array:
     return x.select(dtype.type(1), 0) if x.dtype == BOOL else x.cast(dtype)
 
 
-def bitcast(x: Array, new_dtype: Any) -> Array:
+def bitcast(x: Array, new_dtype: DTypeLike) -> Array:
     if np.dtype(new_dtype).itemsize != x.dtype.itemsize or BOOL in (x.dtype, new_dtype):
         raise Unsupported(f"a bitcast from {x.dtype} to {np.dtype(new_dtype)}")
     return x.bitcast(new_dtype)
@@ -51,8 +52,8 @@ def reciprocal(x: Array) -> Array:
 
 def remainder(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
-        return x.apply("libm.fmod", y)
-    return y.eq(0).select(x, x.apply("rem", y))
+        return x.graph.apply("fmod", x, y)
+    return y.eq(0).select(x, x.apply(Op.REM, y))
 
 
 def _shift(shift: Callable[[Array, Array], Array], kind: str) -> Callable[[Array, Array], Array]:
@@ -101,18 +102,18 @@ def in_total_order(x: Array) -> Array:
     return (bits < 0).select(bits ^ np.iinfo(bits.dtype).max, bits)
 
 
-def multiply(x: Array, y: Array, out_dtype: Any = None) -> Array:
+def multiply(x: Array, y: Array, out_dtype: DTypeLike | None = None) -> Array:
     return x * y if out_dtype is None else convert(x, out_dtype) * convert(y, out_dtype)
 
 
-def _named(op: str) -> Callable[..., Array]:
-    return lambda x, *others: x.apply(op, *others)
+def _named(op: Op | str) -> Callable[..., Array]:
+    return lambda x, *others: x.graph.apply(op, x, *others)
 
 
 RULES: dict[str, Callable[..., Array]] = {
-    **{name: _named(name) for name in ("add", "sub", "and", "or", "xor", "eq", "ne", "lt", "le")},
-    **{name: _named(name) for name in ("max", "min", "sqrt", "floor", "ceil", "fma")},
-    **{name: _named(f"libm.{name}") for name in _FROM_THE_C_LIBRARY},
+    **{op.name.lower(): _named(op) for op in (Op.ADD, Op.SUB, Op.AND, Op.OR, Op.XOR, *COMPARISONS)},
+    **{op.name.lower(): _named(op) for op in (Op.MAX, Op.MIN, Op.SQRT, Op.FLOOR, Op.CEIL, Op.FMA)},
+    **{name: _named(name) for name in _FROM_THE_C_LIBRARY},
     **{name: getattr(maths, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{name: getattr(maths, name) for name in ("erf", "erfc", "erf_inv")},
     "add_any": operator.add,
@@ -131,17 +132,17 @@ RULES: dict[str, Callable[..., Array]] = {
     "shift_left": _shift(operator.lshift, "u"),
     "shift_right_logical": _shift(operator.rshift, "u"),
     "shift_right_arithmetic": _shift(operator.rshift, "i"),
-    "population_count": _named("popcount"),
-    "clz": _named("leading_zeros"),
+    "population_count": _named(Op.POPCOUNT),
+    "clz": _named(Op.LEADING_ZEROS),
     "select_n": select,
     "clamp": lambda low, x, high: x.max(low).min(high),
     "is_finite": lambda x: abs(x) < np.inf,
-    "round": lambda x, rounding_method: x.apply("roundeven" if rounding_method else "round"),
+    "round": lambda x, rounding_method: x.apply(Op.ROUND_TO_EVEN if rounding_method else Op.ROUND),
     "convert_element_type": convert,
     "bitcast_convert_type": bitcast,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (1 + x) * (1 - x),
-    "rsqrt": lambda x: reciprocal(x.apply("sqrt")),
+    "rsqrt": lambda x: reciprocal(x.apply(Op.SQRT)),
     "integer_pow": integer_power,
     "pow": lambda x, y: maths.power(x, convert(y, x.dtype)),
     "fmuladd": maths.fma,

@@ -8,14 +8,15 @@ memory, of the body's inputs, of the arrays that it writes, and of its tables of
 them all stands the number of lanes that hold a run.
 """
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from olearn_jax._kernel.assembly import WORD, Value, literal
-from olearn_jax._kernel.graph import BOOL, INDEX, Node
 from olearn_jax._kernel.memory import Layout, Position
+from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
 
@@ -56,8 +57,9 @@ class Emitter:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
         moves = zip(nodes.results, [*nodes.carried, *nodes.written], strict=True)
         body = Schedule(1, self.varying, list(moves))
+        logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
         # The set-up leaves its scalars in memory for the turns.
-        scalars = [x for x in body.outside if not x.extent and x.op != "literal"]
+        scalars = [x for x in body.outside if not x.extent and x.op is not Op.LITERAL]
         self._saved = {node: memory.allocate(node) for node in scalars}
         varying, shared = ([x for x in scalars if (x in self.varying) == y] for y in (True, False))
 
@@ -70,10 +72,10 @@ class Emitter:
         memory.is_local = True
 
         def turn(count: Value, _: Sequence[Value]) -> Sequence[Value]:
-            self.passes.scalars[nodes.turn] = code.apply("add", Value("%first", INDEX), count)
+            self.passes.scalars[nodes.turn] = code.apply(Op.ADD, Value("%first", INDEX), count)
             for first, group in (("%read", nodes.rows), ("%write", nodes.written)):
                 for node in group:
-                    row = code.apply("add", Value(first, WORD), code.cast(count, WORD))
+                    row = code.apply(Op.ADD, Value(first, WORD), code.cast(count, WORD))
                     memory.move_to_row(node, row)
             self._in_vectors([x for x in body.steps if x is not nodes.turn], restored=varying)
             return ()
@@ -126,12 +128,12 @@ class Emitter:
                 self.passes.scalars[step] = self._scalar(step)
 
     def _scalar(self, node: Node) -> Value:
-        if node.op in ("argument", "result", "write"):
+        if node.op in (Op.ARGUMENT, Op.RESULT, Op.WRITE):
             return self.memory.load(self.memory.source(node))
         value = self.passes.compute(node)
         # LLVM would repeat a bare comparison inside every loop that reads it.
         is_mask = value.dtype == BOOL and value.width > 1
-        return self.code.apply("and", value, value) if is_mask else value
+        return self.code.apply(Op.AND, value, value) if is_mask else value
 
     def _repeat(self, loop: Repeat) -> None:
         code, outer = self.code, self._active
@@ -140,9 +142,9 @@ class Emitter:
         code.begin(test, f"br label %{test}")
         goes = self.memory.load(self.memory.source(loop.carried[0]))
         if goes.width > 1:
-            self._active = goes = goes if outer is None else code.apply("and", goes, outer)
+            self._active = goes = goes if outer is None else code.apply(Op.AND, goes, outer)
             self.passes.masks |= dict.fromkeys(loop.carried, goes)
-        code.begin(body, f"br {code.across('or', goes).typed}, label %{body}, label %{end}")
+        code.begin(body, f"br {code.across(Op.OR, goes).typed}, label %{body}, label %{end}")
         self._steps(loop.steps)
         code.begin(end, f"br label %{test}")
         self._active = outer

@@ -1,98 +1,29 @@
-"""The operations of one run, as a graph in which equal operations are one node.
-
-A node is elementwise, or else one of these:
-
-    literal, table   A constant number, and a constant array.
-    argument         An input of the kernel, or what a loop carries.
-    index            Each element's position along one axis.
-    read             Elements of an array, as an `Access` picks them.
-    reshape          The elements of an array in the same order.
-    copy             An array that must be held in memory.
-    write            An array, or undefined memory, with some `Part`s written over it.
-    reduce           A sum, or the like, along some axes.
-    loop, result     A `Loop`, and the last value of something that it carries.
-"""
+"""Arrays for the rules to compute with, and their graph, in which equal operations are one node."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-Shape: TypeAlias = tuple[int, ...]
-BOOL, INDEX = np.dtype(bool), np.dtype(np.int32)
-ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-_COMPARISONS = {"eq", "ne", "lt", "le"}
+from olearn_jax._kernel import nodes
+from olearn_jax._kernel.nodes import BOOL, COMPARISONS, INDEX, Axis, Node, Op, Part, Shape
+
+Access: TypeAlias = "Sequence[Axis[Array]]"
+Operand: TypeAlias = "Array | float | np.generic"
+N = TypeVar("N", bound=Node)
 
 
 class Unsupported(NotImplementedError):
     """The kernel lacks something that the program needs. The message names it."""
 
 
-class Node:
-    """One value of one run.
-
-    `extent` is its shape without the axes of length 1. An array whose elements are all one number
-    is that number, with extent (). `depth` counts the loops that it must be computed in.
-    """
-
-    __slots__ = "depth", "dtype", "extent", "op", "operands", "order", "params"
-
-    def __init__(
-        self, op: str, operands: tuple["Node", ...], extent: Shape, dtype: np.dtype, params: Any
-    ) -> None:
-        self.op, self.operands, self.params = op, operands, params
-        self.extent, self.dtype = extent, dtype
-        self.depth: int = max([x.depth for x in operands], default=0)
-        self.order: float = 0
-
-    @property
-    def is_zero(self) -> bool:
-        return self.op == "literal" and self.params == 0
-
-    @property
-    def is_view(self) -> bool:
-        """Whether it is an array whose elements can be looked up, with nothing to compute."""
-        if self.op == "read":
-            return bool(self.extent) and not any(x.extent for x in self.operands[1:])
-        return self.op in ("index", "reshape")
-
-
-class Axis(NamedTuple):
-    """A position along one axis: start + offset + stride * (the index on the axis `along`)."""
-
-    along: int | None = None
-    stride: int = 1
-    offset: int = 0
-    start: Any = None
-
-
-Access: TypeAlias = Sequence[Axis]
-
-
-class Part(NamedTuple):
-    """Values to write where `keep` holds, one after another, combined with what is there."""
-
-    values: Any
-    access: Access
-    keep: Any = None
-    combine: str | None = None
-    extent: Shape = ()
-
-
-class Loop(NamedTuple):
-    """Replaces `carried`, which starts as `first`, by `following`, while carried[0] is true."""
-
-    first: list[Node]
-    carried: list[Node]
-    following: list[Node]
-
-
 def extent_of(shape: Iterable[int]) -> Shape:
     return tuple([int(size) for size in shape if size != 1])
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Array", Any], "Array"]:
+def _operator(op: Op, reflected: bool = False) -> Callable[["Array", Operand], "Array"]:
     if reflected:
         return lambda self, other: self.graph.apply(op, other, self)
     return lambda self, other: self.graph.apply(op, self, other)
@@ -119,42 +50,42 @@ class Array:
         return math.prod(self.shape)
 
     @property
-    def literal(self) -> Any:
+    def literal(self) -> np.number | None:
         """The number in every element, if that is known now."""
-        return self.node.params if self.node.op == "literal" else None
+        return self.node.value if isinstance(self.node, nodes.Literal) else None
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
-    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
-    __le__, __ge__ = _operator("le"), _operator("le", True)
-    eq, ne = _operator("eq"), _operator("ne")
-    max, min = _operator("max"), _operator("min")
+    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, True)
+    __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, True)
+    __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, True)
+    __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, True)
+    __and__, __or__, __xor__ = _operator(Op.AND), _operator(Op.OR), _operator(Op.XOR)
+    __lshift__, __rshift__ = _operator(Op.SHIFT_LEFT), _operator(Op.SHIFT_RIGHT)
+    __lt__, __gt__ = _operator(Op.LT), _operator(Op.LT, True)
+    __le__, __ge__ = _operator(Op.LE), _operator(Op.LE, True)
+    eq, ne = _operator(Op.EQ), _operator(Op.NE)
+    max, min = _operator(Op.MAX), _operator(Op.MIN)
 
     def __neg__(self) -> "Array":
-        return self.apply("neg") if self.dtype.kind == "f" else 0 - self
+        return self.apply(Op.NEG) if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> "Array":
-        return self.apply("abs") if self.dtype.kind == "f" else (self < 0).select(-self, self)
+        return self.apply(Op.ABS) if self.dtype.kind == "f" else (self < 0).select(-self, self)
 
     def __invert__(self) -> "Array":
         return self ^ ~self.dtype.type(0)
 
-    def apply(self, op: str, *others: Any) -> "Array":
+    def apply(self, op: Op, *others: Operand) -> "Array":
         return self.graph.apply(op, self, *others)
 
-    def select(self, if_true: Any, if_false: Any) -> "Array":
-        return self.graph.apply("select", self, *self.graph.arrays(if_true, if_false))
+    def select(self, if_true: Operand, if_false: Operand) -> "Array":
+        return self.graph.apply(Op.SELECT, self, *self.graph.arrays(if_true, if_false))
 
-    def cast(self, dtype: Any) -> "Array":
+    def cast(self, dtype: DTypeLike) -> "Array":
         dtype = np.dtype(dtype)
-        return self if dtype == self.dtype else self.graph.apply("cast", self, dtype=dtype)
+        return self if dtype == self.dtype else self.graph.apply(Op.CAST, self, dtype=dtype)
 
-    def bitcast(self, dtype: Any) -> "Array":
-        return self.graph.apply("bitcast", self, dtype=np.dtype(dtype))
+    def bitcast(self, dtype: DTypeLike) -> "Array":
+        return self.graph.apply(Op.BITCAST, self, dtype=np.dtype(dtype))
 
     def broadcast(self, shape: Shape, axes: Iterable[int]) -> "Array":
         """Each of its axes becomes one of `axes` in the new shape."""
@@ -167,29 +98,30 @@ class Array:
             return graph.full(shape, 0, self.dtype)
         if not node.extent:
             return Array(graph, node, shape)
-        access = _between_extents(access, shape, self.shape)
-        if extent != node.extent or access != tuple(map(Axis, range(len(extent)))):
-            starts = [axis.start for axis in access if axis.start is not None]
-            is_one = all(x.along is None for x in access) and not any(x.extent for x in starts)
-            node = graph.node("read", (node, *starts), () if is_one else extent, self.dtype, access)
+        axes = _between_extents(access, shape, self.shape)
+        if extent != node.extent or axes != tuple(map(Axis, range(len(extent)))):
+            starts = [axis.start for axis in axes if axis.start is not None]
+            is_one = all(x.along is None for x in axes) and not any(x.extent for x in starts)
+            read = nodes.Read(Op.READ, (node, *starts), () if is_one else extent, self.dtype, axes)
+            node = graph.intern(read)
         return Array(graph, node, shape)
 
     def reshape(self, shape: Shape) -> "Array":
         graph, node, extent = self.graph, self.node, extent_of(shape)
         if node.extent not in ((), extent):
             source = graph.copy(node) if node.is_view else node
-            node = graph.node("reshape", (source,), extent, self.dtype)
+            node = graph.intern(Node(Op.RESHAPE, (source,), extent, self.dtype))
         return Array(graph, node, shape)
 
-    def reduce(self, op: str, axes: Sequence[int]) -> "Array":
+    def reduce(self, op: Op, axes: Sequence[int]) -> "Array":
         shape = tuple(size for axis, size in enumerate(self.shape) if axis not in axes)
         if not self.size:
             return self.graph.full(shape, identity(op, self.dtype), self.dtype)
         long = [axis for axis, size in enumerate(self.shape) if size != 1]
         node = self.node
         if reduced := tuple(place for place, axis in enumerate(long) if axis in axes):
-            params = op, extent_of(self.shape), reduced
-            node = self.graph.node("reduce", (node,), extent_of(shape), self.dtype, params)
+            params = self.dtype, op, extent_of(self.shape), reduced
+            node = self.graph.intern(nodes.Reduce(Op.REDUCE, (node,), extent_of(shape), *params))
         return Array(self.graph, node, shape)
 
 
@@ -197,9 +129,7 @@ class Graph:
     """Makes nodes.
 
     Attributes:
-        has_scale: Whether the device has one instruction for each of the operations "scale",
-            x 2^floor(y), and "fraction", y - floor(y).
-        has_estimates: Whether it has "exp2" and "reciprocal" for float32, to about the last place.
+        has_scale, has_estimates: Whether the device has SCALE and FRACTION, or EXP2 and RECIPROCAL.
         caveat: Names an operation in the graph that XLA does better, if there is one.
     """
 
@@ -208,73 +138,72 @@ class Graph:
         self.nodes: list[Node] = []
         self.depth = 0
         self.caveat: str | None = None
-        self._known: dict[tuple, Node] = {}
+        self._known: dict[Hashable, Node] = {}
 
-    def new(
-        self, op: str, operands: tuple[Node, ...], extent: Shape, dtype: np.dtype, params: Any
-    ) -> Node:
-        node = Node(op, operands, extent, dtype, params)
-        node.order = len(self.nodes)
+    def __str__(self) -> str:
+        return "\n".join("  " * x.depth + str(x) for x in self.nodes if x.op is not Op.LITERAL)
+
+    def new(self, node: N) -> N:
         self.nodes.append(node)
         return node
 
-    def node(
-        self, op: str, operands: tuple[Node, ...], extent: Shape, dtype: np.dtype, params: Any = ()
-    ) -> Node:
+    def intern(self, node: Node) -> Node:
         # Bytes tell -0 from 0, and make NaN equal to itself.
-        key = op, operands, extent, dtype, params.tobytes() if op == "literal" else params
-        if (found := self._known.get(key)) is None:
-            found = self._known[key] = self.new(op, operands, extent, dtype, params)
-        return found
+        params = node.value.tobytes() if isinstance(node, nodes.Literal) else node.params
+        key = node.op, node.operands, node.extent, node.dtype, params
+        return self._known.get(key) or self._known.setdefault(key, self.new(node))
 
     def copy(self, node: Node) -> Node:
-        return self.node("copy", (node,), node.extent, node.dtype)
+        return self.intern(Node(Op.COPY, (node,), node.extent, node.dtype))
 
-    def full(self, shape: Shape, value: Any, dtype: np.dtype) -> Array:
-        return Array(self, self.node("literal", (), (), dtype, dtype.type(value)), shape)
+    def full(self, shape: Shape, value: float | np.generic, dtype: np.dtype) -> Array:
+        node = nodes.Literal(Op.LITERAL, (), (), dtype, dtype.type(value))
+        return Array(self, self.intern(node), shape)
 
     def constant(self, values: np.ndarray) -> Array:
         if values.size <= 1:
             return self.full(values.shape, values.flat[0] if values.size else 0, values.dtype)
         table = np.array(values, order="C")  # The caller may change its own array later.
-        node = self.new("table", (), extent_of(values.shape), values.dtype, table)
-        return Array(self, node, values.shape)
+        node = nodes.Table(Op.TABLE, (), extent_of(values.shape), values.dtype, table)
+        return Array(self, self.new(node), values.shape)
 
     def argument(self, shape: Shape, dtype: np.dtype) -> Array:
-        node = self.new("argument", (), () if 0 in shape else extent_of(shape), dtype, ())
-        node.depth = self.depth
-        return Array(self, node, shape)
+        node = Node(
+            Op.ARGUMENT, (), () if 0 in shape else extent_of(shape), dtype, depth=self.depth
+        )
+        return Array(self, self.new(node), shape)
 
     def index(self, shape: Shape, axis: int) -> Array:
         if shape[axis] == 1 or 0 in shape:
             return self.full(shape, 0, INDEX)
-        place = len(extent_of(shape[:axis]))
-        return Array(self, self.node("index", (), extent_of(shape), INDEX, place), shape)
+        node = nodes.Indices(Op.INDICES, (), extent_of(shape), INDEX, len(extent_of(shape[:axis])))
+        return Array(self, self.intern(node), shape)
 
-    def arrays(self, *values: Any) -> list[Array]:
+    def arrays(self, *values: Operand) -> list[Array]:
         """Numbers take the dtype of the arrays beside them."""
         dtype = next(x.dtype for x in values if isinstance(x, Array | np.generic))
         return [x if isinstance(x, Array) else self.full((), x, dtype) for x in values]
 
-    def apply(self, op: str, *values: Any, dtype: np.dtype | None = None) -> Array:
-        """An elementwise operation, on arrays of one shape and on scalars."""
+    def apply(self, op: Op | str, *values: Operand, dtype: np.dtype | None = None) -> Array:
+        """An elementwise operation or a C function, on arrays of one shape and on scalars."""
         arrays = self.arrays(*values)
-        nodes, shape = tuple([x.node for x in arrays]), max([x.shape for x in arrays], key=len)
+        given, shape = tuple([x.node for x in arrays]), max([x.shape for x in arrays], key=len)
         if dtype is None:
-            dtype = BOOL if op in _COMPARISONS else nodes[-1].dtype
-        return Array(self, self.node(op, nodes, max([x.extent for x in nodes]), dtype), shape)
+            dtype = BOOL if op in COMPARISONS else given[-1].dtype
+        common = given, max([x.extent for x in given]), dtype
+        node = Node(op, *common) if isinstance(op, Op) else nodes.Call(Op.CALL, *common, op)
+        return Array(self, self.intern(node), shape)
 
-    def write(self, base: Array | Shape, parts: Sequence[Part]) -> Array:
+    def write(self, base: Array | Shape, parts: Sequence[Part[Array]]) -> Array:
         """Write parts over an array, or fill a shape with them. They must stay in bounds."""
         shape = base.shape if isinstance(base, Array) else base
         dtype, first = parts[0].values.dtype, base.node if isinstance(base, Array) else None
-        parts = [_of_nodes(part, shape) for part in parts if part.values.size]
-        if 0 in shape or not parts:
+        made = tuple(_of_nodes(part, shape) for part in parts if part.values.size)
+        if 0 in shape or not made:
             return base if isinstance(base, Array) else self.full(shape, 0, dtype)
-        operands = [first, *(x for part in parts for x in operands_of(part))]
-        given = tuple(x for x in operands if x is not None)
-        node = self.node("write", given, extent_of(shape), dtype, (first, tuple(parts)))
-        return Array(self, node, shape)
+        given = tuple(filter(None, [first, *(x for part in made for x in part.operands)]))
+        node = nodes.Write(Op.WRITE, given, extent_of(shape), dtype, first, made)
+        return Array(self, self.intern(node), shape)
 
     def loop(self, first: Sequence[Array], body: Callable[..., Sequence[Array]]) -> list[Array]:
         """Apply `body` to some arrays while the first, a boolean, is true."""
@@ -282,23 +211,22 @@ class Graph:
         carried = [self.argument(x.shape, x.dtype) for x in first]
         following = body(*carried)
         self.depth -= 1
-        loop = Loop(*([x.node for x in group] for group in (first, carried, following)))
-        operands = (*loop.first, *trace_back(loop.following, self.depth + 1)[1])
-        node = self.new("loop", operands, (), BOOL, loop)
-        node.depth = self.depth  # Outside its own place, it might not end.
-        return [
-            Array(self, self.new("result", (node,), x.node.extent, x.dtype, x.node), x.shape)
-            for x in carried
-        ]
+        start, now, end = (tuple(x.node for x in group) for group in (first, carried, following))
+        operands = (*start, *trace_back(end, self.depth + 1)[1])
+        # Outside its own place, it might not end.
+        loop = self.new(nodes.Loop(Op.LOOP, operands, (), BOOL, start, now, end, depth=self.depth))
+        results = [self.new(nodes.Result(Op.RESULT, (loop,), x.extent, x.dtype, x)) for x in now]
+        return [Array(self, node, x.shape) for node, x in zip(results, first, strict=True)]
 
     def pinned(self, array: Array) -> Array:
         """The same array, but what is computed from it stays in the current loop."""
-        node = array.node
-        if node.op == "literal":
-            return array
-        access = tuple(map(Axis, range(len(node.extent))))
-        node = self.new("read" if access else "copy", (node,), node.extent, node.dtype, access)
-        node.depth = self.depth
+        node, depth = array.node, self.depth
+        if access := tuple(Axis[Node](n) for n in range(len(node.extent))):
+            node = self.new(
+                nodes.Read(Op.READ, (node,), node.extent, node.dtype, access, depth=depth)
+            )
+        elif node.op is not Op.LITERAL:
+            node = self.new(Node(Op.COPY, (node,), (), node.dtype, depth=depth))
         return Array(self, node, array.shape)
 
 
@@ -318,21 +246,16 @@ def trace_back(outputs: Iterable[Node], depth: int) -> tuple[list[Node], list[No
     return sorted(inside, key=lambda x: x.order), sorted(outside, key=lambda x: x.order)
 
 
-def operands_of(part: Part) -> list[Node]:
-    found = [part.values, part.keep, *(axis.start for axis in part.access)]
-    return [node for node in found if node is not None]
-
-
-def identity(op: str, dtype: np.dtype) -> Any:
+def identity(op: Op, dtype: np.dtype) -> np.number:
     """The result of reducing nothing."""
-    if op in ("max", "min"):
+    if op in (Op.MAX, Op.MIN):
         limits = np.iinfo(dtype) if dtype.kind in "iu" else None
         low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
-        return dtype.type(low if op == "max" else high)
-    return ~dtype.type(0) if op == "and" else dtype.type(op == "mul")
+        return dtype.type(low if op is Op.MAX else high)
+    return ~dtype.type(0) if op is Op.AND else dtype.type(op is Op.MUL)
 
 
-def _between_extents(access: Access, shape: Shape, accessed: Shape) -> tuple[Axis, ...]:
+def _between_extents(access: Access, shape: Shape, accessed: Shape) -> tuple[Axis[Node], ...]:
     """An access from `shape` into `accessed`, with the axes of length 1 left out of both."""
     found = []
     for (along, stride, offset, start), size in zip(access, accessed, strict=True):
@@ -348,7 +271,7 @@ def _between_extents(access: Access, shape: Shape, accessed: Shape) -> tuple[Axi
     return tuple(found)
 
 
-def _of_nodes(part: Part, shape: Shape) -> Part:
+def _of_nodes(part: Part[Array], shape: Shape) -> Part[Node]:
     values = part.values
     access = _between_extents(part.access, values.shape, shape)
     keep = None if part.keep is None else part.keep.node

@@ -4,13 +4,13 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from jax import lax
 
 from olearn_jax._kernel.elementwise import convert
-from olearn_jax._kernel.graph import INDEX, ON_BOOLEANS, Array, Axis, Part, Shape, Unsupported
+from olearn_jax._kernel.graph import Array, Unsupported
+from olearn_jax._kernel.nodes import INDEX, ON_BOOLEANS, Axis, Op, Part, Shape
 
 _Mode = lax.GatherScatterMode
 
@@ -48,7 +48,9 @@ def reverse(x: Array, dimensions: Sequence[int]) -> Array:
     return x.read(x.shape, access)
 
 
-def static_slice(x: Array, start_indices: Shape, limit_indices: Shape, strides: Any) -> Array:
+def static_slice(
+    x: Array, start_indices: Shape, limit_indices: Shape, strides: Shape | None
+) -> Array:
     ranges = list(map(range, start_indices, limit_indices, strides or [1] * len(x.shape)))
     access = [Axis(n, each.step, each.start) for n, each in enumerate(ranges)]
     return x.read(tuple(map(len, ranges)), access)
@@ -91,7 +93,7 @@ def _clamped(start: Array, last: int) -> Array:
     return start.max(0).min(last).cast(INDEX)
 
 
-def _window_at(starts: Sequence[Array], sizes: Shape, shape: Shape) -> list[Axis]:
+def _window_at(starts: Sequence[Array], sizes: Shape, shape: Shape) -> list[Axis[Array]]:
     return [Axis(n, start=_clamped(x, shape[n] - sizes[n])) for n, x in enumerate(starts)]
 
 
@@ -104,8 +106,8 @@ def dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
 
 
 def _windows(
-    x: Array, indices: Array, shape: Shape, dimensions: Any
-) -> tuple[list[Axis], Array | None]:
+    x: Array, indices: Array, shape: Shape, dimensions: Sequence[Shape]
+) -> tuple[list[Axis[Array]], Array | None]:
     """Where the elements of a gather's result, or a scatter's updates, of `shape` are in x.
 
     Also returns whether each one's window was in bounds without being moved.
@@ -115,7 +117,7 @@ def _windows(
     spanned = [axis for axis in range(len(x.shape)) if axis not in (*collapsed, *batched)]
     along = dict(zip(spanned, window_axes, strict=True))
     along |= {a: index_axes[b] for a, b in zip(batched, batched_indices, strict=True)}
-    access, inside = [Axis(along.get(axis)) for axis in range(len(x.shape))], []
+    access, inside = [Axis[Array](along.get(axis)) for axis in range(len(x.shape))], []
     for axis, given in zip(indexed, unstack(indices, len(indices.shape) - 1), strict=True):
         start = _clamped(given, x.shape[axis] - (shape[along[axis]] if axis in along else 1))
         access[axis] = access[axis]._replace(start=start.broadcast(shape, index_axes))
@@ -126,7 +128,12 @@ def _windows(
 
 
 def gather(
-    x: Array, indices: Array, dimension_numbers: Any, slice_sizes: Shape, mode: Any, fill_value: Any
+    x: Array,
+    indices: Array,
+    dimension_numbers: Sequence[Shape],
+    slice_sizes: Shape,
+    mode: _Mode,
+    fill_value: object,
 ) -> Array:
     offsets, collapsed, _, batched, _ = dimension_numbers
     sizes = iter(_without(slice_sizes, *collapsed, *batched)), iter(indices.shape)
@@ -140,18 +147,18 @@ def gather(
         return found
     if not isinstance(fill_value, int | float | np.generic):
         raise Unsupported(f"a gather that fills with {type(fill_value).__name__}")
-    return inside.select(found, np.asarray(fill_value).astype(x.dtype)[()])
+    return inside.select(found, np.asarray(fill_value).astype(x.dtype).flat[0])
 
 
-def _scatter(combine: str | None) -> Callable[..., Array]:
+def _scatter(combine: Op | None) -> Callable[..., Array]:
     def rule(
         x: Array,
         indices: Array,
         updates: Array,
-        dimension_numbers: Any,
-        mode: Any,
-        update_jaxpr: Any,
-        update_consts: Any,
+        dimension_numbers: Sequence[Shape],
+        mode: _Mode,
+        update_jaxpr: object,
+        update_consts: tuple,
     ) -> Array:
         if combine is None and update_jaxpr is not None:
             raise Unsupported("a scatter that applies a function")
@@ -163,7 +170,7 @@ def _scatter(combine: str | None) -> Callable[..., Array]:
     return rule
 
 
-RULES: dict[str, Callable[..., Any]] = {
+RULES: dict[str, Callable[..., Array | list[Array]]] = {
     "broadcast_in_dim": lambda x, shape, broadcast_dimensions: x.broadcast(
         shape, broadcast_dimensions
     ),
@@ -182,5 +189,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "dynamic_update_slice": dynamic_update_slice,
     "gather": gather,
     "scatter": _scatter(None),
-    **{f"scatter-{op}": _scatter(op) for op in ("add", "sub", "mul", "max", "min")},
+    **{f"scatter-{op}": _scatter(op) for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)},
 }

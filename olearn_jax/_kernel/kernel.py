@@ -1,22 +1,25 @@
 """A traced function as the body of a native loop, and the cache of such loops."""
 
 import hashlib
+import logging
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from olearn_jax._core.tracing import Cache, Trace
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
-from olearn_jax._kernel.graph import INDEX, Graph, Node, Unsupported
+from olearn_jax._kernel.graph import Graph, Unsupported
 from olearn_jax._kernel.lowering import Lowering, dtype_of
 from olearn_jax._kernel.masks import WideMasks
 from olearn_jax._kernel.memory import Lanes, Layout, Memory
+from olearn_jax._kernel.nodes import INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import contract, spread
 
@@ -44,7 +47,7 @@ class Body:
         Unsupported: If it needs something that the kernel lacks.
     """
 
-    def __init__(self, jaxpr: Any, fixed: int, carried: int, target: cpu.Target) -> None:
+    def __init__(self, jaxpr: ClosedJaxpr, fixed: int, carried: int, target: cpu.Target) -> None:
         self.target = target
         self.graph = graph = Graph(target.has_scale, target.has_estimates)
         avals = jaxpr.in_avals[:-1]
@@ -60,9 +63,9 @@ class Body:
         self._targets = nodes[fixed : fixed + carried] + written
         values = [x.node if x.size else y for x, y in zip(results, self._targets, strict=True)]
         inputs = nodes[:fixed], nodes[fixed : fixed + carried], nodes[fixed + carried :]
-        self.nodes = Signature(*inputs, turn.node, written, values)
-        contract(values)
-        arrays = [x for x in graph.nodes if not x.is_view and (x.operands or x.op == "argument")]
+        self.nodes = Signature(*inputs, turn.node, written, contract(graph, values))
+        logging.getLogger(__name__).debug("The graph:\n%s", graph)
+        arrays = [x for x in graph.nodes if not x.is_view and (x.operands or x.op is Op.ARGUMENT)]
         sizes = [(math.prod(x.extent), x) for x in arrays]
         self.turn_size = max(size for size, x in sizes if x.depth)
         self.most_elements = max(size for size, x in sizes if x.operands or x.depth)

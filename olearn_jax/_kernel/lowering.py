@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.extend
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
-from olearn_jax._kernel.graph import BOOL, Array, Graph, Shape, Unsupported
+from olearn_jax._kernel.graph import Array, Graph, Unsupported
+from olearn_jax._kernel.nodes import BOOL, Shape
 
 # A key is one number, its two words side by side, so that it is indexed as any element is.
 _KEY, _KEY_NAME = np.dtype(np.uint64), "key<fry>"
@@ -39,7 +41,7 @@ _LARGEST_FACTORISATION = 32
 _SENSITIVE_SAMPLERS = {"_poisson", "_poisson_rejection", "binomial"}
 
 
-def dtype_of(aval: Any) -> np.dtype:
+def dtype_of(aval: jax.ShapeDtypeStruct) -> np.dtype:
     """The dtype in which the kernel holds an array."""
     if math.prod(aval.shape) >= 2**31:
         raise Unsupported(f"indices of more than 32 bits, for an array of shape {aval.shape}")
@@ -47,7 +49,7 @@ def dtype_of(aval: Any) -> np.dtype:
 
 
 @functools.cache
-def _held_as(dtype: Any) -> np.dtype:
+def _held_as(dtype: np.dtype) -> np.dtype:
     if str(dtype) == _KEY_NAME:
         return _KEY
     if dtype not in _DTYPES:
@@ -55,17 +57,17 @@ def _held_as(dtype: Any) -> np.dtype:
     return dtype
 
 
-def to_memory(value: Any, aval: Any) -> np.ndarray:
+def to_memory(value: jax.Array | np.ndarray, aval: jax.ShapeDtypeStruct) -> np.ndarray:
     """An array as the kernel reads it. It is not copied if it is so already."""
     if _held_as(aval.dtype) == aval.dtype:
         return np.require(value, aval.dtype, ("C", "A", "E"))
-    return np.array(jax.random.key_data(value), order="C").view(_KEY)[..., 0]
+    return np.array(jax.random.key_data(value), np.uint32, order="C").view(_KEY)[..., 0]
 
 
-def from_memory(values: np.ndarray, aval: Any) -> Any:
+def from_memory(values: np.ndarray, aval: jax.ShapeDtypeStruct) -> np.ndarray | jax.Array:
     if _held_as(aval.dtype) == aval.dtype:
         return values
-    words: Any = np.array(values[..., None]).view(np.uint32)
+    words = jax.numpy.asarray(np.array(values[..., None]).view(np.uint32))
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
@@ -88,9 +90,8 @@ class Lowering:
             known[var] = self.graph.constant(to_memory(value, var.aval))
 
         def value_of(var: Any) -> Array:
-            if isinstance(var, jax.extend.core.Literal):
-                return self.graph.constant(to_memory(var.val, var.aval))
-            return known[var]
+            is_literal = isinstance(var, jax.extend.core.Literal)
+            return self.graph.constant(to_memory(var.val, var.aval)) if is_literal else known[var]
 
         for equation in _needed(jaxpr):
             results = self._apply(equation, [value_of(var) for var in equation.invars])
@@ -99,7 +100,7 @@ class Lowering:
         self._calls[-1][key] = results = [value_of(var) for var in jaxpr.outvars]
         return results
 
-    def _apply(self, equation: Any, operands: list[Any]) -> Sequence[Array]:
+    def _apply(self, equation: Any, operands: list) -> Sequence[Array]:
         name, outputs = equation.primitive.name, [var.aval for var in equation.outvars]
         if name in _CALLS:
             return self.call(equation.params[_CALLS[name]], operands)
@@ -129,22 +130,22 @@ class Lowering:
         results = rule(*operands, **params)
         return [results] if isinstance(results, Array) else results
 
-    def _in_body(self, closed: Any, arguments: Sequence[Array]) -> list[Array]:
+    def _in_body(self, closed: ClosedJaxpr, arguments: Sequence[Array]) -> list[Array]:
         self._calls.append({})
         results = self.call(closed, arguments)
         self._calls.pop()
         return results
 
-    def _zeros(self, avals: Sequence[Any]) -> list[Array]:
+    def _zeros(self, avals: Sequence[jax.ShapeDtypeStruct]) -> list[Array]:
         return [self.graph.full(aval.shape, 0, dtype_of(aval)) for aval in avals]
 
     def _while(
         self,
         outputs: list,
         *operands: Array,
-        cond_jaxpr: Any,
+        cond_jaxpr: ClosedJaxpr,
         cond_nconsts: int,
-        body_jaxpr: Any,
+        body_jaxpr: ClosedJaxpr,
         body_nconsts: int,
     ) -> list[Array]:
         for_test, rest = operands[:cond_nconsts], operands[cond_nconsts:]
@@ -163,13 +164,13 @@ class Lowering:
         self,
         outputs: list,
         *operands: Array,
-        jaxpr: Any,
+        jaxpr: ClosedJaxpr,
         length: int,
         reverse: bool,
-        num_consts: Any = None,
-        num_carry: Any = None,
+        num_consts: int = 0,
+        num_carry: int = 0,
         ft_in: Any = None,
-        ft_out: Any = None,
+        ft_out: object = None,
     ) -> list[Array]:
         """From JAX 0.11, `ft_in` and `ft_out` take the place of the two counts."""
         fixed, carried = (num_consts, num_carry) if ft_in is None else map(len, ft_in.unpack()[:2])
@@ -190,7 +191,7 @@ class Lowering:
         if which.literal is not None:
             return self.call(branches[np.clip(which.literal, 0, len(branches) - 1)], operands)
 
-        def turn(branch: Any, *_: Array) -> list[Array]:
+        def turn(branch: ClosedJaxpr, *_: Array) -> list[Array]:
             results = self._in_body(branch, [self.graph.pinned(x) for x in operands])
             return [self.graph.full((), False, BOOL), *results]
 
@@ -211,11 +212,11 @@ class Lowering:
         named = [index for index, names in enumerate(platforms) if names and "cpu" in names]
         return self.graph.full((), named[0] if named else platforms.index(None), outputs[0].dtype)
 
-    def _iota(self, outputs: list, dtype: Any, shape: Shape, dimension: int) -> Array:
+    def _iota(self, outputs: list, dtype: np.dtype, shape: Shape, dimension: int) -> Array:
         return elementwise.convert(self.graph.index(shape, dimension), dtype)
 
 
-def _wrap_key(words: Array, impl: Any) -> Array:
+def _wrap_key(words: Array, impl: object) -> Array:
     low, high = indexing.unstack(words, len(words.shape) - 1)
     return low.cast(_KEY) | (high.cast(_KEY) << 32)
 
@@ -224,7 +225,7 @@ def _unwrap_key(keys: Array) -> Array:
     return indexing.stack(keys.cast(np.uint32), (keys >> 32).cast(np.uint32), axis=len(keys.shape))
 
 
-_RULES: dict[str, Any] = (
+_RULES: dict[str, Callable] = (
     indexing.RULES | reducing.RULES | {"random_wrap": _wrap_key, "random_unwrap": _unwrap_key}
 )
 _OWN_RULES: dict[str, Callable] = {
@@ -239,7 +240,7 @@ _OWN_RULES: dict[str, Callable] = {
 }
 
 
-def _needed(jaxpr: Any) -> list:
+def _needed(jaxpr: Jaxpr) -> list:
     """The equations that the outputs depend on, and those with effects."""
     live, kept = {id(var) for var in jaxpr.outvars}, []
     for equation in reversed(jaxpr.eqns):
@@ -249,13 +250,13 @@ def _needed(jaxpr: Any) -> list:
     return kept[::-1]
 
 
-def _is_sensitive_sampler(equation: Any) -> bool:
+def _is_sensitive_sampler(equation: JaxprEqn) -> bool:
     """JAX inlines some samplers, so only the traceback shows where an equation comes from."""
     frames = getattr(equation.source_info.traceback, "frames", ())
     return any(x.function_name in _SENSITIVE_SAMPLERS and "jax" in x.file_name for x in frames)
 
 
-def _checked(result: Array, aval: Any, name: str) -> Array:
+def _checked(result: Array, aval: jax.ShapeDtypeStruct, name: str) -> Array:
     """A rule that JAX has outgrown must not go on to give a wrong number."""
     if result.shape != aval.shape and not result.node.extent:
         result = Array(result.graph, result.node, aval.shape)
@@ -264,7 +265,7 @@ def _checked(result: Array, aval: Any, name: str) -> Array:
     return result
 
 
-def _require_parameters(name: str, rule: Callable, params: dict[str, Any]) -> None:
+def _require_parameters(name: str, rule: Callable, params: dict[str, object]) -> None:
     code = getattr(rule, "__code__", None)
     taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     for key in params:
@@ -272,7 +273,7 @@ def _require_parameters(name: str, rule: Callable, params: dict[str, Any]) -> No
             raise Unsupported(f"the parameter {key} of the operation {name}")
 
 
-def _with_one_test(body: Any, test: Any, carried: int) -> tuple[Any, Any]:
+def _with_one_test(body: ClosedJaxpr, test: ClosedJaxpr, carried: int) -> tuple[ClosedJaxpr, ...]:
     """`vmap` leaves a loop with a test for each entry. An entry that fails it stays as it is."""
     count = len(test.in_avals) - carried
     run_body, run_test = (jax.extend.core.jaxpr_as_fun(x) for x in (body, test))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from olearn_jax._kernel.assembly import Assembly, Value, literal
-from olearn_jax._kernel.graph import BOOL
+from olearn_jax._kernel.nodes import BOOL, Op
 
 
 class WideMasks(Assembly):
@@ -22,13 +22,13 @@ class WideMasks(Assembly):
             return _as_mask(self._bits(value, width))
         return super().widen(value, width)
 
-    def apply(self, op: str, *values: Value) -> Value:
+    def apply(self, op: Op, *values: Value) -> Value:
         width = max([x.width for x in values])
         if width == 1 or all(x.dtype != BOOL for x in values):
             return super().apply(op, *values)
-        if op in ("and", "or", "xor"):
+        if op in (Op.AND, Op.OR, Op.XOR):
             return _as_mask(super().apply(op, *(self._bits(x, width) for x in values)))
-        if op == "select":
+        if op is Op.SELECT:
             return self._select(width, *values)
         return super().apply(op, *(self._narrow(self.widen(x, width)) for x in values))
 
@@ -40,23 +40,23 @@ class WideMasks(Assembly):
             )
         if test.lane_bytes == dtype.itemsize and (zero := literal(0, dtype)) in (chosen, other):
             if chosen == zero:
-                test, chosen = self.apply("xor", test, literal(True, BOOL)), other
+                test, chosen = self.apply(Op.XOR, test, literal(True, BOOL)), other
             bits = self.cast(self.widen(chosen, width), self._integer, same_bits=True)
             return self.cast(
-                self.apply("and", self._bits(test, width), bits), dtype, same_bits=True
+                self.apply(Op.AND, self._bits(test, width), bits), dtype, same_bits=True
             )
-        return super().apply("select", self._narrow(test), chosen, other)
+        return super().apply(Op.SELECT, self._narrow(test), chosen, other)
 
     def add_weighted(self, weight: Value, value: Value, total: Value) -> Value:
         """Masks the value, since a blend of the totals would make each term wait for longer."""
         zero = literal(0, value.dtype)
-        value = self.apply("select", self.apply("ne", weight, zero), value, zero)
-        return self.apply("fma", weight, value, total)
+        value = self.apply(Op.SELECT, self.apply(Op.NE, weight, zero), value, zero)
+        return self.apply(Op.FMA, weight, value, total)
 
     def cast(self, value: Value, dtype: np.dtype, same_bits: bool = False) -> Value:
         return super().cast(self._narrow(value), dtype, same_bits)
 
-    def across(self, op: str, value: Value) -> Value:
+    def across(self, op: Op, value: Value) -> Value:
         return super().across(op, self._narrow(value))
 
     def store(self, address: str, value: Value, mask: Value | None = None) -> None:
@@ -78,12 +78,12 @@ class WideMasks(Assembly):
         """In LLVM's form. A blend reads only the sign, so this comparison is free there."""
         if not value.lane_bytes:
             return value
-        return self.apply("lt", self._bits(value, value.width), literal(0, self._integer))
+        return self.apply(Op.LT, self._bits(value, value.width), literal(0, self._integer))
 
     def _opaque(self, value: Value) -> Value:
         """The same value, at no cost, but LLVM cannot see where it came from."""
         floats = self.cast(value, np.dtype(f"f{value.dtype.itemsize}"), same_bits=True)
-        return self.cast(self.apply("arithmetic.fence", floats), value.dtype, same_bits=True)
+        return self.cast(self.apply(Op.FENCE, floats), value.dtype, same_bits=True)
 
 
 def _as_mask(bits: Value) -> Value:

@@ -6,11 +6,12 @@ lowest power up, of the function and on the interval that their comments give.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.graph import Array
+from olearn_jax._kernel.graph import Array, Operand
+from olearn_jax._kernel.nodes import Literal, Op
 
 
 class _Precision(NamedTuple):
@@ -79,13 +80,13 @@ _TAIL = (2.83297682, 1.00167406, 0.00943887047, -0.0076224613, 0.00573950773, -0
 _HALLEY_STEPS = 3
 
 
-def fma(a: Any, b: Any, c: Any) -> Array:
+def fma(a: Operand, b: Operand, c: Operand) -> Array:
     """a b + c. It is the only place where a product is not rounded."""
-    return next(x for x in (a, b, c) if isinstance(x, Array)).graph.apply("fma", a, b, c)
+    return next(x for x in (a, b, c) if isinstance(x, Array)).graph.apply(Op.FMA, a, b, c)
 
 
-def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
-    total = coefficients[-1]
+def polynomial(x: Array, coefficients: Sequence[Operand]) -> Array:
+    total = x.graph.arrays(x, coefficients[-1])[1]
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
@@ -104,7 +105,7 @@ def quotient(x: Array, y: Array) -> Array:
         return x / y
     scale = (abs(y) > 2.0**126).select(x.dtype.type(0.25), 1)  # Or 1 / y would be flushed to 0.
     x, y = x * scale, y * scale
-    estimate = x * (reciprocal := y.apply("reciprocal"))
+    estimate = x * (reciprocal := y.apply(Op.RECIPROCAL))
     refined = fma(fma(-y, estimate, x), reciprocal, estimate)
     return (abs(refined) > 0).select(refined, estimate)  # At 0 and inf the estimate is right.
 
@@ -145,20 +146,20 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     largest, binary = np.finfo(rate.dtype).max, rate * (1 / math.log(2))
     power = (abs(rate) < np.inf).select(binary.min(largest).max(-largest), rate) * values
     if _is_estimated(power):
-        return power.apply("exp2")
+        return power.apply(Op.EXP2)
     coefficients = 1, *_PRECISIONS[rate.dtype.itemsize].exp2
     if rate.graph.has_scale:
-        return polynomial(power.apply("fraction"), coefficients).apply("scale", power)
+        return polynomial(power.apply(Op.FRACTION), coefficients).apply(Op.SCALE, power)
     bias = np.finfo(rate.dtype).maxexp - 1
     power = power.max(-bias).min(bias + 1)  # At these ends the power of two is 0 and inf.
-    whole = power.apply("floor")
+    whole = power.apply(Op.FLOOR)
     return _power_of_two(whole + _rounder(rate.dtype)) * polynomial(power - whole, coefficients)
 
 
 def exp(x: Array) -> Array:
-    if x.node.op == "mul":
+    if x.node.op is Op.MUL:
         rate, values = sorted(x.node.operands, key=lambda node: len(node.extent))
-        is_exact = rate.op == "literal" and abs(math.frexp(rate.params)[0]) == 0.5
+        is_exact = isinstance(rate, Literal) and abs(math.frexp(rate.value)[0]) == 0.5
         if values.extent and not rate.extent and not is_exact:
             return _exp_of_product(Array(x.graph, rate, ()), Array(x.graph, values, x.shape))
     precision = _PRECISIONS[x.dtype.itemsize]
@@ -166,10 +167,10 @@ def exp(x: Array) -> Array:
         x = x.max(precision.underflow).min(89)
         power = x * (1 / math.log(2))
         lost = fma(power, -precision.ln2[1], fma(power, -precision.ln2[0], x))
-        return power.apply("exp2") * (1 + lost)
+        return power.apply(Op.EXP2) * (1 + lost)
     n, r, power_of_two = _reduced(x, is_capped=not x.graph.has_scale)
     if x.graph.has_scale:
-        return polynomial(r, (1, 1, *precision.exp)).apply("scale", n)
+        return polynomial(r, (1, 1, *precision.exp)).apply(Op.SCALE, n)
     return power_of_two * polynomial(r, (1, 1, *precision.expm1))
 
 
@@ -215,7 +216,7 @@ def log1p(x: Array) -> Array:
 
 def tanh(x: Array) -> Array:
     shortfall = expm1(-2 * abs(x))
-    return quotient(shortfall, shortfall + 2).apply("copysign", x)
+    return quotient(shortfall, shortfall + 2).apply(Op.COPYSIGN, x)
 
 
 def _upper_tail(x: Array) -> Array:
@@ -234,36 +235,38 @@ def erfc(x: Array) -> Array:
 
 def erf(x: Array) -> Array:
     near = x * polynomial(x * x, _PRECISIONS[x.dtype.itemsize].erf)
-    return (abs(x) < 1).select(near, (1 - _upper_tail(abs(x))).apply("copysign", x))
+    return (abs(x) < 1).select(near, (1 - _upper_tail(abs(x))).apply(Op.COPYSIGN, x))
 
 
 def erf_inv(x: Array) -> Array:
     w = -log1p(-x * x)
     if x.dtype == np.float32:
-        y = x * (w < 5).select(polynomial(w - 2.5, _CENTRE), polynomial(w.apply("sqrt") - 3, _TAIL))
+        y = x * (w < 5).select(
+            polynomial(w - 2.5, _CENTRE), polynomial(w.apply(Op.SQRT) - 3, _TAIL)
+        )
     else:
         # Winitzki's approximation has two or three digits, which each step triples.
         half = 2 / (math.pi * 0.147) - w / 2
-        y = (fma(half, half, w / 0.147).apply("sqrt") - half).max(0).apply("sqrt")
+        y = (fma(half, half, w / 0.147).apply(Op.SQRT) - half).max(0).apply(Op.SQRT)
         y = (abs(x) < 0.01).select(abs(x) * (math.pi**0.5 / 2), y)
         for _ in range(_HALLEY_STEPS):
             excess = (y < 0.5).select(erf(y) - abs(x), (1 - abs(x)) - _upper_tail(y))
             step = excess * exp(y * y) * (math.pi**0.5 / 2)
             y = y - step / fma(step, y, 1)
-        y = y.apply("copysign", x)
+        y = y.apply(Op.COPYSIGN, x)
     return abs(x).eq(1).select(x * np.inf, y)
 
 
 def power(x: Array, y: Array) -> Array:
     if y.literal == 0.5:
-        return x.eq(-np.inf).select(np.inf, abs(x.apply("sqrt")))
+        return x.eq(-np.inf).select(np.inf, abs(x.apply(Op.SQRT)))
     if y.literal in (1, 2):
         return x if y.literal == 1 else x * x
     if x.dtype == np.float64:
-        return x.apply("libm.pow", y)
+        return x.graph.apply("pow", x, y)
     size = exp(y.cast(np.float64) * log(abs(x).cast(np.float64))).cast(x.dtype)
     size = (y.eq(0) | abs(x).eq(1) & y.eq(y) | x.eq(1)).select(1, size)
-    is_whole = y.apply("floor").eq(y)
-    is_odd = is_whole & (y / 2).apply("floor").ne(y / 2)
+    is_whole = y.apply(Op.FLOOR).eq(y)
+    is_odd = is_whole & (y / 2).apply(Op.FLOOR).ne(y / 2)
     is_undefined = (x < 0) & (x > -np.inf) & ~is_whole
-    return is_undefined.select(np.nan, is_odd.select(size.apply("copysign", x), size))
+    return is_undefined.select(np.nan, is_odd.select(size.apply(Op.COPYSIGN, x), size))

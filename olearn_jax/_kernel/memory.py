@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, counting, literal
-from olearn_jax._kernel.graph import BOOL, INDEX, Node, Shape
+from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op, Result, Shape, Table
 
 # A cache line, and the widest vector that a pass along an array's elements uses.
 ALIGNMENT, _SPARE_BYTES = 64, 256
@@ -93,7 +93,7 @@ class Memory:
 
     def move_to_row(self, node: Node, row: Value) -> None:
         buffer = self.buffers[node]
-        start = self.code.apply("mul", row, literal(self._bytes(buffer), WORD))
+        start = self.code.apply(Op.MUL, row, literal(self._bytes(buffer), WORD))
         if buffer.layout == Layout.APART:
             self.buffers[node] = buffer._replace(skip=start)
         else:
@@ -115,9 +115,9 @@ class Memory:
         return self.lanes.width if buffer.is_local else self.lanes.total
 
     def source(self, node: Node) -> Buffer:
-        node = node.params if node.op == "result" else node
-        if node.op == "table" and node not in self.buffers:
-            self.tables.append(node.params)
+        node = node.carried if isinstance(node, Result) else node
+        if isinstance(node, Table) and node not in self.buffers:
+            self.tables.append(node.values)
             self.bind(node, Layout.SHARED)
         return self.buffers[node]
 
@@ -130,15 +130,15 @@ class Memory:
         base, ramp = position
         if isinstance(base, int):
             return Position(base * factor, ramp * factor)
-        return Position(base if factor == 1 else self._apply("mul", base, factor), ramp * factor)
+        return Position(base if factor == 1 else self._apply(Op.MUL, base, factor), ramp * factor)
 
     def added(self, left: Position, right: Position) -> Position:
         a, b, ramp = left.base, right.base, left.ramp + right.ramp
         if isinstance(a, int) and isinstance(b, int):
             return Position(a + b, ramp)
-        return Position(a if b == 0 else b if a == 0 else self._apply("add", a, b), ramp)
+        return Position(a if b == 0 else b if a == 0 else self._apply(Op.ADD, a, b), ramp)
 
-    def _apply(self, op: str, *operands: int | Value) -> Value:
+    def _apply(self, op: Op, *operands: int | Value) -> Value:
         values = [literal(x) if isinstance(x, int) else x for x in operands]
         a, b = (self.code.widen(x, max(x.width for x in values)) for x in values)
         # A scalar is in bounds, but the masked elements of a vector may hold anything.
@@ -155,7 +155,7 @@ class Memory:
         base = literal(position.base) if isinstance(position.base, int) else position.base
         if not position.ramp:
             return base
-        return self._apply("add", base, counting(self.width, position.ramp))
+        return self._apply(Op.ADD, base, counting(self.width, position.ramp))
 
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         """One address of neighbours or a vector of addresses, and the number of elements."""
@@ -172,7 +172,7 @@ class Memory:
             if not buffer.is_local:
                 pointer = code.offset(pointer, buffer.dtype, self.first_lane)
             index = self.value(self.scaled(at, self._stride(buffer)))
-            index = self._apply("add", index, counting(width)) if index.width > 1 else index
+            index = self._apply(Op.ADD, index, counting(width)) if index.width > 1 else index
         return code.offset(pointer, buffer.dtype, index), width
 
     def load(self, buffer: Buffer, at: Position = Position()) -> Value:
@@ -210,7 +210,7 @@ class ThreadMemory(Memory):
         return Buffer(self._next_address(), node.dtype, Layout.SHARED, math.prod(node.extent))
 
     def source(self, node: Node) -> Buffer:
-        if node.op == "table" and node not in self.buffers:
+        if isinstance(node, Table) and node not in self.buffers:
             self.further.append(node)
         return super().source(node)
 
@@ -218,6 +218,6 @@ class ThreadMemory(Memory):
         code, index = self.code, self.value(at)
         if not (isinstance(at.base, int) and 0 <= at.base < buffer.size):
             is_bad = Value(code.pure(f"icmp uge {index.typed}, {buffer.size}"), BOOL)
-            code.store(self._scratch, code.apply("or", code.load(self._scratch, BOOL, 1), is_bad))
-            index = code.apply("select", is_bad, literal(0), index)
+            code.store(self._scratch, code.apply(Op.OR, code.load(self._scratch, BOOL, 1), is_bad))
+            index = code.apply(Op.SELECT, is_bad, literal(0), index)
         return code.offset(buffer.pointer, buffer.dtype, index), 1

@@ -8,8 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from olearn_jax._kernel.assembly import Value, counting, literal
-from olearn_jax._kernel.graph import Access, Node, Part, Shape, identity
+from olearn_jax._kernel.graph import identity
 from olearn_jax._kernel.memory import Memory, Position
+from olearn_jax._kernel.nodes import (
+    Axis,
+    Call,
+    Indices,
+    Literal,
+    Node,
+    Op,
+    Part,
+    Read,
+    Reduce,
+    Shape,
+)
 from olearn_jax._kernel.schedule import Pass
 
 Index: TypeAlias = Sequence[Position]
@@ -46,14 +58,14 @@ class PassWriter:
             following = self._visit(work, index, totals)
             if not reduces_vectors or (mask := memory.mask) is None:
                 return following
-            return [code.apply("select", mask, *x) for x in zip(following, totals, strict=True)]
+            return [code.apply(Op.SELECT, mask, *x) for x in zip(following, totals, strict=True)]
 
         def at_kept_position(_: Values) -> Values:
-            empty = [literal(identity(x.params[0], x.dtype), x.dtype) for x in work.reductions]
+            empty = [literal(identity(x.combine, x.dtype), x.dtype) for x in work.reductions]
             first = [code.widen(x, width) for x in empty]
             totals = self._nest(extent, work.reduced, index, first, at_position)
             for node, total in zip(work.reductions, totals, strict=True):
-                total = code.across(node.params[0], total) if reduces_vectors else total
+                total = code.across(node.combine, total) if reduces_vectors else total
                 if node.extent:
                     self._store(node, [index[axis] for axis in kept], total)
                 else:
@@ -81,7 +93,7 @@ class PassWriter:
             index[axes[0]], outer = Position(start, int(step > 1)), memory.mask
             if size % step:
                 left = memory.added(Position(size), memory.scaled(Position(start), -1))
-                memory.mask = self.code.apply("lt", counting(step), memory.value(left))
+                memory.mask = self.code.apply(Op.LT, counting(step), memory.value(left))
             values = self._nest(extent, axes[1:], index, values, body)
             memory.mask = outer
             return values
@@ -106,39 +118,41 @@ class PassWriter:
             self._write_part(*work.write, index)
         return totals
 
-    def _accumulate(self, node: Node, total: Value, index: Index, computed: list[Node]) -> Value:
+    def _accumulate(self, node: Reduce, total: Value, index: Index, computed: list[Node]) -> Value:
         """A sum takes a product in one step, and leaves out a term that is selected to be 0."""
-        code, op, term, kept = self.code, node.params[0], node.operands[0], None
-        fuses = op == "add" and term.dtype.kind == "f" and term in computed
-        if fuses and term.op == "select" and term.operands[1].is_zero:
+        code, op, term, kept = self.code, node.combine, node.operands[0], None
+        fuses = op is Op.ADD and term.dtype.kind == "f" and term in computed
+        if fuses and term.op is Op.SELECT and term.operands[1].is_zero:
             test, _, otherwise = term.operands
-            if test.op == "eq" and test in computed:
+            if test.op is Op.EQ and test in computed:
                 term, (weight, zero) = otherwise, test.operands
-                is_product = term.op == "mul" and term in computed
+                is_product = term.op is Op.MUL and term in computed
                 if is_product and zero.is_zero and weight in term.operands:
                     left, right = term.operands
                     value = right if left is weight else left
                     return code.add_weighted(
                         self._element(weight, index), self._element(value, index), total
                     )
-                kept = code.apply("ne", *(self._element(x, index) for x in test.operands))
-        if fuses and term.op == "mul" and term in computed:
-            added = code.apply("fma", *(self._element(x, index) for x in term.operands), total)
+                kept = code.apply(Op.NE, *(self._element(x, index) for x in test.operands))
+        if fuses and term.op is Op.MUL and term in computed:
+            added = code.apply(Op.FMA, *(self._element(x, index) for x in term.operands), total)
         else:
             added = code.apply(op, total, self._element(term, index))
-        return added if kept is None else code.apply("select", kept, added, total)
+        return added if kept is None else code.apply(Op.SELECT, kept, added, total)
 
     def compute(self, node: Node, index: Index = ()) -> Value:
-        if node.op == "read":
-            return self._look_up(node.operands[0], self._accessed(node.params, index))
+        if isinstance(node, Read):
+            return self._look_up(node.operands[0], self._accessed(node.access, index))
         values = [self._element(x, index) for x in node.operands]
-        if node.op in ("cast", "bitcast", "copy"):
-            return self.code.cast(values[0], node.dtype, same_bits=node.op == "bitcast")
+        if isinstance(node, Call):
+            return self.code.from_c(node.function, values)
+        if node.op in (Op.CAST, Op.BITCAST, Op.COPY):
+            return self.code.cast(values[0], node.dtype, same_bits=node.op is Op.BITCAST)
         return self.code.apply(node.op, *values)
 
     def _element(self, node: Node, index: Index) -> Value:
-        if node.op == "literal":
-            return literal(node.params, node.dtype)
+        if isinstance(node, Literal):
+            return literal(node.value, node.dtype)
         if not node.extent:
             return self.scalars[node]
         if node not in self._elements:
@@ -147,14 +161,14 @@ class PassWriter:
 
     def _look_up(self, node: Node, index: Index) -> Value:
         """An element of a view, or of an array in memory."""
-        if node.op == "index":
-            return self.memory.value(index[node.params])
-        if node.op == "read" and node.is_view:
+        if isinstance(node, Indices):
+            return self.memory.value(index[node.axis])
+        if node.op is Op.READ and node.is_view:
             return self.compute(node, index)
-        buffer = self.memory.source(node.operands[0] if node.op == "reshape" else node)
+        buffer = self.memory.source(node.operands[0] if node.op is Op.RESHAPE else node)
         return self.memory.load(buffer, self.memory.flat(index, node.extent))
 
-    def _accessed(self, access: Access, index: Index) -> Index:
+    def _accessed(self, access: Sequence[Axis[Node]], index: Index) -> Index:
         memory, found = self.memory, []
         for along, stride, offset, start in access:
             position = Position(offset)
@@ -168,22 +182,22 @@ class PassWriter:
     def _store(self, target: Node, index: Index, value: Value) -> None:
         buffer, at = self.memory.target(target), self.memory.flat(index, target.extent)
         if mask := self.masks.get(target):
-            value = self.code.apply("select", mask, value, self.memory.load(buffer, at))
+            value = self.code.apply(Op.SELECT, mask, value, self.memory.load(buffer, at))
         self.memory.store(buffer, at, value, ends_array=len(index) == 1)
 
-    def _write_part(self, part: Part, target: Node, index: Index) -> None:
+    def _write_part(self, part: Part[Node], target: Node, index: Index) -> None:
         buffer, value = self.memory.target(target), self._element(part.values, index)
         at = self.memory.flat(self._accessed(part.access, index), target.extent)
-        tests = [self.masks.get(target), part.keep and self._element(part.keep, index)]
+        tests = [self.masks.get(target), self._element(part.keep, index) if part.keep else None]
         if part.combine or any(tests):
             old = self.memory.load(buffer, at)
             value = self.code.apply(part.combine, old, value) if part.combine else value
             for test in filter(None, tests):
-                value = self.code.apply("select", test, value, old)
+                value = self.code.apply(Op.SELECT, test, value, old)
         self.memory.store(buffer, at, value)
 
 
-def _may_collide(part: Part) -> bool:
+def _may_collide(part: Part[Node]) -> bool:
     """Whether a scatter may write one element twice, so that it must take its updates in turn."""
     is_scattered = any(axis.start and axis.start.extent for axis in part.access)
     return is_scattered or all(axis.along != len(part.extent) - 1 for axis in part.access)

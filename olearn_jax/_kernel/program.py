@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import trace
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
@@ -18,12 +19,13 @@ from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
 # Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
 _LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
 _TURN = jax.ShapeDtypeStruct((), np.int32)
+Counts: TypeAlias = int | np.ndarray
 
 
 class Slot:
     """An array of one run, in memory between the calls of kernels. It is a leaf of pytrees."""
 
-    def __init__(self, aval: Any) -> None:
+    def __init__(self, aval: jax.ShapeDtypeStruct) -> None:
         self.aval = jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
         self.dtype = dtype_of(aval)
         self.shape = aval.shape
@@ -40,24 +42,24 @@ class Stage(NamedTuple):
 class Program:
     """Stages, each a loop over turns, which read and write slots."""
 
-    def __init__(self, target: cpu.Target, *arguments: Any) -> None:
+    def __init__(self, target: cpu.Target, *arguments: PyTree) -> None:
         self.target = target
         self.arguments = jax.tree.map(Slot, arguments)
         self.stages: dict[str, Stage] = {}
-        self.results: Any = None  # The slots that its caller reads, in any pytree.
-        self.carried: Any = None  # The slots that its caller may save, and restore later.
-        self.window: Any = None  # The slots that hold a row for each turn of a block.
-        self.plans: dict[tuple, Any] = {}  # What has been compiled from it.
+        self.results: PyTree = None  # The slots that its caller reads, in any pytree.
+        self.carried: PyTree = None  # The slots that its caller may save, and restore later.
+        self.window: PyTree = None  # The slots that hold a row for each turn of a block.
+        self.plans: dict = {}  # What has been compiled from it, for a CPU or a GPU.
 
     def add(
         self,
         name: str,
         function: Callable,
-        fixed: Any = (),
-        carried: Any = (),
-        rows: Any = (),
+        fixed: PyTree = (),
+        carried: PyTree = (),
+        rows: PyTree = (),
         **static: Hashable,
-    ) -> Any:
+    ) -> PyTree:
         """Add function(fixed, carried, rows, turn) -> (carried, written), on pytrees of slots.
 
         Each turn reads the next row of `rows`, and writes the next row of the slots returned here.
@@ -88,8 +90,8 @@ class Program:
         return self.plans[key]
 
 
-def _require_same_types(before: Any, after: Any) -> None:
-    def types_in(tree: Any) -> dict[str, str]:
+def _require_same_types(before: PyTree, after: PyTree) -> None:
+    def types_in(tree: PyTree) -> dict[str, str]:
         leaves = jax.tree.leaves_with_path(tree)
         return {jax.tree_util.keystr(at): f"{x.dtype}{list(x.shape)}" for at, x in leaves}
 
@@ -129,7 +131,7 @@ class Plan:
 
         # An owner of memory is a slot, a kernel's name for its scratch, or a table's address.
         # None stands for the number of lanes in use.
-        sizes: dict[Any, int] = {name: x.scratch_bytes for name, x in self.kernels.items()}
+        sizes: dict[Slot | str, int] = {name: x.scratch_bytes for name, x in self.kernels.items()}
         for slot in layouts:
             if slot not in (*arguments, *self.results):
                 sizes[slot] = padded(self.row_bytes[slot] * (self.block if slot in window else 1))
@@ -157,8 +159,8 @@ class Plan:
         return {x: (self.kernels[x].function.address, n) for x, n in self._first_columns.items()}
 
     def calls(
-        self, name: str, first: Any = 0, count: Any = 1, read: Any = 0, write: Any = 0
-    ) -> Any:
+        self, name: str, first: Counts = 0, count: Counts = 1, read: Counts = 0, write: Counts = 0
+    ) -> np.ndarray:
         """Calls that play `count` turns from `first`, and read and write from the given rows."""
         columns = *self._entries[name], first, count, read, write
         rows = np.empty((max(getattr(x, "size", 1) for x in columns), len(columns)), np.int64)
@@ -200,7 +202,12 @@ class Launch:
     """
 
     def __init__(
-        self, plan: Plan, used: Any, given: Sequence[Any], rows: Sequence[int], together: int = 1
+        self,
+        plan: Plan,
+        used: Sequence[int],
+        given: list[Counts],
+        rows: list[int],
+        together: int = 1,
     ) -> None:
         self.plan, self.rows, self.together = plan, rows, together
         sizes = [count * plan.row_bytes[x] for count, x in zip(rows, plan.results, strict=True)]

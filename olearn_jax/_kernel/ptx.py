@@ -3,7 +3,6 @@
 import pathlib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -74,7 +73,7 @@ def _compile(text: str, declarations: Sequence[str], architecture: str) -> str:
         return machine.emit_assembly(module)
 
 
-def optimise(module: Any, machine: Any) -> None:
+def optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """Inline the stages and turn their arrays into registers. No rounding changes."""
     module.verify()
     options = llvm.PipelineTuningOptions(speed_level=2)

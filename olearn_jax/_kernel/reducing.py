@@ -2,24 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from olearn_jax._kernel import maths
 from olearn_jax._kernel.elementwise import convert
-from olearn_jax._kernel.graph import (
-    BOOL,
-    INDEX,
-    ON_BOOLEANS,
-    Array,
-    Axis,
-    Graph,
-    Part,
-    Unsupported,
-    identity,
-)
+from olearn_jax._kernel.graph import Array, Graph, Unsupported, identity
 from olearn_jax._kernel.indexing import transpose
+from olearn_jax._kernel.nodes import BOOL, INDEX, ON_BOOLEANS, Axis, Op, Part
 
 # Terms are added one by one, so a longer float32 sum is kept in float64.
 _MOST_FLOAT32_TERMS = 256
@@ -43,7 +33,7 @@ def scan(
     def turn(_: Array, done: Array, *values: Array) -> list[Array]:
         at = length - 1 - done if reverse else done
 
-        def row_of(x: Array) -> list[Axis]:
+        def row_of(x: Array) -> list[Axis[Array]]:
             return [Axis(start=at), *map(Axis, range(len(x.shape) - 1))]
 
         count = len(carry)
@@ -56,26 +46,26 @@ def scan(
     return graph.loop(first, turn)[2:]
 
 
-def _widened(x: Array, op: str, terms: int) -> Array:
-    is_long = op == "add" and x.dtype == np.float32 and terms > _MOST_FLOAT32_TERMS
+def _widened(x: Array, op: Op, terms: int) -> Array:
+    is_long = op is Op.ADD and x.dtype == np.float32 and terms > _MOST_FLOAT32_TERMS
     return x.cast(np.float64) if is_long else x
 
 
-def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
+def reduce(op: Op, x: Array, axes: Sequence[int]) -> Array:
     op = ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op
     return _widened(x, op, math.prod(x.shape[n] for n in axes)).reduce(op, axes).cast(x.dtype)
 
 
-def _reduction(op: str) -> Callable[..., Array]:
+def _reduction(op: Op) -> Callable[..., Array]:
     return lambda x, axes: reduce(op, x, axes)
 
 
-def _first_extreme(op: str) -> Callable[..., Array]:
-    def rule(x: Array, axes: Sequence[int], index_dtype: Any) -> Array:
+def _first_extreme(op: Op) -> Callable[..., Array]:
+    def rule(x: Array, axes: Sequence[int], index_dtype: np.dtype) -> Array:
         (axis,), rank = axes, len(x.shape)
         best = reduce(op, x, axes).broadcast(x.shape, [n for n in range(rank) if n != axis])
         places = (x.eq(best) | x.ne(x)).select(x.graph.index(x.shape, axis), x.shape[axis] - 1)
-        return places.reduce("min", axes).cast(index_dtype)
+        return places.reduce(Op.MIN, axes).cast(index_dtype)
 
     return rule
 
@@ -85,7 +75,7 @@ def _log_add_exp(x: Array, y: Array) -> Array:
     return gap.eq(gap).select(x.max(y) + maths.log1p(maths.exp(-gap)), x + y)
 
 
-def _running(op: str, combine: Callable[[Array, Array], Array] | None = None) -> Callable:
+def _running(op: Op, combine: Callable[[Array, Array], Array] | None = None) -> Callable:
     def rule(x: Array, axis: int, reverse: bool) -> Array:
         order = [axis, *(n for n in range(len(x.shape)) if n != axis)]
         rows, how = transpose(x, order), ON_BOOLEANS[op] if x.dtype == BOOL else op
@@ -105,7 +95,11 @@ def _running(op: str, combine: Callable[[Array, Array], Array] | None = None) ->
 
 
 def dot(
-    x: Array, y: Array, dimension_numbers: Any, precision: Any, preferred_element_type: Any
+    x: Array,
+    y: Array,
+    dimension_numbers: tuple,
+    precision: object,
+    preferred_element_type: np.dtype | None,
 ) -> Array:
     """A product over the axes (batch, x's own, summed, y's own), which is never held."""
     if not isinstance(precision, tuple | None):
@@ -124,19 +118,19 @@ def dot(
         shape, [*range(len(y_batch)), *range(first_summed, len(shape))]
     )
     terms = left & right if left.dtype == BOOL else left * right
-    return reduce("add", terms, range(first_summed, len(x.shape)))
+    return reduce(Op.ADD, terms, range(first_summed, len(x.shape)))
 
 
 RULES: dict[str, Callable[..., Array]] = {
-    "reduce_sum": _reduction("add"),
-    "reduce_prod": _reduction("mul"),
-    **{f"reduce_{op}": _reduction(op) for op in ("max", "min", "and", "or", "xor")},
-    "argmax": _first_extreme("max"),
-    "argmin": _first_extreme("min"),
-    "cumsum": _running("add"),
-    "cumprod": _running("mul"),
-    "cummax": _running("max"),
-    "cummin": _running("min"),
-    "cumlogsumexp": _running("max", _log_add_exp),
+    "reduce_sum": _reduction(Op.ADD),
+    "reduce_prod": _reduction(Op.MUL),
+    **{f"reduce_{op}": _reduction(op) for op in (Op.MAX, Op.MIN, Op.AND, Op.OR, Op.XOR)},
+    "argmax": _first_extreme(Op.MAX),
+    "argmin": _first_extreme(Op.MIN),
+    "cumsum": _running(Op.ADD),
+    "cumprod": _running(Op.MUL),
+    "cummax": _running(Op.MAX),
+    "cummin": _running(Op.MIN),
+    "cumlogsumexp": _running(Op.MAX, _log_add_exp),
     "dot_general": dot,
 }

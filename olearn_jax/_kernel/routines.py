@@ -7,21 +7,23 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import ClosedJaxpr
 
 from olearn_jax._core.random import as_key, threefry
 from olearn_jax._kernel.graph import Unsupported
 
+T = TypeVar("T")
 FACTORISATIONS = "cholesky", "lu", "qr", "triangular_solve"
 
 
-def _batched(function: Callable, axes: int, *arrays: Array) -> Any:
+def _batched(function: Callable[..., T], axes: int, *arrays: Array) -> T:
     """Map a function over the leading axes of its arguments."""
     for _ in range(axes):
         function = jax.vmap(function)
@@ -54,7 +56,7 @@ def sort(*arrays: Array, dimension: int, is_stable: bool, num_keys: int) -> list
     ]
     places = lax.iota(np.int32, size)
 
-    def exchange(keys: list[Array], flip: Any) -> tuple[list[Array], None]:
+    def exchange(keys: list[Array], flip: Array | np.ndarray) -> tuple[list[Array], None]:
         partners = jnp.where(places ^ flip < size, places ^ flip, places)
         theirs = [jnp.take(x, partners, axis=-1, mode="clip") for x in keys]
         stays = _precedes(keys, theirs) == jnp.broadcast_to(places < partners, keys[0].shape)
@@ -151,7 +153,9 @@ def lu(matrices: Array) -> tuple[Array, Array, Array]:
     return _batched(factor, matrices.ndim - 2, matrices)
 
 
-def qr(matrices: Array, full_matrices: bool, pivoting: bool, use_magma: Any) -> tuple[Array, Array]:
+def qr(
+    matrices: Array, full_matrices: bool, pivoting: bool, use_magma: bool
+) -> tuple[Array, Array]:
     """By Householder's reflections, with LAPACK's signs."""
     if pivoting:
         raise Unsupported("a QR factorisation with pivoting")
@@ -212,11 +216,11 @@ def random_gamma(keys: Array, shapes: Array, log_space: bool) -> Array:
     return draw(keys, shapes, log_space=log_space, use_vmap=False)
 
 
-def random_poisson(keys: Array, rates: Array, dtype: Any) -> Array:
+def random_poisson(keys: Array, rates: Array, dtype: np.dtype) -> Array:
     return _sampler("_poisson_impl_local")(keys, rates, dtype=dtype)
 
 
-def expanded(*leaves: Array, _prim: Any) -> Any:
+def expanded(*leaves: Array, _prim: Any) -> object:
     """From JAX 0.11, functions such as `searchsorted` are primitives that know their own code."""
     return _prim.expand(*jax.tree.unflatten(_prim.in_tree, leaves))
 
@@ -247,6 +251,6 @@ ROUTINES: dict[str, Callable] = {
 
 
 @functools.lru_cache(maxsize=256)
-def traced(name: str, params: tuple, avals: tuple, settings: tuple) -> Any:
+def traced(name: str, params: tuple, avals: tuple, settings: tuple) -> ClosedJaxpr:
     """A routine's jaxpr. `settings` are those of JAX that it depends on."""
     return jax.make_jaxpr(functools.partial(ROUTINES[name], **dict(params)))(*avals)

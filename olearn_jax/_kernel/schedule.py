@@ -5,20 +5,34 @@ if it is read at other positions, if it enters a loop, or if a later pass would 
 """
 
 import math
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-from olearn_jax._kernel.graph import BOOL, Graph, Node, Part, Shape, operands_of, trace_back
+from olearn_jax._kernel.graph import Graph, trace_back
+from olearn_jax._kernel.nodes import (
+    BOOL,
+    COMPARISONS,
+    Loop,
+    Node,
+    Op,
+    Part,
+    Reduce,
+    Result,
+    Shape,
+    Write,
+)
 
-_IN_MEMORY = {"argument", "table", "result", "reduce", "write"}
-_CHEAP = {"add", "sub", "mul", "fma", "neg", "abs", "and", "or", "xor", "bitcast"}
+_IN_MEMORY = {Op.ARGUMENT, Op.TABLE, Op.RESULT, Op.REDUCE, Op.WRITE}
+_CHEAP = {Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.ABS, Op.AND, Op.OR, Op.XOR, Op.BITCAST}
 _LONG_ARRAY = 64
 # A stage counts the rounds of varying work, and then the shared passes since the last of them.
 _Stage: TypeAlias = tuple[float, float]
 _LAST: _Stage = math.inf, math.inf
 _Move: TypeAlias = tuple[Node, Node]
+_Write: TypeAlias = tuple[Part[Node], Node]
 
 
 @dataclass
@@ -28,21 +42,33 @@ class Pass:
     extent: Shape
     varies: bool
     reduced: tuple[int, ...] = ()
-    reductions: list[Node] = field(default_factory=list)
+    reductions: list[Reduce] = field(default_factory=list)
     stores: list[_Move] = field(default_factory=list)  # A value, and the node to store it as.
-    write: tuple[Part, Node] | None = None
+    write: _Write | None = None
     nodes: list[Node] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        stores = [f"{b!r} <- {a!r}" for a, b in [*self.stores, *filter(None, [self.write])]]
+        title = f"{'varying' if self.varies else 'shared'} pass over {self.extent}"
+        return _listing(title, [*self.nodes, *self.reductions, *stores])
 
 
 class Repeat(NamedTuple):
     """A loop: the steps that store what it carries, and then those of its body."""
 
-    carried: list[Node]
+    carried: Sequence[Node]
     opening: list["Step"]
     steps: list["Step"]
 
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.opening), _listing("repeat", self.steps)])
+
 
 Step: TypeAlias = Node | Pass | Repeat  # A bare node is a scalar.
+
+
+def _listing(title: str, items: Iterable[object]) -> str:
+    return "\n".join([f"{title}:", *(textwrap.indent(str(x), "  ") for x in items)])
 
 
 def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> set[Node]:
@@ -50,13 +76,12 @@ def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> 
     feeds: dict[Node, list[Node]] = defaultdict(list)
     moves = list(feedback)
     for node in graph.nodes:
-        if node.op == "loop":
-            first, carried, following = node.params
-            moves += [*zip(first, carried, strict=True), *zip(following, carried, strict=True)]
+        if isinstance(node, Loop):
+            moves += zip(node.first + node.following, node.carried * 2, strict=True)
             # Lanes that leave a loop at different times hold different values.
-            feeds[carried[0]] += carried
+            feeds[node.carried[0]] += node.carried
         else:
-            for operand in [node.params] if node.op == "result" else node.operands:
+            for operand in [node.carried] if isinstance(node, Result) else node.operands:
                 feeds[operand].append(node)
     for value, target in moves:
         feeds[value].append(target)
@@ -68,23 +93,29 @@ def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> 
     return varying
 
 
-def contract(outputs: Sequence[Node]) -> None:
-    """Make a b + c one operation, where nothing else uses a b.
+def contract(graph: Graph, outputs: Sequence[Node]) -> list[Node]:
+    """Make a b + c one operation, where nothing else uses a b. Returns the new outputs.
 
     It is done here and not left to LLVM, so a value that is computed twice is the same both times.
     """
     uses, waiting = Counter(outputs), list(set(outputs))
     while waiting:
         node = waiting.pop()
-        for operand in [*node.operands, *(node.params.following if node.op == "loop" else ())]:
+        for operand in [*node.operands, *(node.following if isinstance(node, Loop) else ())]:
             uses[operand] += 1
             waiting += [operand] * (uses[operand] == 1)
-    for node in (x for x in uses if x.op == "add" and x.dtype.kind == "f"):
-        for product, other in (node.operands, node.operands[::-1]):
+    successors: dict[Node, Node] = {}
+    for node in (x for x in graph.nodes if x in uses and x.operands):
+        is_sum = node.op is Op.ADD and node.dtype.kind == "f"
+        for product, other in (node.operands, node.operands[::-1]) if is_sum else ():
             is_beside = (product.depth, product.extent) == (node.depth, node.extent)
-            if product.op == "mul" and uses[product] == 1 and is_beside:
-                node.op, node.operands = "fma", (*product.operands, other)
+            if product.op is Op.MUL and uses[product] == 1 and is_beside:
+                successors[node] = replace(node, op=Op.FMA, operands=(*product.operands, other))
                 break
+        if isinstance(node, Loop) or not successors.keys().isdisjoint([node, *node.operands]):
+            successors[node] = successors.get(node, node).reading(successors)
+    graph.nodes = [successors.get(x, x) for x in graph.nodes]
+    return [successors.get(x, x) for x in outputs]
 
 
 def _is_computed(node: Node) -> bool:
@@ -93,7 +124,7 @@ def _is_computed(node: Node) -> bool:
 
 def _aligned_operands(node: Node) -> Sequence[Node]:
     """The operands that a node needs only at its own position."""
-    return node.operands[1:] if node.op in ("read", "reshape") else node.operands
+    return node.operands[1:] if node.op in (Op.READ, Op.RESHAPE) else node.operands
 
 
 class Schedule:
@@ -108,7 +139,7 @@ class Schedule:
         self._stored: set[Node] = set()
 
         moves, writes = self._without_hazards([x for x in moves if x[0] is not x[1]])
-        uses = moves + [(x, target) for part, target in writes for x in operands_of(part)]
+        uses = moves + [(x, target) for part, target in writes for x in part.operands]
         held = list(held)
         nodes, self.outside = trace_back([*held, *(value for value, _ in uses)], depth)
         self._add_in_stages(nodes, self._to_hold(nodes, uses) | set(held))
@@ -117,15 +148,18 @@ class Schedule:
                 self._add(Pass(part.extent, varies, write=(part, target)))
             self._add_moves([move for move in moves if (move[1] in varying) == varies])
 
+    def __str__(self) -> str:
+        return _listing(f"depth {self.depth}", self.steps)
+
     def _is_lazy(self, node: Node) -> bool:
         return _is_computed(node) and node.depth >= self.depth
 
-    def _without_hazards(self, moves: list[_Move]) -> tuple[list[_Move], list[tuple[Part, Node]]]:
+    def _without_hazards(self, moves: list[_Move]) -> tuple[list[_Move], list[_Write]]:
         """Moves overwrite what the body reads, so one that would read a changed element is copied
         first. A write to part of a carried array is made in place, before the moves.
         """
         changed = {target for _, target in moves}
-        in_place = {b: a for a, b in moves if a.op == "write" and a.params[0] is b and b.extent}
+        in_place = {b: a for a, b in moves if isinstance(a, Write) and a.base is b and b.extent}
 
         def is_exposed(value: Node) -> bool:
             seen, waiting = set(), [(value, False)]
@@ -136,38 +170,39 @@ class Schedule:
                 seen.add(entry)
                 if node in in_place or (is_moved and node in changed):
                     return True
-                if node.is_view or (self._is_lazy(node) and not is_moved and node.op != "copy"):
+                if node.is_view or (
+                    self._is_lazy(node) and not is_moved and node.op is not Op.COPY
+                ):
                     waiting += [(x, is_moved) for x in _aligned_operands(node)]
-                    if node.op in ("read", "reshape"):
+                    if node.op in (Op.READ, Op.RESHAPE):
                         waiting.append((node.operands[0], True))
             return False
 
-        def safe(value: Node | None) -> Node | None:
-            if value is None or not is_exposed(value):
+        def safe(value: Node) -> Node:
+            if not is_exposed(value):
                 return value
-            copy = Node("copy", (value,), value.extent, value.dtype, ())
-            copy.order, copy.depth = value.order + 0.5, self.depth
+            copy = Node(Op.COPY, (value,), value.extent, value.dtype, depth=self.depth)
             self.varying.update([copy] if value in self.varying else [])
             return copy
 
-        def safe_part(part: Part) -> Part:
-            access = [axis._replace(start=safe(axis.start)) for axis in part.access]
-            return part._replace(values=safe(part.values), access=access, keep=safe(part.keep))
+        def safe_part(part: Part[Node]) -> Part[Node]:
+            access = [axis._replace(start=axis.start and safe(axis.start)) for axis in part.access]
+            keep = part.keep and safe(part.keep)
+            return part._replace(values=safe(part.values), access=access, keep=keep)
 
-        writes = [(safe_part(x), b) for b, a in in_place.items() for x in a.params[1]]
-        return [(safe(a) or a, b) for a, b in moves if b not in in_place], writes
+        writes = [(safe_part(x), b) for b, a in in_place.items() for x in a.parts]
+        return [(safe(a), b) for a, b in moves if b not in in_place], writes
 
     def _to_hold(self, nodes: list[Node], uses: list[_Move]) -> set[Node]:
         held, uses = set[Node](), list(uses)
         for node in nodes:
-            if node.op == "loop":
-                first, carried, _ = node.params
-                held.update(node.operands[len(first) :])
-                uses += zip(first, carried, strict=True)
+            if isinstance(node, Loop):
+                held.update(node.operands[len(node.first) :])
+                uses += zip(node.first, node.carried, strict=True)
                 continue
-            if node.op in ("read", "reshape"):
+            if node.op in (Op.READ, Op.RESHAPE):
                 held.add(node.operands[0])
-            elif node.op == "copy":
+            elif node.op is Op.COPY:
                 held.add(node)
             uses += [(x, node) for x in node.operands]
         # A shared array has a pass of its own, whose vectors lie along its elements.
@@ -183,16 +218,16 @@ class Schedule:
         available: dict[Node, _Stage] = defaultdict(lambda: (0, 0))
         stages = {}
         for node in nodes:
-            varies, fuses = node in self.varying, node.op == "reduce" or _is_computed(node)
+            varies, fuses = node in self.varying, node.op is Op.REDUCE or _is_computed(node)
             aligned = _aligned_operands(node) if fuses else ()
             needs = [
                 computable[x] if x in aligned and (x in self.varying) == varies else available[x]
                 for x in node.operands
             ]
-            needs += [available[node.operands[0]]] if node.op == "read" else []
+            needs += [available[node.operands[0]]] if node.op is Op.READ else []
             stage = computable[node] = available[node] = max(needs, default=(0, 0))
-            if node.op in ("reduce", "write", "loop") or (node in held and _is_computed(node)):
-                is_late = varies or node.op == "loop"  # After all the shared work that is ready.
+            if node.op in (Op.REDUCE, Op.WRITE, Op.LOOP) or (node in held and _is_computed(node)):
+                is_late = varies or node.op is Op.LOOP  # After all the shared work that is ready.
                 stages[node] = (stage[0], math.inf) if is_late else stage
                 available[node] = (stage[0] + 1, 0) if is_late else (stage[0], stage[1] + 1)
                 computable[node] = stage if _is_computed(node) else available[node]
@@ -208,38 +243,37 @@ class Schedule:
         for node in nodes:
             if node in stages:
                 tasks[stages[node]].append(node)
-            if not node.extent and node.op not in ("loop", "reduce", "literal"):
+            if not node.extent and node.op not in (Op.LOOP, Op.REDUCE, Op.LITERAL):
                 scalars[needed[node] if node in self.varying else available[node]].append(node)
         for stage in sorted({*scalars, *tasks}):
             self.steps += scalars[stage]
-            self._add_fused([x for x in tasks[stage] if x.op not in ("write", "loop")])
+            self._add_fused([x for x in tasks[stage] if x.op not in (Op.WRITE, Op.LOOP)])
             for node in tasks[stage]:
-                if node.op == "write":
+                if isinstance(node, Write):
                     self._add_write(node)
-                elif node.op == "loop":
+                elif isinstance(node, Loop):
                     self._add_loop(node)
 
     def _add_fused(self, nodes: list[Node]) -> None:
         passes: dict[tuple, Pass] = {}
-        for node in [x for x in nodes if x.op == "reduce"]:
-            key = node.params[1], node in self.varying, node.params[2]
-            passes.setdefault(key, Pass(*key)).reductions.append(node)
-        for node in [x for x in nodes if x.op != "reduce"]:
+        for total in [x for x in nodes if isinstance(x, Reduce)]:
+            key = total.over, total in self.varying, total.axes
+            passes.setdefault(key, Pass(*key)).reductions.append(total)
+        for node in [x for x in nodes if x.op is not Op.REDUCE]:
             start = node.extent, node in self.varying
             key = next((key for key in passes if key[:2] == start), (*start, ()))
             passes.setdefault(key, Pass(*key)).stores.append((node, node))
         for each in passes.values():
             self._add(each)
 
-    def _add_write(self, node: Node) -> None:
-        base, parts = node.params
-        if base is not None:
-            self._add_moves([(base, node)])
-        for part in parts:
+    def _add_write(self, node: Write) -> None:
+        if node.base is not None:
+            self._add_moves([(node.base, node)])
+        for part in node.parts:
             self._add(Pass(part.extent, node in self.varying, write=(part, node)))
 
-    def _add_loop(self, node: Node) -> None:
-        first, carried, following = node.params
+    def _add_loop(self, node: Loop) -> None:
+        first, carried, following = node.first, node.carried, node.following
         before, self.steps = self.steps, []
         self._add_moves(list(zip(first, carried, strict=True)))
         body = Schedule(self.depth + 1, self.varying, list(zip(following, carried, strict=True)))
@@ -257,7 +291,7 @@ class Schedule:
         """Find what a pass must compute. An earlier pass stores what is too costly to repeat."""
         new.stores = [(a, b) for a, b in new.stores if a is not b or a not in self._stored]
         waiting = [value for value, _ in new.stores] + [x.operands[0] for x in new.reductions]
-        waiting += operands_of(new.write[0]) if new.write else []
+        waiting += new.write[0].operands if new.write else []
         if not waiting:
             return
         own, found = {a for a, b in new.stores if a is b}, set()
@@ -281,12 +315,12 @@ class Schedule:
 
         A long array would leave the first-level cache, so for that two steps are.
         """
-        if node.op in ("eq", "ne", "lt", "le") or (node.dtype == BOOL and node.op == "xor"):
+        if node.op in COMPARISONS or (node.dtype == BOOL and node.op is Op.XOR):
             return False
         steps, waiting = 0.0, [node]
         while waiting:
             node = waiting.pop()
-            is_mask = node.op == "select" and not node.operands[0].extent
+            is_mask = node.op is Op.SELECT and not node.operands[0].extent
             steps += 0.25 if is_mask else 1 if node.op in _CHEAP else math.inf
             if steps >= (3 if math.prod(node.extent) >= _LONG_ARRAY else 2):
                 return True

@@ -13,7 +13,7 @@ device memory between launches, and so do its results, with the run as their las
 import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,9 @@ import numpy as np
 from olearn_jax._kernel.assembly import BYTE, WORD, ThreadAssembly, Value, literal
 from olearn_jax._kernel.cpu import Target
 from olearn_jax._kernel.emit import NAME, Emitter
-from olearn_jax._kernel.graph import BOOL, INDEX, Node, Unsupported
+from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.memory import Layout, ThreadMemory
+from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op, Table
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.program import Program, Slot
 
@@ -87,12 +88,8 @@ class ThreadPlan:
 
 class _ThreadWriter:
     def __init__(self, program: Program, varying: Sequence[Slot], tables: Sequence[Slot]) -> None:
-        self.program, self.varying, self.tables, self.code = (
-            program,
-            varying,
-            tables,
-            ThreadAssembly(),
-        )
+        self.program, self.varying, self.tables = program, varying, tables
+        self.code = ThreadAssembly()
         self.arguments: list[Slot] = jax.tree.leaves(program.arguments)
         self.owners: dict[Hashable, int] = {FAULT: 0, SEGMENTS: 1}
         self.constants: dict[Hashable, np.ndarray] = {}
@@ -132,15 +129,15 @@ class _ThreadWriter:
                 self._call(script.reporting, end, self._rows(script.reporting, coming))
                 self._copy(results, outward=True, row=code.cast(row, WORD))
 
-            self._if(code.apply("lt", first, end), play)
-            self._if(code.apply("le", literal(0), row), report)
+            self._if(code.apply(Op.LT, first, end), play)
+            self._if(code.apply(Op.LE, literal(0), row), report)
 
-        self._if(code.apply("ne", Value("%is_fresh", INDEX), literal(0)), begin)
+        self._if(code.apply(Op.NE, Value("%is_fresh", INDEX), literal(0)), begin)
         self._copy(in_turns)
         self._call(script.turn, plays=False)
         self._repeat(Value("%segments", INDEX), play_segment)
         self._copy(in_turns, outward=True)
-        self._require(code.apply("eq", code.load(has_erred, BYTE, 1), literal(0, BYTE)))
+        self._require(code.apply(Op.EQ, code.load(has_erred, BYTE, 1), literal(0, BYTE)))
         code.begin("fault", "ret void")
         code.store(self._place(FAULT)[0], literal(True, BOOL))
 
@@ -151,17 +148,17 @@ class _ThreadWriter:
     def _play_turns(self, names: Sequence[str], first: Value, end: Value) -> None:
         """The first row and the last are checked, so that those between need no check."""
         code, rows = self.code, self._rows(names, first)
-        self._rows(names, code.apply("sub", end, literal(1)))
+        self._rows(names, code.apply(Op.SUB, end, literal(1)))
 
         def play_turn(done: Value) -> None:
             now = dict(rows)
             for slot in (x for x in rows if x in self.tables):
-                start = code.apply("mul", code.cast(done, WORD), literal(slot.bytes, WORD))
+                start = code.apply(Op.MUL, code.cast(done, WORD), literal(slot.bytes, WORD))
                 now[slot] = code.offset(rows[slot], BYTE, start)
                 code.align(now[slot], math.gcd(slot.bytes, _BYTES_IN_THE_WIDEST_LOAD))
-            self._call(names, code.apply("add", first, done), now, is_set_up=True)
+            self._call(names, code.apply(Op.ADD, first, done), now, is_set_up=True)
 
-        self._repeat(code.apply("sub", end, first), play_turn)
+        self._repeat(code.apply(Op.SUB, end, first), play_turn)
 
     def _if(self, test: Value, body: Callable[[], None]) -> None:
         then, after = self.code.fresh(), self.code.fresh()
@@ -169,7 +166,7 @@ class _ThreadWriter:
         body()
         self.code.begin(after, f"br label %{after}")
 
-    def _repeat(self, count: Value, body: Callable[[Value], Any]) -> None:
+    def _repeat(self, count: Value, body: Callable[[Value], tuple[()] | None]) -> None:
         self.code.count(count, 1, (), lambda index, _: body(index) or ())
 
     def _require(self, test: Value) -> None:
@@ -202,9 +199,9 @@ class _ThreadWriter:
 
     def _row(self, place: tuple[str, Value], row: Value, size: Value) -> str:
         """The address of a row of `size` bytes. The thread ends if it is not all there."""
-        code, start = self.code, self.code.apply("mul", row, size)
-        self._require(code.apply("le", literal(0, WORD), row))
-        self._require(code.apply("le", code.apply("add", start, size), place[1]))
+        code, start = self.code, self.code.apply(Op.MUL, row, size)
+        self._require(code.apply(Op.LE, literal(0, WORD), row))
+        self._require(code.apply(Op.LE, code.apply(Op.ADD, start, size), place[1]))
         return code.offset(place[0], BYTE, start)
 
     def _device(self, owner: Hashable, row: Value, size: int) -> str:
@@ -218,7 +215,7 @@ class _ThreadWriter:
             row = code.cast(t, WORD) if slot in self.tables else literal(0, WORD)
             if slot in self.varying:
                 first = self._device(FirstRows(slot), self._run, WORD.itemsize)
-                row = code.apply("add", code.load(first, WORD, 1), row)
+                row = code.apply(Op.ADD, code.load(first, WORD, 1), row)
             return self._device(slot, row, slot.bytes)
 
         return {x: address(x) for x in self.arguments if x in inputs}
@@ -234,13 +231,13 @@ class _ThreadWriter:
 
     def _copy_slot(self, slot: Slot, outward: bool, row: Value) -> None:
         code, size, runs = self.code, math.prod(slot.aval.shape), self._word(0)
-        self._require(code.apply("lt", self._run, runs))
+        self._require(code.apply(Op.LT, self._run, runs))
         start = self._row(
-            self._place(slot), row, code.apply("mul", runs, literal(slot.bytes, WORD))
+            self._place(slot), row, code.apply(Op.MUL, runs, literal(slot.bytes, WORD))
         )
 
         def copy(index: Value) -> None:
-            far = code.apply("add", code.apply("mul", code.cast(index, WORD), runs), self._run)
+            far = code.apply(Op.ADD, code.apply(Op.MUL, code.cast(index, WORD), runs), self._run)
             ends = code.offset(start, slot.dtype, far), code.offset(own, slot.dtype, index)
             source, target = ends[::-1] if outward else ends
             code.store(target, code.load(source, slot.dtype, 1))
@@ -290,7 +287,7 @@ class _ThreadWriter:
                 code.lines.append(f"call void @stage.{name}({given})")
 
     def _further(self, stage: str, index: int, node: Node) -> str:
-        if node.op != "table":
+        if not isinstance(node, Table):
             return self._variable((stage, index), math.prod(node.extent), node.dtype)
-        self.constants[stage, index] = node.params
-        return self._device((stage, index), literal(0, WORD), node.params.nbytes)
+        self.constants[stage, index] = node.values
+        return self._device((stage, index), literal(0, WORD), node.values.nbytes)

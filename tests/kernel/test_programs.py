@@ -1,6 +1,7 @@
 """Whole random programs, on this processor and on others."""
 
 import platform
+import re
 import subprocess
 import sys
 
@@ -79,6 +80,14 @@ def test_subnormal_numbers_are_flushed_only_in_the_kernel():
     tiny = np.full((2, 3), np.finfo(np.float32).tiny)
     assert not on_kernel(lambda x: x * jnp.float32(0.3), [tiny], [LANES]).any()
     assert (tiny * np.float32(0.3) > 0).all()
+
+
+def test_the_graph_and_the_schedule_are_logged(caplog):
+    with caplog.at_level("DEBUG", "olearn_jax._kernel"):
+        on_kernel(lambda x: (x * x + 7).sum(), [np.ones((2, 3), np.float32)], [LANES])
+    graph, schedule = caplog.messages
+    (line,) = re.findall(r"%\d+: float32\[3\] = fmuladd\(%\d+, %\d+, 7.0\)", graph)
+    assert f"varying pass over (3,):\n    {line}" in schedule
 
 
 SCATTERED = """
