@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
-from olearn_jax._forecasts import timeline
+from olearn_jax._forecasts import player
 from olearn_jax.losses import Absolute, Percentage, Pinball, Square
 
 NAN = np.nan
@@ -120,7 +120,7 @@ def test_new_lengths_and_rates_do_not_recompile(compilations):
 def test_a_delay_longer_than_a_chunk(monkeypatch):
     forecasts, y = table(90)
     whole = ol.combine(forecasts, y, learner=HEDGE, delay=11)
-    monkeypatch.setattr(timeline, "_MOST_STEPS", 4)
+    monkeypatch.setattr(player, "_MOST_STEPS", 4)
     assert_allclose(ol.combine(forecasts, y, learner=HEDGE, delay=11).weights, whole.weights, 1e-12)
 
 

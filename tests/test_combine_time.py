@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
-from olearn_jax._forecasts import timeline
+from olearn_jax._forecasts import player
 from tests.test_combine import HEDGE, NAN, table
 
 DAY = pd.Timedelta("1D")
@@ -138,8 +138,8 @@ def test_a_day_ahead_backtest(shared):
 @pytest.mark.parametrize("in_pieces", [False, True])
 def test_a_long_table_matches_a_plain_loop(in_pieces, monkeypatch):
     if in_pieces:
-        monkeypatch.setattr(timeline, "_MOST_LANES", 2)
-        monkeypatch.setattr(timeline, "_MOST_STEPS", 4)
+        monkeypatch.setattr(player, "_MOST_LANES", 2)
+        monkeypatch.setattr(player, "_MOST_STEPS", 4)
     frame = long_table(3 if in_pieces else 4)
     found = combined(frame)
     for name, own in frame.groupby("unique_id"):

@@ -15,8 +15,8 @@ from olearn_jax._cli.options import MOST_CELLS_FOR_ORACLES
 from olearn_jax._cli.outputs import Outputs
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._forecasts.combine import Combined
+from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.summary import Record
-from olearn_jax._forecasts.tables import shown
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.plots._report import report
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from olearn_jax._cli.forecast_files import is_labelled
 from olearn_jax._forecasts.combine import Combined
-from olearn_jax._forecasts.tables import shown
+from olearn_jax._forecasts.frames import shown
 from olearn_jax._tables.writing import LINE_END, as_text, write_csv
 
 _DATE, _TIME = r"^(\d{4}-\d\d-\d\d)", r" \d\d:\d\d:\d\d"

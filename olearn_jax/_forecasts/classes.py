@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from olearn_jax._forecasts.tables import Forecasts, as_outcomes, shown
+from olearn_jax._forecasts.frames import Forecasts, as_outcomes, shown
 
 # Probabilities are often printed to two digits.
 _ROUNDING_OF_EACH = 0.00501

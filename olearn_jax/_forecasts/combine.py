@@ -99,6 +99,7 @@ def combine_long(
     series: Hashable | list[Hashable] = "unique_id",
     issued: Hashable | None = None,
     experts: Sequence[Hashable] | None = None,
+    model: Hashable | None = None,
     learner: Learner | None = None,
     loss: Any = None,
     gradient: bool = True,
@@ -126,6 +127,8 @@ def combine_long(
             "cutoff". Without such a column, a row uses the outcomes of all earlier times.
         experts: The columns of forecasts. By default they are all the others, except the ends of
             intervals, such as "ETS-lo-90", and counters such as "horizon" and "index".
+        model: In a table with a row for each model and one column of forecasts, the column that
+            names the model. The results then have the label of each group's first row.
         learner: An expert learner.
         loss: The loss, for all series.
         gradient: Whether to use the gradient trick.
@@ -145,7 +148,7 @@ def combine_long(
         )
     settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
     chosen = None if experts is None else [experts] if isinstance(experts, str) else list(experts)
-    names = Names(target, time, series, issued, chosen)
+    names = Names(target, time, series, issued, chosen, model)
     with jax.enable_x64(True), one_call():
         return combine_rows(table, outcomes, names, settings, _earlier(start))
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from olearn_jax._forecasts.frames import as_numbers, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, ticks_of
-from olearn_jax._forecasts.tables import as_numbers, require_columns, shown
 
 MODEL, KIND, LEVEL, VALUE = "model_id", "output_type", "output_type_id", "value"
 

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from olearn_jax._forecasts.tables import shown
+from olearn_jax._forecasts.frames import shown
 
 
 def keys_of(index: pd.Index) -> tuple[str, np.ndarray]:

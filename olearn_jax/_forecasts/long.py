@@ -10,6 +10,7 @@ import pandas as pd
 
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.combine import Combined
+from olearn_jax._forecasts.frames import as_forecasts, as_numbers, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, ticks_of
 from olearn_jax._forecasts.rows import (
     EARLIEST,
@@ -24,7 +25,6 @@ from olearn_jax._forecasts.run import Call, Run
 from olearn_jax._forecasts.saved_run import SavedRun
 from olearn_jax._forecasts.schedule import Horizons
 from olearn_jax._forecasts.settings import EARLIER, Settings
-from olearn_jax._forecasts.tables import as_forecasts, as_numbers, require_columns, shown
 from olearn_jax._forecasts.timing import issued_and_known
 from olearn_jax._forecasts.view import View
 
@@ -43,10 +43,15 @@ class Names(NamedTuple):
     series: Any
     issued: Hashable | None
     experts: Sequence[Hashable] | None
+    model: Hashable | None
 
     @property
     def keys(self) -> list[Hashable]:
         return self.series if isinstance(self.series, list) else [self.series]
+
+    @property
+    def row(self) -> list[Hashable]:
+        return [*self.keys, self.time, *[self.issued] * (self.issued is not None)]
 
 
 class _Keys(NamedTuple):
@@ -64,15 +69,22 @@ def combine_rows(
     needed = {"series": names.keys, "time": [names.time]}
     more = {"issued": [names.issued] * (names.issued is not None), "experts": names.experts or []}
     more["target"] = [names.target] * (outcomes is None)
-    table = require_columns("table", given, needed | more)
+    more["model"] = [names.model] * (names.model is not None)
+    table, index = require_columns("table", given, needed | more), given.index
     if names.issued is None and "cutoff" in table and "cutoff" not in (names.time, *names.keys):
         names = names._replace(issued="cutoff")
     if table.empty and earlier is None:
         raise ValueError("table has no rows")
     if earlier is not None:
         require_same(EARLIER, "layout", earlier.settings["layout"], "long")
+    if names.model is not None:
+        outcomes = table if outcomes is None else outcomes
+        is_first, forecasts = _by_model(table, names)
+        keys = table.loc[is_first, names.row].reset_index(drop=True)
+        table, index = pd.concat([keys, forecasts], axis=1), index[is_first]
+        names = names._replace(experts=list(forecasts))
     # In a function of its own, so that its large temporary arrays are freed before the run.
-    call, view, values = _laid_out(table, given.index, outcomes, names, earlier)
+    call, view, values = _laid_out(table, index, outcomes, names, earlier)
     truth = pd.DataFrame(values, view.index, [names.target], copy=False)
     return view.combined(Run(call, settings, earlier), truth, len(table) - len(truth))
 
@@ -142,16 +154,28 @@ def _laid_out(
     return call, view._replace(of_rows=keys.series[is_new]), values[is_new]
 
 
+def _by_model(table: pd.DataFrame, names: Names) -> tuple[np.ndarray, pd.DataFrame]:
+    """Which rows are the first of their series, time and issue, and those groups' forecasts."""
+    if len(values := _experts_in(table, names)) != 1:
+        raise ValueError("with a row for each model, name one column of forecasts in experts=")
+    for row in np.flatnonzero(table.duplicated(columns := [*names.row, names.model]))[:1]:
+        raise ValueError(f"table has two rows for {_named(table.iloc[row], columns)}")
+    groups = table.groupby(names.row, sort=False, observed=True, dropna=False).ngroup()
+    codes, models = _series_of("table", table, [names.model])
+    forecasts = table[values[0]].set_axis([groups, codes]).unstack().set_axis(models, axis=1)
+    return ~groups.duplicated().to_numpy(), forecasts
+
+
 def _experts_in(table: pd.DataFrame, names: Names) -> list[Hashable]:
     if names.experts is not None:
         return list(names.experts)
-    taken = names.target, names.time, names.issued, *names.keys
+    taken = names.target, names.time, names.issued, names.model, *names.keys
     found = [x for x in table.columns.unique() if x not in taken]
     for name in (x for x in found if table[[x]].dtypes.iloc[0].kind not in "iuf"):
         if table[[name]].map(pd.api.types.is_number).to_numpy().sum() == 0 < table[name].count():
             raise ValueError(
                 f"the column {shown(name)} holds no forecasts; list the columns that do in "
-                "experts=, or name it in series= or issued="
+                "experts=, or name it in series=, issued= or model="
             )
     return [x for x in found if not NO_EXPERT.fullmatch(str(x))]
 
@@ -218,10 +242,10 @@ def _second_table(given: Any, names: Names, ids: list, kind: str, wanted: _Keys)
 def _require_distinct(table: pd.DataFrame, names: Names, order: np.ndarray, *keys: Any) -> None:
     is_same = np.logical_and.reduce([x[order[1:]] == x[order[:-1]] for x in keys])
     if is_same.any():
-        columns = [*names.keys, names.time, *[names.issued] * (names.issued is not None)]
         raise ValueError(
-            f"table has two rows for {_named(table.iloc[order[is_same.argmax()]], columns)}; name "
-            "the column that tells them apart in series= or issued=, or --series or --issued"
+            f"table has two rows for {_named(table.iloc[order[is_same.argmax()]], names.row)}; "
+            "name the column that tells them apart in model= (--model) if it names the model, or "
+            "else in series= (--series) or issued= (--issued)"
         )
 
 

@@ -75,8 +75,8 @@ class CombinedQuantiles:
         """
         import pandas as pd
 
+        from olearn_jax._forecasts.frames import require_columns
         from olearn_jax._forecasts.hub import VALUE
-        from olearn_jax._forecasts.tables import require_columns
         from olearn_jax._forecasts.weighted_median import scores_by_task
 
         cells = self._hub.cells

@@ -11,16 +11,16 @@ from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import devices
 from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._forecasts import steps
-from olearn_jax._forecasts.coverage import SAVED_LEVELS, Coverage
+from olearn_jax._forecasts.frames import shown
+from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage
 from olearn_jax._forecasts.labels import time_of
+from olearn_jax._forecasts.player import Played, Player
 from olearn_jax._forecasts.rows import EARLIEST, NONE, Outcomes, Rows, later_in_series, with_experts
 from olearn_jax._forecasts.saved_run import Kept, SavedRun
 from olearn_jax._forecasts.schedule import Horizons, Schedule
 from olearn_jax._forecasts.scores import Totals, totals_of
 from olearn_jax._forecasts.settings import EARLIER, Settings, agreed
 from olearn_jax._forecasts.steps import Packing, Row, Rule
-from olearn_jax._forecasts.tables import shown
-from olearn_jax._forecasts.timeline import Played, Timeline
 from olearn_jax.losses import Percentage
 
 # How many rows a saved run keeps whole, and of how many more the outcome: in all, and by series.
@@ -250,8 +250,8 @@ class Run:
             advice = np.where(levels, 0.0, np.nan)
             if (classes := rows.advice.shape[2:]) or self.settings.is_on_probabilities:
                 advice = np.add.outer(advice, np.full(classes, 1 / max((*classes, 2))))
-            timeline = Timeline(rules, packing, states, rows, self.schedule, self._name_row)
-            return timeline.play(Row(advice, 1.0 * levels), forecasts), packing
+            player = Player(rules, packing, states, rows, self.schedule, self._name_row)
+            return player.play(Row(advice, 1.0 * levels), forecasts), packing
 
     def _restored(self, rule: Rule, packing: Packing, saved: dict) -> np.ndarray:
         like = jax.tree.unflatten(packing.structure, packing.leaves)

@@ -10,10 +10,10 @@ import pandas as pd
 
 from olearn_jax._core.masks import unmasked
 from olearn_jax._core.ranges import require_count
+from olearn_jax._forecasts.frames import Forecasts, matched, shown
 from olearn_jax._forecasts.labels import keys_of, ticks_of
 from olearn_jax._forecasts.rows import EARLIEST, LATEST
 from olearn_jax._forecasts.schedule import Horizons
-from olearn_jax._forecasts.tables import Forecasts, matched, shown
 
 _COUNTS = "[{}, 1000000000]"
 _SECONDS = {"W": 604_800, "D": 86_400, "H": 3600, "MIN": 60, "S": 1}

@@ -10,12 +10,12 @@ import pandas as pd
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.classes import as_classes
 from olearn_jax._forecasts.combine import Combined
+from olearn_jax._forecasts.frames import Forecasts, as_forecasts, as_outcomes, matched, shown
 from olearn_jax._forecasts.labels import keys_of, rising_keys, warn_of_order
 from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, last_of_series
 from olearn_jax._forecasts.run import Call, Run
 from olearn_jax._forecasts.saved_run import SavedRun
 from olearn_jax._forecasts.settings import EARLIER, Settings
-from olearn_jax._forecasts.tables import Forecasts, as_forecasts, as_outcomes, matched, shown
 from olearn_jax._forecasts.timing import Timing
 from olearn_jax._forecasts.view import View, picked
 

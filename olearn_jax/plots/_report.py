@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from olearn_jax._forecasts.combine import Combined
+from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.history import History
 from olearn_jax._forecasts.quantiles import CombinedQuantiles
 from olearn_jax._forecasts.summary import Record
-from olearn_jax._forecasts.tables import shown
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import COLOURS, axes_or_new, draw_legend
 

@@ -41,7 +41,7 @@ class _Uses(NamedTuple):
         return self.which[part], self.slots[part], self.lanes[part]
 
 
-class Timeline:
+class Player:
     """One call's work.
 
     Args:
