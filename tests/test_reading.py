@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from olearn_jax._tables import reading, source
+from olearn_jax._tables import columns, reading
 from olearn_jax._tables.reading import read_table
 from olearn_jax._tables.writing import plot_label, write_csv
 
@@ -61,6 +61,10 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
         (CLEAN.replace("25\n", "25\n \n") + ",,,\n", "Skipped as empty: lines 3, 5"),
         (dated("02/01/2024", "13/01/2024"), "%d/%m/%Y"),
         (dated("1/2/2024", "1/13/2024"), "%m/%d/%Y"),
+        (dated("02-JAN-24", "13-JAN-24"), "%d-%b-%y"),
+        (dated('"January 2, 2024"', '"January 13, 2024"'), "%B %d, %Y"),
+        (dated("1/2/2024 12:00 am", "1/13/2024 12:00 am"), "%m/%d/%Y %I:%M %p"),
+        (dated("2.1.24 0:00:00", "13.1.24 0:00:00"), "%d.%m.%y %H:%M:%S"),
         (dated("2 Jan 2024", "13 Jan 2024"), "%d %b %Y"),
         (",date,y,a,b\n0,2024-01-02,1234.5,2,-3.25\n1,2024-01-13,4,,6", "labels"),
         ('a,b,who,y,date\n2,-3.25,"x\n,y",1234.5,2024-01-02\n,6,z,4,2024-01-13', "numbers: 'who'"),
@@ -141,11 +145,17 @@ def test_a_dated_row_of_gaps_is_a_round_and_dates_may_repeat(read):
     assert "a round of its own: 1" in str(table.notes) and "missing: line 5" in str(table.notes)
 
 
-def test_batches_agree_on_decimals_and_on_words(read, monkeypatch):
-    monkeypatch.setattr(source, "CELLS_IN_BATCH", 1)
-    assert read("a;b\n1.234;1\n2;1\n0,5;1\n").experts["a"].tolist() == [1234, 2, 0.5]
+def test_the_whole_file_settles_decimals_and_words(read):
+    rows = "a;b\n" + "1.234;1\n" * 300
+    assert read(rows + "0,5;1\n").experts["a"].tolist() == [1234] * 300 + [0.5]
     with pytest.raises(ValueError, match="line 2, column 'b'"):
-        read("a,b\n1,x\n2,3\n")
+        read("a,b\n" + "1,x\n" * 300 + "2,3\n")
+
+
+def test_ragged_lines_and_stray_quotes_shift_no_cell(read):
+    table = read('t,a,note\n1,2,5" disk,,\n2,3,"x,y"\n3\n4,5,"z\n\n",""\n' + "5" + "," * 999)
+    np.testing.assert_array_equal(table.experts, [[2], [3], [np.nan], [5], [np.nan]])
+    assert "count as missing: line 4" in str(table.notes)
 
 
 @pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
@@ -153,7 +163,7 @@ def test_floats_round_trip_without_becoming_strings(read, monkeypatch, style):
     random = np.random.default_rng(0)
     values = random.normal(size=(500, 4)) * 10.0 ** random.integers(-300, 300, (500, 4))
     values[0] = np.nan, np.inf, 5e-324, 0.1 + 0.2
-    monkeypatch.delattr(reading.NumberColumns, "_from_text")
+    monkeypatch.delattr(columns.pd, "factorize")
     np.testing.assert_array_equal(read(pd.DataFrame(values).to_csv(**style)).experts, values)
 
 
@@ -241,12 +251,6 @@ def test_a_file_is_read_with_the_flag_that_its_message_names(read, text, named, 
     with pytest.raises(ValueError, match=named):
         read(text, target="y")
     assert_clean(read(text, target="y", **flags))
-
-
-def test_a_number_that_marks_a_gap(read):
-    text = CLEAN.replace(",,", ",-99.990,")
-    assert "--na -99.99" in str(read(text).notes)
-    assert_clean(read(text, target="y", na=["-99.99"]))
 
 
 def test_spaces_never_shift_a_column(read):

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from numbers import Number
+from typing import SupportsFloat
 
 _GAPS = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "missing")
 _MARKS = ("-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".")
@@ -32,51 +33,28 @@ class BadRow(ValueError):
         self.line = line
 
 
-def is_missing(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     return cell.strip().lower() in MISSING if isinstance(cell, str) else cell != cell
 
 
-def to_number(cell: Any, decimal: str) -> float | None:
+def to_number(cell: object, decimal: str) -> float | None:
     """The cell's value, NaN if it is missing, or None if it is not a number."""
     if is_missing(cell):
         return math.nan
-    if not isinstance(cell, str):
+    if isinstance(cell, Number) and isinstance(cell, SupportsFloat) and not isinstance(cell, bool):
         return float(cell)
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
     return float(text.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(text) else None
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     """Whether it is a number with either decimal mark."""
     return not is_missing(cell) and any(to_number(cell, mark) is not None for mark in ".,")
 
 
-def is_meant_as_number(cell: Any) -> bool:
+def is_meant_as_number(cell: object) -> bool:
     """Whether it is a number, or one with a unit, such as 12% or $5."""
     return is_number(cell) or bool(_QUANTITY.fullmatch(str(cell).strip()))
-
-
-def settle_decimal(cells: Iterable[tuple[str, str]], *, between_commas: bool) -> str:
-    """The decimal mark of the first cell that can be read in only one way.
-
-    Args:
-        cells: The place and the text of cells that hold a point or a comma.
-        between_commas: Whether commas separate the cells, so that 1.234 has a decimal point.
-    """
-    doubt = None
-    for place, text in cells:
-        marks = [mark for mark in ".," if to_number(text, mark) is not None]
-        if is_missing(text) or not marks:
-            continue
-        if len(marks) == 1 or (between_commas and "." in text):
-            return marks[0]
-        doubt = doubt or f"{place} holds {quoted(text)}"
-    if doubt:
-        raise ValueError(
-            f"{doubt}, and no other cell shows whether that mark starts the decimals or groups "
-            "the thousands; give the decimal mark with --decimal . or --decimal ,"
-        )
-    return "."
 
 
 def quoted(cell: object) -> str:
@@ -85,6 +63,6 @@ def quoted(cell: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listed(items: Sequence, most: int = 100) -> str:
+def listed(items: Sequence[object], most: int = 100) -> str:
     shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:most])
     return shown + (f" and {len(items) - most} more" if len(items) > most else "")

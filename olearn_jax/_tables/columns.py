@@ -1,84 +1,69 @@
-"""Columns of cells as columns of numbers."""
+"""Columns of cells as columns of numbers. A column may hold numbers or words, but never both."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from olearn_jax._tables.cells import BadRow, is_meant_as_number, listed, quoted, to_number
+from olearn_jax._tables.cells import BadRow, is_meant_as_number, quoted, to_number
+from olearn_jax._tables.gap_marks import without_marks
 from olearn_jax._tables.source import Source
 
 
-class NumberColumns:
-    """Converts batches of cells. A column may hold numbers or words, but never both."""
+class Numbers(NamedTuple):
+    source: Source
+    decimal: str
+    na: Sequence[str]
 
-    def __init__(self, source: Source, decimal: str, required: list[int], na: Sequence[str]):
-        self._gaps = {text.strip().casefold() for text in na}
-        numbers = (to_number(text, mark) for text in na for mark in (decimal, "."))
-        self._gap_values = [x for x in numbers if x is not None]
-        self._source, self.decimal, self._required = source, decimal, set(required)
-        self._numeric: set[int] = set()
-        self._first_word: dict[int, tuple[int, str]] = {}
-
-    def convert(self, cells: pd.Series, column: int) -> np.ndarray:
+    def of(self, cells: pd.Series, column: int, is_required: bool) -> np.ndarray | None:
+        """In float64, with NaN for a gap. None for a column of words that is not required."""
+        marks = [to_number(text, mark) for text in self.na for mark in (self.decimal, ".")]
+        gaps = [mark for mark in marks if mark is not None]
         if cells.dtype.kind in "iuf":
-            values = cells.to_numpy(float, na_value=np.nan)
-        else:
-            values = self._from_text(
-                cells.astype(str) if cells.dtype.kind == "M" else cells, column
-            )
-        values = np.where(np.isin(values, self._gap_values), np.nan, values)
-        if not np.isnan(values).all():
-            self._numeric.add(column)
-        if column in self._first_word and (column in self._numeric or column in self._required):
-            line, word = self._first_word[column]
-            advice = f"correct it, or give --na {quoted(word)} if it marks a gap"
-            if is_meant_as_number(word) and {".", ","} & set(word):
-                advice = f"the decimal mark is taken to be {self.decimal!r} (--decimal); {advice}"
-            if column not in self._required:
-                advice += ", or leave the column out with --exclude"
-            if len(self._source.names) == 1:
-                advice = "if it is several cells, give --separator"
-            raise BadRow(
-                line,
-                f"{self._source.place(line, column)} holds {quoted(word)}, which is not a number; "
-                + advice,
-            )
-        return values
-
-    def choose_experts(self, candidates: list[int]) -> tuple[list[int], list[str]]:
-        """The columns that are experts, now that every cell is known, and notes on the others."""
-        names = self._source.names
-        for column in self._numeric:
-            if not names[column]:
-                raise ValueError(
-                    f"column {column + 1} holds numbers but has no name; name it, or give "
-                    f"--exclude 'column {column + 1}' or --index 'column {column + 1}'"
-                )
-        if self._numeric.isdisjoint(candidates):
-            raise ValueError("no expert's column holds a number; check --separator and --columns")
-        experts = [c for c in candidates if names[c] and c not in self._first_word]
-        groups = {
-            "Left out, as they hold no numbers": sorted(set(candidates) - set(experts)),
-            "Experts with no value in any row": [c for c in experts if c not in self._numeric],
-        }
-        return experts, [
-            f"{why}: {listed([names[column] or f'column {column + 1}' for column in group])}"
-            for why, group in groups.items()
-            if group
-        ]
-
-    def _from_text(self, cells: pd.Series, column: int) -> np.ndarray:
-        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-        distinct = [str(x) if isinstance(x, bool | np.bool_) else x for x in distinct]
+            return without_marks(cells.to_numpy(float, na_value=np.nan), gaps)
+        codes, distinct = pd.factorize(cells.astype(object), use_na_sentinel=False)
+        na = {text.strip().casefold() for text in self.na}
         numbers = [
-            np.nan if str(cell).strip().casefold() in self._gaps else to_number(cell, self.decimal)
+            np.nan if str(cell).strip().casefold() in na else to_number(cell, self.decimal)
             for cell in distinct
         ]
+        values = without_marks(np.array(numbers, float), gaps)
         words = [code for code, number in enumerate(numbers) if number is None]
-        if words:
+        if not words:
+            return values[codes]
+        has_units = any(is_meant_as_number(distinct[code]) for code in words)
+        if is_required or has_units or not np.isnan(values).all():
             line = cells.index[np.argmax(codes == words[0])]
-            self._first_word.setdefault(column, (line, distinct[words[0]].strip()))
-            if any(is_meant_as_number(distinct[code]) for code in words):
-                self._numeric.add(column)
-        return np.array(numbers, float)[codes]
+            raise self._bad_word(str(cells[line]).strip(), line, column, is_required)
+        return None
+
+    def _bad_word(self, word: str, line: int, column: int, is_required: bool) -> BadRow:
+        advice = f"correct it, or give --na {quoted(word)} if it marks a gap"
+        if is_meant_as_number(word) and {".", ","} & set(word):
+            advice = f"the decimal mark is taken to be {self.decimal!r} (--decimal); {advice}"
+        if not is_required:
+            advice += ", or leave the column out with --exclude"
+        if len(self.source.names) == 1:
+            advice = "if it is several cells, give --separator"
+        place = self.source.place(line, column)
+        return BadRow(line, f"{place} holds {quoted(word)}, which is not a number; {advice}")
+
+
+def find_decimal(source: Source, columns: list[int]) -> str:
+    """The decimal mark of the first cell in these columns that can be read in only one way."""
+    doubt = None
+    for line, cells in source.rows_with_marks(columns):
+        for column in (c for c in columns if c < len(cells) and isinstance(cells[c], str)):
+            text = str(cells[column])
+            marks = [mark for mark in ".," if to_number(text, mark) is not None]
+            if marks and {".", ","} & set(text) and any(map(str.isdigit, text)):
+                if len(marks) == 1 or (source.separator == "," and "." in text):
+                    return marks[0]
+                doubt = doubt or f"{source.place(line, column)} holds {quoted(text)}"
+    if doubt:
+        raise ValueError(
+            f"{doubt}, and no other cell shows whether that mark starts the decimals or groups "
+            "the thousands; give the decimal mark with --decimal . or --decimal ,"
+        )
+    return "."

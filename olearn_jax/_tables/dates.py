@@ -1,6 +1,5 @@
 """Dates in one spelling for a whole column, which the column itself must settle."""
 
-import itertools
 import re
 import zoneinfo
 from collections.abc import Callable
@@ -11,38 +10,44 @@ import pandas as pd
 from olearn_jax._tables.cells import BadRow, is_missing, is_number, quoted
 
 _ISO = "ISO8601"
-_NUMERIC = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%Y/%m/%d", "%m/%Y")
-_NAMED = (
-    "%d %b %Y",
-    "%d-%b-%Y",
-    "%d-%b-%y",
-    "%d %b %y",
-    "%d%b%Y",
-    "%b %d, %Y",
-    "%b %d %Y",
-    "%b %Y",
-)
-_DAYS = (
-    *_NUMERIC,
-    *(spelling.replace("/", "-") for spelling in _NUMERIC),
-    *("%d.%m.%Y", "%d.%m.%y", "%Y.%m.%d"),
-    *_NAMED,
-    *(spelling.replace("%b", "%B") for spelling in _NAMED),
-)
-_TIMES = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_FIELD = re.compile(r"\d+|[a-z]+", re.IGNORECASE)
+_TIME = re.compile(r"(?<=\d)(,?\s+|T)\d\d?:\d\d?(:\d\d?)?(\.\d+)?(\s*[AP]M)?$", re.IGNORECASE)
+# The orders in which people write the fields of a day, by what the day looks like.
+_ORDERS = {
+    r"\d+([/-])\d+(\1\d+)?": ("dmY", "mdY", "dmy", "mdy", "ymd", "Ymd", "mY"),
+    r"\d+\.\d+\.\d+": ("dmY", "dmy", "Ymd"),
+    r"[\d\s.,/-]*[A-Za-z]+[\d\s.,/-]+": (
+        "dbY",
+        "dby",
+        "bdY",
+        "Ybd",
+        "bY",
+        "dBY",
+        "dBy",
+        "BdY",
+        "BY",
+    ),
+}
 # An interval goes by its start.
 _END = re.compile(r"(?<=:\d\d) - \d.*:\d\d.*")
 _OFFSET = r":\d\d(?:\.\d+)?\s?(Z|[+-]\d\d(?::?\d\d)?)"
 
 
 def spellings(cell: object) -> list[str]:
-    """The formats in which this cell is a date."""
+    """The formats in which this cell is a date. pandas' own guess misses short years and PM."""
     text = _END.sub("", str(cell).strip())
     if is_missing(text) or is_number(text) or sum(map(str.isdigit, text)) < 3:
         return []
     if text[:4].isdigit() and _parse(pd.Series([text]), _ISO).notna().all():
         return [_ISO]
-    formats = map("".join, itertools.product(_DAYS, _TIMES if ":" in text else [""]))
+    day, clock = text, ""
+    if time := _TIME.search(text):
+        day, (space, seconds, fraction, half) = text[: time.start()], time.groups()
+        clock = f"{space}{'%I' if half else '%H'}:%M{':%S' * bool(seconds)}{'.%f' * bool(fraction)}"
+        clock += _FIELD.sub("%p", half or "")
+    template, fields = _FIELD.subn("%{}", day)
+    orders = next((_ORDERS[look] for look in _ORDERS if re.fullmatch(look, day)), ())
+    formats = [template.format(*order) + clock for order in orders if len(order) == fields]
     return [spelling for spelling in formats if _fits(text, spelling)]
 
 

@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from olearn_jax._tables.cells import is_missing, is_number, listed, quoted
 from olearn_jax._tables.dates import spellings
@@ -13,7 +13,7 @@ SAMPLE_ROWS = 100
 
 class Row(NamedTuple):
     line: int
-    cells: Any
+    cells: Sequence[object]
 
 
 class Header(NamedTuple):
@@ -22,7 +22,7 @@ class Header(NamedTuple):
     notes: list[str]
 
 
-def trimmed(cells: Sequence) -> list:
+def trimmed(cells: Sequence[object]) -> list[object]:
     cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
     while cells and cells[-1] == "":
         cells.pop()
@@ -60,7 +60,7 @@ def find_header(rows: list[Row], line: int | None, unit: str, row_names: bool) -
     return Header(header.line, [str(cell) for cell in header.cells], notes)
 
 
-def is_from_savetxt(cells: Sequence) -> bool:
+def is_from_savetxt(cells: Sequence[object]) -> bool:
     """NumPy writes 18 decimals, which no name of a column has."""
     return all(re.fullmatch(r"-?(\d\.\d{18}e[+-]\d+|nan|inf)", str(cell)) for cell in cells)
 
@@ -72,8 +72,8 @@ def _as_names(row: Row, width: int, row_names: bool) -> Row:
         return row._replace(cells=rest)
     if row_names and len(row.cells) == width - 1:
         return row._replace(cells=["", *row.cells])
-    is_marked = isinstance(first, str) and re.fullmatch(r"# \S+", first) and len(row.cells) == width
-    return row._replace(cells=[first[2:], *rest]) if is_marked else row
+    is_marked = re.fullmatch(r"# \S+", str(first)) and len(row.cells) == width
+    return row._replace(cells=[str(first)[2:], *rest]) if is_marked else row
 
 
 def _guess(rows: list[Row], width: int, unit: str) -> Row:
@@ -106,5 +106,5 @@ def _filled(row: Row) -> int:
     return sum(cell != "" for cell in row.cells)
 
 
-def _is_value(cell: Any) -> bool:
+def _is_value(cell: object) -> bool:
     return is_number(cell) or bool(spellings(cell))

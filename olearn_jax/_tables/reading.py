@@ -3,24 +3,24 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from olearn_jax._tables.cells import BadRow, listed, quoted, settle_decimal
-from olearn_jax._tables.columns import NumberColumns
-from olearn_jax._tables.header import SAMPLE_ROWS, trimmed
+from olearn_jax._tables.cells import BadRow, listed, quoted
+from olearn_jax._tables.columns import Numbers, find_decimal
+from olearn_jax._tables.gap_marks import find_gap_mark
+from olearn_jax._tables.header import SAMPLE_ROWS
 from olearn_jax._tables.labels import Labels, as_text
-from olearn_jax._tables.roles import Roles, assign_roles, find_column
-from olearn_jax._tables.source import MOST_BYTES, MOST_CELLS, Extent, Source, require_at_most
+from olearn_jax._tables.roles import Roles, assign_roles, find_column, noted
+from olearn_jax._tables.source import MOST_BYTES, Extent, Source, require_at_most
 from olearn_jax._tables.text_file import TextFile
 from olearn_jax._tables.typed_files import FrameFile, Workbook, read_array, read_parquet
 
 _OTHER_FORMATS = re.compile(r"\.(xls|xlsb|ods|numbers|json|npz|feather|pkl|zip|gz|bz2|xz|zst)")
-_SENTINELS = -99.99, -999, -999.9, -9999, -99999
 
 
 class Table(NamedTuple):
@@ -104,13 +104,10 @@ def read_table(
             roles = roles._replace(experts=[], notes=[])
         elif not roles.experts:
             raise ValueError("no column is left to be an expert; check --separator and --columns")
-        required = (roles.experts if columns else []) + roles.targets
-        decimal = decimal or _decimal_in(source, roles)
-        numbers = NumberColumns(source, decimal, required, na or ())
+        decimal = decimal or find_decimal(source, roles.experts + roles.targets)
+        numbers = Numbers(source, decimal, na or ())
         labels = Labels(source, date_format, timezone, in_order=not layout.is_long)
-        table = _assemble(source, roles, numbers, labels, roles.keys[: len(times)])
-        table.notes.extend(["Numbers have a decimal comma (--decimal)"] * (decimal == ","))
-        return table
+        return _assemble(source, roles, numbers, labels, roles.keys[: len(times)], bool(columns))
     except (OSError, ValueError) as error:
         advice = source.leaving_out(error.line) if source and isinstance(error, BadRow) else ""
         cause = getattr(error, "strerror", None) or error
@@ -140,65 +137,54 @@ def _open(
     return TextFile(path, encoding, separator, extent)
 
 
-def _samples(source: Source) -> list[list]:
-    rows = [trimmed(row.cells) for row in itertools.islice(source.rows(), SAMPLE_ROWS)]
+def _samples(source: Source) -> list[list[object]]:
+    rows = [row.cells for row in itertools.islice(source.rows(), SAMPLE_ROWS)]
     if not rows:
         raise ValueError("it has column names, but no rows of data")
     return [[row[c] if c < len(row) else "" for row in rows] for c in range(len(source.names))]
 
 
 def _assemble(
-    source: Source, roles: Roles, numbers: NumberColumns, labels: Labels, times: list[int]
+    source: Source, roles: Roles, numbers: Numbers, labels: Labels, times: list[int], chosen: bool
 ) -> Table:
-    targets = roles.targets
-    wanted = roles.experts + targets
-    blocks, parts, size = [], [], 0
-    for batch in source.batches(roles.labels + roles.keys, numbers.decimal):
-        found = [numbers.convert(batch[column], column) for column in wanted]
-        blocks.append(np.reshape(found, (len(wanted), len(batch))))
-        require_at_most(size := size + blocks[-1].size, MOST_CELLS, "cells or more")
-        parts.append(batch[roles.labels + roles.keys].copy())
-
-    experts, left_out = numbers.choose_experts(roles.experts) if roles.experts else ([], [])
-    values, cells = _join(blocks, [wanted.index(c) for c in experts + targets]), pd.concat(parts)
-    rows, index_notes = labels.as_index({c: cells[c] for c in roles.labels}, values.shape[1])
+    cells, names = source.read(roles.labels + roles.keys, numbers.decimal), source.names
+    found = {
+        c: numbers.of(cells[c], c, chosen or c in roles.targets)
+        for c in roles.experts + roles.targets
+    }
+    columns = {c: values for c, values in found.items() if values is not None}
+    filled = [c for c, values in columns.items() if not np.isnan(values).all()]
+    for column in (c + 1 for c in filled if not names[c]):
+        raise ValueError(
+            f"column {column} holds numbers but has no name; name it, or give "
+            f"--exclude 'column {column}' or --index 'column {column}'"
+        )
+    if roles.experts and set(filled).isdisjoint(roles.experts):
+        raise ValueError("no expert's column holds a number; check --separator and --columns")
+    experts = [c for c in roles.experts if c in columns and names[c]]
+    rows, index_notes = labels.as_index({c: cells[c] for c in roles.labels}, len(cells))
     keys = {
-        source.names[c]: pd.Index(labels.times(cells[c], c)[0] if c in times else as_text(cells[c]))
+        names[c]: pd.Index(labels.times(cells[c], c)[0] if c in times else as_text(cells[c]))
         for c in roles.keys
     }
-    names = [source.names[column] for column in experts + targets]
-    frame = pd.DataFrame(values[: len(experts)].T, rows, names[: len(experts)], copy=False)
-    outcomes = pd.Series(values[-1], rows, name=names[-1]) if targets else None
+    kept = experts + roles.targets
+    values = np.stack([columns[c] for c in kept], axis=1) if kept else np.empty((len(cells), 0))
+    if experts and "none" not in map(str.lower, numbers.na) and (code := find_gap_mark(values)):
+        mark, (row, at) = code[0], np.argwhere(code[1])[0]
+        raise ValueError(
+            f"{source.place(cells.index[row], kept[at])} holds {mark:.15g}, far from all other "
+            f"values; give --na {mark:.15g} if it marks a gap, or --na none if it is real"
+        )
+    frame = pd.DataFrame(values[:, : len(experts)], rows, [names[c] for c in experts], copy=False)
+    target = pd.Series(values[:, -1], rows, name=names[kept[-1]]) if roles.targets else None
 
-    notes = [f"Experts ({len(experts)}): {listed(names[: len(experts)])}"] if experts else []
-    notes += [f"Target: {quoted(names[-1])}"] if targets else []
-    notes += index_notes + source.notes + roles.notes + left_out
+    notes = [f"Experts ({len(experts)}): {listed([*frame])}"] if experts else []
+    notes += [f"Target: {quoted(names[c])}" for c in roles.targets]
+    notes += index_notes + source.notes + roles.notes
+    notes += noted("Left out, as they hold no numbers", names, {*roles.experts} - {*experts})
+    notes += noted("Experts with no value in any row", names, {*experts} - {*filled})
     for kind, test in ("missing", np.isnan), ("infinite", np.isinf):
-        if count := sum(int(test(column).sum()) for column in values):
+        if count := int(test(values).sum()):
             notes.append(f"Cells that are {kind}: {count:,} of {values.size:,}")
-    for value in (x for x in _SENTINELS if any((column == x).any() for column in values)):
-        notes.append(f"Some cells are {value:g}; if that marks a gap, give --na {value:g}")
-    return Table(frame, outcomes, notes, keys, source.names)
-
-
-def _decimal_in(source: Source, roles: Roles) -> str:
-    wanted = roles.experts + roles.targets
-
-    def marked_cells() -> Iterator[tuple[str, str]]:
-        for line, cells in source.rows() if source.may_hold_marks(wanted) else ():
-            for column in wanted:
-                cell = cells[column] if column < len(cells) else ""
-                if isinstance(cell, str) and ("." in cell or "," in cell):
-                    yield source.place(line, column), cell
-
-    return settle_decimal(marked_cells(), between_commas=source.separator == ",")
-
-
-def _join(blocks: list[np.ndarray], kept: list[int]) -> np.ndarray:
-    """One row for each column. Each block is released as soon as it is copied."""
-    values, start = np.empty((sum(block.shape[1] for block in blocks), len(kept))), 0
-    while blocks:
-        block = blocks.pop(0)
-        values[start : start + block.shape[1]] = block[kept].T
-        start += block.shape[1]
-    return values.T
+    notes += ["Numbers have a decimal comma (--decimal)"] * (numbers.decimal == ",")
+    return Table(frame, target, notes, keys, names)

@@ -62,21 +62,19 @@ def assign_roles(
     if not is_long:
         _refuse_long(own, free, names, samples)
     experts = chosen["--columns"] or [column for column in free if column not in labels]
-    left_out = {
-        "Left out by --exclude": chosen["--exclude"],
-        "Left out by --columns": free if columns else [],
-        "Left out as dates or labels (--columns overrides)": [] if columns else labels,
-    }
-    notes = [
-        f"{why}: {listed(shown)}"
-        for why, group in left_out.items()
-        if (
-            shown := [
-                names[column] or f"column {column + 1}" for column in group if column not in own
-            ]
+    notes = noted("Left out by --exclude", names, chosen["--exclude"])
+    if columns:
+        notes += noted("Left out by --columns", names, {*free} - {*own})
+    else:
+        notes += noted(
+            "Left out as dates or labels (--columns overrides)", names, {*labels} - {*own}
         )
-    ]
     return Roles(own, chosen["--series or --issued"], chosen["--target"], experts, notes)
+
+
+def noted(what: str, names: list[str], columns: Iterable[int]) -> list[str]:
+    shown = [names[column] or f"column {column + 1}" for column in sorted(columns)]
+    return [f"{what}: {listed(shown)}"] if shown else []
 
 
 def _several(names: list[str], given: str) -> list[str]:

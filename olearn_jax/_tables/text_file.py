@@ -1,108 +1,119 @@
-"""CSV and its relatives."""
+"""CSV and its relatives. pandas parses the table; `csv` splits the top and irregular lines."""
 
 import csv
 import io
 import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from olearn_jax._tables.cells import MISSING, is_number, quoted
-from olearn_jax._tables.header import SAMPLE_ROWS, Row, is_from_savetxt
-from olearn_jax._tables.source import Extent, Source
+from olearn_jax._tables.cells import MISSING, BadRow, is_number, quoted
+from olearn_jax._tables.header import SAMPLE_ROWS, Row, is_from_savetxt, trimmed
+from olearn_jax._tables.source import MOST_CELLS, Extent, Source, require_at_most
 
 
 class TextFile(Source):
-    """Lines are checked here, and pandas' C parser reads their cells."""
-
     unit = "line"
     separator: str
 
     def __init__(self, path: Path, encoding: str, separator: str | None, extent: Extent):
         self._path, self._encoding = path, encoding
-        self.separator = self._choose_separator(separator)
+        self.separator = self._guess_separator() if separator is None else _as_mark(separator)
+        self._reader = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
         super().__init__(extent)
 
-    def _all_rows(self, width: int | None = None) -> Iterator[Row]:
-        """A plain line of `width` cells is not split, and its text stands for its cells."""
-
-        def record(first: str) -> Iterator[str]:
-            yield first
-            for _, text in lines:
-                parts.append(text)
-                yield text
-
-        lines, mark = enumerate(self._lines(), 1), self.separator
-        dialect: dict[str, Any] = {"delimiter": mark, "skipinitialspace": True}
-        for line, text in lines:
-            is_plain = '"' not in text and mark != " " and text.count(mark) + 1 == width
-            if is_plain and text.strip(f"{mark} \t\n"):
-                yield Row(line, text)
-                continue
-            try:
-                parts = [text]
-                cells = next(csv.reader(record(text), **dialect))
-                if len(parts) > 1:  # A quotation that is not closed swallows the lines below.
-                    next(csv.reader(parts, strict=True, **dialect))
-            except csv.Error:
-                raise ValueError(f"line {line} opens a quotation that is not closed") from None
-            yield Row(line, cells)
-
-    def _frame(self, rows: dict[int, Any], labels: list[int], decimal: str) -> pd.DataFrame:
-        """One read by pandas. Some of its versions always take a point for the decimal mark."""
-        text, columns = io.StringIO(), range(len(self.names))
-        writer = csv.writer(text, delimiter=self.separator, quoting=csv.QUOTE_ALL)
-        for row in rows.values():
-            text.write(row) if isinstance(row, str) else writer.writerow(row)
-        content = text.getvalue()
-        words = columns if decimal == "," and "." in content else labels
+    def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
+        lines, columns = list[int](), range(len(self.names))
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", ".*float_precision"
-            )  # Later versions are exact anyway.
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # The caller names the word.
+            warnings.filterwarnings("ignore", ".*float_precision")  # Later versions are exact.
             cells = pd.read_csv(
-                io.BytesIO(content.encode()),
+                _Stream(self._table(lines)),
                 sep=self.separator,
                 names=columns,
-                dtype=dict.fromkeys(words, object),
-                na_values={column: MISSING for column in columns if column not in words},
+                dtype=dict.fromkeys(labels, object),
+                na_values={column: MISSING for column in columns if column not in labels},
                 keep_default_na=False,
                 decimal=decimal,
                 skipinitialspace=True,
-                low_memory=False,
                 float_precision="round_trip",
             )
-        return cells.set_axis(list(rows))
+        return cells.set_axis(lines)
 
-    def _lines(self) -> Iterator[str]:
-        advice = "give the one it was saved in with --encoding, such as cp1252 or utf-16"
+    def rows_with_marks(self, columns: list[int]) -> Iterable[Row]:
+        marks = re.compile('[."]' if self.separator == "," else "[.,]")
+        records = self._data(self._records(), [])
+        return (Row(line, self._split(text)) for line, text in records if marks.search(text))
+
+    def _all_rows(self) -> Iterator[Row]:
+        return (Row(line, trimmed(self._split(text))) for line, text in self._records())
+
+    def _table(self, lines: list[int]) -> Iterator[str]:
+        """The text of each row, with a cell for each name. Their numbers go into `lines`."""
+        mark, width, empty, short = self.separator, len(self.names), list[int](), []
+        for line, text in self._data(self._records(), empty):
+            lines.append(line)
+            require_at_most(len(lines) * width, MOST_CELLS, "cells or more")
+            unquoted = "".join(text.split('"')[::2])
+            if mark == " " or not text.count(mark) == unquoted.count(mark) == width - 1:
+                cells = self._split(text := text.strip(" \n"))
+                self._require_names(Row(line, trimmed(cells)))
+                extra = len(cells) - width
+                if extra < 0 and mark == " ":
+                    raise BadRow(
+                        line,
+                        f"line {line} has {len(cells)} cells for {width} names, and spaces do not "
+                        "show which is missing; write NA in a gap",
+                    )
+                short += [line] * (extra < 0)
+                text = (text + mark * -extra if extra < 0 else text.rsplit(mark, extra)[0]) + "\n"
+            yield text
+        self._note_lines("Skipped as empty", empty)
+        self._note_lines("Too few cells, so the last columns count as missing", short)
+
+    def _records(self) -> Iterator[tuple[int, str]]:
+        """Each row's first line and its text, which is "" if all its cells are empty."""
+        lines, filled = self._lines(), re.compile(rf'[^\s"{re.escape(self.separator)}]')
+        for line, text in lines:
+            try:
+                if text.count('"') % 2 and self._split(text)[-1].endswith("\n"):  # It goes on.
+                    below, copy = itertools.tee(more for _, more in lines)
+                    next(reader := self._reader(itertools.chain([text], below), strict=True))
+                    text += "".join(itertools.islice(copy, reader.line_num - 1))
+            except csv.Error:
+                raise ValueError(f"line {line} opens a quotation that is not closed") from None
+            yield line, text if filled.search(text) else ""
+
+    def _split(self, text: str) -> list[str]:
+        try:
+            return next(self._reader([text]))
+        except csv.Error as error:
+            raise ValueError(f"{quoted(text)} is no row of a table: {error}") from None
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
         try:
             with open(self._path, encoding=self._encoding) as file:
                 for line, text in enumerate(file, 1):
-                    if "\0" in text:
+                    if "\0" in text:  # pandas would end the cell there.
                         raise UnicodeError(f"line {line} holds a zero byte")
-                    yield text.removeprefix("\ufeff") if line == 1 else text
+                    yield line, text.removeprefix("\ufeff")
         except LookupError:
             raise ValueError(f"--encoding {quoted(self._encoding)} is not known") from None
         except UnicodeError as error:
             reason = getattr(error, "reason", error)
             raise ValueError(
-                f"it is not text in the encoding {self._encoding} ({reason}); {advice}"
+                f"it is not text in the encoding {self._encoding} ({reason}); give the one it was "
+                "saved in with --encoding, such as cp1252 or utf-16"
             ) from None
 
-    def _choose_separator(self, given: str | None) -> str:
-        if given is not None:
-            separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
-            if not re.fullmatch(r"[\t !#-*,/:-@\[-`{-~]", separator):
-                raise ValueError(f"--separator must be one mark, tab or space, not {quoted(given)}")
-            return separator
-        filled = (text for text in self._lines() if text.strip())
+    def _guess_separator(self) -> str:
+        """`csv.Sniffer` is misled by titles and by decimal commas."""
+        filled = (text for _, text in self._lines() if text.strip())
         sample = [re.sub(r'"[^"]*"', "x", text) for text in itertools.islice(filled, SAMPLE_ROWS)]
-        # Commas come last, because they may be decimal marks.
         data = sample[len(sample) // 2 :]
         found = next((m for m in ";\t|" if 2 * sum(m in text for text in data) > len(data)), ",")
         if data and all(found not in text and len(text.split()) > 1 for text in data):
@@ -113,3 +124,20 @@ class TextFile(Source):
                 f"it seems to have spaces between its cells; give --separator space{header}"
             )
         return found
+
+
+class _Stream(io.TextIOBase):
+    """Lines as a file for pandas, so that a large one is never in memory as text."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+
+    def read(self, size: int | None = None) -> str:
+        return "".join(itertools.islice(self._lines, 256))
+
+
+def _as_mark(given: str) -> str:
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
+    if not re.fullmatch(r"[\t !#-*,/:-@\[-`{-~]", separator):
+        raise ValueError(f"--separator must be one mark, tab or space, not {quoted(given)}")
+    return separator

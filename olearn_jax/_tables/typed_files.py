@@ -4,9 +4,10 @@ import importlib
 import io
 import numbers
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ import pandas as pd
 from olearn_jax._tables.cells import listed, quoted
 from olearn_jax._tables.header import Row, trimmed
 from olearn_jax._tables.source import MOST_BYTES, MOST_CELLS, Extent, Source, require_at_most
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet as Sheet
 
 
 class Workbook(Source):
@@ -23,9 +27,7 @@ class Workbook(Source):
         openpyxl = _extra("openpyxl", "excel")
         try:
             with zipfile.ZipFile(path) as archive:
-                require_at_most(
-                    sum(part.file_size for part in archive.infolist()), MOST_BYTES, "bytes"
-                )
+                require_at_most(sum(x.file_size for x in archive.infolist()), MOST_BYTES, "bytes")
             content = path.read_bytes()
             values, formulas = (
                 openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)
@@ -53,8 +55,16 @@ class Workbook(Source):
             raise ValueError(f"{error}{self.advice}") from None
         self.notes[:0] = [f"Read {choice}"] * (len(titles) > 1)
 
-    def _all_rows(self, width: int | None = None) -> Iterator[Row]:
-        return iter(self._rows)
+    def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
+        rows = dict(self._data(self._rows, empty := list[int]()))
+        for line, cells in rows.items():
+            self._require_names(Row(line, cells))
+        self._note_lines("Skipped as empty", empty)
+        padded = [[*cells, *[""] * (len(self.names) - len(cells))] for cells in rows.values()]
+        return pd.DataFrame(padded, list(rows), dtype=object)
+
+    def _all_rows(self) -> list[Row]:
+        return self._rows
 
 
 class FrameFile(Source):
@@ -67,30 +77,25 @@ class FrameFile(Source):
         self.names, self.notes = [str(name).strip() for name in frame.columns], []
         frame = frame.set_axis(range(1, len(frame) + 1)).set_axis(range(frame.shape[1]), axis=1)
         frame = frame.drop(index=list(extent.skip), errors="ignore")
-        frame = (
-            frame.iloc[: max(len(frame) - extent.skip_footer, 0)]
-            .iloc[: extent.rows]
-            .copy(deep=False)
-        )
-        for column, dtype in enumerate(frame.dtypes):
-            if dtype.kind not in "iufM":
-                frame[column] = (
-                    frame[column].astype(object).map(_plain).where(frame[column].notna(), "")
-                )
-        self._table, self._extent = frame, extent
+        frame = frame.iloc[: max(len(frame) - extent.skip_footer, 0)].iloc[: extent.rows]
+        self._table, self._extent = frame.copy(deep=False), extent
+        self._texts = {c for c, dtype in enumerate(frame.dtypes) if dtype.kind not in "iufM"}
+        for column in self._texts:
+            cells = frame[column]
+            self._table[column] = cells.astype(object).map(_plain).where(cells.notna(), "")
 
-    def _all_rows(self, width: int | None = None) -> Iterator[Row]:
-        for line, *cells in self._table.itertuples(name=None):
-            yield Row(line, ["" if pd.isna(cell) else _plain(cell) for cell in cells])
+    def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
+        return self._table
 
     def rows(self) -> Iterator[Row]:
         return self._all_rows()
 
-    def batches(self, labels: list[int], decimal: str) -> Iterator[pd.DataFrame]:
-        yield self._table
+    def rows_with_marks(self, columns: list[int]) -> Iterable[Row]:
+        return self.rows() if self._texts.intersection(columns) else ()
 
-    def may_hold_marks(self, columns: list[int]) -> bool:
-        return any(self._table[column].dtype.kind not in "iufM" for column in columns)
+    def _all_rows(self) -> Iterator[Row]:
+        for line, *cells in self._table.itertuples(name=None):
+            yield Row(line, trimmed(["" if pd.isna(cell) else _plain(cell) for cell in cells]))
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -104,12 +109,10 @@ def read_array(path: Path) -> pd.DataFrame:
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype} of shape {array.shape}, not a table of numbers")
     require_at_most(array.size, MOST_CELLS, "cells")
-    return pd.DataFrame(
-        np.array(array, float), None, [f"column {n + 1}" for n in range(array.shape[1])]
-    )
+    return pd.DataFrame(np.array(array, float)).rename(columns=lambda n: f"column {n + 1}")
 
 
-def _extra(module: str, extra: str) -> Any:
+def _extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -128,7 +131,7 @@ def _choose_sheet(titles: list[str], sheet: str | None) -> str:
     return known[key]
 
 
-def _cells(values: Any, formulas: Any) -> Iterator[list]:
+def _cells(values: "Sheet", formulas: "Sheet") -> Iterator[list[object]]:
     """Each row's values. A formula that was never computed stays text, and so is no gap."""
     for page in values, formulas:
         page.reset_dimensions()  # Some programs record them wrongly.
@@ -141,7 +144,7 @@ def _cells(values: Any, formulas: Any) -> Iterator[list]:
         )
 
 
-def _plain(cell: Any) -> Any:
+def _plain(cell: object) -> object:
     """A number as it is, and anything else, such as a date or TRUE, as text."""
     if isinstance(cell, numbers.Number) and not isinstance(cell, bool | complex):
         return cell

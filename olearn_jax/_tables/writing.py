@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,9 +34,9 @@ def plot_label(name: object) -> str:
     return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
 
 
-def as_text(value: Any) -> Any:
+def as_text(value: object) -> object:
     runs = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value)
-    return "'" + value if runs else value
+    return f"'{value}" if runs else value
 
 
 def _labels_as_text(labels: "pd.Index") -> "pd.Index":
