@@ -9,7 +9,7 @@ import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import parse_learner, parse_loss
 from olearn_jax._cli.options import flag
-from olearn_jax._cli.outputs import COMBINE, Outputs, only_user_of
+from olearn_jax._cli.outputs import only_user_of
 from olearn_jax._cli.terminal import say
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"
@@ -105,8 +105,9 @@ def combine(
     """
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
+    from olearn_jax._cli.daily_outputs import DailyOutputs
 
-    outputs = Outputs(out, COMBINE, figure_format, [file, outcomes, awake, state])
+    outputs = DailyOutputs(out, figure_format, [file, outcomes, awake], state)
     if quantiles:
         from olearn_jax._cli.hub import combine_hub
 

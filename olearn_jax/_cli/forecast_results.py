@@ -51,9 +51,7 @@ def of_series(
     table.insert(table.shape[1], "outcome", combined.outcomes.to_numpy(), allow_duplicates=True)
     if ends is not None:
         table[["lower", "upper"]] = ends.to_numpy()
-        if len(scored := table.dropna()):
-            share = scored["outcome"].between(scored["lower"], scored["upper"]).mean()
-            say(f"The intervals hold {share:.1%} of these rows' {len(scored):,} outcomes")
+        _print_coverage(combined.outcomes.to_numpy(), *ends.to_numpy().T)
     for label, *values in predictions[has_forecast].iloc[-1:].itertuples() if not is_long else ():
         when = f", for {shown(label, quotes=False)}" if is_labelled(predictions) else ""
         names = [f"{x} " for x in predictions] if len(values) > 1 else [""]
@@ -62,11 +60,15 @@ def of_series(
     figure = Figure(figsize=(11, 8), layout="constrained")
     if has_forecast.any() or record.totals.rows or not is_long:
         report(combined, axes=figure.subplots(3, sharex=True))
+    # A column of labels must not have the name of one of ours.
+    taken = {*predictions, "outcome", "lower", "upper"}
+    names = [f"{name} (label)" if name in taken else name for name in table.index.names]
+    table, weights = (x.rename_axis(index=names) for x in (table, combined.weights))
     with outputs.locked():
         if (issued := Issued.read(outputs.tables, combined)) is None:
-            _write(outputs, _writers(table, combined.weights), figure)
+            _write(outputs, _writers(table, weights), figure)
         else:
-            issued = issued.with_rows(table, combined.weights)
+            issued = issued.with_rows(table, weights)
             _write(outputs, issued.writers(), figure, issued.only_adds)
 
 
@@ -77,6 +79,19 @@ def of_outcomes(combined: Combined, outputs: Outputs) -> None:
         with outputs.locked():
             if (issued := Issued.read(outputs.tables, combined)) is not None:
                 outputs.write({outputs.tables[0]: issued.writers()[0]}, adds=True)
+
+
+def _print_coverage(outcomes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
+    """An interval with an infinite end says too little to count as a hit."""
+    is_scored = ~np.isnan(outcomes) & ~np.isnan(upper)
+    is_finite = is_scored & np.isfinite(lower) & np.isfinite(upper)
+    hits, count = (is_finite & (lower <= outcomes) & (outcomes <= upper)).sum(), is_finite.sum()
+    if is_scored.any():
+        share = f" ({hits / count:.1%})" if count else ""
+        say(
+            f"Intervals that hold their outcome: {hits:,} of {count:,} finite ones{share}, and "
+            f"{is_scored.sum() - count:,} unbounded"
+        )
 
 
 def _in_order(summary: pd.DataFrame) -> pd.DataFrame:
@@ -111,6 +126,8 @@ def _writers(*tables: pd.DataFrame) -> list[Callable[[Path], None]]:
     return [partial(write_csv, table, index=is_labelled(table)) for table in tables]
 
 
-def _write(outputs: Outputs, tables: list[Callable], figure: Figure, adds: bool = False) -> None:
+def _write(
+    outputs: Outputs, tables: list[Callable[[Path], None]], figure: Figure, adds: bool = False
+) -> None:
     drawn = partial(save, figure, outputs.figure.suffix[1:], dpi=130)
     outputs.write(dict(zip(outputs.tables, tables, strict=True)) | {outputs.figure: drawn}, adds)

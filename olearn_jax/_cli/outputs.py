@@ -28,7 +28,9 @@ class Names(NamedTuple):
 
 SWEEP = Names(("results.csv",), "regret", rb"adversary,learner,.*regret.*")
 AUDIT = Names(("losses.csv",), "sequence", rb"expert 1(,expert \d+)*")
-COMBINE = Names(("predictions.csv", "weights.csv"), "report", rb".*,(outcome|value)(,.*)?")
+COMBINE = Names(
+    ("predictions.csv", "weights.csv"), "report", rb'.*[,;\t]"?(outcome|value)([",;\t].*)?'
+)
 
 
 class Outputs:

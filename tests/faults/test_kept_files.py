@@ -242,6 +242,44 @@ def test_weights_that_were_saved_in_another_way_are_kept_apart(command, how, is_
     )
 
 
+@pytest.mark.parametrize("name", ["predictions", "weights"])
+@pytest.mark.parametrize(
+    "style",
+    [
+        {"date_format": "%m/%d/%Y", "float_format": "%.9G", "encoding": "utf-8-sig"},
+        {"date_format": "%d.%m.%y", "float_format": "%.2f", "sep": ";", "decimal": ","},
+    ],
+)
+def test_a_table_that_a_spreadsheet_saved_goes_on_with_every_digit(command, name, style):
+    forecasts, y = table(gaps=0)
+    (rows := forecasts.assign(y=y))[:30].to_csv("in.csv")
+    command(DAILY)
+    path = pathlib.Path(f"results/{name}.csv")
+    written(name, index_col=0, parse_dates=True).to_csv(path, **style)
+    theirs = path.read_bytes()
+    rows[30:].to_csv("in.csv")
+    assert "yours is in results/earlier/1" in command(DAILY)
+    assert files("results/earlier/1") == {path.name: theirs}
+    whole = ol.combine(forecasts, y, learner=HEDGE)
+    assert_allclose(written("predictions")["prediction"], whole.predictions, 1e-12)
+    assert_allclose(written("weights")[[*"abc"]], whole.weights, 1e-12)
+
+    written(name).assign(note="mine").to_csv(path, index=False)
+    before = files()
+    assert "changed since" in command(DAILY, status=1) and files() == before
+
+
+@pytest.mark.parametrize("name", ["outcome", "prediction", "lower"])
+def test_labels_may_have_the_name_of_a_result(command, name):
+    forecasts, y = table(gaps=0)
+    for last in 30, 40:
+        forecasts.assign(y=y)[:last].rename_axis(name).to_csv("in.csv")
+        assert "Kept" not in command(f"{DAILY} --intervals 0.9")
+    found = written("predictions")
+    assert list(found) == [f"{name} (label)", "prediction", "outcome", "lower", "upper"]
+    assert_allclose(found["outcome"], y, 1e-12)
+
+
 def test_tables_with_other_line_ends_and_no_ledger_are_added_to(command):
     forecasts, y = table(gaps=0)
     for last in 30, 40:

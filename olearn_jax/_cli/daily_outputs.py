@@ -1,0 +1,68 @@
+"""The files of `olearn combine`, which a user may open and save between two days."""
+
+import filecmp
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from olearn_jax._cli.options import Format
+from olearn_jax._cli.outputs import COMBINE, Outputs
+from olearn_jax._cli.terminal import say
+from olearn_jax._core.storage import replacing
+from olearn_jax._tables.source import Extent
+from olearn_jax._tables.text_file import TextFile
+
+_COPIES = ".olearn-issued"
+
+
+class DailyOutputs(Outputs):
+    """A spreadsheet rounds numbers and spells dates anew, so a saved run goes on from copies."""
+
+    def __init__(
+        self, folder: Path, kind: Format, inputs: Iterable[Path | None], state: Path | None
+    ) -> None:
+        self._copies, self._is_daily = folder / _COPIES, state is not None
+        super().__init__(folder, COMBINE, kind, [*inputs, state])
+
+    def write(self, writers: Mapping[Path, Callable[[Path], None]], adds: bool = False) -> None:
+        with self.locked():
+            super().write(writers, adds)
+            if not self._is_daily:
+                shutil.rmtree(self._copies, ignore_errors=True)
+                return
+            self._copies.mkdir(exist_ok=True)
+            for table in self.tables:
+                _copy(table, self._copies / table.name)
+
+    def _own_files(self) -> dict[Path, str]:
+        try:
+            return super()._own_files()
+        except FileExistsError:
+            resaved = [x for x in self.tables if _is_resaved(x, self._copies / x.name)]
+            if not (self._is_daily and resaved):
+                raise
+        place = self._free_place()
+        for table in resaved:
+            shutil.copy2(table, place)
+            _copy(self._copies / table.name, table)
+            say(f"{table} was saved by another program. It is as issued again; yours is in {place}")
+        return super()._own_files()
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
+
+
+def _is_resaved(table: Path, issued: Path) -> bool:
+    """Whether it differs, but has no other rows or columns, such as the user's own notes."""
+    try:
+        return not filecmp.cmp(table, issued, shallow=False) and _shape(table) == _shape(issued)
+    except (OSError, ValueError):
+        return False
+
+
+def _shape(path: Path) -> tuple[int, int]:
+    file = TextFile(path, "latin-1", None, Extent(header=0))  # Any bytes will do for counting.
+    widths = [len(row.cells) for row in file.rows()]
+    return len(widths), max(widths)
