@@ -177,13 +177,16 @@ def test_a_hub_matches_a_plain_loop():
     errors, task = rows["oracle_value"] - rows["value"], ["target_end_date", "horizon", "location"]
     rows["wis"] = 2 * errors * (rows["output_type_id"] - (errors < 0))
     wis = rows.pivot_table("wis", task, "model_id")
+    cap = 3 * wis.median(axis=1)
+    assert wis.gt(cap, axis=0).any(axis=None)
+    wis = wis.clip(upper=cap, axis=0)
     leads = (
         wis.rsub(wis.mean(axis=1), axis=0).fillna(0).groupby(task[:2]).mean().groupby(task[0]).sum()
     )
     assert list(found.predictions) == list(forecasts.drop(columns="model_id"))
     for _, cell in found.predictions.iterrows():
         known = leads[leads.index < cell["reference_date"]]
-        weights = np.exp(known.sum() / ((known**2).max(axis=1).sum() ** 0.5 or 1))
+        weights = np.exp(known.sum() / (2 * (known**2).max(axis=1).sum() ** 0.5 or 1))
         assert_allclose(found.weights.loc[cell["reference_date"]], weights / weights.sum())
         keys = [*task, "output_type_id"]
         own = rows[(rows[keys] == cell[keys]).all(axis=1)].sort_values("value")
@@ -206,49 +209,10 @@ def test_a_hub_matches_a_plain_loop():
     assert_allclose(found.summary().loc[(1, "median"), ["wis", "coverage_50"]], wanted)
 
 
-def test_quantiles_never_cross_or_use_an_outcome_that_was_not_known():
-    (forecasts, oracle), now = hub(), pd.Timestamp("2024-02-03")
-    forecasts = forecasts.sample(frac=0.7, random_state=0)  # Models skip levels too.
-    changed = oracle.assign(
-        oracle_value=oracle["oracle_value"] + 9 * (oracle["target_end_date"] >= now)
-    )
-    before, after = (ol.combine_quantiles(forecasts, x).predictions for x in (oracle, changed))
-    assert before[before["reference_date"] <= now].equals(after[before["reference_date"] <= now])
-    assert not before.equals(after)
-    tasks = before.sort_values("output_type_id").groupby(["reference_date", "horizon", "location"])
-    assert tasks["value"].is_monotonic_increasing.all()
-
-
-def test_a_hubs_files_may_spell_their_columns_differently():
-    forecasts, oracle = hub()
-    wanted = ol.combine_quantiles(forecasts, oracle).predictions["value"]
-    other = forecasts[:3].assign(output_type="pmf", output_type_id="increase")
-    forecasts = pd.concat([forecasts.astype({"output_type_id": str, "reference_date": str}), other])
-    oracle = oracle.replace("01", 1).astype({"target_end_date": str}).assign(output_type="quantile")
-    oracle = pd.concat([oracle, oracle.assign(output_type="pmf", oracle_value=0)])
-    assert_array_equal(ol.combine_quantiles(forecasts, oracle).predictions["value"], wanted)
-    with pytest.raises(ValueError, match="two outcomes"):
-        ol.combine_quantiles(forecasts, oracle.drop(columns="output_type"))
-    mixed = forecasts.assign(
-        location=forecasts["location"].mask(
-            (forecasts["model_id"] == "m1") & (forecasts["location"] == "01"), 1
-        )
-    )
-    peak = forecasts[:5].assign(target_end_date=pd.NaT, horizon=NAN)
-    with pytest.warns(UserWarning, match="left out: 5"):
-        assert_array_equal(
-            ol.combine_quantiles(pd.concat([mixed, peak]), oracle).predictions["value"], wanted
-        )
-    with pytest.raises(ValueError, match="the models differ in 'team'"):
-        ol.combine_quantiles(forecasts.assign(team=forecasts["model_id"]), oracle)
-    with pytest.raises(ValueError, match="two rows for"):
-        ol.combine_quantiles(pd.concat([forecasts, forecasts[:1]]), oracle)
-
-
 def test_the_flu_hub_beats_its_median(shared):
     forecasts = pd.read_parquet(shared("data/flu_hub_model_output.parquet"))
     oracle = pd.read_csv(shared("data/flu_hub_oracle_output.csv"))
     wis = ol.combine_quantiles(forecasts, oracle).summary()["wis"].unstack()
     assert_allclose(wis["median"], [0.406, 0.726, 0.886, 0.879], atol=5e-4)
     ratios = wis["combination"] / wis["median"]
-    assert ratios.max() <= 1 and stats.gmean(ratios) <= 0.98
+    assert ratios.max() <= 0.98

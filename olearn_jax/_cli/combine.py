@@ -83,6 +83,12 @@ def combine(
     quantiles: Annotated[
         bool, Option("--quantiles", help="FILE is a hub's table or folder of quantile forecasts.")
     ] = False,
+    horizon_length: Annotated[
+        str | None, flag("For a hub with no target dates: day, week or month.", "LENGTH")
+    ] = None,
+    lag: Annotated[
+        str | None, flag("How late a hub's outcomes are reported, such as 14D.", "LENGTH")
+    ] = None,
     classes: Annotated[
         str | None, flag("The target's classes, such as H,D,A for columns like model_H.", "A,B")
     ] = None,
@@ -113,6 +119,8 @@ def combine(
 
         combine_hub(command, outputs)
         return
+    if horizon_length or lag:
+        raise ValueError("--horizon-length and --lag are for a hub, and need --quantiles")
     tables = files.Tables(
         file,
         outcomes,

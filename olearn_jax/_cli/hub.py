@@ -1,8 +1,14 @@
 """`olearn combine --quantiles`: a forecast hub's files, and what is printed and written of them."""
 
+import contextlib
+import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from typer import Context
@@ -11,20 +17,31 @@ from olearn_jax._cli import options
 from olearn_jax._cli.figures import save
 from olearn_jax._cli.outputs import Outputs
 from olearn_jax._cli.terminal import print_table, say
-from olearn_jax._forecasts.hub import MODEL, VALUE
+from olearn_jax._forecasts.hub import (
+    AS_OF,
+    HORIZON,
+    ISSUES,
+    KIND,
+    LEVEL,
+    MODEL,
+    OUTCOMES,
+    TIMES,
+    VALUE,
+)
 from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
-from olearn_jax._tables.reading import Layout, Table, read_table
+from olearn_jax._tables.reading import Layout, read_table
+from olearn_jax._tables.roles import holds_dates
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.plots._report import report
 
-_SUFFIXES = ".csv", ".parquet"
-# R writes a gap as NA, which in another column may be a place.
-_MAY_BE_NA = "horizon", "output_type", "output_type_id"
+# A packed file is among them, so that it is refused by name and not passed over.
+_TABLE = re.compile(r".*\.(csv|parquet|arrow)(\.gz|\.zip)?", re.IGNORECASE)
+_AS_TEXT = Layout(is_long=True, text=None, needs_experts=False)
 _REFUSED = (
     *("delay", "block", "awake", "classes", "series", "state", "learner", "loss", "gradient"),
     *("bias", "bounds", "intervals", "revisable", "columns"),
 )
-_INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may use")
+_INSTEAD = dict.fromkeys(("delay", "block"), "; --lag says how late the outcomes are reported")
 _INSTEAD["state"] = "; give the hub's whole history each time"
 
 
@@ -32,51 +49,112 @@ def combine_hub(command: Context, outputs: Outputs) -> None:
     for name in _REFUSED:
         if getattr(command.get_parameter_source(name), "name", "") == "COMMANDLINE":
             raise ValueError(f"--{name} does not go with --quantiles{_INSTEAD.get(name, '')}")
-    given = command.params
-    if given["outcomes"] is None:
-        raise ValueError("--quantiles needs the hub's oracle output; give it with --outcomes")
-    time, issued = given["index"] or "target_end_date", given["issued"] or "reference_date"
-    target, file = given["target"] or "oracle_value", Path(given["file"])
-    flags = options.given(command, options.SPELLING) | {"index": time}
-    places = options.given(command, options.PLACES) | flags
-    paths = [file]
-    if file.is_dir():
-        paths = sorted(x for x in file.glob("*/*") if x.suffix in _SUFFIXES)
-        if not paths:
-            raise ValueError(f"{file} has no model's folder with .csv or .parquet files")
-    parts = []
-    for path in paths:
-        layout = Layout(True, None, [issued], needs_experts=False)
-        read = read_table(path, layout, **places, target=VALUE)
-        part = _flat(read, time)[[x.casefold() for x in read.names if x]]
-        has_model = path == file or MODEL in part
-        parts.append(part if has_model else part.assign(**{MODEL: path.parent.name}))
-    table = pd.concat(parts, ignore_index=True)
-    if "horizon" in table:
-        table["horizon"] = pd.to_numeric(table["horizon"], errors="coerce").convert_dtypes()
-    layout = Layout(True, None, needs_experts=False)
-    oracle = _flat(read_table(Path(given["outcomes"]), layout, **flags, target=target), time)
-    names = {"target": target.casefold(), "time": time.casefold(), "issued": issued.casefold()}
-    _report(combine_quantiles(table, oracle, **names), outputs)
+    given, spelling = command.params, options.given(command, options.SPELLING)
+    file, outcomes = Path(given["file"]), given["outcomes"]
+    if (file / "model-output").is_dir():
+        file, outcomes = file / "model-output", outcomes or file / "target-data"
+    if outcomes is None:
+        raise ValueError("--quantiles needs the hub's target data; give it with --outcomes")
+    time, issued, target = (given[x] and given[x].casefold() for x in ("index", "issued", "target"))
+    dates = [*filter(None, (time, issued)), *TIMES, *ISSUES, AS_OF]
+    places = options.given(command, options.PLACES)
+    exclude, _ = places.pop("exclude", ()), places.pop("index", None)
+
+    files = _files(file, by_model=True)
+    unread = {columns.get(MODEL) for _, columns in files} & {*exclude}
+    if not (files := [x for x in files if x[1].get(MODEL) not in unread]):
+        raise ValueError("--exclude leaves no model")
+    forecasts = pd.concat([_read(*x, dates, [VALUE], spelling | places) for x in files])
+    with contextlib.suppress(KeyError, ValueError):  # So that 10 is reported after 9.
+        forecasts[HORIZON] = pd.to_numeric(forecasts[HORIZON]).convert_dtypes()
+    source, values = _target_data(Path(outcomes), spelling), [target] if target else [*OUTCOMES]
+    oracle = pd.concat([_read(*x, dates, values, spelling) for x in _files(source)])
+    say(f"Outcomes: {source}")
+    exclude = [x.casefold() if x.casefold() in (*forecasts, *oracle) else x for x in exclude]
+    combined = combine_quantiles(
+        forecasts,
+        oracle,
+        target=target,
+        time=time,
+        issued=issued,
+        horizon_length=given["horizon_length"],
+        lag=given["lag"],
+        exclude=[x for x in exclude if x not in unread],
+    )
+    _report(combined, outputs)
 
 
-def _flat(read: Table, time: str) -> pd.DataFrame:
-    """The keys, the time and the target as columns. An empty key is a gap."""
-    columns = {
-        name: x.where((x != "") & ((x != "NA") | (name.casefold() not in _MAY_BE_NA)))
-        for name, x in read.keys.items()
-    }
-    columns[time] = read.experts.index
-    columns |= {} if read.target is None else {read.target.name: read.target.to_numpy()}
-    table = pd.concat([pd.DataFrame(columns), read.experts.reset_index(drop=True)], axis=1)
-    return table.rename(columns=str.casefold)
+def _target_data(path: Path, flags: Mapping[str, Any]) -> Path:
+    """In a hub's folder, a time series with versions is best, as it says what was known when."""
+    series, oracle = (
+        [x for suffix in ("", ".parquet", ".csv") if (x := path / f"{name}{suffix}").exists()]
+        for name in ("time-series", "oracle-output")
+    )
+    if series and oracle:
+        first, columns = _files(series[0])[0]
+        is_versioned = AS_OF in (*columns, *_first_row(first, flags))
+        return series[0] if is_versioned else oracle[0]
+    return [*series, *oracle, path][0]
+
+
+def _files(path: Path, by_model: bool = False) -> list[tuple[Path, dict[str, str | None]]]:
+    """Each table, with the columns that its folders give: a model's name, or as_of=2025-01-04."""
+    if not path.is_dir():
+        return [(path, {})]
+    found = []
+    for file in sorted(path.glob("*/**/*" if by_model else "**/*")):
+        *folders, name = parts = file.relative_to(path).parts
+        if _TABLE.fullmatch(name) and file.is_file() and not any(x[0] == "." for x in parts):
+            columns: dict[str, str | None] = {MODEL: folders[0]} if by_model else {}
+            for key, value in (x.split("=", 1) for x in folders if "=" in x):
+                is_gap = value == "__HIVE_DEFAULT_PARTITION__"
+                columns[key.casefold()] = None if is_gap else unquote(value)
+            found.append((file, columns))
+    if not found:
+        place = "in a folder for each model" if by_model else "in it"
+        raise ValueError(f"{path} has no .csv or .parquet files {place}")
+    return found
+
+
+def _first_row(path: Path, flags: Mapping[str, Any]) -> dict[str, pd.Index]:
+    plain = {name: x for name, x in flags.items() if name not in ("date_format", "timezone")}
+    read = read_table(path, _AS_TEXT, **plain | {"rows": 1})
+    return {name.casefold(): cells for name, cells in read.keys.items()}
+
+
+def _read(
+    path: Path,
+    from_folders: Mapping[str, str | None],
+    dates: list[str],
+    values: list[str],
+    flags: Mapping[str, Any],
+) -> pd.DataFrame:
+    """With names in lower case. Ids such as the place 01 stay text, and an empty one is a gap."""
+    first = _first_row(path, flags)
+    dated = [x for x in dict.fromkeys(dates) if x in first]
+    if LEVEL not in first:  # A table of outcomes may call its dates anything.
+        dated += [x for x in first if x not in dated and holds_dates(first[x])]
+    value = next((x for x in values if x in first), values[0])
+    layout = _AS_TEXT._replace(times=dated[1:])
+    read = read_table(path, layout, **flags, index=dated[0] if dated else None, target=value)
+    table = pd.DataFrame({name.casefold(): x for name, x in read.keys.items()})
+    table = table.assign(**dict.fromkeys(dated[:1], read.experts.index))
+    table[value] = np.asarray(read.target)
+    for name in table.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
+        # R writes a gap as NA, which in another column may be a place.
+        gaps = ["", "NA"] if name in (*dated, HORIZON, KIND, LEVEL) else [""]
+        table[name] = table[name].mask(table[name].isin(gaps))
+    if LEVEL in table:  # It was read as text, since other output types have words there.
+        table[LEVEL] = table[LEVEL].replace(r"^0,(\d+)$", r"0.\1", regex=True)
+    filled = [x for x in first if x not in dated or table[x].notna().any()]
+    return table[filled].assign(**{x: y for x, y in from_folders.items() if x not in filled})
 
 
 def _report(combined: CombinedQuantiles, outputs: Outputs) -> None:
     say(f"Models ({combined.weights.shape[1]}); quantiles: {len(combined.predictions):,}")
     figure = Figure(figsize=(11, 8), layout="constrained")
     report(combined, axes=figure.subplots(2))
-    if pd.notna(combined._hub.outcomes).any():
+    if len(combined._hub.versions):
         summary = combined.summary().reset_index()
         say()
         print_table([x.replace("_", " ") for x in summary], summary.itertuples(index=False))

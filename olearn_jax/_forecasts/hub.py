@@ -1,8 +1,9 @@
 """`combine_quantiles`' layout: a forecast hub's tables, as the hubverse defines them."""
 
+import re
 import warnings
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,133 +12,203 @@ from olearn_jax._forecasts.frames import as_numbers, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, ticks_of
 
 MODEL, KIND, LEVEL, VALUE = "model_id", "output_type", "output_type_id", "value"
+HORIZON, AS_OF = "horizon", "as_of"
+ISSUES = "reference_date", "origin_date", "forecast_date"
+TIMES = "target_end_date", "target_date"
+OUTCOMES = "oracle_value", "observation", VALUE
+
+
+class Reading(NamedTuple):
+    """The arguments of `combine_quantiles` that say how its tables are read."""
+
+    outcome: Hashable
+    time: Hashable
+    issued: Hashable
+    horizon_length: str | float | None
+    lag: str | float | None
+    exclude: Sequence[Hashable]
 
 
 class Hub(NamedTuple):
-    """A cell is one quantile level of one task. A task's cells are together, in rising order."""
+    """A task is what the models forecast at one issue, and a cell is one quantile level of it."""
 
-    cells: pd.DataFrame  # The input's columns but the model and the value.
-    tasks: np.ndarray  # The number of each cell's task.
-    levels: np.ndarray
-    issued: np.ndarray
-    time: np.ndarray
-    models: pd.Index
-    values: np.ndarray  # (cells, models), with NaN for a gap.
-    outcomes: np.ndarray
+    cells: pd.DataFrame  # The input's columns but the model.
+    values: pd.DataFrame  # The same rows, under (task, level), with a column for each model.
+    tasks: pd.DataFrame  # Each one's `target`, `issued`, `time` and `known_before`.
+    versions: pd.DataFrame  # A `task`'s observed `value`, from `as_of` on. The latest comes last.
+    labels: list[Hashable]  # The columns that name the target, and that of the issue.
+
+    @property
+    def task_labels(self) -> pd.DataFrame:
+        return self.cells.groupby(self.values.index.codes[0]).head(1).reset_index(drop=True)
 
 
-def read_hub(
-    forecasts: Any, oracle: Any, target: Hashable, time: Hashable, issued: Hashable
-) -> Hub:
-    needed: dict[str, list] = {"": [MODEL, LEVEL, VALUE], "time": [time], "issued": [issued]}
-    table = _quantile_rows(require_columns("model_output", forecasts, needed))
-    if undated := int(table[time].isna().sum()):
-        warnings.warn(f"rows with no {shown(time)} are left out: {undated:,}", stacklevel=3)
-        table = table.dropna(subset=[time])
-    if table.empty:
-        raise ValueError("model_output has no dated rows whose output_type is 'quantile'")
-    levels = pd.to_numeric(table[LEVEL].astype(object), errors="coerce").to_numpy(float).round(9)
-    for row in np.flatnonzero(~((levels > 0) & (levels < 1)))[:1]:
-        raise ValueError(f"{_named(table.iloc[row])} has a quantile level that is not in (0, 1)")
-    for row in np.flatnonzero(table[MODEL].isna())[:1]:
-        raise ValueError(f"{_named(table.iloc[row])} has no {MODEL}")
-    times = {
-        name: ticks_of(f"the column {shown(name)}", pd.Index(table[name]))
-        for name in (issued, time)
-    }
-    if times[issued][0] != times[time][0]:
+def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
+    rows, oracle = _flat("model_output", rows), _flat("oracle_output", oracle)
+    issued = how.issued or next((x for x in ISSUES if x in rows), ISSUES[0])
+    time = how.time or next((x for x in TIMES if x in rows), TIMES[0])
+    outcome = how.outcome or next((x for x in OUTCOMES if x in oracle), OUTCOMES[0])
+    how = how._replace(issued=issued, time=time, outcome=outcome)
+    require_columns("model_output", rows, {"": [MODEL, LEVEL, VALUE], "issued": [issued]})
+    require_columns("oracle_output", oracle, {"target": [outcome]})
+    for name in set(how.exclude) - {*rows, *oracle, *rows[MODEL].unique()}:
+        raise ValueError(f"{shown(name)} is to be excluded, but no model or column has that name")
+    rows, oracle = (x.drop(columns=list(how.exclude), errors="ignore") for x in (rows, oracle))
+    rows = rows[~rows[MODEL].isin(how.exclude) & rows[VALUE].notna()]
+    rows = rows[rows[KIND].astype(str).str.lower() == "quantile"] if KIND in rows else rows
+    for name in rows.columns.intersection([time if time in rows else HORIZON]):
+        if undated := int(rows[name].isna().sum()):  # Such as those of a season's peak.
+            warnings.warn(f"rows with no {shown(name)} are left out: {undated:,}", stacklevel=3)
+            rows = rows.dropna(subset=[name])
+    if rows.empty:
+        raise ValueError("model_output has no dated values whose output_type is 'quantile'")
+    keys = _keys("model_output", rows, how)
+
+    # At seven digits, a level that was stored in float32 is the one that was meant.
+    levels = pd.to_numeric(rows[LEVEL].astype(object), errors="coerce").astype(float).round(7)
+    _refuse(rows, ~levels.between(0, 1), "model_output has a quantile level outside [0, 1]")
+    _refuse(rows, rows[MODEL].isna() | keys[issued].isna(), "model_output lacks a model or issue")
+    cells = as_numbers("model_output", rows[[VALUE]], "a gap")
+    cells = cells.assign(task=_numbered(keys), level=levels, model_id=rows[MODEL].astype(object))
+    cells = cells.drop_duplicates().sort_values(["task", "level"])
+    _refuse(rows, cells.duplicated(["task", "level", MODEL]), "model_output has two values")
+    values = cells.pivot(index=["task", "level"], columns=MODEL, values=VALUE)
+    keys = keys.loc[cells["task"].drop_duplicates().index].reset_index(drop=True)
+    targets = _target_columns(keys, oracle, how)
+    versions = _versions(keys, oracle, how)
+
+    tasks = pd.DataFrame({"issued": keys[issued], "time": keys[time]})
+    tasks["target"] = _numbered(keys[targets]) if targets else 0
+    # A date that an issue still forecasts, as at the horizon -1, has not been reported yet.
+    earliest = tasks.groupby(["target", "issued"])["time"].transform("min")
+    tasks["known_before"] = np.minimum(earliest, _moved(keys[issued], -1, how.lag or 0))
+    _warn_of_equal_weights(tasks, versions, keys[targets])
+    levels = levels.astype(str) if pd.api.types.is_string_dtype(rows[LEVEL]) else levels
+    output = rows.assign(**{LEVEL: levels}).loc[cells.drop_duplicates(["task", "level"]).index]
+    output = output.drop(columns=MODEL).reset_index(drop=True)
+    return Hub(output, values, tasks, versions, [*targets, issued])
+
+
+def _target_columns(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> list[Hashable]:
+    """Any column but those of time and place may name a target, in units of its own."""
+    known = [*oracle.dropna(axis=1, how="all"), how.issued, how.time, HORIZON]
+    known = [x for x in keys if x in known or str(x).startswith("scenario")]
+    if len(oracle) and keys.duplicated(known).any():
+        lacking = ", ".join(shown(x) for x in keys if x not in known and keys[x].nunique() > 1)
         raise ValueError(
-            f"{shown(issued)} holds {times[issued][0]}, but {shown(time)} {times[time][0]}"
+            f"the forecasts differ in {lacking}, which oracle_output lacks. Add it there if it "
+            "says what is forecast, or else leave it out with exclude= or --exclude"
         )
-
-    names = [x for x in table if x not in (MODEL, KIND, LEVEL, VALUE)]
-    keys = pd.DataFrame({x: times[x][1] if x in times else as_ids(table[x]) for x in names})
-    known = {*times, "horizon", "target", "location", *getattr(oracle, "columns", ())} - {"index"}
-    tasks = _task_numbers(keys, table[MODEL], levels, known)
-    distinct, ranks = np.unique(levels, return_inverse=True)
-    _, firsts, cells = np.unique(tasks * len(distinct) + ranks, True, True)
-    columns, models = pd.factorize(table[MODEL], sort=True)
-    for row in np.flatnonzero(pd.Index(cells * len(models) + columns).duplicated())[:1]:
-        raise ValueError(f"model_output has two rows for {_named(table.iloc[row])}")
-    values = np.full((len(firsts), len(models)), np.nan)
-    values[cells, columns] = as_numbers("model_output", table[[VALUE]], "a gap").to_numpy()[:, 0]
-    has_value = ~np.isnan(values).all(1)
-    firsts, values = firsts[has_value], values[has_value]
-    if not len(firsts):
-        raise ValueError("model_output has no values")
-    return Hub(
-        table.iloc[firsts].drop(columns=MODEL).reset_index(drop=True),
-        tasks[firsts],
-        levels[firsts],
-        times[issued][1][firsts],
-        times[time][1][firsts],
-        pd.Index(models, name=MODEL),
-        values,
-        _outcomes(keys.iloc[firsts], oracle, target, time, times[time][0]),
-    )
+    # A column may also be constant, or only spell a date in another way.
+    dates = [0, *(_numbered(keys[[x]]) for x in (how.issued, how.time))]
+    own = [x for x in known if not any((_numbered(keys[[x]]) == y).all() for y in dates)]
+    own = [x for x in own if x != HORIZON and not str(x).startswith("location")]
+    return [x for x in keys if x in own or x == "target"]
 
 
-def _quantile_rows(table: pd.DataFrame) -> pd.DataFrame:
-    if KIND not in table:
-        return table
-    return table[table[KIND].astype(str).str.lower().to_numpy() == "quantile"]
-
-
-def _outcomes(
-    keys: pd.DataFrame, given: Any, target: Hashable, time: Hashable, kind: str
-) -> np.ndarray:
-    """They are matched on the columns that both tables have."""
-    oracle = require_columns("oracle_output", given, {"target": [target], "time": [time]})
-    oracle = _quantile_rows(oracle) if KIND in oracle and oracle[KIND].notna().any() else oracle
-    values = as_numbers("oracle_output", oracle[[target]], "an unknown outcome").to_numpy()[:, 0]
-    oracle, values = oracle[~np.isnan(values)], values[~np.isnan(values)]
+def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.DataFrame:
+    """The outcomes are matched to the tasks on the columns that both tables have."""
+    issued, time = how.issued, how.time
+    if KIND in oracle:  # These rows hold probabilities. All others hold the observed value.
+        oracle = oracle[~oracle[KIND].astype(str).str.lower().isin(["pmf", "cdf", "cmf"])]
+    oracle = oracle[oracle[how.outcome].notna()].dropna(axis=1, how="all")
     if oracle.empty:
-        return np.full(len(keys), np.nan)
-    other, ticks = ticks_of(f"the column {shown(time)} of oracle_output", pd.Index(oracle[time]))
-    if other != kind:
-        raise ValueError(f"the times of oracle_output are {other}, but those of the models {kind}")
-    shared = [x for x in keys if x in oracle and x != time and oracle[x].notna().any()]
-    ours, theirs = [keys[time].to_numpy()], [ticks]
-    for name in shared:
-        ours, theirs = [*ours, keys[name].to_numpy()], [*theirs, as_ids(oracle[name])]
-        if set(pd.unique(ours[-1])).isdisjoint(pd.unique(theirs[-1])):
-            raise ValueError(
-                f"the two tables have no {shown(name)} in common: one has {ours[-1][0]!r}, and "
-                f"the other {theirs[-1][0]!r}"
-            )
-    found = pd.Series(values, pd.MultiIndex.from_arrays(theirs))
-    if "as_of" in oracle:  # The latest version counts.
-        found = found.iloc[np.argsort(oracle["as_of"].to_numpy(), kind="stable")]
-        found = found[~found.index.duplicated("last")]
-    once = found[~found.index.duplicated()]
-    for row in np.flatnonzero(found.to_numpy() != once.reindex(found.index).to_numpy())[:1]:
+        return pd.DataFrame({"task": 0, AS_OF: keys[time], VALUE: 0.0})[:0]
+    if time not in oracle:  # Its only other column of dates has the times.
+        dates = [x for x in oracle if re.match(r"\d{4}-\d\d-\d\d", str(oracle[x].iloc[0]))]
+        dates = [x for x in dates if x != AS_OF and not (x == issued and HORIZON in oracle)]
+        oracle = oracle.rename(columns={dates[0]: time}) if len(dates) == 1 else oracle
+    found = _keys("oracle_output", oracle.filter([*keys, AS_OF]), how)
+    if found[time].dtype != keys[time].dtype:
+        raise ValueError(f"{shown(time)} holds dates in one table, and numbers in the other")
+    shared = [x for x in keys if x in found and x not in (issued, HORIZON, AS_OF)]
+    for name in (x for x in shared if x != time and not keys[x].isin(found[x]).any()):
         raise ValueError(
-            f"oracle_output has two outcomes for {_named(oracle[[time, *shared]].iloc[row])}"
+            f"the two tables have no {shown(name)} in common: one has {keys[name].iloc[0]!r}, and "
+            f"the other {found[name].iloc[0]!r}"
         )
-    return once.reindex(pd.MultiIndex.from_arrays(ours)).to_numpy()
+    found[AS_OF] = found.get(AS_OF, found[time])
+    found[VALUE] = as_numbers("oracle_output", oracle[[how.outcome]], "an unknown outcome")
+    pairs = keys[shared].assign(_task=keys.index).merge(found, on=shared)
+    for name in found.filter([issued, HORIZON]):  # If it is empty, the row holds for any.
+        pairs = pairs[pairs[name].isna() | (pairs[name] == keys[name].to_numpy()[pairs["_task"]])]
+    pairs = pairs.drop_duplicates(["_task", AS_OF, VALUE]).sort_values(["_task", AS_OF])
+    _refuse(pairs[shared], pairs.duplicated(["_task", AS_OF]), "oracle_output has two outcomes")
+    is_revision = pairs.groupby("_task")[VALUE].diff() != 0
+    return pairs.loc[is_revision, ["_task", AS_OF, VALUE]].rename(columns={"_task": "task"})
 
 
-def _task_numbers(
-    keys: pd.DataFrame, models: pd.Series, levels: np.ndarray, known: set
-) -> np.ndarray:
-    """A column that neither the hubverse nor the outcomes know must not keep the models apart."""
+def _warn_of_equal_weights(
+    tasks: pd.DataFrame, versions: pd.DataFrame, names: pd.DataFrame
+) -> None:
+    for _, own in tasks.groupby("target"):
+        name = _named(names.loc[own.index[0]]) or "the forecasts"
+        message = f"the weights stay equal, as oracle_output has no outcome for {name}"
+        as_of = versions.loc[versions["task"].isin(own.index), AS_OF]
+        if as_of.empty:
+            warnings.warn(message, stacklevel=4)
+        elif as_of.min() > own["time"].quantile(0.5, "higher"):
+            cure = "give its earlier versions too, or exclude the column 'as_of'"
+            warnings.warn(f"{message} until {shown(as_of.min())}; {cure}", stacklevel=4)
 
-    def numbers(columns: pd.DataFrame) -> np.ndarray:
-        return columns.groupby(list(columns), sort=False).ngroup().to_numpy()
 
-    tasks, others = numbers(keys), [x for x in keys if x not in known]
-    for left_out in [[name] for name in others] + [others] * (len(others) > 1):
-        fewer = numbers(keys.drop(columns=left_out))
-        rows = pd.MultiIndex.from_arrays([fewer, levels, models])
-        if fewer.max() < tasks.max() and not rows.has_duplicates:
+def _keys(name: str, table: pd.DataFrame, how: Reading) -> pd.DataFrame:
+    """The task's columns in one spelling. A time may follow from the issue and the horizon."""
+    keys = pd.DataFrame(index=table.index)
+    for column in (x for x in table if x not in (MODEL, KIND, LEVEL, VALUE)):
+        cells = table[column].dropna()
+        if column in (how.issued, how.time, AS_OF):
+            kind, ticks = ticks_of(f"the column {shown(column)} of {name}", pd.Index(cells))
+            times = cells.astype(float) if kind == "numbers" else ticks.view("M8[us]")
+            keys[column] = pd.Series(times, cells.index)
+        else:
+            keys[column] = pd.Series(as_ids(cells), cells.index, object)
+    if how.time not in keys:
+        if not (how.horizon_length and {how.issued, HORIZON} <= {*keys}):
+            cure = ", or give the length of a horizon with horizon_length= or --horizon-length"
             raise ValueError(
-                f"the models differ in {', '.join(map(shown, left_out))} where they forecast the "
-                "same task, so nothing would be combined; drop that column from model_output"
+                f"{name} has no column {shown(how.time)}; name its column of times with time= or "
+                f"--index{cure * (HORIZON in keys)}"
             )
-    return tasks
+        issues = keys.groupby(pd.to_numeric(keys[HORIZON]))[how.issued]
+        keys[how.time] = pd.concat([_moved(x, n, how.horizon_length) for n, x in issues])
+    if keys.filter([how.issued, how.time, AS_OF]).dtypes.nunique() > 1:
+        raise ValueError(f"the columns of times in {name} must all hold dates, or all numbers")
+    return keys
+
+
+def _moved(times: pd.Series, count: float, length: str | float | None) -> pd.Series:
+    """The times plus `count` times `length`."""
+    if not length or times.dtype.kind == "f":
+        return times + count * float(length) if length else times
+    parts = re.fullmatch(r"(\d*) ?(d|w|m)(ay|eek|onth)?s?", shown(length, quotes=False).lower())
+    if parts is None:
+        raise ValueError(f"{shown(length)} is no length of time such as 'week', '14D' or 'month'")
+    count, unit = int(count * int(parts[1] or 1)), {"d": "days", "w": "weeks", "m": "months"}
+    if parts[2] == "m" and times.dt.is_month_end.all():
+        return times + pd.offsets.MonthEnd(count)
+    return times + pd.DateOffset(**{unit[parts[2]]: count})
+
+
+def _flat(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """With no column in its index. One that joins several files' types becomes text."""
+    require_columns(name, table, {})
+    named = [x for x in table.index.names if x is not None and x not in table]
+    table = table.reset_index(named).reset_index(drop=True)
+    for x in table.columns.difference(OUTCOMES, sort=False):
+        if pd.api.types.infer_dtype(table[x]) in ("mixed", "mixed-integer"):
+            table[x] = table[x].map(lambda cell: shown(cell, quotes=False), na_action="ignore")
+    return table
+
+
+def _numbered(keys: pd.DataFrame) -> np.ndarray:
+    return keys.groupby(list(keys), sort=False, dropna=False).ngroup().factorize()[0]
+
+
+def _refuse(table: pd.DataFrame, is_wrong: pd.Series, fault: str) -> None:
+    if is_wrong.any():
+        raise ValueError(f"{fault} for {_named(table.loc[is_wrong.idxmax()])}")
 
 
 def _named(row: pd.Series) -> str:
-    return ", ".join(
-        f"{name} {shown(value)}" for name, value in row.drop(VALUE, errors="ignore").items()
-    )
+    return ", ".join(f"{name} {shown(value)}" for name, value in row.items() if name != VALUE)

@@ -16,37 +16,40 @@ def combine_quantiles(
     model_output: pd.DataFrame,
     oracle_output: pd.DataFrame,
     *,
-    target: Hashable = "oracle_value",
-    time: Hashable = "target_end_date",
-    issued: Hashable = "reference_date",
+    target: Hashable = None,
+    time: Hashable = None,
+    issued: Hashable = None,
+    horizon_length: str | float | None = None,
+    lag: str | float | None = None,
+    exclude: str | Sequence[Hashable] = (),
 ) -> CombinedQuantiles:
     """Combine the quantile forecasts of a hub by a weighted median. Its quantiles never cross.
 
-    The weights are shared by all levels, places and horizons of one `target`:
-
-        w ~ exp(R / sqrt(V))
-
-    R sums each model's lead in the weighted interval score over the mean of the models that took
-    part, averaged over the places. V sums each date's largest squared lead. A forecast uses the
-    outcomes whose time is before its issue. The rule has no regret bound.
+    All levels, places and horizons of one target share the weights exp(R / (2 sqrt(V))). R sums a
+    model's leads in the weighted interval score, and V each date's largest squared lead. An issue
+    learns only from dates before it, and before all that it forecasts. There is no regret bound.
 
     Args:
         model_output: The hubverse's table of forecasts, with `model_id`, `output_type_id`, `value`
-            and the columns of the task. Rows with another `output_type` than "quantile" are left
-            out. A model may skip any task or level.
-        oracle_output: The outcomes, which are matched on the columns that both tables have.
-        target: Its column of outcomes.
-        time: The column of the dates that are forecast.
-        issued: The column of the dates of issue.
+            and the columns of the task. Only quantiles are used. A model may skip any of them.
+        oracle_output: The hub's oracle output or time series. With a column `as_of`, an issue
+            learns from the last version before it, and the scores use the latest.
+        target: The column of outcomes, if not `oracle_value`, `observation` or `value`.
+        time: The column of the dates that are forecast, if not `target_end_date` or `target_date`.
+        issued: That of the dates of issue, if not `reference_date`, `origin_date`, `forecast_date`.
+        horizon_length: Such as "day", "week" or "month", for a hub with no column of times.
+        lag: How long after its date an outcome is reported, such as "14D".
+        exclude: The models to leave out, such as the hub's own ensembles, and any columns.
     """
-    from olearn_jax._forecasts.hub import VALUE, read_hub
+    from olearn_jax._forecasts.hub import VALUE, Reading, read_hub
     from olearn_jax._forecasts.weighted_median import combined_quantiles
 
-    hub = read_hub(model_output, oracle_output, target, time, issued)
+    exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+    how = Reading(target, time, issued, horizon_length, lag, exclude)
+    hub = read_hub(model_output, oracle_output, how)
     values, weights = combined_quantiles(hub)
-    labels = hub.cells.loc[weights.index].set_index([*hub.cells.filter(["target"]), issued])
-    predictions = hub.cells.assign(**{VALUE: values})
-    return CombinedQuantiles(predictions, weights.set_axis(labels.index), hub)
+    weights.index = hub.task_labels.loc[weights.index].set_index(hub.labels).index
+    return CombinedQuantiles(hub.cells.assign(**{VALUE: values}), weights, hub)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -79,9 +82,13 @@ class CombinedQuantiles:
         from olearn_jax._forecasts.hub import VALUE
         from olearn_jax._forecasts.weighted_median import scores_by_task
 
-        cells = self._hub.cells
+        cells = self._hub.task_labels
         if by is None:
-            by = [x for x in cells.filter(["target", "horizon"]) if cells[x].nunique() > 1]
+            by = [
+                x
+                for x in cells.filter([*self._hub.labels[:-1], "horizon"])
+                if cells[x].nunique() > 1
+            ]
         names = list(by) if isinstance(by, list | tuple) else [by]
         require_columns("model_output", cells, {"by": names})
         scores = scores_by_task(self._hub, self.predictions[VALUE].to_numpy())

@@ -58,7 +58,7 @@ def _of_quantiles(combined: CombinedQuantiles, axes: Sequence[Axes]) -> Sequence
     issued = combined.weights.index.names[-1]
     weights = combined.weights.groupby(level=issued).mean()
     _draw_weights(axes_or_new(axes[0]), weights)
-    if not np.isnan(combined._hub.outcomes).all():
+    if len(combined._hub.versions):
         scores = combined.summary(issued)
         totals = (scores["wis"] * scores["tasks"]).unstack().reindex(weights.index).cumsum()
         for name, colour in zip(totals, (COLOURS[1], COLOURS[7], COLOURS[0]), strict=True):
