@@ -117,8 +117,8 @@ def _files(path: Path, by_model: bool = False) -> list[tuple[Path, dict[str, str
 
 
 def _first_row(path: Path, flags: Mapping[str, Any]) -> dict[str, pd.Index]:
-    plain = {name: x for name, x in flags.items() if name not in ("date_format", "timezone")}
-    read = read_table(path, _AS_TEXT, **plain | {"rows": 1})
+    plain: dict[str, Any] = dict(flags, date_format=None, timezone=None, rows=1)
+    read = read_table(path, _AS_TEXT, **plain)
     return {name.casefold(): cells for name, cells in read.keys.items()}
 
 

@@ -12,8 +12,8 @@ from olearn_jax._forecasts.frames import as_numbers, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, ticks_of
 
 MODEL, KIND, LEVEL, VALUE = "model_id", "output_type", "output_type_id", "value"
-HORIZON, AS_OF = "horizon", "as_of"
-ISSUES = "reference_date", "origin_date", "forecast_date"
+HORIZON, AS_OF, MADE = "horizon", "as_of", "forecast_date"
+ISSUES = "reference_date", "origin_date", MADE
 TIMES = "target_end_date", "target_date"
 OUTCOMES = "oracle_value", "observation", VALUE
 
@@ -45,23 +45,17 @@ class Hub(NamedTuple):
 
 def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     rows, oracle = _flat("model_output", rows), _flat("oracle_output", oracle)
+    models = require_columns("model_output", rows, {"": [MODEL]})[MODEL]
+    for name in set(how.exclude) - {*rows, *oracle, *models.unique()}:
+        raise ValueError(f"{shown(name)} is to be excluded, but no model or column has that name")
+    rows, oracle = (x.drop(columns=list(how.exclude), errors="ignore") for x in (rows, oracle))
     issued = how.issued or next((x for x in ISSUES if x in rows), ISSUES[0])
     time = how.time or next((x for x in TIMES if x in rows), TIMES[0])
     outcome = how.outcome or next((x for x in OUTCOMES if x in oracle), OUTCOMES[0])
     how = how._replace(issued=issued, time=time, outcome=outcome)
     require_columns("model_output", rows, {"": [MODEL, LEVEL, VALUE], "issued": [issued]})
     require_columns("oracle_output", oracle, {"target": [outcome]})
-    for name in set(how.exclude) - {*rows, *oracle, *rows[MODEL].unique()}:
-        raise ValueError(f"{shown(name)} is to be excluded, but no model or column has that name")
-    rows, oracle = (x.drop(columns=list(how.exclude), errors="ignore") for x in (rows, oracle))
-    rows = rows[~rows[MODEL].isin(how.exclude) & rows[VALUE].notna()]
-    rows = rows[rows[KIND].astype(str).str.lower() == "quantile"] if KIND in rows else rows
-    for name in rows.columns.intersection([time if time in rows else HORIZON]):
-        if undated := int(rows[name].isna().sum()):  # Such as those of a season's peak.
-            warnings.warn(f"rows with no {shown(name)} are left out: {undated:,}", stacklevel=3)
-            rows = rows.dropna(subset=[name])
-    if rows.empty:
-        raise ValueError("model_output has no dated values whose output_type is 'quantile'")
+    rows = _dated_quantiles(rows[~models.isin(how.exclude)], time)
     keys = _keys("model_output", rows, how)
 
     # At seven digits, a level that was stored in float32 is the one that was meant.
@@ -77,21 +71,32 @@ def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     targets = _target_columns(keys, oracle, how)
     versions = _versions(keys, oracle, how)
 
-    tasks = pd.DataFrame({"issued": keys[issued], "time": keys[time]})
+    tasks = pd.DataFrame({"issued": keys.filter([issued, MADE]).min(axis=1), "time": keys[time]})
     tasks["target"] = _numbered(keys[targets]) if targets else 0
     # A date that an issue still forecasts, as at the horizon -1, has not been reported yet.
     earliest = tasks.groupby(["target", "issued"])["time"].transform("min")
-    tasks["known_before"] = np.minimum(earliest, _moved(keys[issued], -1, how.lag or 0))
-    _warn_of_equal_weights(tasks, versions, keys[targets])
+    tasks["known_before"] = np.minimum(earliest, _moved(tasks["issued"], -1, how.lag))
+    _warn_if_untaught(tasks, versions, keys[targets])
     levels = levels.astype(str) if pd.api.types.is_string_dtype(rows[LEVEL]) else levels
     output = rows.assign(**{LEVEL: levels}).loc[cells.drop_duplicates(["task", "level"]).index]
     output = output.drop(columns=MODEL).reset_index(drop=True)
     return Hub(output, values, tasks, versions, [*targets, issued])
 
 
+def _dated_quantiles(rows: pd.DataFrame, time: Hashable) -> pd.DataFrame:
+    rows = rows[rows[KIND].astype(str).str.lower() == "quantile"] if KIND in rows else rows
+    dating = rows.columns.intersection([time if time in rows else HORIZON])
+    if undated := rows[dating].isna().any(axis=1).sum():  # Such as those of a season's peak.
+        warnings.warn(f"rows with no {shown(dating[0])} are left out: {undated:,}", stacklevel=4)
+    if (rows := rows.dropna(subset=[*dating, VALUE])).empty:
+        raise ValueError("model_output has no dated values whose output_type is 'quantile'")
+    return rows
+
+
 def _target_columns(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> list[Hashable]:
     """Any column but those of time and place may name a target, in units of its own."""
-    known = [*oracle.dropna(axis=1, how="all"), how.issued, how.time, HORIZON]
+    filled = oracle.dropna(axis=1, how="all").drop(columns=["index", "Unnamed: 0"], errors="ignore")
+    known = [*filled, how.issued, how.time, HORIZON]
     known = [x for x in keys if x in known or str(x).startswith("scenario")]
     if len(oracle) and keys.duplicated(known).any():
         lacking = ", ".join(shown(x) for x in keys if x not in known and keys[x].nunique() > 1)
@@ -138,18 +143,17 @@ def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.Data
     return pairs.loc[is_revision, ["_task", AS_OF, VALUE]].rename(columns={"_task": "task"})
 
 
-def _warn_of_equal_weights(
-    tasks: pd.DataFrame, versions: pd.DataFrame, names: pd.DataFrame
-) -> None:
+def _warn_if_untaught(tasks: pd.DataFrame, versions: pd.DataFrame, names: pd.DataFrame) -> None:
     for _, own in tasks.groupby("target"):
         name = _named(names.loc[own.index[0]]) or "the forecasts"
         message = f"the weights stay equal, as oracle_output has no outcome for {name}"
-        as_of = versions.loc[versions["task"].isin(own.index), AS_OF]
-        if as_of.empty:
+        known = versions.join(own, on="task", how="inner")
+        middle = own["time"].quantile(0.5, "higher")
+        if known.empty:
             warnings.warn(message, stacklevel=4)
-        elif as_of.min() > own["time"].quantile(0.5, "higher"):
+        elif (known[AS_OF] != known["time"]).any() and not known[AS_OF].min() <= middle:
             cure = "give its earlier versions too, or exclude the column 'as_of'"
-            warnings.warn(f"{message} until {shown(as_of.min())}; {cure}", stacklevel=4)
+            warnings.warn(f"{message} as of {shown(middle)}; {cure}", stacklevel=4)
 
 
 def _keys(name: str, table: pd.DataFrame, how: Reading) -> pd.DataFrame:
@@ -157,7 +161,7 @@ def _keys(name: str, table: pd.DataFrame, how: Reading) -> pd.DataFrame:
     keys = pd.DataFrame(index=table.index)
     for column in (x for x in table if x not in (MODEL, KIND, LEVEL, VALUE)):
         cells = table[column].dropna()
-        if column in (how.issued, how.time, AS_OF):
+        if column in (how.issued, how.time, AS_OF, MADE):
             kind, ticks = ticks_of(f"the column {shown(column)} of {name}", pd.Index(cells))
             times = cells.astype(float) if kind == "numbers" else ticks.view("M8[us]")
             keys[column] = pd.Series(times, cells.index)
@@ -172,7 +176,7 @@ def _keys(name: str, table: pd.DataFrame, how: Reading) -> pd.DataFrame:
             )
         issues = keys.groupby(pd.to_numeric(keys[HORIZON]))[how.issued]
         keys[how.time] = pd.concat([_moved(x, n, how.horizon_length) for n, x in issues])
-    if keys.filter([how.issued, how.time, AS_OF]).dtypes.nunique() > 1:
+    if keys.filter([how.issued, how.time, AS_OF, MADE]).dtypes.nunique() > 1:
         raise ValueError(f"the columns of times in {name} must all hold dates, or all numbers")
     return keys
 

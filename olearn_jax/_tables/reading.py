@@ -20,7 +20,7 @@ from olearn_jax._tables.source import MOST_BYTES, Extent, Source, require_at_mos
 from olearn_jax._tables.text_file import TextFile
 from olearn_jax._tables.typed_files import FrameFile, Workbook, read_array, read_parquet
 
-_OTHER_FORMATS = re.compile(r"\.(xls|xlsb|ods|numbers|json|npz|feather|pkl|zip|gz|bz2|xz|zst)")
+_OTHER_FORMATS = re.compile(r"\.(xlsb?|ods|numbers|json|npz|arrow|feather|pkl|zip|gz|bz2|xz|zst)")
 
 
 class Table(NamedTuple):

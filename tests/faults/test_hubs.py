@@ -96,6 +96,11 @@ def test_a_lag_needs_a_unit_and_no_sign(combined, lag):
         combined(forecasts(), outcomes(), lag=lag)
 
 
+def test_a_forecast_that_was_made_before_its_reference_date_knows_less(combined):
+    rows = forecasts().assign(forecast_date=lambda x: x["reference_date"] - WEEK)
+    assert_allclose(combined(rows, outcomes()), PLAIN[:3] * 2)
+
+
 @pytest.mark.parametrize("revised", ["2025-09-01", "2025-01-11"])
 def test_an_issue_learns_from_the_version_before_it(combined, revised):
     versions = [outcomes([30, 16], as_of=revised), outcomes([15], as_of="2025-01-06")]
@@ -232,6 +237,8 @@ def test_columns_that_name_no_target_do_not_split_the_weights(combined):
         round_id=lambda x: x["reference_date"].dt.day, week=lambda x: x["round_id"]
     )
     assert_allclose(combined(rows, outcomes(week=[4, 11])), PLAIN)
+    with pytest.raises(ValueError, match="differ in 'index'"):
+        combined(forecasts().reset_index(), outcomes().reset_index())
     rows["team"] = rows["model_id"]
     with pytest.raises(ValueError, match=r"differ in .*'team'.* --exclude"):
         combined(rows, outcomes())
