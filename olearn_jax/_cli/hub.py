@@ -21,7 +21,6 @@ from olearn_jax._forecasts.hub import (
     AS_OF,
     HORIZON,
     ISSUES,
-    KIND,
     LEVEL,
     MODEL,
     OUTCOMES,
@@ -141,8 +140,8 @@ def _read(
     table = table.assign(**dict.fromkeys(dated[:1], read.experts.index))
     table[value] = np.asarray(read.target)
     for name in table.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
-        # R writes a gap as NA, which in another column may be a place.
-        gaps = ["", "NA"] if name in (*dated, HORIZON, KIND, LEVEL) else [""]
+        # The hubverse writes a gap as NA, which is also the code of Namibia.
+        gaps = [""] if name in ("location", MODEL) else ["", "NA"]
         table[name] = table[name].mask(table[name].isin(gaps))
     if LEVEL in table:  # It was read as text, since other output types have words there.
         table[LEVEL] = table[LEVEL].replace(r"^0,(\d+)$", r"0.\1", regex=True)

@@ -366,6 +366,15 @@ def test_a_hubs_folders_as_they_are_published(olearn, tmp_path):
         assert_allclose(found.predictions["value"], PLAIN)
 
 
+def test_na_in_one_file_is_the_gap_of_another(olearn, tmp_path):
+    rows = forecasts().assign(location="NA", age_group=None)
+    save(rows[:6].assign(age_group="NA"), tmp_path / "in/a/all.csv")
+    save(rows[6:], tmp_path / "in/others/all.parquet")
+    save(outcomes(location="NA"), tmp_path / "oracle.csv")
+    assert_allclose(olearn("in", "--outcomes", "oracle.csv")["value"], PLAIN)
+    assert ",NA," in (tmp_path / "results/predictions.csv").read_text()
+
+
 def test_a_hubs_files_may_be_saved_by_a_spreadsheet(olearn):
     style = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y", "index": False}
     forecasts().eval("value = value + 0.5").rename(columns=str.title).to_csv("in.csv", **style)
