@@ -252,7 +252,9 @@ def test_learners_with_their_own_grids_are_saved_as_a_tree(olearn):
     assert (
         olearn("sweep", *words, "--adversary", "Bernoulli(3)", "--rounds", "20", "--resume")[0] == 0
     )
-    assert ol.load_study("results/study")["h6"]["eta"].values.tolist() == rates[6]
+    with pytest.raises(MemoryError, match="tree=True"):
+        ol.load_study("results/study")
+    assert ol.load_study("results/study", tree=True)["h6"]["eta"].values.tolist() == rates[6]
 
 
 @pytest.mark.slow

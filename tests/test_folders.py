@@ -4,7 +4,6 @@ import contextlib
 import errno
 import importlib.metadata
 import itertools
-import json
 import os
 import pathlib
 import shutil
@@ -541,9 +540,7 @@ def test_a_loaded_study_goes_to_netcdf(tmp_path):
     (saved := ol.load_study(tmp_path)).to_netcdf(tmp_path / "study.nc", engine="scipy")
     with xr.open_dataset(tmp_path / "study.nc") as opened:
         xr.testing.assert_equal(opened, saved)
-        assert (
-            json.loads(opened.attrs["settings"]) == json.loads(json.dumps(saved.attrs))["settings"]
-        )
+        assert opened.attrs["settings"] == saved.attrs["settings"]
 
 
 def test_a_tree_goes_to_netcdf(tmp_path):
@@ -554,12 +551,12 @@ def test_a_tree_goes_to_netcdf(tmp_path):
         study.to_netcdf(tmp_path / "study.nc")
         with xr.open_datatree(tmp_path / "study.nc") as opened:
             xr.testing.assert_equal(opened, tree)
-    assert json.loads(opened.attrs["settings"])["seeds"] == [0, 1]
+    assert "seeds: [0, 1]" in opened.attrs["settings"].splitlines()
 
 
 def test_a_study_in_format_1_opens():
     saved = ol.load_study(pathlib.Path(__file__).parent / "fixtures" / "study-1")
-    assert saved.attrs["settings"]["seeds"] == list(range(7))
+    assert f"seeds: {list(range(7))}" in saved.attrs["settings"].splitlines()
     assert "jax" in saved.attrs["libraries"]
     now = study(checkpoints=3)
     xr.testing.assert_allclose(saved, now.drop_vars(["tightest_bound", "tightest_bound_curve"]))

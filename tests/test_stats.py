@@ -1,6 +1,5 @@
 """Summaries, exponents and the figures that show them."""
 
-import json
 import pathlib
 import warnings
 
@@ -32,9 +31,9 @@ def made(name, regrets, comparator="best expert", loss="Dot", **more):
         f"{k}_curve": ((*dims, "round"), found[k][..., None] * x) for k, x in growth.items()
     }
     coordinates = {"seed": np.arange(regrets.shape[-1]), "round": ROUNDS}
-    coordinates["comparator"] = (), comparator, {"games": json.dumps({name: [loss, ""]})}
+    coordinates["comparator"] = (), comparator, {"game": f"{name}: {loss}"}
     if regrets.ndim == 2:
-        coordinates["eta"] = "eta", RATES, {"learners": json.dumps([name])}
+        coordinates["eta"] = "eta", RATES, {"learners": name}
     return xr.Dataset(variables, coordinates)
 
 
@@ -80,6 +79,65 @@ def test_a_real_sweep_chooses_only_each_learners_own_grids():
     regrets = study["regret"].sel(learner="hedge").values
     chosen = regrets[..., :3].mean(-1).argmin(0)
     assert_allclose(table.loc["hedge", "regret"], regrets[chosen, [0, 1], 3:].mean(-1), 1e-6)
+
+
+def test_a_table_prints_its_intervals_and_its_bound():
+    table = ol.stats.summary(TREE.copy().assign({"\x1b<b>": TREE["b & c"]}), baseline="a_1")
+    half = stats.ttest_1samp(TUNED[1, 5:], 0).confidence_interval().high - TUNED[1, 5:].mean()
+    row = f"a_1 eta = 0.1 {TUNED[1, 5:].mean():.2f} ± {half:.2f} 0 1000 5 best expert"
+    header, _, first, _, last = (" ".join(x.split()) for x in repr(table).splitlines())
+    assert header == "setting regret (95% CI) difference (95% CI) bound runs comparator"
+    assert first == row and last.startswith(r"\x1b<b> --")
+    assert f"± {half:.2f}</td>" in table._repr_html_() and "<b>" not in table._repr_html_()
+    assert "0.5" in repr(ol.stats.growth(TREE)) and "regret_low" in repr(table.describe().T)
+    assert "±" not in repr(table.describe()) + repr(table.isna())
+
+
+SELECTIONS = {
+    "all": lambda x: x,
+    "a gap": lambda x: x.sel(gap=0.2),
+    "a rate": lambda x: x.isel(eta=1),
+    "a round": lambda x: x.sel(round=25),
+    "an adversary": lambda x: x.sel(adversary="tied"),
+    "the mean": lambda x: x.mean("seed"),
+}
+
+
+@pytest.fixture(scope="module")
+def both_views(tmp_path_factory):
+    tied = ol.grid([0.1, 0.2], name="gap")
+    learners = {"hedge": ol.Hedge(ol.grid([0, 0.3, np.inf])), "other": ol.Hedge(tied)}
+    adversaries = {"tied": ol.adversaries.Bernoulli(3, ol.grid([0.1, 0.2], name="gap"))}
+    adversaries["plain"] = ol.adversaries.Bernoulli(3)
+    folder = tmp_path_factory.mktemp("study")
+    study = ol.sweep(learners, adversaries, rounds=50, seeds=6, checkpoints=2, folder=folder)
+    xr.testing.assert_identical(
+        ol.load_study(folder).drop_attrs(deep=False), study.drop_attrs(deep=False)
+    )
+    return study, ol.load_study(folder, tree=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("select", SELECTIONS.values(), ids=SELECTIONS)
+def test_a_dataset_and_a_tree_give_one_table(both_views, select):
+    ours, theirs = (ol.stats.summary(select(x)) for x in both_views)
+    assert ours.equals(theirs)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_only_true_copies_are_left_out(both_views):
+    study, _ = both_views
+    table = ol.stats.summary(study, holdout=0)
+    assert_allclose(
+        table["regret"].iloc[-4:], study["regret"][1, :, 0].mean("seed").values.ravel(), 1e-6
+    )
+    renamed = ol.stats.summary(study.assign_coords(learner=["A", "B"]), holdout=0)
+    assert_allclose(renamed[["eta", "regret"]], table[["eta", "regret"]])
+    rows = ol.plots.regret_by_learner(study.sel(adversary="plain"), ax=Figure().subplots())
+    assert [x.get_text() for x in rows.get_yticklabels()] == [
+        *("hedge, eta = 0", "hedge, eta = 0.3", "hedge, eta = inf"),
+        *("other, gap = 0.1", "other, gap = 0.2"),
+    ]
 
 
 def with_masked(row, seed):
@@ -215,6 +273,18 @@ def test_no_setting_is_named_if_none_has_a_finite_mean():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_study_of_the_first_release_knows_whose_its_grids_are():
-    study = ol.load_study(pathlib.Path(__file__).parent / "fixtures/4046409/finished-study")
-    table = ol.stats.summary(study)
+    folder = pathlib.Path(__file__).parent / "fixtures/4046409/finished-study"
+    table = ol.stats.summary(ol.load_study(folder))
+    assert table.equals(ol.stats.summary(ol.load_study(folder, tree=True)))
     assert "eta" in table and table["eta"].isna().any() and table["eta"].notna().any()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["tree", "command/study"])
+def test_a_study_of_the_second_release_has_plain_attributes(name):
+    study = ol.load_study(pathlib.Path(__file__).parent / "fixtures/0454aaf" / name, tree=True)
+    shown = [
+        y for x in study.subtree for part in (x, *x.coords.values()) for y in part.attrs.values()
+    ]
+    assert all(isinstance(x, str | int) and '"' not in str(x) for x in shown)
+    assert ol.stats.summary(study)["eta"].notna().any()

@@ -64,6 +64,15 @@ def test_a_comparator_is_solved_once_for_each_sequence():
     assert (study["loss"] - study["regret"] < TABLES.sum(1).min(1)).all()
 
 
+def test_every_round_of_a_long_game_is_solved_only_where_that_is_quick():
+    options = {"rounds": 20_001, "record": "regret", "comparator": ol.comparators.BestMixture()}
+    learner = ol.Convex(ol.Hedge(0.1), ol.losses.Square(0, 1))
+    with pytest.raises(ValueError, match=r"at most 20,000 .* checkpoints=50"):
+        ol.sweep(learner, ol.adversaries.NoisyAdvice(3), **options)
+    study = ol.sweep(ol.Hedge(0.1), Bernoulli(3), **options)
+    assert study["regret_curve"].size == 20_001
+
+
 @pytest.mark.slow
 def test_float32_keeps_the_regret_of_ten_million_rounds():
     learner, rounds = ol.Hedge(horizon=10**7), 10**7

@@ -105,7 +105,7 @@ def tune(
         changes, memory = optimiser.update(slopes, memory, free)
         return regret, optax.apply_updates(free, changes), memory
 
-    tables = precision.tables_in(design.sides["adversary"].values())
+    tables = precision.tables_in(design.adversaries.values())
     with precision.widened(precision.must_widen(tables)):
         measure = Measure(learner, comparator)
         games = jax.device_put(

@@ -6,15 +6,21 @@ import importlib
 import inspect
 import math
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
+from inspect import Parameter
+from typing import Any, TypeVar
 
 import numpy as np
 import optax
 
 import olearn_jax as ol
+from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, fields
 
+Built = TypeVar("Built", bound=Module)
+_SPACES = "adversaries", "losses", "sets", "families", "comparators", "schedules", "bandits"
+_BASES = {"Learner", "PointLearner", "Bandit", "Adversary", "Process", "Comparator"}
+_BASES |= {"Loss", "ConvexSet", "Family"}
 _MOST_GRID_VALUES = 1_000_000
 _WORDS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 
@@ -26,7 +32,7 @@ class Grids:
         self.values = dict(map(_parse_grid, texts or ()))
         self.unused = set(self.values)
 
-    def for_fields(self, kind: type, positional: int, named: Mapping[str, Any]) -> dict[str, Any]:
+    def for_fields(self, kind: type, positional: int, named: Iterable[str]) -> dict[str, Grid]:
         specs = fields(kind)  # type: ignore[arg-type]
         given = {*named, *[x.name for x in specs if not x.kw_only][:positional]}
         wanted = {x.name for x in specs} & self.values.keys() - given
@@ -44,7 +50,7 @@ def parse_loss(text: str) -> ol.losses.Loss:
     return parse(text, ol.losses.Loss)
 
 
-def parse(text: str, kind: type, grids: Grids | None = None) -> Any:
+def parse(text: str, kind: type[Built], grids: Grids | None = None) -> Built:
     """Build `Name` or `Name(arguments)`. Letter case, hyphens and underscores do not matter."""
     head, bracket, rest = text.strip().partition("(")
     try:
@@ -93,58 +99,27 @@ def _require_settings(kind: type, positional: list, named: dict) -> None:
             )
 
 
-def _takes_rate(optimiser: Any) -> bool:
+def _takes_rate(optimiser: object) -> bool:
     """Whether it needs a learning rate, which `FromOptax` then gives it."""
-    rate = inspect.isfunction(optimiser) and inspect.signature(optimiser).parameters.get(
-        "learning_rate"
-    )
-    return bool(rate and rate.default is rate.empty)
+    parameters = inspect.signature(optimiser).parameters if inspect.isfunction(optimiser) else {}
+    return "learning_rate" in parameters and parameters["learning_rate"].default is Parameter.empty
 
 
 def _classes(kind: type) -> dict[str, type]:
-    spaces = (
-        ol,
-        ol.adversaries,
-        ol.losses,
-        ol.sets,
-        ol.families,
-        ol.comparators,
-        ol.schedules,
-        ol.bandits,
-    )
+    spaces = ol, *(getattr(ol, name) for name in _SPACES)
     found = {name: x for space in spaces for name, x in vars(space).items() if isinstance(x, type)}
-    bases = {
-        "Learner",
-        "PointLearner",
-        "Adversary",
-        "Loss",
-        "ConvexSet",
-        "Family",
-        "Comparator",
-        "Process",
-        "Bandit",
-    }
-    return {name: x for name, x in found.items() if issubclass(x, kind) and name not in bases}
+    return {name: x for name, x in found.items() if issubclass(x, kind) and name not in _BASES}
 
 
 def _choices(kind: type) -> str:
     return ", ".join(sorted(_classes(kind)))
 
 
-def _find(dotted: str, kind: type) -> Any:
+def _find(dotted: str, kind: type) -> Callable:
     home, _, name = dotted.rpartition(".")
     if home == "optax" and hasattr(optax, name):
         return getattr(optax, name)
-    if home and home.split(".")[0] not in (
-        "ol",
-        "adversaries",
-        "losses",
-        "sets",
-        "families",
-        "schedules",
-        "comparators",
-        "bandits",
-    ):
+    if home and home.split(".")[0] not in ("ol", *_SPACES):
         return _users_class(home, name)
     known = {key.lower(): x for key, x in _classes(Module).items()} | {"grid": ol.grid}
     if (key := name.replace("_", "").lower()) in known:
@@ -173,7 +148,7 @@ def _parse_grid(text: str) -> tuple[str, np.ndarray]:
             return name.strip(), np.array([float(x) for x in values.split(",")])
         low, high, count = values.split(":")
         if 0 < int(count) <= _MOST_GRID_VALUES:
-            spaced: Any = np.geomspace if min(float(low), float(high)) > 0 else np.linspace
+            spaced: Callable = np.geomspace if min(float(low), float(high)) > 0 else np.linspace
             return name.strip(), spaced(float(low), float(high), int(count))
     except ValueError:
         pass

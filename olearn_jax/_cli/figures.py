@@ -12,13 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from olearn_jax import plots
-from olearn_jax._cli.findings import HOLDOUT
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import MOST_LINES
 from olearn_jax.stats._choosing import choose
+from olearn_jax.stats._runs import Parts
 
 MOST_PANELS = 6
-Parts = dict[str, xr.Dataset]
 
 
 def save(figure: Figure, kind: str, file: Path | BinaryIO, dpi: int = 200) -> None:
@@ -43,16 +42,15 @@ def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
     figure = Figure(figsize=(1.4 + size[0] * len(panels), 0.6 + size[1]), layout="constrained")
     grid = figure.subplots(rows, len(panels), squeeze=False)
     for column, (title, parts) in zip(grid.T, panels, strict=True):
-        best = dict(_at_middle(name, x.study) for name, x in choose(parts, None, HOLDOUT).items())
+        best = dict(_at_middle(name, x.study) for name, x in choose(parts).items())
         if by_setting and any(map(_grids, parts.values())):
             plots.regret_by_setting(parts, ax=column[0])
         if over_time:
             plots.regret_over_time(best, ax=column[-1])
         if not by_setting and not over_time:
             plots.regret_by_learner(best, ax=column[0])
-            column[0].tick_params(
-                labelleft=column[0] is grid[0, 0] or _labels(column[0]) != _labels(grid[0, 0])
-            )
+            is_new = column[0] is grid[0, 0] or _labels(column[0]) != _labels(grid[0, 0])
+            column[0].tick_params(labelleft=is_new)
             if column[0] is not grid[0, -1]:
                 column[0].get_legend().remove()
         column[0].set_title(plot_label(title))
@@ -74,10 +72,7 @@ def _panels(against: dict[str, Parts], has_settings: bool) -> Iterator[tuple[str
         axes = [x for x in _grids(first) if "adversaries" in first[x].attrs][not has_settings :]
         for place in np.ndindex(*(first.sizes[axis] for axis in axes)):
             at = dict(zip(axes, place, strict=True))
-            yield (
-                name + _described(first, at),
-                {learner: part.isel(at) for learner, part in parts.items()},
-            )
+            yield name + _described(first, at), {k: part.isel(at) for k, part in parts.items()}
 
 
 def _at_middle(name: str, study: xr.Dataset) -> tuple[str, xr.Dataset]:

@@ -4,9 +4,10 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
 
 from olearn_jax._analysis.attack import RunSoFar
 from olearn_jax._core.module import walk
@@ -30,7 +31,7 @@ _FUNCTIONS: dict[str, Callable] = {
 }
 
 
-def parse_claim(text: str, learner: Learner) -> Callable[[RunSoFar], Any]:
+def parse_claim(text: str, learner: Learner) -> Callable[[RunSoFar], Array]:
     try:
         tree = ast.parse(text.strip().replace("^", "**"), mode="eval").body
     except (SyntaxError, RecursionError):
@@ -41,7 +42,7 @@ def parse_claim(text: str, learner: Learner) -> Callable[[RunSoFar], Any]:
     )
 
 
-def _value_of(names: Mapping[str, Any], node: ast.expr) -> Any:
+def _value_of(names: Mapping[str, ArrayLike], node: ast.expr) -> Array:
     value_of = functools.partial(_value_of, names)
     match node:
         case ast.Constant(int() | float() as number):

@@ -6,7 +6,7 @@ import re
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from typer import Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
-from olearn_jax._cli.expressions import Grids, parse
+from olearn_jax._cli.expressions import Built, Grids, parse
 from olearn_jax._cli.options import flag
 from olearn_jax._cli.outputs import SWEEP, Outputs
 from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
@@ -23,9 +23,11 @@ from olearn_jax._core.module import fill_grids
 from olearn_jax._core.random import as_key
 from olearn_jax._core.tracing import leaves_read
 from olearn_jax._sweep.plan.arguments import Options
-from olearn_jax._sweep.playing import playing
-from olearn_jax._sweep.results.dataset import Results
+from olearn_jax._sweep.playing import play_study
 from olearn_jax._sweep.store.folder import has_checkpoints
+
+if TYPE_CHECKING:
+    import pandas
 
 _ROUNDS, _SEEDS, _CHECKPOINTS, _LINES = 2000, 16, 50, 30
 _NAMED = re.compile(r"\s*([^=(]+?)\s*=(.*)", re.DOTALL)
@@ -152,10 +154,11 @@ def sweep(
     outputs = None if is_read_only else Outputs(out, SWEEP, figure_format, [losses])
     # An earlier release had no checkpoints with a comparator, and its studies must resume.
     has_curves = same_length and not (rival and folder and has_checkpoints(folder) is False)
-    given = rounds, _CHECKPOINTS if has_curves else None, None, rival, dtype, folder, extend
-    findings = Findings(
-        _played(learners, adversaries, seeds, Options(*given, engine.lower(), on_nan.lower()))
-    )
+    given = rounds, seeds, _CHECKPOINTS if has_curves else None, None, rival, dtype, folder, extend
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* are masked")  # The table says so.
+        played = play_study(learners, adversaries, Options(*given, engine.lower(), on_nan.lower()))
+    findings = Findings(played, isinstance(rival, ol.comparators.Surrogate))
     findings.print(lines)
     if outputs is None:
         say(f"{out} is read-only, so no table or figure is written")
@@ -171,22 +174,6 @@ def sweep(
         say(f"The figure shows the first {figures.MOST_PANELS} adversaries")
 
 
-def _played(learners: dict, adversaries: dict, seeds: int | None, options: Options) -> Results:
-    """Each learner keeps its own grids. A saved study is one dataset, if that fits in memory."""
-    with playing(options) as study, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* are masked")  # The table says so.
-        study.plan(learners, adversaries, seeds)
-        study.require_room(is_crossed=False)
-        results = study.play()
-        if options.folder is not None:
-            try:
-                study.require_room(is_crossed=True)
-                study.saved(results.dataset())
-            except MemoryError:
-                study.saved(results.tree())
-        return results
-
-
 def _is_random(learner: ol.Learner, size: int) -> bool:
     """Whether anything of its key reaches its state."""
     first = fill_grids(learner, lambda _, grid: grid.values[0])
@@ -194,7 +181,7 @@ def _is_random(learner: ol.Learner, size: int) -> bool:
     return any(leaves_read(partial(first.init, size), key))
 
 
-def _by_name(texts: list[str], kind: type, grids: Grids) -> dict[str, Any]:
+def _by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Built]:
     """Each is NAME=EXPRESSION, or an expression that is its own name."""
     found = {}
     for text in texts:
@@ -205,7 +192,7 @@ def _by_name(texts: list[str], kind: type, grids: Grids) -> dict[str, Any]:
     return found
 
 
-def _refuse_gaps(path: Path, losses: Any) -> None:
+def _refuse_gaps(path: Path, losses: "pandas.DataFrame") -> None:
     for row, column in np.argwhere(losses.isna().to_numpy())[:1]:
         raise ValueError(
             f"{path}: column {losses.columns[column]!r} has no loss in round {row + 1}. If that "

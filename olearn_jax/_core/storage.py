@@ -10,7 +10,7 @@ import os
 import pathlib
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -124,6 +124,25 @@ def describe(value: Any) -> Any:
     leaves = jax.tree.leaves_with_path(value, lambda x: isinstance(x, Module))
     held = {jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves if at}
     return named | ({"holds": {name: describe(x) for name, x in held.items()}} if held else {})
+
+
+def spelt(described: object, shown_defaults: Container[str] = ()) -> str:
+    """A result of `describe` as one would type it. A default is shown only if it is asked for."""
+    if isinstance(described, list):
+        return f"[{', '.join(spelt(x, shown_defaults) for x in described)}]"
+    if not isinstance(described, dict):
+        return str(described)
+    if "grid" in described:
+        return f"grid({spelt(described['grid'])})"
+    if "sha256" in described:
+        return f"array(shape={described['shape']}, sha256={described['sha256'][:16]})"
+    defaults = described.get(BY_DEFAULT, {}).items()
+    shown = {k: x for k, x in described.items() if k not in ("type", "function", BY_DEFAULT)}
+    shown |= {name: x for name, x in defaults if name in shown_defaults and x is not None}
+    settings = ", ".join(f"{name}={spelt(x, shown_defaults)}" for name, x in shown.items())
+    if "function" in described:
+        return described["function"] + f"({settings})" * bool(settings)
+    return f"{described.get('type', '')}({settings})"
 
 
 def first_default(module: Module, spec: dataclasses.Field) -> Any:

@@ -9,6 +9,7 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Movement
+from olearn_jax._core.context import Context
 from olearn_jax._core.module import is_stated
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine.devices import round_shapes
@@ -21,7 +22,6 @@ from olearn_jax._engine.solving import (
     Solver,
     are_in_domain,
     require_solvable,
-    sized,
 )
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
@@ -29,7 +29,7 @@ from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._fixed import most_prefixes, require_convex
-from olearn_jax.comparators._hindsight import Hindsight
+from olearn_jax.comparators._rules import rules_of
 
 # What is solved without being asked for.
 _MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000
@@ -113,15 +113,20 @@ def regret_history(comparator: Comparator, game: Game, sequence: Sequence, histo
     return jnp.asarray(found, own.dtype)
 
 
+def require_affordable(comparator: Comparator, game: Game, context: Context, ends: int) -> None:
+    """Refuse to solve more of a game's prefixes than the comparator can in reasonable time."""
+    kind = type(comparator) if is_stated(comparator, "_most_prefixes", "solve") else Comparator
+    _require_few_prefixes(
+        comparator, ends, kind._most_prefixes(comparator, rules_of(game), context)
+    )
+
+
 def _every_prefix(comparator: Comparator, game: Game, sequence: Sequence, dtype: Any) -> Solved:
-    past = Hindsight(sized(game, sequence), *sequence[:2])
-    is_ours, rounds = is_stated(comparator, "_most_prefixes", "solve"), len(past.outcomes)
-    most = (type(comparator) if is_ours else Comparator)._most_prefixes(comparator, past)
-    _require_few_prefixes(comparator, rounds, most)
+    require_affordable(comparator, game, sequence.context, rounds := len(sequence.outcomes))
     try:
         return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, sequence)[0]
     except (ValueError, TypeError, IndexError) as error:
-        if is_ours:
+        if is_stated(comparator, "_most_prefixes", "solve"):
             raise
         raise ValueError(
             f"a recorded regret is against the best of the rounds so far, but the comparator "

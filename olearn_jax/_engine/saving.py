@@ -1,6 +1,5 @@
 """A learner's state in a file."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.storage import BY_DEFAULT, describe, differences, read_archive, write_archive
+from olearn_jax._core.storage import describe, differences, read_archive, spelt, write_archive
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.state_migrations import GAINED, migrated_leaves
 from olearn_jax._protocol.learner import Learner
@@ -84,24 +83,11 @@ def require_same(source: object, setting: str, saved: Any, given: Any) -> None:
     """Compare two results of `describe`."""
     if places := list(differences(saved, given)):
         names = {place[-1] for place in places}
-        old, new = (_spelt(x, set() if "type" in names else names) for x in (saved, given))
+        old, new = (spelt(x, set() if "type" in names else names) for x in (saved, given))
         raise ValueError(
             f"{source} was made with {setting} {old}, and cannot continue with {new}; "
             f"give the same {setting}, or start afresh"
         )
-
-
-def _spelt(described: Any, differing: set[str]) -> str:
-    """A default is shown only where it matters."""
-    if isinstance(described, list):
-        return f"[{', '.join(_spelt(x, differing) for x in described)}]"
-    if isinstance(described, dict) and "type" in described:
-        defaults = described.get(BY_DEFAULT, {}).items()
-        shown = {name: x for name, x in described.items() if name not in ("type", BY_DEFAULT)}
-        shown |= {name: x for name, x in defaults if name in differing and x is not None}
-        settings = (f"{name}={_spelt(x, differing)}" for name, x in shown.items())
-        return f"{described['type']}({', '.join(settings)})"
-    return json.dumps(described) if isinstance(described, dict) else str(described)
 
 
 def _is_float64(leaves: Iterable) -> bool:

@@ -1,29 +1,27 @@
 """Many games."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Path, fill_grids, grids
 from olearn_jax._engine.records import Asked
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._sweep.plan import arguments
 from olearn_jax._sweep.plan.arguments import Options
-from olearn_jax._sweep.playing import playing
+from olearn_jax._sweep.playing import play_study
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Comparator
 
 if TYPE_CHECKING:
     import xarray
 
+Opponents = Adversary | ArrayLike | Mapping[str, Adversary | ArrayLike]
+
 
 def sweep(
     learner: Learner | Mapping[str, Learner],
-    adversary: Adversary | Any,
+    adversary: Opponents,
     *,
     rounds: int | None = None,
     seeds: int | Sequence[int] | None = None,
@@ -82,49 +80,22 @@ def sweep(
         NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
     options = Options(
-        rounds, checkpoints, record, comparator, dtype, folder, extend, engine, on_nan
+        rounds, seeds, checkpoints, record, comparator, dtype, folder, extend, engine, on_nan
     )
-    with playing(options) as study:
-        study.plan(learner, adversary, seeds)
-        study.require_room(is_crossed=True)
-        return study.saved(study.play().dataset())
+    return play_study(learner, adversary, options, "dataset").as_dataset()
 
 
 def compare(
-    learners: Mapping[str, Learner],
-    adversary: Adversary | Any,
-    *,
-    rounds: int | None = None,
-    seeds: int | Sequence[int] | None = None,
-    checkpoints: int | Sequence[int] | None = None,
-    record: Asked = None,
-    comparator: Comparator | None = None,
-    dtype: DTypeLike | None = None,
-    folder: str | os.PathLike | None = None,
-    extend: bool = False,
-    engine: str = "auto",
-    on_nan: str = "raise",
+    learners: Mapping[str, Learner], adversary: Opponents, **options: Any
 ) -> "xarray.DataTree":
     """Sweep each learner over its own grids, against the same adversaries and seeds.
 
-    It takes the arguments of `sweep`. `ol.stats` and `ol.plots` take its result, and `load_study`
-    opens it from its `folder`.
+    It takes the keyword arguments of `sweep`. `ol.stats` and `ol.plots` take its result, and
+    `load_study` opens it from its `folder`.
 
     Returns:
         A tree with a child for each learner, which holds the dataset of `sweep` for that learner.
     """
-    options = Options(
-        rounds, checkpoints, record, comparator, dtype, folder, extend, engine, on_nan
-    )
-    with playing(options) as study:
-        _require_names(learners)
-        learners, sides = arguments.learners_in(learners), arguments.adversaries_in(adversary)
-        study.plan(_apart(learners, sides), adversary, seeds)
-        study.require_room(is_crossed=False)
-        return study.saved(study.play().tree(learners))
-
-
-def _require_names(learners: Any) -> None:
     if not isinstance(learners, Mapping):
         raise TypeError(
             'ol.compare takes a dict of learners by name, such as {"hedge": ol.Hedge()}; '
@@ -135,21 +106,6 @@ def _require_names(learners: Any) -> None:
             raise ValueError(
                 f"a learner cannot be named {name!r}: in a tree, a name is text with no slash"
             )
-
-
-def _apart(learners: Mapping[str, Learner], adversaries: Any) -> dict[str, Learner]:
-    """A grid's name ties it to the adversary's grids, but not to those of another learner."""
-    modules = adversaries.values() if isinstance(adversaries, Mapping) else [adversaries]
-    kept = {None, *(grid.name for _, grid, _ in grids(tuple(modules)))}
-
-    def renamed(label: str, learner: Learner) -> Learner:
-        def own(_: Path, grid: Grid) -> Grid:
-            return (
-                grid
-                if grid.name in kept
-                else dataclasses.replace(grid, name=f"{label}.{grid.name}")
-            )
-
-        return fill_grids(learner, own, check=False)
-
-    return {label: renamed(label, learner) for label, learner in learners.items()}
+    for name in options.keys() - Options._fields:
+        raise TypeError(f"ol.compare has no argument {name!r}; it has {', '.join(Options._fields)}")
+    return play_study(learners, adversary, Options(**options), "tree").as_tree()

@@ -8,7 +8,7 @@ from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Module, Record, grids
 from olearn_jax._protocol.games import Game
-from olearn_jax.comparators._hindsight import Hindsight, first_rounds
+from olearn_jax.comparators._hindsight import first_rounds
 
 
 class Solution(Record):
@@ -96,6 +96,6 @@ class Comparator(Module):
         """How many distinct points it may play in those rounds."""
         return np.full(len(ends), np.inf)
 
-    def _most_prefixes(self, past: Hindsight) -> float:
+    def _most_prefixes(self, game: Game, context: Context) -> float:
         """For how many rounds one game can afford to solve every prefix."""
         return 2000

@@ -52,7 +52,7 @@ class BestSequence(Comparator):
             least[_least_losses(is_infinite.T.astype(float), stretches)[1:] > 0] = np.inf
         return Prefixes(least[ends - 1], self.solve(game, outcomes, context))
 
-    def _most_prefixes(self, past: Hindsight) -> float:
+    def _most_prefixes(self, game: Game, context: Context) -> float:
         return np.inf
 
 
@@ -136,7 +136,7 @@ class Moving(Comparator):
             Hindsight(game, outcomes, context).losses(whole.point).cumsum()[ends - 1], whole
         )
 
-    def _most_prefixes(self, past: Hindsight) -> float:
+    def _most_prefixes(self, game: Game, context: Context) -> float:
         return np.inf
 
 

@@ -14,6 +14,7 @@ from olearn_jax.comparators._hindsight import (
     Hindsight,
     extreme_point,
     in_float64,
+    is_linear,
     on_host,
     project,
     project_each,
@@ -47,7 +48,7 @@ class BestExpert(Comparator):
         totals = Hindsight(game, outcomes, context).expert_losses().cumsum(0)[ends - 1]
         return Prefixes(totals.min(1), _best_vertex(totals[-1]))
 
-    def _most_prefixes(self, past: Hindsight) -> float:
+    def _most_prefixes(self, game: Game, context: Context) -> float:
         return np.inf
 
 
@@ -67,8 +68,8 @@ class BestMixture(Comparator):
     ) -> Prefixes:
         return _best_points(Hindsight(game, outcomes, context), Simplex(), ends)
 
-    def _most_prefixes(self, past: Hindsight) -> float:
-        return BestPoint()._most_prefixes(past)
+    def _most_prefixes(self, game: Game, context: Context) -> float:
+        return BestPoint()._most_prefixes(game, context)
 
 
 class BestPoint(Comparator):
@@ -106,8 +107,8 @@ class BestPoint(Comparator):
         domain = in_float64(self.domain or past.domain)
         return _free_of_the_domain(past, domain, ends) or _best_points(past, domain, ends)
 
-    def _most_prefixes(self, past: Hindsight) -> float:
-        return np.inf if past.is_linear else most_prefixes(past.game.loss)
+    def _most_prefixes(self, game: Game, context: Context) -> float:
+        return np.inf if is_linear(game, context) else most_prefixes(game.loss)
 
 
 def most_prefixes(loss: Any) -> int:

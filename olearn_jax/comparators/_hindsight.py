@@ -43,6 +43,12 @@ def first_rounds(tree: Any, count: int) -> Any:
     return jax.tree.map(lambda rows: rows[:count], tree)
 
 
+def is_linear(rules: Game, context: Context) -> bool:
+    """Whether a point pays its dot product with the outcome."""
+    is_dot = rules.loss is None or type(rules.loss) is Dot
+    return is_dot and type(rules) is Game and inputs(context) is None
+
+
 class Hindsight:
     """A game together with all its rounds."""
 
@@ -85,9 +91,7 @@ class Hindsight:
 
     @property
     def is_linear(self) -> bool:
-        """Whether a point pays its dot product with the outcome."""
-        is_dot = self.game.loss is None or type(self.game.loss) is Dot
-        return is_dot and type(self.game) is Game and inputs(self.context) is None
+        return is_linear(self.game, self.context)
 
     def size_in(self, domain: Any) -> int:
         first = jax.tree.map(lambda rows: rows[0], (self.outcomes, self.context))

@@ -1,6 +1,7 @@
 """Regret over two settings."""
 
 import numpy as np
+import xarray as xr
 from matplotlib import colors
 from matplotlib.axes import Axes
 
@@ -40,7 +41,7 @@ def heatmap(
             f"a heat map is of one learner; choose from {list(parts)}, with tree[name] or "
             "study.sel(learner=name)"
         )
-    against = by_adversary(parts)
+    against = list(by_adversary(parts).values())
     (part,) = (against[0] if len(against) == 1 else parts).values()
     regret, grids = variable(part, "regret"), numeric_axes(part)
     regret = regret.mean([dim for dim in REPEATS if dim in regret.dims], skipna=False)
@@ -48,13 +49,9 @@ def heatmap(
     y = y or next((axis for axis in grids if axis != x), None)
     if x is None or y is None or x == y or not {x, y} <= set(grids):
         raise ValueError(f"a heat map needs two of the study's grids, which are {grids}")
-    if others := [dim for dim in regret.dims if dim not in (x, y) and regret.sizes[dim] > 1]:
-        raise ValueError(
-            f"choose along {' and '.join(map(str, others))} first, with study.sel(...)"
-        )
-    both = regret.to_dataset(name="regret").assign(
-        count=masked(part, list(REPEATS)) + 0 * regret.isnull()
-    )
+    if others := [str(dim) for dim, size in regret.sizes.items() if dim not in (x, y) and size > 1]:
+        raise ValueError(f"choose along {' and '.join(others)} first, with study.sel(...)")
+    both = xr.Dataset({"regret": regret, "count": masked(part) + 0 * regret.isnull()})
     both = both.sortby([x, y]).transpose(y, x, ...)
     values, counts = (both[k].values.reshape(both.sizes[y], -1) for k in ("regret", "count"))
 

@@ -1,5 +1,6 @@
 """How a regret and its bound are drawn."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,23 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return ax
 
 
-def draw_legend(ax: Axes, handles: list | None = None, *, beside: bool = False) -> None:
+def draw_legend(ax: Axes, handles: list[Line2D] | None = None, *, beside: bool = False) -> None:
     """Outside the axes only if the figure's layout makes room for it there."""
     place: dict[str, Any] = {"loc": "best", "framealpha": 0.85, "edgecolor": "none"}
     if ax.figure.figure.get_layout_engine() is not None:
         below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2}
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else below
-        longest = max((len(x.get_label()) for x in handles or ()), default=0)
+        longest = max((len(str(x.get_label())) for x in handles or ()), default=0)
         place |= {"frameon": False, "ncols": 1 if beside or longest > 36 else 2}
     ax.legend(handles=handles, fontsize="small", **place)
 
 
 def draw_lines(
-    ax: Axes, lines: list[Series], bounds: bool, fitted: list | None = None, limit: Any = None
+    ax: Axes,
+    lines: list[Series],
+    bounds: bool,
+    fitted: Sequence[Series] = (),
+    limit: np.ndarray | None = None,
 ) -> None:
     """For each: a line, a band and a dashed bound. One with no `x` is level.
 
@@ -69,24 +74,20 @@ def draw_lines(
     draw_legend(ax, handles)
 
 
-def _fit_to_regrets(ax: Axes, lines: list[Series], bounds: bool) -> float:
+def _fit_to_regrets(ax: Axes, lines: Sequence[Series], bounds: bool) -> float:
     """The regrets keep at least half of the axis, and bounds may leave it. Returns its top."""
     scale = ax.yaxis.get_transform()
 
     def on_axis(arrays: list) -> np.ndarray:
         values = np.concatenate([np.ravel(x) for x in arrays])
-        return scale.transform(
-            values[np.isfinite(values) & ((values > 0) | (ax.get_yscale() != "log"))]
-        )
+        is_drawn = np.isfinite(values) & ((values > 0) | (ax.get_yscale() != "log"))
+        return scale.transform(values[is_drawn])
 
     regrets = on_axis([y for line in lines for y in line.values[:3]])
     if regrets.size and np.ptp(regrets) > 0:
         low, high = regrets.min(), regrets.max()
-        high = np.clip(
-            on_axis([x.bound for x in lines if bounds] + [[]]).max(initial=high),
-            high,
-            2 * high - low,
-        )
+        highest = on_axis([x.bound for x in lines if bounds] + [[]]).max(initial=high)
+        high = min(highest, 2 * high - low)
         margin = 0.04 * (high - low)
         ax.set_ylim(*scale.inverted().transform(np.array([low - margin, high + margin])))
     return ax.get_ylim()[1]

@@ -1,5 +1,7 @@
 """Regret beside its bound, from the dataset of a sweep or the tree of a comparison."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -24,7 +26,7 @@ from olearn_jax.plots._series import (
     what_to_draw,
 )
 from olearn_jax.stats._choosing import is_named
-from olearn_jax.stats._runs import REPEATS, Study, settings_of, variable
+from olearn_jax.stats._runs import REPEATS, Parts, Study, settings_of, variable
 
 
 def regret_by_setting(
@@ -43,8 +45,8 @@ def regret_by_setting(
     and the legend gives the value of a bound that is mostly above it.
 
     Args:
-        study: The result of `ol.sweep` or `ol.compare`, or a selection from it. In a tree, each
-            learner is at its best along its other grids, and one without the setting is level.
+        study: The result of `ol.sweep` or `ol.compare`, or a selection from it. A learner without
+            the setting is level. In a tree, each is at its best along its other grids.
         setting: The axis to go along; by default the first numeric one, or each learner's first.
         of: The variable to draw: by default "regret", or "pseudo_regret" for bandits that all have
             one. A bound is drawn only beside the quantity that it is about.
@@ -54,29 +56,16 @@ def regret_by_setting(
         ax: Where to draw.
     """
     parts = apart(study)
-    grids = {name: numeric_axes(part) for name, part in parts.items()}
-    if setting is None and any(x in settings_of(parts[k]) for k in parts for x in grids[k] if k):
-        grids = {k: [x for x in own if x in settings_of(parts[k])] for k, own in grids.items()}
-    grids = {k: sorted(own, key=lambda x: x != setting) for k, own in grids.items()}
-    along = {
-        k: next((x for x in own if setting is None or is_named(x, setting)), None)
-        for k, own in grids.items()
-    }
-    if not (names := list(dict.fromkeys(filter(None, along.values())))):
-        known = list(dict.fromkeys(x for own in grids.values() for x in own))
-        raise ValueError(
-            f"the study has no setting {setting or 'to go along'}; its grids are {known}"
-        )
-    parts = {k: at_best_but_for(x, [along[k]]) if k else x for k, x in parts.items()}
+    of, along = of or what_to_draw(parts), _axes_to_go_along(parts, setting)
+    names = list(dict.fromkeys(filter(None, along.values())))
+    if not isinstance(study, xr.Dataset):
+        parts = {k: at_best_but_for(x, along[k]) for k, x in parts.items()}
     if len(names) > 1:
         labels = {k: f"{k}, by {axis}" if axis else k for k, axis in along.items()}
         parts = {labels[k]: x for k, x in parts.items()}
         along = {labels[k]: x for k, x in along.items()}
     _require_few(parts, along)
-    (lines, regret), ax = (
-        series_of(parts, along, confidence, what_to_draw(study, of)),
-        axes_or_new(ax),
-    )
+    (lines, regret), ax = series_of(parts, along, confidence, of), axes_or_new(ax)
     widest = max((line.x for line in lines if line.x is not None), key=len)
     is_positive = all(line.x is None or line.x.min() > 0 for line in lines)
     ax.set_xscale(scale_along(widest) if is_positive else "linear")
@@ -108,7 +97,7 @@ def regret_over_time(
         confidence: The level of a confidence band for the mean, in place of the percentiles.
         ax: Where to draw.
     """
-    parts = parts_of(study, of := what_to_draw(study, of))
+    parts, of = parts_of(study, of)
     _require_few(parts, along := dict.fromkeys(parts, "round"))
     (lines, regret), ax = series_of(parts, along, confidence, of, "_curve"), axes_or_new(ax)
     if average:
@@ -137,8 +126,8 @@ def regret_by_learner(
 
     It takes the arguments of `regret_over_time`.
     """
-    of = what_to_draw(study, of)
-    (rows, regret), ax = series_of(parts_of(study, of), {}, confidence, of), axes_or_new(ax)
+    parts, of = parts_of(study, of)
+    (rows, regret), ax = series_of(parts, {}, confidence, of), axes_or_new(ax)
     mean, low, high, bound = np.array([row.values for row in rows]).T
     places = np.arange(len(rows))
     ax.hlines(places, low, high, color=COLOURS[0], alpha=0.35, linewidth=4)
@@ -152,12 +141,29 @@ def regret_by_learner(
     return ax
 
 
+def _axes_to_go_along(parts: Parts, setting: str | None) -> dict[str, str | None]:
+    """Without a name, each learner's first setting or, if none has one, the first grid."""
+    grids = {name: numeric_axes(part) for name, part in parts.items()}
+    if setting is None:
+        own = {k: [x for x in axes if x in settings_of(parts[k])] for k, axes in grids.items()}
+        fitting = own if any(own.values()) else grids
+    else:
+        named = {k: [x for x in axes if is_named(x, setting)] for k, axes in grids.items()}
+        fitting = {k: [setting] if setting in axes else axes for k, axes in named.items()}
+    if not any(fitting.values()):
+        known = list(dict.fromkeys(x for axes in grids.values() for x in axes))
+        raise ValueError(
+            f"the study has no setting {setting or 'to go along'}; its grids are {known}"
+        )
+    return {name: next(iter(axes), None) for name, axes in fitting.items()}
+
+
 def numeric_axes(study: xr.Dataset) -> list[str]:
     dims = variable(study, "regret").dims
     return [str(x) for x in dims if x not in REPEATS and study[x].dtype.kind in "biuf"]
 
 
-def _require_few(parts: dict[str, xr.Dataset], along: dict) -> None:
+def _require_few(parts: Parts, along: Mapping[str, str | None]) -> None:
     count, axes = 0, {"the learners": None} if len(parts) > 1 else {}
     for name, part in parts.items():
         sizes = variable(part, "regret" if "regret" in part else "regret_curve").sizes

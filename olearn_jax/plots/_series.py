@@ -1,7 +1,7 @@
 """From a study to the labelled series that a plot draws."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,8 @@ from olearn_jax.stats._bounds import bound_on
 from olearn_jax.stats._choosing import choose
 from olearn_jax.stats._runs import (
     REPEATS,
+    Parts,
+    Study,
     by_adversary,
     by_learner,
     by_run,
@@ -37,48 +39,47 @@ class Series(NamedTuple):
         return self[2:]
 
 
-def apart(study: Any) -> dict[str, xr.Dataset]:
-    """A dataset as it is. Of a tree, each learner against each adversary, under its label."""
-    if isinstance(study, xr.Dataset):
-        return {"": study}
+def apart(study: Study) -> Parts:
+    """Each learner against each adversary, under a label that may be empty."""
     against = by_adversary(by_learner(study))
+    is_named = not isinstance(study, xr.Dataset) or "learner" in study.dims
     return {
-        f"{name}, {part['adversary'].item()}" if len(against) > 1 else name: part
-        for parts in against
+        ", ".join([name] * is_named + [adversary] * (len(against) > 1)): part
+        for adversary, parts in against.items()
         for name, part in parts.items()
     }
 
 
-def what_to_draw(study: Any, of: str | None) -> str:
-    """By default the regret, but the pseudo-regret of bandits if they all have one."""
-    parts = apart(study).values()
-    rivals = {str(x) for part in parts for x in np.ravel(part.get("comparator", ""))}
+def what_to_draw(parts: Parts) -> str:
+    """The regret, but the pseudo-regret of bandits if they all have one."""
+    each = parts.values()
+    rivals = {str(x) for part in each for x in np.ravel(part.get("comparator", ""))}
     has_gaps = rivals == {"best expert"} and all(
         "pseudo_regret" in x and (x["pseudo_regret"].notnull() | x["regret"].isnull()).all()
-        for x in parts
+        for x in each
     )
-    return of or (
-        "pseudo_regret" if has_gaps and any("bound_kind" in x for x in parts) else "regret"
-    )
+    return "pseudo_regret" if has_gaps and any("bound_kind" in x for x in each) else "regret"
 
 
-def parts_of(study: Any, of: str) -> dict[str, xr.Dataset]:
-    """As `apart`, with each learner of a tree at the setting of `summary`."""
+def parts_of(study: Study, of: str | None) -> tuple[Parts, str]:
+    """As `apart`, with each learner of a tree at the setting of `summary`, and what to draw."""
+    parts = apart(study)
+    of = of or what_to_draw(parts)
     if isinstance(study, xr.Dataset):
-        return apart(study)
-    return {name: x.study for name, x in choose(apart(study), None, 0.5, of).items()}
+        return parts, of
+    return {name: x.study for name, x in choose(parts, of=of).items()}, of
 
 
-def at_best_but_for(part: xr.Dataset, kept: list) -> xr.Dataset:
+def at_best_but_for(part: xr.Dataset, kept: str | None) -> xr.Dataset:
     """Through the best setting, on all the runs."""
-    best = choose({"": part}, None, holdout=0)[""].study
-    others = [x for x in settings_of(part) if x in part.dims and x not in kept]
+    best = choose({"": part}, holdout=0)[""].study
+    others = [x for x in settings_of(part) if x in part.dims and x != kept]
     places = {x: (part[x] == best[x].variable).argmax(x).reset_coords(drop=True) for x in others}
     return part.isel(places)
 
 
 def series_of(
-    parts: Mapping[str, xr.Dataset],
+    parts: Parts,
     along: Mapping[str, str | None],
     confidence: float | None,
     of: str,
@@ -96,7 +97,7 @@ def series_of(
             chosen = [x for x in settings_of(own) if name and x not in (axis, *others)]
             chosen = [x for x in chosen if own[x].ndim == 0 and own[x].notnull()]
             words = [name] * bool(name) + [_described(own, x) for x in (*others, *chosen)]
-            if count := int(masked(point, list(map(str, point.dims))).sum()):
+            if count := int(masked(point, point.dims).sum()):
                 words[-1:] = [f"{words[-1] if words else 'regret'} ({count:,} masked)"]
             if own["bound"].notnull().any() and np.isfinite(point.get("bound_delta", np.nan)).any():
                 words[:] = words or [name_of_regret("", of)]
@@ -104,11 +105,10 @@ def series_of(
             values = (own[x].values for x in ("mean", "low", "high", "bound"))
             found.append(Series(", ".join(words), own[axis].values if axis else None, *values))
     kinds = [""] if of == "pseudo_regret" else kinds_of(points, of)
-    if is_mixed := len(set(kinds)) > 1:
-        found = [
-            x._replace(label=f"{x.label} (vs. {k})") for x, k in zip(found, kinds, strict=True)
-        ]
-    found = [x._replace(label=plot_label(x.label or name_of_regret("", of))) for x in found]
+    is_mixed = len(set(kinds)) > 1
+    for n, (line, kind) in enumerate(zip(found, kinds, strict=True)):
+        label = f"{line.label} (vs. {kind})" if is_mixed else line.label
+        found[n] = line._replace(label=plot_label(label or name_of_regret("", of)))
     axes = (part[x] for part in parts.values() for x in part.dims if part.sizes[x] > 1)
     is_mixed |= of != "pseudo_regret" and any("changes_game" in axis.attrs for axis in axes)
     return found, "regret, of unlike kinds" if is_mixed else name_of_regret(kinds[0], of)
@@ -133,8 +133,7 @@ def _summarised(study: xr.Dataset, of: str, suffix: str, confidence: float | Non
     if confidence is not None:
         _, low, high = mean_of(by_run(regret).transpose(*mean.dims, "run").values, confidence)
     else:
-        low, high = np.quantile(
-            regret.transpose(*mean.dims, ...).values.reshape(*mean.shape, -1), (0.1, 0.9), -1
-        )
+        runs = regret.transpose(*mean.dims, ...).values.reshape(*mean.shape, -1)
+        low, high = np.quantile(runs, (0.1, 0.9), -1)
     band = {"low": (mean.dims, low), "high": (mean.dims, high)}
     return xr.Dataset({"mean": mean, "bound": bound.mean(repeats, skipna=False), **band})

@@ -4,7 +4,9 @@ import numpy as np
 import xarray as xr
 
 from olearn_jax._engine import evidence
-from olearn_jax.stats._runs import by_run, variable
+from olearn_jax.stats._runs import runs_of, variable
+
+_BOUNDED = "regret", "pseudo_regret", "expert_regret"
 
 
 def kind_of(part: xr.Dataset) -> str:
@@ -23,21 +25,8 @@ def bound_on(study: xr.Dataset, of: str, suffix: str = "") -> xr.DataArray:
 
 def shares_of_bound(part: xr.Dataset, like: xr.DataArray) -> np.ndarray:
     """For each entry of `like`, what is bounded over its bound: at worst, in the mean or likely."""
-
-    def runs(values: xr.DataArray) -> np.ndarray:
-        values = by_run(values.astype(float)).transpose(*like.dims, "run", ...)
-        return values.values.reshape(like.size, *values.shape[like.ndim :])
-
-    names = (
-        "regret",
-        "pseudo_regret",
-        "expert_regret",
-        "covers_regret",
-        "bound_delta",
-        "bound",
-        "valid",
-    )
-    found, kind = {x: runs(variable(part, x)) for x in names if x in part}, kind_of(part)
+    names = [x for x in (*_BOUNDED, "covers_regret", "bound_delta", "bound", "valid") if x in part]
+    found, kind = {x: runs_of(variable(part, x), like) for x in names}, kind_of(part)
     delta = {"likely": found.get("bound_delta"), "sure": np.zeros_like(found["regret"])}.get(kind)
     shares = evidence.share_of_bound(evidence.bounded(found), found["bound"], delta)
     return np.where((found["valid"] == 1).all(1), shares, np.nan)

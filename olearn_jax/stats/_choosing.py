@@ -1,15 +1,17 @@
 """Each learner at its best setting, which is chosen on some runs and reported on the others."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from olearn_jax._core.ranges import require_within
+from olearn_jax._sweep.results.tree import data_tree
 from olearn_jax.stats._runs import (
     REPEATS,
+    Parts,
     Study,
     by_adversary,
     by_learner,
@@ -20,6 +22,9 @@ from olearn_jax.stats._runs import (
     settings_of,
     variable,
 )
+
+# The share of the runs that are reported, and have no part in choosing a learner's setting.
+HOLDOUT = 0.5
 
 
 class Choice(NamedTuple):
@@ -43,7 +48,7 @@ class Choice(NamedTuple):
 
 
 def at_best(
-    study: Study, *, best: str | Iterable[str] | None = None, holdout: float = 0.5
+    study: Study, *, best: str | Iterable[str] | None = None, holdout: float = HOLDOUT
 ) -> xr.DataTree:
     """Each learner at the setting with the least mean regret, as `summary` chooses it.
 
@@ -51,19 +56,18 @@ def at_best(
         A tree with a child for each learner, which holds the runs that `summary` reports on. The
         chosen settings are its coordinates, and "masked" counts the masked runs at all settings.
     """
-    against = by_adversary(parts := by_learner(study))
+    against = list(by_adversary(parts := by_learner(study)).values())
     if len({run_axis(x) for each in against for x in each.values()}) > 1:
         raise ValueError("these adversaries have unlike runs; choose one with .sel(adversary=...)")
     choices = choose(against[0] if len(against) == 1 else parts, best, holdout)
     warn_of(choices.items(), holdout)
-    slash = "\N{DIVISION SLASH}"  # In a tree, a plain one would begin another level.
-    return xr.DataTree.from_dict({k.replace("/", slash): x.study for k, x in choices.items()})
+    return data_tree({name: choice.study for name, choice in choices.items()}, {})
 
 
 def choose(
-    parts: Mapping[str, xr.Dataset],
-    best: str | Iterable[str] | None,
-    holdout: float,
+    parts: Parts,
+    best: str | Iterable[str] | None = None,
+    holdout: float = HOLDOUT,
     of: str = "regret",
 ) -> dict[str, Choice]:
     require_within("holdout", holdout, "[0, 1)")
@@ -96,7 +100,7 @@ def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str) -> Choic
         first = int(np.clip(round(part.sizes[axis] * (1 - holdout)), 1, part.sizes[axis] - 1))
         choosing, reported = (part.isel({axis: x}) for x in (slice(first), slice(first, None)))
     cost = by_run(variable(choosing, of)).mean("run", skipna=False).fillna(np.inf)
-    places: Any = cost.reset_coords(drop=True).argmin(axes) if axes else {}
+    places = dict(cost.reset_coords(drop=True).argmin(axes)) if axes else {}
     count = masked(part, [*REPEATS, *axes]).reset_coords(drop=True)
     edges = {x: _is_at_edge(part[x], places[x]) & np.isfinite(cost.min(axes)) for x in axes}
     runs, least = by_run(variable(part, of)), cost.min(axes)

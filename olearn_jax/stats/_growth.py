@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from olearn_jax.stats._runs import (
-    REPEATS,
     Mean,
     Study,
     by_adversary,
@@ -45,13 +44,14 @@ def growth(
         A data frame like that of `summary`, with "exponent", "exponent_low" and "exponent_high".
     """
     parts, tables = by_learner(study), []
-    pairs = [zip(x.items(), kinds_of([*x.values()], of), strict=True) for x in by_adversary(parts)]
+    against = by_adversary(parts).values()
+    pairs = [zip(x.items(), kinds_of(x.values(), of), strict=True) for x in against]
     for (name, part), kind in itertools.chain(*pairs):
         curves = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
         like = curves.isel(round=0, run=0, drop=True)
         fitted = curves.sel(round=curves["round"] >= (start or curves["round"].max() / 10))
         rows = rows_of(name, part, like).assign(**_slopes(fitted, confidence).columns("exponent"))
-        count = flat(masked(part, list(REPEATS)), like)
+        count = flat(masked(part), like)
         tables.append(rows.assign(runs=curves.sizes["run"], masked=count, comparator=kind))
     rows = in_order(tables, list(parts))
     if lacking := rows["learner"][rows["exponent"].isna()].unique().tolist():

@@ -1,8 +1,7 @@
 """A study learner by learner, and its independent runs."""
 
-import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,23 +9,27 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from olearn_jax._core.ranges import require_within
+from olearn_jax._sweep.results.attributes import GAME, NamedGame, games_in, one_line
+from olearn_jax._sweep.results.tree import split
+from olearn_jax._sweep.store.study_migrations import with_plain_attributes
 
+Parts: TypeAlias = dict[str, xr.Dataset]
 Study: TypeAlias = xr.Dataset | xr.DataTree | Mapping[str, xr.Dataset]
 REPEATS = "sequence", "seed"
 
 
-def by_learner(study: Any) -> dict[str, xr.Dataset]:
+def by_learner(study: Study) -> Parts:
     """Each learner's results, without the axes along which they are mere copies."""
     if isinstance(study, xr.DataTree):
         nodes = [x for x in study.subtree if x.data_vars]
-        study = {x.name if x is study else x.relative_to(study): x.to_dataset() for x in nodes}
+        study = {str(x.name if x is study else x.relative_to(study)): x.to_dataset() for x in nodes}
     if isinstance(study, xr.Dataset):
-        return _split(study)
-    if not (
-        isinstance(study, Mapping)
-        and study
-        and all(isinstance(x, xr.Dataset) for x in study.values())
-    ):
+        study = with_plain_attributes(study)
+        if "learner" in study.coords:
+            return split(study, "learner")
+        return {next(iter(_games(study)), "learner"): study}
+    parts = list(study.values()) if isinstance(study, Mapping) else []
+    if not parts or not all(isinstance(x, xr.Dataset) for x in parts):
         raise TypeError(
             "expected the dataset of ol.sweep or the tree of ol.compare, "
             f"not a {type(study).__name__}"
@@ -34,39 +37,21 @@ def by_learner(study: Any) -> dict[str, xr.Dataset]:
     return {
         f"{name}, {inner}" if "learner" in part.dims else str(name): own
         for name, part in study.items()
-        for inner, own in _split(part).items()
+        for inner, own in by_learner(part).items()
     }
 
 
-def by_adversary(parts: Mapping[str, xr.Dataset]) -> list[dict[str, xr.Dataset]]:
+def by_adversary(parts: Parts) -> dict[str, Parts]:
     """The learners' results against each adversary, without the axes of the others."""
-    found: dict[str, dict[str, xr.Dataset]] = {}
+    found: dict[str, Parts] = {}
     for learner, part in parts.items():
-        for adversary, own in _each(part, "adversary", "adversaries").items():
+        for adversary, own in split(part, "adversary").items():
             found.setdefault(adversary, {})[learner] = own
-    return list(found.values())
-
-
-def _split(study: xr.Dataset) -> dict[str, xr.Dataset]:
-    if "learner" not in study.coords:
-        return {next(iter(_games(study)), "learner"): study}
-    return _each(study, "learner", "learners")
-
-
-def _each(study: xr.Dataset, side: str, owners: str) -> dict[str, xr.Dataset]:
-    if side not in study.coords:
-        return {"": study}
-    found = {}
-    for index, name in enumerate(map(str, np.atleast_1d(study[side].values))):
-        own = study.isel({side: index}, missing_dims="ignore")
-        listed = {x: json.loads(own[x].attrs[owners]) for x in own.coords if owners in own[x].attrs}
-        lacked = [axis for axis, names in listed.items() if name not in names]
-        found[name] = own.isel(dict.fromkeys(lacked, 0), missing_dims="ignore").drop_vars(lacked)
     return found
 
 
-def _games(study: xr.Dataset) -> dict[str, list[str]]:
-    return json.loads(study["comparator"].attrs.get("games", "{}")) if "comparator" in study else {}
+def _games(study: xr.Dataset) -> dict[str, NamedGame]:
+    return games_in(study["comparator"].attrs.get(GAME, "")) if "comparator" in study else {}
 
 
 def settings_of(study: xr.Dataset) -> list[str]:
@@ -75,19 +60,19 @@ def settings_of(study: xr.Dataset) -> list[str]:
     return [name for name, x in notes.items() if "learners" in x and "changes_game" not in x]
 
 
-def kinds_of(parts: list[xr.Dataset], of: str = "regret") -> list[str]:
+def kinds_of(parts: Collection[xr.Dataset], of: str = "regret") -> list[str]:
     """What each learner's regret is against, with its loss and its domain if those differ."""
 
-    def game_of(part: xr.Dataset) -> list:
+    def game_of(part: xr.Dataset) -> NamedGame:
         games = _games(part)
-        label = str(part["learner"].item()) if "learner" in part.coords else next(iter(games), "")
-        return games.get(label, [None, None])
+        label = part["learner"].item() if "learner" in part.coords else next(iter(games), "")
+        return games.get(one_line(label), NamedGame())
 
     is_regret, (losses, domains) = "regret" in of, zip(*map(game_of, parts), strict=True)
     kinds = [" or ".join(np.unique(x.get("comparator", ""))) * is_regret for x in parts]
-    if is_regret and len(set(domains) - {None, ""}) > 1:
+    if is_regret and len(set(domains) - {""}) > 1:
         kinds = [f"{kind} in {x}" if x else kind for kind, x in zip(kinds, domains, strict=True)]
-    if len(set(losses) - {None}) > 1:
+    if len(set(losses) - {""}) > 1:
         kinds = [f"{kind}, {x} loss".lstrip(", ") for kind, x in zip(kinds, losses, strict=True)]
     return kinds
 
@@ -105,13 +90,11 @@ def variable(study: xr.Dataset, name: str) -> xr.DataArray:
     return values.where(study["bad_round"] == 0) if is_averaged else values
 
 
-def masked(study: xr.Dataset, along: list[str]) -> xr.DataArray:
+def masked(study: xr.Dataset, along: Collection[Hashable] = REPEATS) -> xr.DataArray:
     """How many runs along some axes are masked."""
-    if "masked" in study:  # A learner at its best setting keeps the count for all its settings.
-        return study["masked"].sum([x for x in along if x in study["masked"].dims])
-    if "bad_round" not in study:
-        return xr.DataArray(0)
-    return (study["bad_round"] > 0).sum([x for x in along if x in study["bad_round"].dims])
+    # A learner at its best setting keeps the count for all its settings.
+    counts = xr.DataArray(study.get("masked", study.get("bad_round", 0) > 0))
+    return counts.sum([x for x in along if x in counts.dims])
 
 
 def run_axis(values: xr.Dataset | xr.DataArray) -> str | None:
@@ -126,12 +109,18 @@ def by_run(values: xr.DataArray) -> xr.DataArray:
     return values.transpose(..., "run")
 
 
-class Mean(NamedTuple):
-    value: Any
-    low: Any
-    high: Any
+def runs_of(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:
+    """With a row for each entry of another array, and a column for each independent run."""
+    values = by_run(values.astype(float)).transpose(*like.dims, "run", ...)
+    return values.values.reshape(like.size, *values.shape[like.ndim :])
 
-    def columns(self, name: str) -> dict[str, Any]:
+
+class Mean(NamedTuple):
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def columns(self, name: str) -> dict[str, np.ndarray]:
         return dict(zip((name, f"{name}_low", f"{name}_high"), self, strict=True))
 
 
@@ -146,14 +135,10 @@ def mean_of(runs: np.ndarray, confidence: float) -> Mean:
         return Mean(mean, mean - half, mean + half)
 
 
-def rows_of(name: str, part: xr.Dataset, like: xr.DataArray, chosen: Any = ()) -> pd.DataFrame:
+def rows_of(name: str, part: xr.Dataset, like: xr.DataArray, chosen: Iterable = ()) -> pd.DataFrame:
     """The learner's name, and the coordinates of each entry of an array, in row-major order."""
-    rows = pd.DataFrame({"learner": [name] * like.size})
-    for axis in dict.fromkeys(
-        [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
-    ):
-        rows[axis] = flat(part[axis], like)
-    return rows
+    axes = [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
+    return pd.DataFrame({"learner": [name] * like.size} | {x: flat(part[x], like) for x in axes})
 
 
 def flat(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax.stats._bounds import bound_on, kind_of, shares_of_bound
-from olearn_jax.stats._choosing import Choice, choose, warn_of
+from olearn_jax.stats._choosing import HOLDOUT, Choice, choose, warn_of
 from olearn_jax.stats._runs import (
     Study,
     by_adversary,
@@ -16,6 +16,7 @@ from olearn_jax.stats._runs import (
     kinds_of,
     mean_of,
     rows_of,
+    runs_of,
     settings_of,
     variable,
 )
@@ -26,7 +27,7 @@ def summary(
     study: Study,
     *,
     best: str | Iterable[str] | None = None,
-    holdout: float = 0.5,
+    holdout: float = HOLDOUT,
     confidence: float = 0.95,
     baseline: str | None = None,
     of: str = "regret",
@@ -52,25 +53,22 @@ def summary(
             "pseudo_regret".
 
     Returns:
-        A data frame whose `to_latex()` is ready for a paper that uses booktabs. Its columns are
-        the chosen settings; "regret" and the paired "difference", each with its "_low" and
-        "_high"; the mean "bound" if it is valid in every run; the reported "runs"; the "masked"
-        runs at all of the learner's settings; "at_edge"; and the "comparator". A bandit's
-        "bound" is left out if it is about another variable. Its "bound_kind" is given, and as
-        "share_of_bound" the mean, or the quantile, that it is about, over the bound.
+        A data frame that prints each interval as plus or minus, and whose `to_latex()` is ready for
+        a paper that uses booktabs. Its columns are the chosen settings; "regret" and the paired
+        "difference", each with its "_low" and "_high"; the mean "bound" if it is valid in every
+        run; the reported "runs"; the "masked" runs at all of the learner's settings; "at_edge"; and
+        the "comparator". A bandit's "bound" is left out if it is about another variable. Its
+        "bound_kind" is given, and as "share_of_bound" the mean, or the quantile, that it is about,
+        over the bound.
     """
     parts = by_learner(study)
-    has_bandits = any("bound_kind" in part.coords for part in parts.values())
     if baseline not in (None, *parts):
         raise ValueError(f"the baseline must be one of {list(parts)}, not {baseline!r}")
     chosen, tables = list[tuple[str, Choice]](), []
-    for against in by_adversary(parts):
-        choices, kinds = choose(against, best, holdout, of), kinds_of(list(against.values()), of)
+    for against in by_adversary(parts).values():
+        choices = choose(against, best, holdout, of)
         chosen += choices.items()
-        tables += [
-            _rows(*x, k, confidence, of, has_bandits)
-            for x, k in zip(choices.items(), kinds, strict=True)
-        ]
+        tables.append(chosen_rows(choices, of, confidence))
     rows = in_order(tables, list(parts))
     settings = list(dict.fromkeys(x for _, c in chosen for x in (*settings_of(c.study), *c.edges)))
     axes = dict.fromkeys(["adversary"] * ("adversary" in rows))
@@ -85,35 +83,37 @@ def summary(
                 paired = np.stack(group["_runs"]) - group["_runs"][candidates["_cost"].idxmin()]
             differences[group.index] = np.transpose(mean_of(paired, confidence))
     rows[paired_columns := ["difference", "difference_low", "difference_high"]] = differences
-    columns = [of, f"{of}_low", f"{of}_high", *paired_columns]
-    columns += [
-        x for x in ("bound", "bound_kind", "share_of_bound") if x in rows and "regret" in of
-    ] + ["runs", "masked", "at_edge", "comparator"]
+    has_bandits = any("bound_kind" in part.coords for part in parts.values())
+    bounds = ["bound", *["bound_kind", "share_of_bound"] * has_bandits] * ("regret" in of)
+    columns = [of, f"{of}_low", f"{of}_high", *paired_columns, *(x for x in bounds if x in rows)]
+    columns += ["runs", "masked", "at_edge", "comparator"]
     warn_of(chosen, holdout)
     return as_table(rows, list(axes), settings, columns, confidence)
 
 
-def _rows(
-    name: str, choice: Choice, kind: str, confidence: float, of: str, has_bandits: bool
-) -> pd.DataFrame:
-    part, like = choice.study, choice.cost
-    runs = by_run(variable(part, of)).transpose(*like.dims, "run")
-    values = runs.values.reshape(like.size, -1)
-    bound, suffix = runs * np.nan, "_curve" * of.endswith("_curve")
-    if {"bound", "valid"} <= set(part):
-        bound = by_run(bound_on(part, of, suffix))
-    of_bandits = {}
-    if has_bandits:
-        of_bandits = {"bound_kind": kind_of(part), "share_of_bound": shares_of_bound(part, like)}
-    return rows_of(name, part, like, choice.edges).assign(
-        **mean_of(values, confidence).columns(of),
-        bound=flat(bound.mean("run", skipna=False), like),
-        **of_bandits,
-        runs=values.shape[1],
-        masked=flat(part["masked"], like),
-        at_edge=flat(choice.at_edge, like),
-        comparator=kind,
-        _cost=like.values.ravel(),
-        _runs=list(values),
-        _labels=str(runs["run"].values.tolist()),
-    )
+def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.DataFrame:
+    """For one adversary, a row for each learner and each point of the axes that were not chosen."""
+    tables, kinds = [], kinds_of([x.study for x in choices.values()], of)
+    for (name, choice), kind in zip(choices.items(), kinds, strict=True):
+        part, like = choice.study, choice.cost
+        rows = rows_of(name, part, like, choice.edges)
+        values = runs_of(variable(part, of), like)
+        if {"regret", "bound", "valid"} <= set(part) and {*like.dims} <= {*part["regret"].dims}:
+            rows["share_of_bound"] = shares_of_bound(part, like)
+        bound = values * np.nan
+        if {"bound", "valid"} <= set(part):
+            bound = runs_of(bound_on(part, of, "_curve" * of.endswith("_curve")), like)
+        rows = rows.assign(
+            **mean_of(values, confidence).columns(of),
+            bound=bound.mean(1),
+            bound_kind=kind_of(part),
+            runs=values.shape[1],
+            masked=flat(part["masked"], like),
+            at_edge=flat(choice.at_edge, like),
+            comparator=kind,
+            _cost=like.values.ravel(),
+            _runs=list(values),
+            _labels=str(by_run(variable(part, of))["run"].values.tolist()),
+        )
+        tables.append(rows)
+    return pd.concat(tables, ignore_index=True)

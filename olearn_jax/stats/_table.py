@@ -1,9 +1,13 @@
-"""A data frame that sets itself in LaTeX as a paper would."""
+"""A data frame that sets itself as a paper would: in a terminal, a notebook or LaTeX."""
 
 import math
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import pandas as pd
+
+from olearn_jax._tables.writing import printable
 
 _ESCAPES = {x: rf"\{x}" for x in "&%$#_{}"} | {"<": "$<$", ">": "$>$", "|": "$|$"}
 _ESCAPES |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -17,7 +21,19 @@ class Table(pd.DataFrame):
     def _constructor(self) -> type["Table"]:
         return Table
 
-    def to_latex(self, buf: Any = None, **options: Any) -> Any:
+    def __repr__(self) -> str:
+        return self._printed().to_string(max_rows=pd.get_option("display.max_rows"))
+
+    def _repr_html_(self) -> str | None:
+        return self._printed()._repr_html_()
+
+    def _printed(self) -> pd.DataFrame:
+        """What pandas derives from a table, such as its `describe()`, is left as it is."""
+        if "learner" not in (*self.index.names, *self.columns) or not _intervals(self):
+            return pd.DataFrame(self)
+        return _PLAIN.cells(self).set_axis(self.index).rename(index=_PLAIN.cell)
+
+    def to_latex(self, buf: Any = None, **options: Any) -> str | None:
         """With text escaped, settings in one column, and intervals as plus or minus.
 
         It takes the arguments of pandas' method. One that sets the columns or their formats gives
@@ -25,9 +41,12 @@ class Table(pd.DataFrame):
         """
         if _OWN_FORMATS & options.keys():
             return pd.DataFrame(self).to_latex(buf, **{"escape": True} | options)
-        has_index = options.pop("index", True)
-        cells, is_text = _typeset(self.reset_index() if has_index else self)
-        layout = "".join("l" if x else "r" for x in is_text)
+        table = self.reset_index() if options.pop("index", True) else self
+        if "comparator" in table and table["comparator"].nunique() < 2:
+            table = table.drop(columns="comparator")
+        cells = _LATEX.cells(table)
+        texts = {"setting", *map(_LATEX.text, table.select_dtypes(exclude="number"))}
+        layout = "".join("l" if name in texts else "r" for name in cells)
         return cells.to_latex(buf, **{"column_format": layout} | options, index=False, escape=False)
 
 
@@ -46,58 +65,63 @@ def as_table(
     return table
 
 
-def _typeset(table: pd.DataFrame) -> tuple[pd.DataFrame, list[bool]]:
-    """The cells, and for each column whether it is text."""
-    settings = [x for x in table.attrs.get("settings", ()) if x in table]
-    intervals = [x for x in table if {f"{x}_low", f"{x}_high"} <= set(table)]
-    hidden = {*settings[1:], *(f"{x}_{end}" for x in intervals for end in ("low", "high"))}
-    hidden |= {"at_edge"} | {x for x in ("comparator",) if x in table and table[x].nunique() < 2}
-    hidden |= {x for x in ("masked",) if x in table and not table[x].any()}
-    level = f" ({100 * table.attrs['confidence']:g}\\% CI)" if "confidence" in table.attrs else ""
-    cells, is_text = {}, []
-    for name in (x for x in table if x not in hidden):
-        if name in settings:
-            cells["setting"] = [_settings(row, settings) for row in table.to_dict("records")]
-        elif name in intervals:
-            halves = (table[f"{name}_high"] - table[f"{name}_low"]) / 2
-            cells[_text(name) + level * bool(halves.any())] = list(
-                map(_interval, table[name], halves)
-            )
-        else:
-            cells[_text(name)] = [_cell(x) for x in table[name].tolist()]
-        is_text.append(name in settings or table[name].dtype.kind not in "iuf")
-    return pd.DataFrame(cells), is_text
+class _Style(NamedTuple):
+    """How to set a user's text, and numbers such as "1.2e+07 ± 3e+05"."""
+
+    text: Callable[[object], str]
+    formula: Callable[[str], str]
+
+    def cells(self, table: pd.DataFrame) -> pd.DataFrame:
+        settings = [x for x in table.attrs.get("settings", ()) if x in table]
+        intervals = _intervals(table)
+        hidden = {*settings[1:], *(f"{x}_{end}" for x in intervals for end in ("low", "high"))}
+        hidden |= {x for x in ("masked", "at_edge") if x in table and not table[x].any()}
+        hidden |= {"at_edge"} if settings else set()
+        level = f" ({100 * table.attrs['confidence']:g}% CI)" if "confidence" in table.attrs else ""
+        cells = {}
+        for name in (x for x in table if x not in hidden):
+            if name in settings:
+                cells["setting"] = [self._settings(x, settings) for x in table.to_dict("records")]
+            elif name in intervals:
+                halves = (table[f"{name}_high"] - table[f"{name}_low"]) / 2
+                header = self.text(f"{name}{level * bool(halves.any())}")
+                cells[header] = list(map(self._interval, table[name], halves))
+            else:
+                cells[self.text(name)] = list(map(self.cell, table[name].tolist()))
+        return pd.DataFrame(cells)
+
+    def cell(self, value: object) -> str:
+        if pd.isna(value):
+            return "--"
+        return self.formula(_number(value)) if isinstance(value, float) else self.text(value)
+
+    def _interval(self, mean: float, half: float) -> str:
+        """To the second digit of the interval's half-width."""
+        if not (math.isfinite(mean) and half > 0):
+            return self.cell(mean)
+        if max(abs(mean), half) >= 1e6 or half < 1e-5:
+            return self.formula(f"{_number(mean)} ± {_number(half)}")
+        places = max(0, 1 - math.floor(math.log10(half)))
+        return self.formula(f"{mean:.{places}f} ± {half:.{places}f}")
+
+    def _settings(self, row: dict[str, object], names: list[str]) -> str:
+        chosen = [f"{self.text(x)} = {self.cell(row[x])}" for x in names if pd.notna(row[x])]
+        return (", ".join(chosen) or "--") + " (edge)" * bool(row.get("at_edge"))
 
 
-def _text(value: Any) -> str:
-    return str(value).translate(str.maketrans(_ESCAPES))
-
-
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return "--"
-    return f"${_number(value)}$" if isinstance(value, float) else _text(value)
+def _intervals(table: pd.DataFrame) -> list[str]:
+    numbers = set(table.select_dtypes("floating"))
+    return [x for x in numbers if {f"{x}_low", f"{x}_high"} <= numbers]
 
 
 def _number(value: float) -> str:
-    if math.isinf(value):
-        return "-" * (value < 0) + r"\infty"
-    digits, _, power = (f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}").partition(
-        "e"
-    )
-    return rf"{digits} \times 10^{{{int(power)}}}" if power else digits
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def _interval(mean: float, half: float) -> str:
-    """To the second digit of the interval's half-width."""
-    if not (math.isfinite(mean) and half > 0):
-        return _cell(mean)
-    if max(abs(mean), half) >= 1e6 or half < 1e-5:
-        return rf"${_number(mean)} \pm {_number(half)}$"
-    places = max(0, 1 - math.floor(math.log10(half)))
-    return rf"${mean:.{places}f} \pm {half:.{places}f}$"
+def _in_latex(formula: str) -> str:
+    formula = re.sub(r"e([+-]\d+)", lambda x: rf" \times 10^{{{int(x[1])}}}", formula)
+    return "$" + formula.replace("inf", r"\infty").replace("±", r"\pm") + "$"
 
 
-def _settings(row: dict[Any, Any], names: list[str]) -> str:
-    chosen = [f"{_text(name)} = {_cell(row[name])}" for name in names if pd.notna(row[name])]
-    return (", ".join(chosen) or "--") + " (edge)" * bool(row.get("at_edge"))
+_PLAIN = _Style(printable, str)
+_LATEX = _Style(lambda text: str(text).translate(str.maketrans(_ESCAPES)), _in_latex)

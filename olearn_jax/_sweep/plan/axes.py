@@ -1,53 +1,55 @@
 """From learners and adversaries with grids to named axes, and to jobs that compile once each."""
 
-import itertools
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Path, fill_grids, grids
+from olearn_jax._core.module import Module, Path, fill_grids, grids
+from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 
 SIDES = ("learner", "adversary")
+Side = TypeVar("Side", bound=Module)
 _TAKEN = {*SIDES, "seed", "round", "expert", "loss", "regret", "bound", "valid", "comparator"}
 
 
 class Marked(NamedTuple):
-    """A field with a grid."""
+    """A field with a grid, and the name of its axis."""
 
     side: str
-    owner: Any
+    owner: str
     path: Path
     grid: Grid
     is_static: bool
+    axis: str = ""
 
 
-@dataclass(frozen=True)
-class Batch:
+@dataclasses.dataclass(frozen=True)
+class Batch(Generic[Side]):
     """A learner or an adversary at every point of its axes, counted in row-major order."""
 
-    template: Any
+    template: Side
     axis_of: dict[Path, str]
     sizes: dict[str, int]
 
     def __len__(self) -> int:
         return math.prod(self.sizes.values())
 
-    def position(self, index: Any) -> dict[str, Any]:
+    def position(self, index: int | np.ndarray) -> dict[str, np.ndarray]:
         places = np.unravel_index(index, tuple(self.sizes.values())) if self.sizes else ()
         return dict(zip(self.sizes, places, strict=True))
 
-    def at(self, index: int) -> Any:
+    def at(self, index: int) -> Side:
         place = self.position(index)
         return fill_grids(self.template, lambda path, grid: grid.values[place[self.axis_of[path]]])
 
-    def shared(self) -> Any:
+    def shared(self) -> Side:
         """The pytree with None in place of each grid."""
         return fill_grids(self.template, lambda path, grid: None, check=False)
 
@@ -67,13 +69,13 @@ def rows_at(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
     )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Job:
     """Runs that share one program: every setting of a learner against every sequence."""
 
     position: dict[str, int]
-    settings: Batch
-    sequences: Batch
+    settings: Batch[Learner]
+    sequences: Batch[Adversary]
     seeds: np.ndarray
 
     @property
@@ -82,35 +84,50 @@ class Job:
         axes = "adversary", *self.sequences.axis_of.values()
         return tuple(self.position.get(axis) for axis in axes)
 
-    def seed_at(self, index: Any) -> np.ndarray:
+    def seed_at(self, index: int | np.ndarray) -> np.ndarray:
         return self.seeds[np.asarray(index) % len(self.seeds)]
+
+    def matched_by_label(self) -> "Job":
+        """With a labelled prior in the order of the table's columns."""
+        learner = matched_by_label(self.settings.template, experts_of(self.sequences.template))
+        settings = dataclasses.replace(self.settings, template=learner)
+        return dataclasses.replace(self, settings=settings)
 
 
 class Design:
-    """The axes of a sweep, and the jobs that fill them."""
+    """The axes of a sweep, and the jobs that fill them.
+
+    A grid's name ties it to the adversary's grids of that name and, with `ties_learners`, to those
+    of the other learners. A learner or an adversary that has no label gets the name of its side.
+    """
 
     def __init__(
         self,
-        learners: Learner | Mapping[Any, Learner],
-        adversaries: Adversary | Mapping[Any, Adversary],
+        learners: Learner | Mapping[str, Learner],
+        adversaries: Adversary | Mapping[str, Adversary],
         seeds: np.ndarray | None,
+        ties_learners: bool = True,
     ) -> None:
         given = dict(zip(SIDES, (learners, adversaries), strict=True))
-        self.sides: dict[str, Any] = {
-            side: x if isinstance(x, Mapping) else {side: x} for side, x in given.items()
+        self.coordinates: dict[str, list[str] | np.ndarray] = {
+            side: list(x) for side, x in given.items() if isinstance(x, Mapping)
         }
-        self.seeds = seeds
-        self.marked = [
+        self.learners = learners if isinstance(learners, Mapping) else {"learner": learners}
+        self.adversaries = (
+            adversaries if isinstance(adversaries, Mapping) else {"adversary": adversaries}
+        )
+        self.sides: dict[str, Mapping[str, Module]]
+        self.sides = {"learner": self.learners, "adversary": self.adversaries}
+        self.seeds, self.ties_learners = seeds, ties_learners
+        marked = [
             Marked(side, owner, *entry)
             for side, modules in self.sides.items()
             for owner, module in modules.items()
             for entry in grids(module)
         ]
-        self.names = _axis_names(self.marked)
-        self.coordinates: dict[str, Any] = {
-            side: list(x) for side, x in given.items() if isinstance(x, Mapping)
-        }
-        for name, (_, _, _, grid, _) in zip(self.names, self.marked, strict=True):
+        self.names = _axis_names(marked if ties_learners else _untied(marked))
+        self.marked = [x._replace(axis=k) for k, x in zip(self.names, marked, strict=True)]
+        for name, grid in ((x.axis, x.grid) for x in self.marked):
             values = grid.values if grid.given is None else grid.given
             labels = values if values.ndim == 1 else np.arange(len(values))
             if len(self.coordinates.setdefault(name, labels)) != len(labels):
@@ -118,49 +135,67 @@ class Design:
         if seeds is not None:
             self.coordinates["seed"] = seeds
 
-    def names_for(self, learner: Any) -> list[str]:
-        """The axis of each grid of one learner, and then of each grid of the adversaries."""
-        pairs = zip(self.names, self.marked, strict=True)
-        return [name for name, x in pairs if x.side != "learner" or x.owner == learner]
+    def name_of(self, learner: str) -> str:
+        is_labelled = "learner" in self.coordinates
+        return str(learner) if is_labelled else type(self.learners[learner]).__name__
+
+    def _marked_for(self, learner: str) -> list[Marked]:
+        return [x for x in self.marked if x.side != "learner" or x.owner == learner]
+
+    def sizes_for(self, learner: str) -> dict[str, int]:
+        """The axes that one learner has."""
+        own = {"adversary", "seed", *(x.axis for x in self._marked_for(learner))}
+        return {axis: len(labels) for axis, labels in self.coordinates.items() if axis in own}
+
+    def own_names(self, learner: str) -> dict[str, str]:
+        """Those of a learner's axes that a sweep of it alone would name otherwise."""
+        marked = self._marked_for(learner)
+        if not any("." in x.axis for x in marked):
+            return {}
+        alone = _axis_names(
+            [x._replace(owner=x.side) if x.side == "learner" else x for x in marked]
+        )
+        return {x.axis: name for x, name in zip(marked, alone, strict=True) if x.axis != name}
 
     def jobs(self) -> Iterator[Job]:
-        choices = (enumerate(modules.items()) for modules in self.sides.values())
-        for pair in itertools.product(*choices):
-            chosen = dict(zip(SIDES, pair, strict=True))
-            marked = [
-                (name, entry)
-                for name, entry in zip(self.names, self.marked, strict=True)
-                if entry.owner == chosen[entry.side][1][0]
-            ]
+        seeds = np.zeros(1, np.uint32) if self.seeds is None else self.seeds.astype(np.uint32)
+        for learner, adversary in np.ndindex(len(self.learners), len(self.adversaries)):
+            places = {"learner": learner, "adversary": adversary}
+            labels = {side: list(self.sides[side])[n] for side, n in places.items()}
+            marked = [x for x in self.marked if x.owner == labels[x.side]]
+            own, theirs = ({x.path: x.axis for x in marked if x.side == side} for side in SIDES)
             # A static field compiles anew for each value, and an axis on both sides is no product.
-            on_side = [{name for name, entry in marked if entry.side == side} for side in SIDES]
-            looped = sorted(
-                {name for name, entry in marked if entry.is_static} | on_side[0] & on_side[1]
-            )
-            for point in itertools.product(*(range(len(self.coordinates[x])) for x in looped)):
-                position = dict(zip(looped, point, strict=True))
-                batches = [
-                    self._batch(side, chosen[side][1][1], marked, position) for side in SIDES
-                ]
-                position |= {side: chosen[side][0] for side in SIDES if side in self.coordinates}
-                seeds = (
-                    np.zeros(1, np.uint32) if self.seeds is None else self.seeds.astype(np.uint32)
+            tied = {*own.values()} & {*theirs.values()}
+            looped = sorted({x.axis for x in marked if x.is_static} | tied)
+            for point in np.ndindex(*(len(self.coordinates[x]) for x in looped)):
+                fixed = dict(zip(looped, point, strict=True))
+                yield Job(
+                    fixed | {side: n for side, n in places.items() if side in self.coordinates},
+                    self._batch(self.learners[labels["learner"]], own, fixed),
+                    self._batch(self.adversaries[labels["adversary"]], theirs, fixed, "seed"),
+                    seeds,
                 )
-                yield Job(position, batches[0], batches[1], seeds)
 
     def _batch(
-        self, side: str, module: Any, marked: list[tuple[str, Marked]], fixed: dict[str, int]
-    ) -> Batch:
-        axis_of = {entry.path: name for name, entry in marked if entry.side == side}
-
-        def value_of(path: Path, grid: Grid) -> Any:
+        self, module: Side, axis_of: dict[Path, str], fixed: dict[str, int], *more: str
+    ) -> Batch[Side]:
+        def value_of(path: Path, grid: Grid) -> object:
             return grid.values[fixed[axis_of[path]]] if axis_of[path] in fixed else grid
 
-        free = [name for name in axis_of.values() if name not in fixed]
-        if side == "adversary" and self.seeds is not None:
-            free.append("seed")
+        free = [x for x in (*axis_of.values(), *more) if x in self.coordinates and x not in fixed]
         template = fill_grids(module, value_of) if fixed else module
         return Batch(template, axis_of, {name: len(self.coordinates[name]) for name in free})
+
+
+def _untied(marked: list[Marked]) -> list[Marked]:
+    """With each learner's label before the names of its grids, but for the adversary's names."""
+    kept = {None, *(x.grid.name for x in marked if x.side == "adversary")}
+    return [
+        x._replace(grid=Grid(x.grid.values, f"{x.owner}.{x.grid.name}"))
+        if x.grid.name not in kept
+        else x
+        for x in marked
+    ]
 
 
 def _axis_names(marked: list[Marked]) -> list[str]:

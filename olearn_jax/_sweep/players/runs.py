@@ -4,8 +4,8 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
+import jax
 import numpy as np
 
 Report = dict[str, np.ndarray]
@@ -30,7 +30,9 @@ class Runs:
     carry: np.ndarray | None = None
 
     @classmethod
-    def unplayed(cls, settings: np.ndarray, sequences: np.ndarray, each: Mapping) -> "Runs":
+    def unplayed(
+        cls, settings: np.ndarray, sequences: np.ndarray, each: Mapping[str, jax.ShapeDtypeStruct]
+    ) -> "Runs":
         """`each` has the shapes of one run's reports."""
         size = len(settings), len(sequences)
         report = {name: np.zeros((*size, *x.shape), x.dtype) for name, x in each.items()}
@@ -45,7 +47,7 @@ class Runs:
     def take_from(self, part: "Runs") -> None:
         """Take the runs that have got further there. These must be all the runs of the job."""
         at = _index_of(part.settings, part.sequences)
-        own: Any = slice(None), slice(None)
+        own: tuple = slice(None), slice(None)
         if not (is_further := part.done > self.done[at]).all():
             own = np.nonzero(is_further)
             at = part.settings[own[0]], part.sequences[own[1]]
@@ -67,14 +69,14 @@ class Runs:
         return cls(**own, report={k: x for k, x in arrays.items() if not k.startswith("run ")})
 
 
-def _index_of(rows: np.ndarray, columns: np.ndarray) -> Any:
+def _index_of(rows: np.ndarray, columns: np.ndarray) -> tuple:
     """As `np.ix_`, but with slices where those will do, which copy many times as fast."""
     if all(len(x) and (np.diff(x) == 1).all() for x in (rows, columns)):
         return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     return np.ix_(rows, columns)
 
 
-def rectangles(values: np.ndarray) -> Iterator[tuple[Any, Rectangle]]:
+def rectangles(values: np.ndarray) -> Iterator[tuple[int, Rectangle]]:
     """Cover a matrix with sets of rows and columns, in each of which it has one value."""
     if (least := values.min()) == values.max():
         yield least, (np.arange(values.shape[0]), np.arange(values.shape[1]))
@@ -93,7 +95,9 @@ def packed(leaves: Sequence[np.ndarray], axes: int = 1) -> np.ndarray:
     return np.concatenate([np.ascontiguousarray(x).view(np.uint8) for x in rows], -1)
 
 
-def unpacked(carry: np.ndarray, like: Sequence[Any]) -> list[np.ndarray]:
+def unpacked(
+    carry: np.ndarray, like: Sequence[jax.ShapeDtypeStruct | np.ndarray]
+) -> list[np.ndarray]:
     """The leaves again, given the `shape` and the `dtype` of one run's."""
     ends = np.cumsum([math.prod(x.shape) * x.dtype.itemsize for x in like])
     return [

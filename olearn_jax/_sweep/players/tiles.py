@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from olearn_jax._core import machine
+from olearn_jax._core.module import PyTree
 from olearn_jax._engine import devices
 from olearn_jax._engine.kernel_stages import is_debugging
 from olearn_jax._kernel.graph import Unsupported
@@ -27,8 +28,8 @@ _NUMBERS_IN_A_ROUND, _NUMBERS_IN_A_COMPILATION = 2**11, 2**28
 class Player(Protocol):
     """An engine, for one job. The shapes are those of one run."""
 
-    report_shapes: Any
-    carry_shapes: Any
+    report_shapes: dict[str, jax.ShapeDtypeStruct]
+    carry_shapes: PyTree
 
     def choose_tile(self, size: Tile, workers: int) -> Tile:
         """How to cut so many runs."""
@@ -36,7 +37,7 @@ class Player(Protocol):
     def prepare(self, tile: Tile) -> None:
         """Do in the caller's thread all that traces."""
 
-    def play(self, runs: Runs, tile: Tile, device: Any) -> Slices:
+    def play(self, runs: Runs, tile: Tile, device: jax.Device) -> Slices:
         """Go on with runs that stand at one round, and fill in their `done` and their `report`.
 
         After each slice, it yields a function that brings their `carry` up to date.
@@ -82,7 +83,7 @@ class TiledJob:
 
 
 def placed_jobs(
-    jobs: Sequence[Job], requests: Sequence[Request], engine: str, inputs: Any
+    jobs: Sequence[Job], requests: Sequence[Request], engine: str, inputs: PyTree
 ) -> tuple[list[TiledJob], bool]:
     """The jobs with their players, and whether they must leave a GPU for the CPU."""
     pairs, cores = list(zip(jobs, requests, strict=True)), machine.cores()

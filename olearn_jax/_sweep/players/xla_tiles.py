@@ -7,26 +7,28 @@ every turn, so there each loop has a fixed length, and the turns beyond a block'
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.module import Path, select, with_leaves
+from olearn_jax._core.module import Path, PyTree, Tree, select, with_leaves
 from olearn_jax._core.score import Block
 from olearn_jax._core.tracing import trace
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.draws import Draws
 from olearn_jax._engine.match import Carry, Match, begin
 from olearn_jax._engine.records import Records
+from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players import tile_sizes
 from olearn_jax._sweep.players.runs import Runs, packed, unpacked
 from olearn_jax._sweep.players.slices import Pace, Slices, Standing
 from olearn_jax._sweep.players.tile_sizes import SliceShape, Tile
+from olearn_jax.adversaries import Adversary
 
 Swept = dict[Path, Array]
 _BYTES_IN_FIRST_SLICE = 2**22
@@ -35,11 +37,11 @@ _BYTES_IN_FIRST_SLICE = 2**22
 class Inputs(NamedTuple):
     """What all of a job's tiles share. The two pytrees have None in place of each grid."""
 
-    learner: Any
-    adversary: Any
+    learner: Learner
+    adversary: Adversary
     records: Records
 
-    def begin(self, setting: Swept, sequence: tuple, dtype: Any) -> tuple:
+    def begin(self, setting: Swept, sequence: tuple, dtype: np.dtype) -> tuple[Draws, Match, Carry]:
         sides = with_leaves(self.learner, setting), with_leaves(self.adversary, sequence[0])
         return begin(*sides, sequence[1], dtype, self.records)
 
@@ -51,10 +53,10 @@ class Segments(NamedTuple):
     round at which the segment's first block began, which may be in an earlier slice.
     """
 
-    begun: Any
-    first: Any
-    end: Any
-    is_wanted: Any
+    begun: Array
+    first: Array
+    end: Array
+    is_wanted: Array
 
 
 class XlaTiles:
@@ -63,15 +65,14 @@ class XlaTiles:
     def __init__(self, job: Job, request: Request) -> None:
         self.job, self.request, self.report_rounds = job, request, request.report_rounds
         self.inputs = Inputs(job.settings.shared(), job.sequences.shared(), request.records)
-        self.static: dict[str, Any] = {"dtype": request.dtype}
         first = jax.tree.map(lambda x: x[0], self._swept(np.zeros(1, int), np.zeros(1, int)))
-        outline = trace(_outline, self.inputs, *first, **self.static).shapes
+        outline = trace(_outline, self.inputs, *first, dtype=request.dtype).shapes
         self.carry_shapes, self.leaves, drawn, self.report_shapes = outline
         self.state_bytes, self.round_bytes, self.report_bytes = (
             max(checks.bytes_in(x), 1) for x in (outline[0][0].state, drawn, self.report_shapes)
         )
         self._programs: dict[Tile, tuple[Callable, SliceShape, Pace]] = {}
-        self._on_device: dict[Any, Inputs] = {}
+        self._on_device: dict[jax.Device, Inputs] = {}
         self._compiled: set[tuple] = set()
         self._lock = threading.Lock()
 
@@ -84,9 +85,8 @@ class XlaTiles:
         if devices.platform() == "cpu":
             return tile_sizes.for_xla_on_cpu(size, self.state_bytes, workers)
         working = checks.bytes_in(self.leaves) + self.round_bytes
-        held = tile_sizes.RunBytes.of(
-            self.job, working, len(self.report_rounds) * self.report_bytes
-        )
+        reported = len(self.report_rounds) * self.report_bytes
+        held = tile_sizes.RunBytes.of(self.job, working, reported)
         return tile_sizes.for_xla_on_accelerator(size, held, workers)
 
     def prepare(self, tile: Tile) -> None:
@@ -96,13 +96,12 @@ class XlaTiles:
             given = self._swept(*(np.zeros(size, int) for size in tile))
             carry = [jax.ShapeDtypeStruct((*tile, *x.shape), x.dtype) for x in self.leaves]
             segments, _ = self._segments(shape, Standing(0, 0), 1)
-            traced = trace(
-                _play_tile, self.inputs, segments, *given, carry, shape=shape, **self.static
-            )
+            arguments = self.inputs, segments, *given, carry
+            traced = trace(_play_tile, *arguments, shape=shape, dtype=self.request.dtype)
             pace = Pace(_BYTES_IN_FIRST_SLICE // (tile.runs * self.state_bytes))
             self._programs[tile] = traced.compiled(), shape, pace
 
-    def play(self, runs: Runs, tile: Tile, device: Any) -> Slices:
+    def play(self, runs: Runs, tile: Tile, device: jax.Device) -> Slices:
         program, shape, pace = self._programs[tile]
         # A ragged tile repeats its last run, so that every tile has one shape.
         size, now = runs.done.shape, Standing.after(runs.done[0, 0], self.report_rounds)
@@ -146,45 +145,40 @@ class XlaTiles:
             found.append((begun, done, end, is_wanted))
             done, reported = end, reported + is_wanted
         segments = Segments(*np.array(found, np.int32).T)
-        return segments._replace(is_wanted=segments.is_wanted > 0), Standing(
-            int(done), int(reported)
-        )
+        standing = Standing(int(done), int(reported))
+        return segments._replace(is_wanted=segments.is_wanted > 0), standing
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: Array) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain_leaves(tree: Any) -> list[Array]:
+def _plain_leaves(tree: PyTree) -> list[Array]:
     return [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree)]
 
 
-def _from_plain_leaves(like: Any, leaves: list[Array]) -> Any:
+def _from_plain_leaves(like: Tree, leaves: list[Array]) -> Tree:
     def restored(old: Array, leaf: Array) -> Array:
-        return (
-            jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(old)) if _is_key(old) else leaf
-        )
+        if not _is_key(old):
+            return leaf
+        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(old))
 
     return jax.tree.map(restored, like, jax.tree.unflatten(jax.tree.structure(like), leaves))
 
 
-def _outline(inputs: Inputs, setting: Swept, sequence: tuple, dtype: Any) -> tuple:
+def _outline(inputs: Inputs, setting: Swept, sequence: tuple, dtype: np.dtype) -> tuple:
     draws, match, carry = inputs.begin(setting, sequence, dtype)
     drawn, carried = draws.first_round(), (carry, Block.like(carry.totals.high))
-    return (
-        carried,
-        _plain_leaves(carried),
-        drawn,
-        match.report(jnp.int32(0), carry, drawn, sequence[2], inputs.records),
-    )
+    report = match.report(jnp.int32(0), carry, drawn, sequence[2], inputs.records)
+    return carried, _plain_leaves(carried), drawn, report
 
 
 def _play_tile(
-    inputs: Inputs, segments: Segments, *runs: Any, **static: Any
+    inputs: Inputs, segments: Segments, *runs: PyTree, shape: SliceShape, dtype: np.dtype
 ) -> tuple[list[Array], dict[str, Array]]:
     """The carry and the reports, with the leading axes (settings, sequences)."""
-    play = jax.vmap(functools.partial(_play_run, inputs, segments, **static), (None, 0, 0))
-    return jax.vmap(play, (0, None, 0))(*runs)
+    play = functools.partial(_play_run, inputs, segments, shape=shape, dtype=dtype)
+    return jax.vmap(jax.vmap(play, (None, 0, 0)), (0, None, 0))(*runs)
 
 
 def _play_run(
@@ -194,7 +188,7 @@ def _play_run(
     sequence: tuple,
     leaves: list[Array],
     shape: SliceShape,
-    dtype: Any,
+    dtype: np.dtype,
 ) -> tuple[list[Array], dict[str, Array]]:
     draws, match, carry = inputs.begin(setting, sequence, dtype)
     fresh = carry, Block.like(carry.totals.high)

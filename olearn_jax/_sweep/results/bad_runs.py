@@ -11,9 +11,7 @@ from olearn_jax._engine.run import run
 from olearn_jax._sweep.plan.axes import Design
 from olearn_jax._sweep.players.tiles import TiledJob
 from olearn_jax._sweep.results.diagnostics import place_of
-from olearn_jax._sweep.workers.processes import Processes
-from olearn_jax._sweep.workers.progress import ProgressLine
-from olearn_jax._sweep.workers.threads import Work, local_workers
+from olearn_jax._sweep.workers.threads import play_here
 from olearn_jax.comparators import Surrogate
 
 _REMEDY = 'To keep the other runs, give on_nan="mask" (--on-nan mask)'
@@ -26,13 +24,9 @@ def refuse(design: Design, tiled: TiledJob) -> None:
     for setting, sequence in np.argwhere(is_bad)[:1]:
         where = place_of(design, job, setting, sequence)
         sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), request.dtype)
+        seed = int(job.seed_at(sequence))
         try:
-            run(
-                *sides,
-                rounds=request.rounds,
-                seed=int(job.seed_at(sequence)),
-                comparator=Surrogate(),
-            )
+            run(*sides, rounds=request.rounds, seed=seed, comparator=Surrogate())
         except ValueError as error:
             message = f"{error} (in the run with {where}){remedy}" if where else error
             raise ValueError(message) from None
@@ -50,8 +44,7 @@ def first_rounds(tiled: TiledJob, engine: str) -> np.ndarray:
     again = TiledJob(tiled.job, watched, engine)
     again.begin()
     again.runs.done[~np.outer(seen.any(1), seen.any(0))] = rounds
-    tasks = list(again.tasks(again.choose_tiles(len(local_workers()))))
-    Work(tasks, Processes(), None).play(ProgressLine(int((again.runs.done == 0).sum()) * rounds, 0))
+    play_here(again)
     found = again.runs.report["bad_round"][..., 0]  # With other rounding, it may come later.
     return np.where((found > 0) & (found < seen), found, seen)
 

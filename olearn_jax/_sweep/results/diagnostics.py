@@ -1,4 +1,4 @@
-"""What is said about a job's results: its warnings, its reasons and its engine."""
+"""What is said about a job's results: its warnings, and the attributes of a study."""
 
 import functools
 import warnings
@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from olearn_jax._core.assumptions import in_words
+from olearn_jax._engine import devices
 from olearn_jax._engine.evidence import bounded, is_refuted
 from olearn_jax._engine.result_checks import warn_of_results
 from olearn_jax._sweep.plan.axes import Design, Job
@@ -22,34 +23,29 @@ def place_of(design: Design, job: Job, setting: int, sequence: int) -> str:
     return ", ".join(f"{name}={x}" for name, x in zip(names, labels.values(), strict=True))
 
 
-def _name_of_run(design: Design, tiled: TiledJob, rounds: np.ndarray, index: tuple) -> str:
-    where, name = (
-        place_of(design, tiled.job, *index[:2]),
-        type(tiled.job.settings.template).__name__,
-    )
-    when = f"after round {rounds[index[2]]}"
-    return f"the run of {name} with {where}, {when}," if where else f"the run of {name}, {when},"
+def _name_of_run(design: Design, job: Job, rounds: np.ndarray, index: tuple) -> str:
+    where, name = place_of(design, job, *index[:2]), type(job.settings.template).__name__
+    return f"the run of {name}{f' with {where}' * bool(where)}, after round {rounds[index[2]]},"
 
 
-def reasons(design: Design, jobs: list[Job], reports: list[Report]) -> str:
-    """A line for each learner and each way in which some of its final bounds are not valid."""
-    names, lines = list(design.sides["learner"]), dict[str, None]()
-    for job, report in zip(jobs, reports, strict=True):
-        name = (
-            names[job.position["learner"]]
-            if "learner" in job.position
-            else type(job.settings.template).__name__
-        )
-        lines |= {
-            f"{name}: {in_words(x)}": None for x in np.unique(report["failures"][..., -1]) if x
-        }
-    return "\n".join(lines)
+def of_study(design: Design, tiled: list[TiledJob]) -> dict[str, str | int]:
+    """The attributes of some jobs' results.
 
-
-def engine_of(reports: list[Report]) -> str:
-    if all(report["on_kernel"].all() for report in reports):
-        return "kernel"
-    return "mixed" if any(report["on_kernel"].any() for report in reports) else "xla"
+    "reasons" has a line for each learner and each way in which its final bounds are not valid.
+    """
+    names, reasons = list(map(design.name_of, design.learners)), dict[str, None]()
+    for job in tiled:
+        name = names[job.job.position.get("learner", 0)]
+        failures = np.unique(job.runs.report["failures"][..., -1])
+        reasons |= {f"{name}: {in_words(x)}": None for x in failures if x}
+    on_kernel = {bool(test(x.runs.report["on_kernel"])) for x in tiled for test in (np.any, np.all)}
+    lengths = {job.request.rounds for job in tiled}
+    return {
+        **({"rounds": lengths.pop()} if len(lengths) == 1 else {}),
+        "reasons": "\n".join(reasons),
+        "engine": "mixed" if len(on_kernel) > 1 else "kernel" if True in on_kernel else "xla",
+        "platform": devices.platform(),
+    }
 
 
 def warn(design: Design, tiled: TiledJob, compared: np.ndarray | None) -> None:
@@ -60,9 +56,8 @@ def warn(design: Design, tiled: TiledJob, compared: np.ndarray | None) -> None:
         report = {name: values[:, :, rows] for name, values in report.items()}
     if "kind" in report:
         _warn_of_means(design, tiled, {name: values[:, :, -1] for name, values in report.items()})
-    warn_of_results(
-        report, functools.partial(_name_of_run, design, tiled, rounds), compared is None
-    )
+    name_of_run = functools.partial(_name_of_run, design, tiled.job, rounds)
+    warn_of_results(report, name_of_run, compared is None)
 
 
 def _warn_of_means(design: Design, tiled: TiledJob, last: Report) -> None:

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from olearn_jax._core.module import cast_floats
 from olearn_jax._engine import comparing, solving
 from olearn_jax._engine.data_checks import experts_of, matched_by_label
+from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.match import Movements, loss_rounding
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import Records
@@ -25,10 +26,10 @@ from olearn_jax.comparators._hindsight import require_complete, specialists_loss
 _OF_THE_LOSS = "loss", "loss_rounding"
 
 
-def movements_in(
-    job: Job, comparator: Comparator, ends: np.ndarray, dtype: Any
-) -> Movements | None:
-    """As `Request` holds them."""
+def movements_in(job: Job, measure: Measure, ends: np.ndarray, dtype: np.dtype) -> Movements | None:
+    """Those of a comparator that was given, as `Request` holds them."""
+    if (comparator := measure.solved) is None or measure.is_default:
+        return None
     count = len(job.sequences) if solving.follows_adversary(comparator) else 1
     rivals = (_rival(job, comparator, index, int(ends[-1]), dtype) for index in range(count))
     each = [solving.movements_of(rival, ends, dtype) for rival in rivals]
@@ -36,20 +37,29 @@ def movements_in(
     return stacked and stacked._replace(rounds=stacked.rounds[:1])
 
 
-def _rival(job: Job, comparator: Comparator, sequence: int, rounds: int, dtype: Any) -> Comparator:
+def _rival(
+    job: Job, comparator: Comparator, sequence: int, rounds: int, dtype: np.dtype
+) -> Comparator:
     if not solving.follows_adversary(comparator):
         return comparator
     sides = job.sequences.at(sequence), job.seed_at(sequence)
     return solving.for_seed(comparator, *sides, rounds, dtype)
 
 
-def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: Any) -> None:
+def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: np.dtype) -> None:
     """Refuse before the play a true regret that could not be had after it."""
+    if not (measure.corrects or measure.solved):
+        return
     learner, adversary, rounds = job.settings.at(0), job.sequences.at(0), int(ends[-1])
     with measure.naming_the_cure():
-        comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
+        if measure.corrects:
+            comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
         if measure.is_default and "awake" in learner.reads:
             require_complete(*solving.sequence_of(adversary, job.seed_at(0), rounds, dtype)[:2])
+    if measure.solved and not measure.is_default:
+        solving.require_solvable(adversary, rounds, dtype)
+        game, context = measure.solved_game(learner), round_shapes(adversary, dtype)[1]
+        comparing.require_affordable(measure.solved, game, context, len(ends))
 
 
 def compare(measured: list[tuple[TiledJob, Measure]], solver: Solver) -> None:
@@ -74,17 +84,17 @@ class _Comparison:
         self.job, self.request, self.report = tiled.job, tiled.request, tiled.runs.report
         self.measure, self.solver = measure, solver
         experts = experts_of(self.job.sequences.template)
-        self.comparator: Any = measure.solved and matched_by_label(measure.solved, experts)
+        self.comparator = measure.solved and matched_by_label(measure.solved, experts)
         self.rows = np.searchsorted(self.request.report_rounds, solver.ends)
         self.learners = [self.job.settings.at(index) for index in range(len(self.job.settings))]
         self.games = [measure.solved_game(learner) for learner in self.learners]
         self.alike: dict[tuple, list[int]] = {}
         for setting, game in enumerate(self.games):
             self.alike.setdefault(solving.key_of_rules(game), []).append(setting)
-        self.is_bad: Any = self.report["is_bad"].any(-1)
+        self.is_bad = self.report["is_bad"].max(-1)
         self.solved = np.full((len(Solved._fields), *self.is_bad.shape, len(self.rows)), np.nan)
         self.has_experts = measure.corrects and "expert_regret" in self.report
-        self.points: dict[tuple[int, int], Any] = {}
+        self.points: dict[tuple[int, int], np.ndarray] = {}
         self.wants_points = not measure.is_default and comparing.has_bound_at_point(
             self.learners[0], measure.solved
         )
@@ -104,14 +114,14 @@ class _Comparison:
         if (sequence := shared()).checksum is not None:
             solving.require_same_process(adversary, sequence, self.report["checksum"][:, index, -1])
         for settings in self.alike.values():
-            if self._solve(rival, settings, index, sequence) and self.has_experts:
+            if rival and self._solve(rival, settings, index, sequence) and self.has_experts:
                 game = solving.sized(self.games[settings[0]], sequence)
                 totals = specialists_losses(game, *sequence[:2])[0].cumsum(0)[self.solver.ends - 1]
                 at = np.array(settings)[:, None], index, self.rows
                 paid = comparing.total_loss({x: self.report[x][at] for x in _OF_THE_LOSS})
                 self.report["expert_regret"][at] = comparing.excess(paid[..., None], totals)
 
-    def _solve_replay(self, rival: Any, setting: int, index: int) -> None:
+    def _solve_replay(self, rival: Comparator | None, setting: int, index: int) -> None:
         """For a run that has a sequence of its own, or whose every round is needed."""
         setup, at, ends = self._setup(setting, index), (setting, index, self.rows), self.solver.ends
         if self.is_bad[setting, index]:  # Its rounds before the NaN have no sequence to be solved.
@@ -151,7 +161,9 @@ class _Comparison:
             tightest = comparing.tightest_at(self.learners[run[0]], result, self.points[run])
             self.report["tightest_bound"][(*run, -1)] = tightest
 
-    def _solve(self, rival: Any, settings: list[int], index: int, sequence: Sequence) -> bool:
+    def _solve(
+        self, rival: Comparator, settings: list[int], index: int, sequence: Sequence
+    ) -> bool:
         """Returns whether there is a solution."""
         try:
             solved, best = self.solver.solve(rival, self.games[settings[0]], sequence)
@@ -172,5 +184,5 @@ class _Comparison:
         return Setup(*sides, seed, request.rounds, request.dtype, request.movements_of(index))
 
 
-def _last_report(result: Result) -> dict[str, Any]:
+def _last_report(result: Result) -> dict[str, ArrayLike]:
     return as_report(result) | {"loss_rounding": loss_rounding(result._rest.totals)}

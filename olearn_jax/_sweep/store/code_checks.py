@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,10 +11,12 @@ from olearn_jax._core.module import cast_floats
 from olearn_jax._core.storage import describe, without_defaults
 from olearn_jax._core.tracing import holds_users_code, trace
 from olearn_jax._engine.data_checks import labelled_values
-from olearn_jax._engine.match import begin
+from olearn_jax._engine.match import Carry, Movements, begin
 from olearn_jax._engine.records import Records
+from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Request
-from olearn_jax._sweep.plan.axes import Design, Job
+from olearn_jax._sweep.plan.axes import SIDES, Design, Job
+from olearn_jax.adversaries import Adversary
 
 
 def has_users_code(job: Job, request: Request) -> bool:
@@ -29,14 +30,9 @@ def is_described(job: Job, request: Request) -> bool:
 
 def suspects(design: Design, job: Job, request: Request) -> str:
     """What in a job can differ although its settings do not."""
-    sides = zip(design.sides.items(), (job.settings, job.sequences), strict=True)
-    names = [
-        f"the {side} {list(modules)[job.position[side]]!r}"
-        if side in job.position
-        else f"the {side}"
-        for (side, modules), batch in sides
-        if holds_users_code(batch.shared())
-    ]
+    labels = {x: f" {design.coordinates[x][n]!r}" for x, n in job.position.items() if x in SIDES}
+    sides = zip(SIDES, (job.settings.shared(), job.sequences.shared()), strict=True)
+    names = [f"the {side}{labels.get(side, '')}" for side, x in sides if holds_users_code(x)]
     names += ["a function to record"] if request.records.functions else []
     causes = [f"code of {' or '.join(names)}, or the values that it reads"] if names else []
     if any(labelled_values(job.settings.template)) or not names:
@@ -56,20 +52,19 @@ def fingerprint(job: Job, request: Request) -> str | None:
         shapes = jax.eval_shape(functools.partial(cast_floats, dtype=request.dtype), given)
         if (code := trace(_one_round, *shapes, request.records, dtype=request.dtype).text) is None:
             return None
-    return hashlib.sha256(
-        json.dumps([without_defaults(describe(learner)), code]).encode()
-    ).hexdigest()
+    text = json.dumps([without_defaults(describe(learner)), code])
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _one_round(
-    learner: Any,
-    adversary: Any,
+    learner: Learner,
+    adversary: Adversary,
     seed: jax.Array,
     t: jax.Array,
-    movements: Any,
+    movements: Movements | None,
     records: Records,
-    dtype: Any,
-) -> Any:
+    dtype: np.dtype,
+) -> tuple[Carry, dict[str, jax.Array]]:
     draws, match, carry = begin(learner, adversary, seed, dtype, records)
     drawn, process = draws.step(t, carry.process)
     after, _ = match.step(t, carry._replace(process=process), drawn)

@@ -16,8 +16,8 @@ from olearn_jax.adversaries import Table
 class _Entry(NamedTuple):
     """An earlier learner or adversary, its label now, and today's places of it and its values."""
 
-    module: Any
-    label: Any
+    module: Module
+    label: str
     place: int
     picks: dict[Path, np.ndarray]
 
@@ -50,7 +50,8 @@ class Earlier:
             {x.label: x.module for x in entries} if side in axes else entries[0].module
             for side, entries in self.entries.items()
         ]
-        self.design = Design(sides[0], sides[1], seeds[picks] if "seed" in axes else None)
+        seeds_before = seeds[picks] if "seed" in axes else None
+        self.design = Design(sides[0], sides[1], seeds_before, today.ties_learners)
         if list(self.design.coordinates) != axes:
             raise LookupError(f"the axes {', '.join(axes)}")
         if self.design.names != settings.get("axes of the grids", self.design.names):
@@ -60,8 +61,8 @@ class Earlier:
         """Today's jobs that have runs of an earlier one, with their settings and sequences."""
         points = [self._points(earlier, side) for side in SIDES]
         for index, job in enumerate(jobs):
-            sides = zip(points, (job.settings, job.sequences), SIDES, strict=True)
-            found = [_match(x, batch.sizes, job.position, side) for x, batch, side in sides]
+            sides = zip(points, (job.settings.sizes, job.sequences.sizes), SIDES, strict=True)
+            found = [_match(x, sizes, job.position, side) for x, sizes, side in sides]
             if found[0] is not None and found[1] is not None:
                 yield index, found[0], found[1]
 
@@ -71,10 +72,10 @@ class Earlier:
         entry, zeros = self.entries[side][job.position.get(side, 0)], np.zeros(len(batch), int)
         before = job.position | batch.position(np.arange(len(batch)))
         points = [(side, zeros + entry.place)]
-        for axis, marked in zip(self.today.names, self.today.marked, strict=True):
+        for marked in self.today.marked:
             if (marked.side, marked.owner) == (side, entry.label):
                 index = before.get(batch.axis_of.get(marked.path, ""), 0)
-                points.append((axis, zeros + entry.picks[marked.path][index]))
+                points.append((marked.axis, zeros + entry.picks[marked.path][index]))
         if side == "adversary" and self.today.seeds is not None:
             points.append(("seed", zeros + self.seeds[before.get("seed", 0)]))
         return points
@@ -84,17 +85,17 @@ def _match(
     points: list[tuple[str, np.ndarray]], sizes: dict[str, int], position: dict[str, int], side: str
 ) -> Match | None:
     """Grids that move together today may not have done so before, so all must agree."""
-    found: dict[str, Any] = {side: 0} | position
+    found: dict[str, int | np.ndarray] = {side: 0, **position}
     is_here = np.all([found.setdefault(axis, indices) == indices for axis, indices in points], 0)
     if not len(before := np.flatnonzero(is_here)):
         return None
     now = np.zeros(len(before), int)
     for axis, size in sizes.items():
-        now = now * size + found[axis][before]
+        now = now * size + np.take(found[axis], before)
     return Match(before, now)
 
 
-def _find(today: Design, side: str, label: str, described: Any, is_labelled: bool) -> _Entry:
+def _find(today: Design, side: str, label: str, described: object, is_labelled: bool) -> _Entry:
     """A learner or an adversary that had no name may have any now."""
     for place, (name, module) in enumerate(today.sides[side].items()):
         if str(name) == label or not (is_labelled and side in today.coordinates):
@@ -104,10 +105,10 @@ def _find(today: Design, side: str, label: str, described: Any, is_labelled: boo
     raise LookupError(f"the {side} {label!r} as it was" if is_labelled else f"the {side} as it was")
 
 
-def _narrowed(module: Any, described: Any, picks: dict[Path, np.ndarray]) -> Any:
+def _narrowed(module: Module, described: object, picks: dict[Path, np.ndarray]) -> Module | None:
     """The module with only the values that it had, or None. `picks` gets their places."""
 
-    def as_before(path: Path, grid: Grid) -> Any:
+    def as_before(path: Path, grid: Grid) -> object:
         saved = _described_at(module, described, path)
         was_grid = isinstance(saved, dict) and "grid" in saved
         if (found := _picks(saved["grid"] if was_grid else [saved], grid.values)) is None:
@@ -127,7 +128,7 @@ def _is_prefix(picks: np.ndarray) -> bool:
     return np.array_equal(picks, np.arange(len(picks)))
 
 
-def _described_at(module: Any, described: Any, path: Path) -> Any:
+def _described_at(module: Module, described: Any, path: Path) -> Any:
     for depth, name in enumerate(path):
         if isinstance(owner := value_at(module, path[:depth]), Module):
             spec = next(spec for spec in fields(owner) if spec.name == name)
@@ -138,7 +139,7 @@ def _described_at(module: Any, described: Any, path: Path) -> Any:
     return described
 
 
-def _picks(saved: Any, values: np.ndarray) -> np.ndarray | None:
+def _picks(saved: dict | list, values: np.ndarray) -> np.ndarray | None:
     """The places of described values. Of many there is only a hash, so those must come first."""
     count = saved["shape"][0] if isinstance(saved, dict) else len(saved)
     if describe(values[:count]) == saved:

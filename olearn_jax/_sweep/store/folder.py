@@ -13,8 +13,8 @@ import os
 import pathlib
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -36,6 +36,9 @@ from olearn_jax._sweep.store import code_checks, replaying, tile_migrations
 from olearn_jax._sweep.store.extending import Earlier, Match
 from olearn_jax._sweep.store.study_file import PLAN, finished_settings, write_study
 
+if TYPE_CHECKING:
+    from olearn_jax._sweep.results.tree import StudyTree
+
 _VERSION = 4
 # A younger draft may be one that another process is writing.
 _SECONDS_UNTIL_LEFT_OVER = 24 * 3600
@@ -50,7 +53,6 @@ class Folder:
         path: The folder.
         design, settings: The study, and its description.
         tiled: Its jobs.
-        prepared: What the sweep does to a design's job before it plays it.
         extend: Whether the folder may hold only a part of the study.
     """
 
@@ -60,22 +62,21 @@ class Folder:
         design: Design,
         settings: dict[str, Any],
         tiled: list[TiledJob],
-        prepared: Callable[[Job], Job],
         extend: bool,
     ) -> None:
         self.path, self.settings, self.tiled = pathlib.Path(path), settings, tiled
         self.design = design
         self.path.mkdir(parents=True, exist_ok=True)
         plan = _read_plan(self.path)
-        self.layouts = plan.get("layouts")
+        self.layouts = plan.get("layouts") or []
         saved = [*plan.get("earlier", ()), plan["settings"]] if plan else []
         same = [n for n, x in enumerate(saved) if not _changed(x, settings)]
         if extend and not same:
-            saved = self._without_abandoned(design, saved, prepared)
+            saved = self._without_abandoned(saved)
         studies = saved[: same[0] + 1] if same else [*saved, settings]
         self.name = _digest(studies[-1])
         # The latest first, so that a refusal names how the call differs from that.
-        parts = [self._earlier(design, x, prepared, extend or bool(same)) for x in studies[-2::-1]]
+        parts = [self._earlier(x, extend or bool(same)) for x in studies[-2::-1]]
         parts.reverse()
         parts.append([(job.job, [_all_of(n, job)]) for n, job in enumerate(tiled)])
 
@@ -114,24 +115,20 @@ class Folder:
     def _refusal(self, why: str, remedy: str = "Choose another folder") -> ValueError:
         return ValueError(f"{self.path} holds a different study: {why}. {remedy}")
 
-    def _without_abandoned(
-        self, design: Design, saved: list[dict[str, Any]], prepared: Callable[[Job], Job]
-    ) -> list[dict[str, Any]]:
+    def _without_abandoned(self, saved: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """An extension that never finished need not be a part of the next one.
 
         Its tiles stay, and serve again if it is repeated.
         """
         try:
             for study in saved[-1:] if len(saved) > 1 else ():
-                self._earlier(design, study, prepared, extend=True)
+                self._earlier(study, extend=True)
         except ValueError:
             if not self._is_finished(saved[-1]):
-                return self._without_abandoned(design, saved[:-1], prepared)
+                return self._without_abandoned(saved[:-1])
         return saved
 
-    def _earlier(
-        self, design: Design, saved: dict[str, Any], prepared: Callable[[Job], Job], extend: bool
-    ) -> list[tuple[Job, Matches]]:
+    def _earlier(self, saved: dict[str, Any], extend: bool) -> list[tuple[Job, Matches]]:
         """The jobs of a saved study that today's extends, and where their runs now lie."""
         changed = _changed(saved, self.settings)
         named = [x for x in changed if x != "axes of the grids"] or changed
@@ -139,11 +136,11 @@ class Folder:
         if set(changed) - {*SIDES, "axes", "axes of the grids", "seeds", "rounds"}:
             raise self._refusal(why)
         try:
-            earlier = Earlier(design, saved)
+            earlier = Earlier(self.design, saved)
         except LookupError as lack:
             raise self._refusal(f"this sweep lacks {lack}" if extend else why) from None
         today = [job.job for job in self.tiled]
-        jobs = [(prepared(x), list(earlier.matches(x, today))) for x in earlier.design.jobs()]
+        jobs = [(x.matched_by_label(), [*earlier.matches(x, today)]) for x in earlier.design.jobs()]
         for (_, matches), rounds in zip(jobs, saved["rounds"], strict=True):
             if any(self.tiled[index].request.rounds != rounds for index, *_ in matches):
                 raise self._refusal("it differs in the rounds")
@@ -180,7 +177,7 @@ class Folder:
                 is_proven |= "code" not in header and code_checks.is_described(job, like.request)
                 if not is_proven and tile_migrations.has_changed_rule(header["version"], job):
                     continue  # No replay could confirm these runs, so they are played afresh.
-                if (runs := _as_today(saved, header, like)) is None:
+                if (runs := tile_migrations.as_today(saved, header, like)) is None:
                     if not is_proven:
                         raise self._refusal_of_code("it has other results, so it differs", like)
                     continue
@@ -249,7 +246,7 @@ class Folder:
         with self._writing():
             write_archive(path, "tile", _VERSION, header, made.arrays())
 
-    def finish(self, study: Any) -> None:
+    def finish(self, study: "StudyTree", opens_as_tree: bool) -> None:
         """A study that has since been extended leaves the larger one's result in place."""
         if jax.process_index() != 0:
             return
@@ -263,7 +260,7 @@ class Folder:
                 )
             return
         with self._writing():
-            write_study(self.path, study, self.settings, library_versions())
+            write_study(self.path, study, self.settings, opens_as_tree)
         for draft in self.path.glob(f".*.npz.*{PARTIAL_SUFFIX}"):
             with contextlib.suppress(OSError):
                 if time.time() - draft.stat().st_mtime > _SECONDS_UNTIL_LEFT_OVER:
@@ -293,19 +290,6 @@ def _changed(saved: dict[str, Any], settings: dict[str, Any]) -> list[str]:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
-    """None if their reports are not the job's. A run whose carry is not the job's begins again."""
-    report, carry = tile_migrations.migrated_report(runs.report), runs.carry
-    if any(
-        x not in report or report[x].shape[3:] != y.shape[1:] for x, y in job.report_shapes.items()
-    ):
-        return None
-    if carry is not None:
-        carry = tile_migrations.migrated_carry(carry, header["carry"], job.player.carry_shapes)
-    is_kept = (runs.done == job.request.rounds) | (carry is not None)
-    return dataclasses.replace(runs, done=runs.done * is_kept, report=report, carry=carry)
 
 
 def _all_of(index: int, job: TiledJob) -> tuple[int, Match, Match]:

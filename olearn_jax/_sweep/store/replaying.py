@@ -8,9 +8,7 @@ from olearn_jax._engine.records import OWN
 from olearn_jax._sweep.players.runs import Report, Runs
 from olearn_jax._sweep.players.tiles import TiledJob
 from olearn_jax._sweep.players.xla_tiles import XlaTiles
-from olearn_jax._sweep.workers.processes import Processes
-from olearn_jax._sweep.workers.progress import ProgressLine
-from olearn_jax._sweep.workers.threads import Work, local_workers
+from olearn_jax._sweep.workers.threads import play_here
 
 # How many rounds of a job are played again, in all. A few runs side by side take as long as one.
 _MOST_ROUNDS, _FEWEST_RUNS = 10**7, 8
@@ -46,7 +44,7 @@ def play_again(today: TiledJob, chosen: np.ndarray) -> bool:
     for engine in ("xla", "auto") if isinstance(today.player, XlaTiles) else ("kernel", "xla"):
         groups = [left & (done == rounds) for rounds in np.unique(done[left])]
         pairs = [[_again(today, x, engine, goes_on) for goes_on in (True, False)] for x in groups]
-        _play([job for pair in pairs for job in pair])
+        play_here(*(job for pair in pairs for job in pair))
         for group, pair in zip(groups, pairs, strict=True):
             reports = ({name: x[group] for name, x in job.runs.report.items()} for job in pair)
             left[group] = ~_agree(*reports)
@@ -64,12 +62,6 @@ def _again(today: TiledJob, group: np.ndarray, engine: str, goes_on: bool) -> Ti
         job.runs.take_from(dataclasses.replace(today.runs, done=done * group, report=made))
     job.runs.done[~group], job.added_in[group] = ends[-1], 1  # The group has tiles of its own size.
     return job
-
-
-def _play(jobs: list[TiledJob]) -> None:
-    tasks = [task for job in jobs for task in job.tasks(job.choose_tiles(len(local_workers())))]
-    rounds = sum(int((job.request.rounds - job.runs.done).sum(dtype=np.int64)) for job in jobs)
-    Work(tasks, Processes(), None).play(ProgressLine(rounds, 0))
 
 
 def _agree(saved: Report, found: Report) -> np.ndarray:

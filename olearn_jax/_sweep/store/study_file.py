@@ -1,55 +1,41 @@
 """A finished study in its folder."""
 
-import json
-import numbers
 import os
 import pathlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from olearn_jax._core.storage import read_archive, write_archive
-from olearn_jax._sweep.results import attributes
+from olearn_jax._core.storage import library_versions, read_archive, spelt, write_archive
+from olearn_jax._engine.checks import require_room
+from olearn_jax._sweep.plan.axes import SIDES
 
 if TYPE_CHECKING:
     import xarray
 
-# Version 2 added trees, and version 3 the settings that are at their defaults.
+    from olearn_jax._sweep.results.tree import StudyTree
+
 FORMAT_VERSION = 3
 PLAN, STUDY = "plan.npz", "study.npz"
 _REMEDY = "repeat the sweep, which writes it again from the saved runs"
 
 
-class _Text(np.ndarray):
-    """One string. SciPy's writer takes an array for text only if its dtype names one character."""
-
-    dtype: Any = np.dtype("S1")
-
-
-@numbers.Number.register
-class _JsonAttribute(dict):
-    """A dict that netCDF can hold. xarray passes on any number, which is then read as an array."""
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(json.dumps(self).encode()).view(_Text)
-
-
-def write_study(folder: pathlib.Path, study: Any, settings: Any, libraries: Any) -> None:
-    """For a dataset, or a tree with one in each child."""
-    header, arrays = _stored(study, "")
-    header |= {"settings": settings, "libraries": libraries}
-    for index, (name, child) in enumerate(getattr(study, "children", {}).items()):
-        header.setdefault("children", {})[name], more = _stored(child, f"{index}.")
-        arrays |= more
+def write_study(
+    folder: pathlib.Path, study: "StudyTree", settings: dict[str, Any], opens_as_tree: bool
+) -> None:
+    children, arrays = {}, {}
+    for index, child in enumerate(study.children):
+        children[index] = {
+            "attributes": child.attrs,
+            "coordinates": list(child.coords),
+            "dimensions": {name: x.dims for name, x in child.variables.items()},
+            "notes": {name: x.attrs for name, x in child.variables.items() if x.attrs},
+        }
+        for n, x in enumerate(child.variables.values()):
+            arrays[f"{index}.{n}"] = x.values.astype(str) if x.dtype == object else x.values
+    header = study._asdict() | {"children": children, "opens_as_tree": opens_as_tree}
+    header |= {"settings": settings, "libraries": library_versions()}
     write_archive(folder / STUDY, "study", FORMAT_VERSION, header, arrays)
-
-
-def _stored(study: Any, prefix: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    header = {"attributes": study.attrs, "coordinates": list(study.coords)}
-    header["dimensions"] = {name: x.dims for name, x in study.variables.items()}
-    header["notes"] = {name: x.attrs for name, x in study.variables.items() if x.attrs}
-    values = enumerate(x.values for x in study.variables.values())
-    return header, {f"{prefix}{n}": x.astype(str) if x.dtype == object else x for n, x in values}
 
 
 def _restored(header: dict, arrays: dict[str, np.ndarray], prefix: str) -> "xarray.Dataset":
@@ -70,14 +56,20 @@ def finished_settings(folder: pathlib.Path, remedy: str = _REMEDY) -> dict[str, 
     return read_archive(folder / STUDY, "study", FORMAT_VERSION, remedy)[0]["settings"]
 
 
-def load_study(folder: str | os.PathLike) -> Any:
-    """Open the finished study in a folder: the dataset of `sweep`, or the tree of `compare`.
+def load_study(
+    folder: str | os.PathLike, *, tree: bool = False
+) -> "xarray.Dataset | xarray.DataTree":
+    """Open the finished study in a folder: the tree of `compare`, and otherwise a dataset.
 
-    Its attributes also hold the "settings" of the sweep and the versions of its "libraries". Each
-    is a dict, which `to_netcdf` writes as JSON text. While an extension is unfinished, this
-    opens the study that it extends.
+    Its attributes also have the "settings" of the sweep and the versions of its "libraries", as
+    text. While an extension is unfinished, this opens the study that it extends.
+
+    Args:
+        folder: The `folder=` of a sweep, or `DIR/study` of the command.
+        tree: Whether to open any study as a tree, which does not cross the learners' grids.
     """
-    import xarray
+    from olearn_jax._sweep.results.tree import StudyTree
+    from olearn_jax._sweep.store import study_migrations
 
     path = pathlib.Path(folder)
     if not (path / STUDY).exists():
@@ -85,13 +77,23 @@ def load_study(folder: str | os.PathLike) -> Any:
         why = "is not finished; repeat the sweep to resume it" if begun else "holds no study"
         raise FileNotFoundError(f"{path} {why}")
     header, arrays = read_archive(path / STUDY, "study", FORMAT_VERSION, _REMEDY)
-    study = _restored(header, arrays, "")
-    study.attrs |= {key: _JsonAttribute(header[key]) for key in ("settings", "libraries")}
-    for axis in () if "notes" in header else header["settings"]["axes"]:
-        if axis not in ("learner", "adversary", "seed"):
-            study[axis].attrs |= attributes.recovered(header["settings"], axis, study[axis].values)
-    if "children" not in header:
-        return study
-    children = enumerate(header["children"].items())
-    nodes = {name: _restored(child, arrays, f"{index}.") for index, (name, child) in children}
-    return xarray.DataTree.from_dict({"/": study} | nodes)
+    stored = enumerate(header.get("children", {}).values())
+    children = [_restored(child, arrays, f"{index}.") for index, child in stored]
+    if header["version"] < 3:
+        study = study_migrations.old_study(header, _restored(header, arrays, ""), children, tree)
+    else:
+        whole = StudyTree(children, header["axes"], header["own_names"], header["attrs"])
+        if not (tree := tree or header["opens_as_tree"]):
+            remedy = "open it with load_study(folder, tree=True)"
+            require_room("one dataset of all the learners' grids", whole.crossed_bytes(), remedy, 1)
+        study = whole.as_tree() if tree else whole.as_dataset()
+    libraries = ", ".join(f"{name} {version}" for name, version in header["libraries"].items())
+    study.attrs |= {"settings": _in_words(header["settings"]), "libraries": libraries}
+    return study
+
+
+def _in_words(settings: dict[str, Any]) -> str:
+    """A line for each learner, for each adversary and for each other setting."""
+    lines = {name if name == x else f"{x} {name}": y for x in SIDES for name, y in settings[x]}
+    lines |= {name: x for name, x in settings.items() if name not in SIDES}
+    return "\n".join(f"{name}: {spelt(x)}" for name, x in lines.items())

@@ -1,5 +1,6 @@
 """How the tiles that an earlier release saved become today's runs."""
 
+import dataclasses
 import re
 from typing import Any
 
@@ -7,10 +8,12 @@ import jax
 import numpy as np
 
 from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.state_migrations import migrated_leaves
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.runs import Report, Runs, packed, unpacked
+from olearn_jax._sweep.players.tiles import TiledJob
 
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
@@ -19,7 +22,9 @@ _CHANGED_RULES = {"EpsilonGreedy", "ExploreThenCommit", "KLUCB", "LinUCB", "MOSS
 _LEAF = re.compile(r"(.*): (.*)\[(.*)\]", re.DOTALL)
 
 
-def old_runs(name: re.Match, layouts: Any, job: Job, rounds: int, report: Report) -> Runs:
+def old_runs(
+    name: re.Match, layouts: list[dict[str, int]], job: Job, rounds: int, report: Report
+) -> Runs:
     """From a tile with such a name, all of whose runs are finished."""
     number, *firsts = map(int, name.groups())
     tile = layouts[number]["settings"], layouts[number]["sequences"]
@@ -35,6 +40,17 @@ def has_changed_rule(version: int, job: Job) -> bool:
     return version < 4 and not _CHANGED_RULES.isdisjoint(ours)
 
 
+def as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
+    """None if their reports are not the job's. A run whose carry is not the job's begins again."""
+    report, carry, wanted = migrated_report(runs.report), runs.carry, job.report_shapes
+    if any(x not in report or report[x].shape[3:] != y.shape[1:] for x, y in wanted.items()):
+        return None
+    if carry is not None:
+        carry = migrated_carry(carry, header["carry"], job.player.carry_shapes)
+    is_kept = (runs.done == job.request.rounds) | (carry is not None)
+    return dataclasses.replace(runs, done=runs.done * is_kept, report=report, carry=carry)
+
+
 def migrated_report(report: Report) -> Report:
     """With all that reports have gained since version 1, for an earlier one that lacks it."""
     valid, loss = report["valid"], report["loss"]
@@ -48,12 +64,12 @@ def migrated_report(report: Report) -> Report:
     return gained | report
 
 
-def outline(carry_shapes: Any) -> list[str]:
+def outline(carry_shapes: PyTree) -> list[str]:
     """What the bytes of a run's carry mean."""
     return [f"{name}: {x.dtype}{list(x.shape)}" for name, x in _named(carry_shapes).items()]
 
 
-def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: Any) -> np.ndarray | None:
+def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: PyTree) -> np.ndarray | None:
     """The bytes of carries whose outline was `saved`, or None if today's cannot be made of them."""
     if saved == outline(carry_shapes):
         return carry
@@ -73,11 +89,11 @@ def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: Any) -> np
     return packed([leaves[name] for name in wanted], axes=2)
 
 
-def _named(carry_shapes: Any) -> dict[str, Any]:
+def _named(carry_shapes: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
     return {jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(carry_shapes)}
 
 
-def _as_bytes(leaf: Any) -> np.ndarray:
+def _as_bytes(leaf: jax.ShapeDtypeStruct) -> np.ndarray:
     """A blank array like the leaf. NumPy has no dtype for a key, which is so many bytes."""
     is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     dtype = f"V{leaf.dtype.itemsize}" if is_key else leaf.dtype

@@ -31,7 +31,7 @@ class Processes:
     def __init__(self) -> None:
         self._tasks = itertools.count()
 
-    def gather(self, topic: str, own: Any) -> list[Any]:
+    def gather(self, topic: str, own: object) -> list[Any]:
         """Wait for every process's value, which JSON must be able to hold."""
         return [own]
 
@@ -60,7 +60,7 @@ class _Distributed(Processes):
         self._store: Any = global_state.client
         self._root, self._seen = f"olearn_jax/{next(_sweeps)}", set[int]()
 
-    def _set(self, topic: str, key: int, value: Any) -> None:
+    def _set(self, topic: str, key: int, value: object) -> None:
         name = f"{self._root}/{topic}/{key}"
         self._store.key_value_set(name, json.dumps(value), allow_overwrite=True)
 
@@ -68,7 +68,7 @@ class _Distributed(Processes):
         found = self._store.key_value_dir_get(f"{self._root}/{topic}/")
         return dict(sorted((int(key.rpartition("/")[2]), json.loads(x)) for key, x in found))
 
-    def gather(self, topic: str, own: Any) -> list[Any]:
+    def gather(self, topic: str, own: object) -> list[Any]:
         self._set(topic, self.index, own)
         while len(found := self._all(topic)) < self.count:
             require_no_signal()

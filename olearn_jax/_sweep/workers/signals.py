@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import signal
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-_DEFAULTS: Any = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_DEFAULTS: dict[int, Callable | int] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 # `jax.distributed` swallows SIGTERM in a handler that `signal` can neither see nor put back.
 _handler_in_c = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler_in_c = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
@@ -33,7 +35,7 @@ def stopping_on_signals() -> Iterator[None]:
             _heard.clear()
 
 
-def _stop(number: int, _: Any) -> None:
+def _stop(number: int, _: object) -> None:
     _heard.append(KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number))
     raise _heard[-1]
 

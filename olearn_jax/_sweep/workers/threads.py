@@ -4,8 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 
@@ -13,11 +12,13 @@ from olearn_jax._core import machine
 from olearn_jax._core.tracing import option
 from olearn_jax._engine import devices
 from olearn_jax._sweep.players.runs import Runs
+from olearn_jax._sweep.players.tile_sizes import Tile
 from olearn_jax._sweep.players.tiles import Task, TiledJob
 from olearn_jax._sweep.workers.processes import SECONDS_BETWEEN_LOOKS, Processes
 from olearn_jax._sweep.workers.progress import ProgressLine
 from olearn_jax._sweep.workers.signals import require_no_signal
 
+Save = Callable[[TiledJob, Runs], None]
 _SECONDS_BETWEEN_SAVES = 30.0
 # After a signal or an error, a thread has so long to end its slice and save it.
 _SECONDS_TO_STOP = 1.5
@@ -28,22 +29,32 @@ _SETTINGS = (
 )
 
 
-def local_workers() -> list[Any]:
+def local_workers() -> list[jax.Device]:
     """The device of each of this process's threads."""
     local = devices.local()
     count = max(machine.cores(), len(local)) if devices.platform() == "cpu" else len(local)
     return [local[index % len(local)] for index in range(count)]
 
 
+def play_jobs(
+    tiles: Mapping[TiledJob, Sequence[Tile]], processes: Processes, save: Save | None = None
+) -> None:
+    """Play the jobs' unfinished runs, in tiles of these shapes."""
+    tasks = [task for job, own in tiles.items() for task in job.tasks(own)]
+    total = sum(job.runs.done.size * job.request.rounds for job in tiles)
+    saved = sum(int(job.runs.done.sum(dtype="int64")) for job in tiles)
+    Work(tasks, processes, save).play(ProgressLine(total, saved))
+
+
+def play_here(*jobs: TiledJob) -> None:
+    """In this process alone, and without saving."""
+    play_jobs({job: job.choose_tiles(len(local_workers())) for job in jobs}, Processes())
+
+
 class Work:
     """Plays tasks into their jobs' runs. `save` keeps a task's runs, finished or not."""
 
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        processes: Processes,
-        save: Callable[[TiledJob, Runs], None] | None,
-    ) -> None:
+    def __init__(self, tasks: Sequence[Task], processes: Processes, save: Save | None) -> None:
         self.tasks, self.processes, self.save = tasks, processes, save
         self._settings = {name: option(name) for name in _SETTINGS}
         self._outcomes: queue.SimpleQueue = queue.SimpleQueue()
@@ -83,7 +94,7 @@ class Work:
             if self.processes.index == 0:
                 line.show(played)
 
-    def _work(self, worker: int, device: Any) -> None:
+    def _work(self, worker: int, device: jax.Device) -> None:
         try:
             with contextlib.ExitStack() as stack:
                 for name, value in self._settings.items():
@@ -95,7 +106,7 @@ class Work:
         except BaseException as error:
             self._outcomes.put(error)
 
-    def _play_task(self, index: int, worker: int, device: Any) -> None:
+    def _play_task(self, index: int, worker: int, device: jax.Device) -> None:
         task, saved_at = self.tasks[index], time.monotonic()
         job, runs = task.job, task.runs()
         before = self._played[worker] - int(runs.done.sum(dtype="int64"))
@@ -105,9 +116,8 @@ class Work:
                 if runs.done.min() == job.request.rounds:
                     break
                 is_stopped = self._stopped.is_set()
-                if self.save and (
-                    is_stopped or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES
-                ):
+                is_due = is_stopped or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES
+                if self.save and is_due:
                     fetch_carry()
                     self.save(job, runs)
                     saved_at = time.monotonic()

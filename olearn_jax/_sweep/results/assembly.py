@@ -1,0 +1,83 @@
+"""From the jobs' reports to each learner's labelled results."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from olearn_jax._core.bound import KINDS
+from olearn_jax._engine.measure import Measure
+from olearn_jax._engine.records import OWN
+from olearn_jax._sweep.plan.arguments import Plan
+from olearn_jax._sweep.players.runs import Report
+from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.results import attributes, diagnostics
+from olearn_jax._sweep.results.tree import StudyTree, Variables, joined
+
+# xarray prints the first six variables of a long list, so the bounds are among them.
+_TOTALS = "loss", "regret", "expected_regret", "bound", "tightest_bound", "valid"
+_WITH_CURVES = *_TOTALS, "surrogate_regret", "expert_regret", "pseudo_regret"
+_OF_BANDITS = "pseudo_regret", "covers_regret", "covers_pseudo_regret", "bound_delta", "lai_robbins"
+_FINAL = *_TOTALS, "in_expectation", "expert_regret", "surrogate_regret", "bad_round", *_OF_BANDITS
+_ENTRIES = {"actions": "action", "outcomes": "outcome"}
+
+
+def assembled(plan: Plan, tiled: list[TiledJob]) -> StudyTree:
+    design, children = plan.design, []
+    has_bandits = any("kind" in job.runs.report for job in tiled)
+    for place, label in enumerate(design.learners):
+        own = [x for x in tiled if x.job.position.get("learner", 0) == place]
+        children.append(_child(plan, label, own, has_bandits))
+    attrs = children[0].attrs if len(children) == 1 else diagnostics.of_study(design, tiled)
+    own_names = [design.own_names(label) for label in design.learners]
+    return StudyTree(children, list(design.coordinates), own_names, attrs)
+
+
+def _child(plan: Plan, label: str, tiled: list[TiledJob], has_bandits: bool) -> xr.Dataset:
+    design, learner, comparator = plan.design, plan.design.learners[label], plan.comparator
+    sizes = design.sizes_for(label)
+    variables = joined(sizes, [(job.job.position, _variables(plan, job)) for job in tiled])
+    coordinates: dict[str, object] = {axis: design.coordinates[axis] for axis in sizes}
+    for axis in (x for x in sizes if x in design.names):
+        coordinates[axis] = axis, coordinates[axis], attributes.of_axis(design, axis, comparator)
+    used = {dim for x in variables.values() for dim in x.dims}
+    if "round" in used:
+        coordinates["round"] = plan.checkpoints
+    if plan.columns is not None and learner.comparator == "best expert" and "expert" in used:
+        coordinates["expert"] = list(plan.columns)
+    game = attributes.game_of(learner, comparator).line(design.name_of(label))
+    coordinates["comparator"] = (), Measure(learner, comparator).name, {attributes.GAME: game}
+    if has_bandits:  # Without them, "in_expectation" says all.
+        coordinates["bound_kind"] = _kind_of_bound(tiled[-1].runs.report)
+    if "learner" in design.coordinates:
+        coordinates["learner"] = label
+    return xr.Dataset(variables, coordinates, diagnostics.of_study(design, tiled))
+
+
+def _variables(plan: Plan, tiled: TiledJob) -> Variables:
+    """A job's results, with its settings and sequences split into the study's axes."""
+    report, request, job = tiled.runs.report, tiled.request, tiled.job
+    sizes, found = job.settings.sizes | job.sequences.sizes, dict[Hashable, xr.Variable]()
+
+    def add(name: str, values: np.ndarray, *dims: str) -> None:
+        on_axes = values.reshape((*sizes.values(), *values.shape[2:]))
+        found[name] = xr.Variable((*sizes, *dims), on_axes)
+
+    totals = {name: ["expert"] * (name == "expert_regret") for name in _FINAL if name in report}
+    for name, dims in totals.items():
+        add(name, report[name].take(-1, 2), *dims)
+    if plan.checkpoints is None:
+        return found
+    before, after = (np.searchsorted(request.report_rounds, plan.checkpoints - n) for n in (1, 0))
+    for name in (x for x in _WITH_CURVES if plan.has_curves and x in totals):
+        add(f"{name}_curve", report[name].take(after, 2), "round", *totals[name])
+    for key in request.records.of_rounds:
+        name, values = key.removeprefix(OWN), report[key].take(before, 2)
+        entries = [f"{_ENTRIES.get(name, name)}_{n}" for n in range(values.ndim - 3)]
+        add(name, values, "round", *(["expert"] if name == "weights" else entries))
+    return found
+
+
+def _kind_of_bound(report: Report) -> str:
+    code = int(report.get("kind", report["in_expectation"]).flat[-1])
+    return KINDS[code] if code or np.isfinite(report["bound"]).any() else "none"
