@@ -66,9 +66,9 @@ OVER_SEEDS = {
 }
 _FEW: dict[str, Any] = {"rounds": 500, "seeds": 32}
 OTHERS = {
-    "Newton step on a ball (XLA)": _regression(ol.OnlineNewtonStep(Ball(1), 0.1), **_FEW),
-    "MetaGrad on a ball (XLA)": _regression(ol.MetaGrad(Ball(1), horizon=500), **_FEW),
-    "Vovk-Azoury-Warmuth (XLA)": _sweep(
+    "Newton step on a ball": _regression(ol.OnlineNewtonStep(Ball(1), 0.1), **_FEW),
+    "MetaGrad on a ball": _regression(ol.MetaGrad(Ball(1), horizon=500), **_FEW),
+    "Vovk-Azoury-Warmuth": _sweep(
         ol.VovkAzouryWarmuth(1), LinearRegression(5), rounds=4000, seeds=256
     ),
     "Newton step on a box": _regression(ol.OnlineNewtonStep(Box(-1, 1), 0.1), **_FEW),

@@ -14,14 +14,8 @@ _SPACES = ol, ol.adversaries, ol.bandits, ol.comparators, ol.families, ol.losses
 _NAMES = {name: getattr(space, name) for space in _SPACES for name in space.__all__}
 
 
-class Blind(ol.Hedge):
-    """It takes features and ignores them. LinUCB's first choice among them is one of rounding."""
-
-    reads = ("features",)
-
-
 def build(expression):
-    return eval(expression, _NAMES | {"np": np, "optax": optax, "numbers": numbers, "Blind": Blind})
+    return eval(expression, _NAMES | {"np": np, "optax": optax, "numbers": numbers})
 
 
 def numbers(*shape, seed=0):
@@ -89,7 +83,8 @@ VARIANTS = _by_expression(
         GradientDescent(Cone([[1, 1, 0], [0, 1, 2]]), 0.3)
         GradientDescent(Polyhedron(np.vstack([np.eye(3), -np.ones(3)]), [0.2, 0.3, 0.1, 0.4]), 0.3)
         OnlineNewtonStep(Box(-1, 0.5), 0.4); CoinBetting(Ball(1), lipschitz=1.5, wealth=2.0)
-        FromOptax(Ball(1), optax.adam, eta=0.1)
+        FromOptax(Ball(1), optax.adam, eta=0.1); MetaGrad(Simplex(), horizon=40, lipschitz=0.1)
+        OnlineNewtonStep(Ball(0.5, 1), 0.4)
     """,
     advice="""
         GradientTrick(Delayed(Hedge(0.8), 2), Pinball(0.9))
@@ -110,8 +105,6 @@ VARIANTS = _by_expression(
     """,
 )
 LEARNERS = MAIN | VARIANTS
-_WITH_EIGENVALUES = "NewtonStep(Ball", "MetaGrad(Ball", "Vovk", "Polyhedron"
-ON_THE_KERNEL = [x for x in LEARNERS if not any(word in x for word in _WITH_EIGENVALUES)]
 
 
 def game(expression, rounds=40, size=3):
@@ -164,7 +157,7 @@ ADVERSARIES = {
     "Market(prices=1 + numbers(41, 3))": _INVESTOR,
     "Table(grid(numbers(2, 40, 3)))": _RATES,
     "Arms([0.2, 0.5, 0.6])": _RATES,
-    "LinearArms(3, 2)": "Blind(grid([0.1, 0.7]))",
+    "LinearArms(3, 2)": "LinUCB(grid([0.1, 0.7]))",
     "MarkovChain(numbers(2, 3), [[0.9, 0.1], [0.3, 0.7]])": _RATES,
 }
 

@@ -21,14 +21,9 @@ def test_the_catalogue_has_all_that_is_exported(spaces, kind, listed, bases):
     assert sorted(names - {x.partition("(")[0] for x in listed}) == bases.split()
 
 
-def assert_engines_play(expression, game, **options):
+def assert_engines_play(game, **options):
     options["comparator"] = ol.comparators.Surrogate()  # The solver is the same for both.
-    if expression in catalogue.ON_THE_KERNEL:
-        assert_engines_agree(*game, checkpoints=4, record="actions", **options)
-        return
-    with pytest.raises(NotImplementedError, match=r"eigh|svd"):
-        ol.sweep(*game, engine="kernel", **options)
-    assert ol.sweep(*game, **options)["loss"].notnull().all()
+    assert_engines_agree(*game, checkpoints=4, record="actions", **options)
 
 
 @pytest.mark.slow
@@ -39,13 +34,13 @@ def test_both_engines_play_every_learner_at_a_realistic_size(time_limit, express
     learner, table = catalogue.game(expression, size=33)
     if isinstance(learner, ol.UniversalPortfolio):
         learner = learner.replace(resolution=2)  # Or it would hold 58,905 portfolios.
-    assert_engines_play(expression, (learner, table.replace(shuffle=True)), seeds=64)
+    assert_engines_play((learner, table.replace(shuffle=True)), seeds=64)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("expression", catalogue.VARIANTS)
 def test_both_engines_play_other_domains_losses_and_nestings(expression):
-    assert_engines_play(expression, catalogue.game(expression), seeds=3)
+    assert_engines_play(catalogue.game(expression), seeds=3)
 
 
 @pytest.mark.slow

@@ -23,7 +23,6 @@ from tests.sampling import sampled
 
 TABLES = np.random.default_rng(0).random((5, 300, 3))
 HEDGES = ol.Hedge(ol.grid([0.1, 0.5, 2.0]))
-NEWTON = ol.OnlineNewtonStep(ol.sets.Ball(1.0), 0.4)
 BOTH = "kernel", "xla"
 
 
@@ -41,11 +40,11 @@ def kernel_calls(monkeypatch):
 
 
 def test_auto_takes_xla_only_where_the_kernel_lacks_something():
-    learners = {"descent": ol.AdaGrad(ol.sets.Ball(1.0)), "newton": NEWTON}
+    learners = {"descent": ol.AdaGrad(ol.sets.Ball(1.0)), "spectral": Spectral()}
     assert ol.sweep(learners["descent"], TABLES[0, :9]).attrs["engine"] == "kernel"
-    assert ol.sweep(NEWTON, TABLES[0, :9]).attrs["engine"] == "xla"
+    assert ol.sweep(Spectral(), TABLES[0, :9]).attrs["engine"] == "xla"
     assert ol.sweep(learners, TABLES[0, :9]).attrs["engine"] == "mixed"
-    with pytest.raises(NotImplementedError, match=r"lacks the operation eigh.*OnlineNewtonStep"):
+    with pytest.raises(NotImplementedError, match=r"lacks the operation eigh.*Spectral"):
         ol.sweep(learners, TABLES[0, :9], engine="kernel")
     with pytest.raises(ValueError, match="unknown engine 'fast'; choose from auto, kernel, xla"):
         ol.sweep(HEDGES, TABLES, engine="fast")
@@ -62,6 +61,11 @@ class Plain(ol.Learner):
 
     def update(self, totals, losses):
         return totals + losses
+
+
+class Spectral(Plain):
+    def update(self, totals, losses):
+        return totals + jnp.linalg.eigvalsh(jnp.diag(losses))
 
 
 class Multiplies(Plain):

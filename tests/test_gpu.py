@@ -27,11 +27,11 @@ from olearn_jax._sweep.players.tile_sizes import RunBytes, Tile
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from olearn_jax.comparators import Surrogate
 from tests import catalogue
-from tests.catalogue import ADVERSARIES, LEARNERS, MAIN, ON_THE_KERNEL
+from tests.catalogue import ADVERSARIES, LEARNERS, MAIN
 from tests.kernel.test_maths import FUNCTIONS, arguments, errors
 from tests.kernel.test_rules import edges
 from tests.sampling import sampled
-from tests.test_engines import HEDGES, NEWTON, TABLES, Perturbed, Plain
+from tests.test_engines import HEDGES, TABLES, Perturbed, Plain, Spectral
 
 ROOT = pathlib.Path(__file__).parents[1]
 TOLERANCES = {"float32": 2e-4, "float64": 1e-9}
@@ -85,14 +85,14 @@ def on_a_card(request):
     return request.getfixturevalue("card").as_default
 
 
-@pytest.mark.parametrize("expression", ON_THE_KERNEL)
+@pytest.mark.parametrize("expression", LEARNERS)
 def test_a_thread_plays_a_learner_as_the_cpu_does(on_a_card, expression):
     for dtype in TOLERANCES:
         assert_as_on_cpu(*learners_game(expression, dtype), ["kernel"], on_a_card)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("expression", [x for x in LEARNERS if x in MAIN or x not in ON_THE_KERNEL])
+@pytest.mark.parametrize("expression", MAIN)
 def test_xla_on_a_card_plays_a_learner_as_the_cpu_does(expression):
     """XLA takes seconds to compile for a card, so it plays one precision."""
     assert_as_on_cpu(*learners_game(expression, "float64"), ["xla"])
@@ -244,7 +244,7 @@ def assembled(card, monkeypatch, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "dtype"),
-    [(x, "float32") for x in ON_THE_KERNEL] + [(x, "float64") for x in ON_THE_KERNEL[::8]],
+    [(x, "float32") for x in LEARNERS] + [(x, "float64") for x in list(LEARNERS)[::8]],
 )
 def test_every_learners_ptx_assembles(assembled, expression, dtype):
     text, _ = assembled(*learners_game(expression, dtype))
@@ -349,7 +349,7 @@ def test_every_local_card_plays(card, monkeypatch):
         (HEDGES, 3, 400, 2, ("cpu", "kernel")),
         (HEDGES, 3, 400, 20, ("gpu", "kernel")),
         (HEDGES, 65, 20, 20, ("gpu", "xla")),
-        (NEWTON, 3, 700, 2, ("gpu", "xla")),
+        (Spectral(), 3, 700, 2, ("gpu", "xla")),
     ],
     ids=["few runs", "a short game", "a large sweep", "long arrays", "no kernel"],
 )

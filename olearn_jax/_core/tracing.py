@@ -278,6 +278,8 @@ class _Digest:
         self.has_callback |= equation.primitive.name in ("pure_callback", "io_callback")
         if not _DERIVATIVES.isdisjoint(params):
             self.has_users_derivative |= _is_users(params["call_jaxpr"])
+        if equation.primitive.name == "custom_vmap_call" and not is_users(params["rule"]):
+            params = {"call": params["call"]}  # JAX wraps the rule anew in every trace.
         return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]
 
     def _text(self, value: Any) -> Any:

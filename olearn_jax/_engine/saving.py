@@ -1,8 +1,9 @@
 """A learner's state in a file."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -51,15 +52,22 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
         name: jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=x)
         for name, x in header["keys"].items()
     }
-    leaves = migrated(arrays | keys, like)
+    leaves = migrated(arrays | keys, like, functools.partial(float64_start, learner))
     if all(jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype for x in arrays.values()):
         leaves = jax.tree.map(jnp.asarray, leaves)
     return from_named_leaves(like, leaves, path)
 
 
-def migrated(saved: Mapping[str, np.ndarray], like: Any) -> dict[str, np.ndarray]:
+def migrated(
+    saved: Mapping[str, np.ndarray], like: Any, start: Callable[[int], object]
+) -> dict[str, np.ndarray]:
     """The leaves of a state of any release, as those of a state like today's."""
-    return migrated_leaves(saved, named_leaves(like))
+    return migrated_leaves(saved, named_leaves(like), lambda size: named_leaves(start(size)))
+
+
+def float64_start(learner: Learner, size: int) -> object:
+    with jax.enable_x64(True):
+        return learner.init(size, jax.random.key(0))
 
 
 def is_added(name: str) -> bool:

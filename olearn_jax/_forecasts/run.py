@@ -244,7 +244,7 @@ class Run:
             states = np.broadcast_to(first, (total, first.size))
             if saved and self.earlier is not None:
                 states = states.copy()
-                old, known = self._restored(rule, packing, saved), len(self.earlier.series)
+                old, known = self._restored(rule, packing, saved, fresh), len(self.earlier.series)
                 states[:known], states[count:] = old[:known], old[known:][: total - count]
             levels = (self.call.present | ~self.is_present[:, None])[:, :experts] | (experts == 1)
             advice = np.where(levels, 0.0, np.nan)
@@ -253,9 +253,9 @@ class Run:
             player = Player(rules, packing, states, rows, self.schedule, self._name_row)
             return player.play(Row(advice, 1.0 * levels), forecasts), packing
 
-    def _restored(self, rule: Rule, packing: Packing, saved: dict) -> np.ndarray:
+    def _restored(self, rule: Rule, packing: Packing, saved: dict, fresh: object) -> np.ndarray:
         like = jax.tree.unflatten(packing.structure, packing.leaves)
-        states = from_named_leaves(like, migrated(saved, like), EARLIER)
+        states = from_named_leaves(like, migrated(saved, like, lambda _: fresh), EARLIER)
         if self._has_new_experts and self.earlier is not None:
             count = len(self.call.experts) - len(self.earlier.experts)
             states = jax.device_get(steps.admit(rule, states, count=count, packing=packing))

@@ -25,6 +25,7 @@ _CALLS = {
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
 }
 _IDENTITIES = {
     *("copy", "device_put", "name", "optimization_barrier", "random_clone"),

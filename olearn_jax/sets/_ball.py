@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -76,7 +76,7 @@ class Ball(ConvexSet):
     def is_bounded(self) -> bool:
         return True
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         radius, p = float(self.radius), self.p
         box = Box(-radius, radius).constraints(size)
         if p == math.inf:
@@ -100,6 +100,10 @@ class Ball(ConvexSet):
         inside = norm(point) <= radius
         outside = jnp.where(inside, 2, point / radius)
         return jnp.where(inside, point, radius * onto_sphere_in(outside, metric))
+
+    def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
+        point, radius = self._with_radius(point)
+        return point, norm(point, self.p) <= radius
 
     def _with_radius(self, point: ArrayLike) -> tuple[Array, Array]:
         point = self._point(point, scalar=True)

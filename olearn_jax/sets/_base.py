@@ -1,9 +1,11 @@
 """What every convex set offers."""
 
-from typing import Any
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -66,12 +68,16 @@ class ConvexSet(Module):
         """Whether the diameter is finite. It is an array only if it depends on traced values."""
         raise NotImplementedError(f"{type(self).__name__} does not define is_bounded")
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         """The arguments `bounds` and `constraints` of SciPy's SLSQP, for offline comparators."""
         raise NotImplementedError(f"{type(self).__name__} does not define constraints")
 
     def _project_in(self, point: Array, metric: Array) -> Array:
-        return project_by_multipliers(self, point, metric)
+        return project_by_multipliers(jax.tree_util.Partial(_project, self), point, metric)
+
+    def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """A cheap guess at `project_in`, and whether it is right. `solve` inverts the metric."""
+        return point, (self.project(point) == point).all()
 
     def _size(self) -> int | None:
         """The number of coordinates, if the parameters fix it."""
@@ -107,7 +113,11 @@ class ConvexSet(Module):
         return not np.any(values) if is_concrete(values) else ~jnp.any(values)
 
 
-def linear_constraint(kind: str, normals: Any, offsets: Any) -> dict[str, Any]:
+def _project(domain: ConvexSet, point: Array) -> Array:
+    return domain.project(point)
+
+
+def linear_constraint(kind: str, normals: npt.ArrayLike, offsets: npt.ArrayLike) -> dict:
     """normals x <= offsets ("ineq") or normals x = offsets ("eq"), as SLSQP takes it."""
-    normals, offsets = np.atleast_2d(np.asarray(normals, float)), np.asarray(offsets, float)
-    return {"type": kind, "fun": lambda x: offsets - normals @ x, "jac": lambda _: -normals}
+    rows, limits = np.atleast_2d(np.asarray(normals, float)), np.asarray(offsets, float)
+    return {"type": kind, "fun": lambda x: limits - rows @ x, "jac": lambda _: -rows}

@@ -59,7 +59,7 @@ class Box(ConvexSet):
             return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
         return jnp.isfinite(self.low).all() & jnp.isfinite(self.high).all()
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         self._require_size(size)
         ends = (np.broadcast_to(np.asarray(end, float), size) for end in (self.low, self.high))
         return {"bounds": list(zip(*ends, strict=True)), "constraints": []}

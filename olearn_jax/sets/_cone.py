@@ -47,7 +47,7 @@ class Cone(ConvexSet):
     def is_bounded(self) -> bool | Array:
         return self._is_zero("generators")
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         from scipy.linalg import null_space
 
         self._require_size(size)

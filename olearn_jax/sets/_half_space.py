@@ -47,7 +47,7 @@ class HalfSpace(ConvexSet):
     def is_bounded(self) -> bool:
         return False
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         self._require_size(size)
         return {
             "bounds": None,

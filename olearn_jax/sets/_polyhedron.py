@@ -2,17 +2,20 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import field
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.tracing import call_method
 from olearn_jax.sets._base import ConvexSet, linear_constraint
 from olearn_jax.sets._geometry import dot, escape_if, magnitude, norm, rounding, unit, whitener
 from olearn_jax.sets._inequalities import nearest_feasible, nearest_feasible_in, unit_rows
@@ -65,7 +68,10 @@ class Polyhedron(ConvexSet):
         the diagonal of the smallest enclosing box. Regret bounds remain valid with it.
         """
         self._require_size(size)
-        widths = self._widths()
+        return call_method(Polyhedron._diameter, self)  # A round asks for it several times.
+
+    def _diameter(self) -> Array:
+        size, widths = self._size(), self._widths()
         if math.comb(len(self.normals), size) > MOST_VERTEX_CANDIDATES or len(self.normals) <= size:
             longest = norm(jnp.where(jnp.isinf(widths), 0, widths))
         else:
@@ -81,7 +87,7 @@ class Polyhedron(ConvexSet):
         mixture = _solve(len(normals), A_eq=normals.T, b_eq=0 * normals[0], bounds=(1, None))
         return mixture and int(np.linalg.matrix_rank(normals)) == self._size()
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         self._require_size(size)
         rows = linear_constraint("ineq", *_host_rows(self.normals, self.offsets))
         return {"bounds": None, "constraints": [rows]}
@@ -89,6 +95,10 @@ class Polyhedron(ConvexSet):
     def _project_in(self, point: Array, metric: Array) -> Array:
         point, normals, offsets = self._with_rows(point)
         return nearest_feasible_in(point, whitener(metric), normals, offsets)
+
+    def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
+        point, normals, offsets = self._with_rows(point)
+        return point, (dot(normals, point) <= offsets).all()
 
     def _size(self) -> int:
         return np.shape(self.normals)[1]
@@ -105,7 +115,8 @@ class Polyhedron(ConvexSet):
     def _between_vertices(self, like: Array) -> Array:
         _, normals, offsets = self._with_rows(like)
         choices = np.array(list(itertools.combinations(range(len(normals)), like.size)))
-        meet = jnp.linalg.svdvals(lax.stop_gradient(normals[choices]))[:, -1] > rounding(like)
+        pivots = lax.linalg.lu(lax.stop_gradient(normals[choices]))[0].diagonal(0, 1, 2)
+        meet = abs(pivots).min(1) > rounding(like)
         systems = jnp.where(meet[:, None, None], normals[choices], jnp.eye(like.size))
         corners = jnp.linalg.solve(systems, offsets[choices, None])[..., 0]
         is_vertex = meet & jax.vmap(self.contains)(corners)
@@ -113,13 +124,13 @@ class Polyhedron(ConvexSet):
         return lax.map(lambda vertex: jax.vmap(norm)(vertices - vertex).max(), vertices).max()
 
 
-def _host_rows(normals: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
+def _host_rows(normals: npt.ArrayLike, offsets: npt.ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     normals = np.asarray(normals, float)
     scales = np.where(normals.any(1), abs(normals).max(1), 1)
     return normals / scales[:, None], np.asarray(offsets, float) / scales
 
 
-def _is_feasible(normals: Any, offsets: Any) -> bool:
+def _is_feasible(normals: npt.ArrayLike, offsets: npt.ArrayLike) -> bool:
     normals, offsets = _host_rows(normals, offsets)
     # The solver's tolerance is absolute, so put the offsets that exclude the origin near -1.
     if offsets.min() >= 0:
@@ -128,7 +139,7 @@ def _is_feasible(normals: Any, offsets: Any) -> bool:
     return _solve(normals.shape[1], A_ub=normals, b_ub=offsets, bounds=(None, None))
 
 
-def _solve(size: int, **constraints: Any) -> bool:
+def _solve(size: int, **constraints: object) -> bool:
     """Whether linear constraints on `size` unknowns have a solution."""
     from scipy.optimize import linprog
 

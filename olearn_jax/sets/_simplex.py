@@ -1,6 +1,6 @@
 """Probability vectors."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +50,7 @@ class Simplex(ConvexSet):
     def is_bounded(self) -> bool:
         return True
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         total = linear_constraint("eq", np.ones(size), 1)
         return {"bounds": [(0.0, 1.0)] * size, "constraints": [total]}
 
@@ -58,6 +58,13 @@ class Simplex(ConvexSet):
         low, high = jnp.zeros_like(point), jnp.full_like(point, jnp.inf)
         masses = minimise_within(_solve_face, (point, metric), self.project(point), low, high)
         return masses / masses.sum()
+
+    def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The projection on the plane where the entries sum to 1."""
+        direction = solve(jnp.ones_like(point))
+        masses = point - direction * (point.sum() - 1) / direction.sum()
+        is_right = (masses.min() >= 0) & (abs(masses.sum() - 1) <= rounding(point))
+        return masses / jnp.where(is_right, masses.sum(), 1), is_right
 
 
 def _solve_face(point: Array, metric: Array, free: Array, held: Array) -> tuple[Array, Array]:

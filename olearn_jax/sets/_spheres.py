@@ -2,8 +2,10 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_factor, cho_solve
 
 from olearn_jax._core.logspace import log_sum_exp, softmax
 from olearn_jax.sets._geometry import dot, norm, rounding, unit, with_derivative_of
@@ -11,33 +13,48 @@ from olearn_jax.sets._geometry import dot, norm, rounding, unit, with_derivative
 NEWTON_STEPS = 60
 
 
+@jax.custom_jvp
 def onto_sphere_in(point: Array, metric: Array) -> Array:
-    """Solve (metric + m I) x = metric point and |x| = 1: the secular equation.
+    """Solve (metric + m I) x = metric point and |x| = 1, as More and Sorensen do.
 
-    1/|x| is concave in m, so Newton's method rises to the root and never passes it.
+    1/|x| is concave in m, so Newton's method rises to the root and never passes it. The equation is
+    divided by |point|, so that nothing overflows.
     """
-    distance = lax.stop_gradient(norm(point))
-    pull = dot(metric, point / distance)
-    spectrum, axes = jnp.linalg.eigh(lax.stop_gradient(metric))
-    spectrum = jnp.maximum(spectrum, jnp.finfo(point.dtype).eps * spectrum[-1])
-    pulls = spectrum * dot(lax.stop_gradient(point) / distance, axes)
-    spectrum /= distance  # The multiplier is in these units too, so that nothing overflows.
+    distance, heading, metric = norm(point), unit(point), _definite(metric)
+    pull, identity = dot(metric, heading), jnp.eye(point.size, dtype=point.dtype)
 
     def newton(state: tuple) -> tuple:
-        multiplier, count, _ = state
-        x = pulls / (spectrum + multiplier)
-        excess = norm(x) - 1
-        step = excess / (unit(x) ** 2 / (spectrum + multiplier)).sum()
-        return multiplier + step, count + 1, excess > rounding(point)
+        _, multiplier, count, _ = state
+        factor = cho_factor(metric / distance + multiplier * identity)
+        # Only the way from the heading is solved for. It is short if the point is near.
+        x = heading + cho_solve(factor, (1 - 1 / distance) * pull - multiplier * heading)
+        length = norm(x)
+        response = cho_solve(factor, x / length)
+        step = (length - 1) / dot(x / length, response)
+        goes_on = step * norm(response) > rounding(point)
+        return x - step * response, jnp.maximum(multiplier + step, 0), count + 1, goes_on
 
-    state = jnp.maximum((abs(pulls) - spectrum).max(), 0), 0, True
-    multiplier = lax.while_loop(lambda s: (s[1] < NEWTON_STEPS) & s[2], newton, state)[0]
-    x = unit(dot(axes, pulls / (spectrum + multiplier)))
+    state = heading, jnp.maximum(norm(pull) - jnp.trace(metric) / distance, 0), 0, True
+    return unit(lax.while_loop(lambda s: (s[2] < NEWTON_STEPS) & s[3], newton, state)[0])
 
-    def solve(right: Array) -> Array:
-        return dot(axes, dot(right, axes) / (spectrum + multiplier))
 
-    return _along_surface(x, solve(pull - dot(metric, x) / distance), x, solve(x))
+@onto_sphere_in.defjvp
+def _along_sphere(given: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Differentiate the equation, with a multiplier that moves to keep x on the sphere."""
+    (point, metric), x = given, onto_sphere_in(*given)
+    distance, identity = lax.stop_gradient(norm(point)), jnp.eye(x.size, dtype=x.dtype)
+    away = (point - x) / distance
+    multiplier = jnp.maximum(dot(x, dot(metric, away)), 0)
+    factor = cho_factor(_definite(metric) / distance + multiplier * identity)
+    free = cho_solve(factor, dot(metric / distance, changes[0]) + dot(changes[1], away))
+    response = unit(cho_solve(factor, x))
+    return x, free - response * (dot(x, free) / dot(x, response))
+
+
+def _definite(metric: Array) -> Array:
+    """With as much more on its diagonal as rounding may have taken. Its entries are at most 1."""
+    eps = jnp.finfo(metric.dtype).eps
+    return metric + jnp.diag(eps * (2 * len(metric) * metric.diagonal() + eps))
 
 
 def onto_p_sphere(point: Array, p: float) -> Array:

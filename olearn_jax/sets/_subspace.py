@@ -49,7 +49,7 @@ class Subspace(ConvexSet):
     def is_bounded(self) -> bool:
         return False
 
-    def constraints(self, size: int) -> dict[str, Any]:
+    def constraints(self, size: int) -> dict:
         from scipy.linalg import null_space
 
         self._require_size(size)

@@ -1,10 +1,9 @@
 """LinUCB."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
@@ -14,8 +13,9 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, at_least
-from olearn_jax._learners.convex.geometry import log_det, plus_identity
+from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._protocol.games import Game, Move
+from olearn_jax.sets._geometry import dot, rounding
 
 _NO_COMPARATOR = (
     "LinUCB's rival is each round's best arm; read pseudo_regret, and give no comparator"
@@ -23,8 +23,7 @@ _NO_COMPARATOR = (
 
 
 class Regression(NamedTuple):
-    squares: Array
-    products: Array
+    fit: Ridge
     widths: Array
     lost: Lost
 
@@ -42,7 +41,7 @@ class LinUCB(Bandit):
     `pseudo_regret` against each round's best arm is at most beta_T sqrt(8 T G_T), if no gap is
     above 2 beta_1. `bound.tightest` also uses twice the sum of the widths played. The bound is
     valid only against `adversaries.LinearArms`, whose assumptions the engine checks. A round takes
-    O(d^3 + K d^2) time.
+    O(K d^2) time. It draws among the arms whose indices tie up to rounding.
 
     Args:
         ridge: The regularisation.
@@ -76,28 +75,27 @@ class LinUCB(Bandit):
     assumes_unit_losses = _NEEDS_KEY = False
 
     def init_own(self, size: int, key: Array | None) -> Regression:
-        sums = {
-            "squares": jnp.zeros((size, size)),
-            "products": jnp.zeros(size),
-            "widths": jnp.zeros(()),
-        }
-        return Regression(**sums, lost=nothing_lost(**sums))
+        widths = jnp.zeros(())
+        return Regression(Ridge.start(size, self.ridge), widths, nothing_lost(widths=widths))
 
     def indices(self, state: BanditState, context: Context) -> Array:
         """Each arm's index for the coming round."""
         return jnp.subtract(*self._means_and_widths(state.own, as_arrays(context)))
 
     def choose(self, own: Regression, context: Context) -> Array:
-        return at_least(jnp.subtract(*self._means_and_widths(own, context)))
+        means, widths = self._means_and_widths(own, context)
+        indices, slack = means - widths, rounding(means) * (abs(means) + widths)
+        # Features of one length tie in the first round, and rounding must not choose among them.
+        return at_least(jnp.where(indices <= indices.min() + slack, indices.min(), indices))
 
     def learn(self, own: Regression, move: Move, arm: Array, loss: Array) -> Regression:
         x, (_, widths) = move.context.features[arm], self._means_and_widths(own, move.context)
-        return add_to(own, squares=jnp.outer(x, x), products=loss * x, widths=widths[arm])
+        return add_to(own, widths=widths[arm])._replace(fit=own.fit.add(x, loss))
 
     def bound(self, state: BanditState) -> Bound:
         if self.beta is not None:
             return NO_THEOREM
-        gain = jnp.maximum(log_det(plus_identity(state.own.squares / self.ridge)), 0)
+        gain = state.own.fit.gram.log_det
         value = self._beta(gain) * jnp.sqrt(8 * state.t * gain)
         return Bound(
             value, kind="likely", delta=self.delta, _tighter=2 * state.own.widths, _of_gaps=True
@@ -107,24 +105,21 @@ class LinUCB(Bandit):
     def game(self) -> Game:
         return LinearBanditGame(learner=self, _why_no_comparator=_NO_COMPARATOR)
 
-    def _beta(self, gain: Any) -> Scalar:
+    def _beta(self, gain: Scalar) -> Scalar:
         if self.beta is not None:
             return self.beta
         return self.ridge**0.5 * self.radius + self.noise * jnp.sqrt(gain - 2 * jnp.log(self.delta))
 
     def _means_and_widths(self, own: Regression, context: Context) -> tuple[Array, Array]:
-        if self._size_in(None, context) != own.products.size:
+        gram, coefficients = own.fit.gram, own.fit.coefficients
+        if self._size_in(None, context) != coefficients.size:
             raise ValueError(
-                f"LinUCB was started for {own.products.size} features, which init takes as its size"
+                f"LinUCB was started for {coefficients.size} features, which init takes as its size"
             )
-        root = jnp.linalg.cholesky(plus_identity(own.squares, self.ridge))
-        given = jnp.column_stack([own.products, context.features.T])
-        whitened = solve_triangular(root, given, lower=True)
-        gain = 2 * jnp.log(root.diagonal() / self.ridge**0.5).sum()
-        widths = self._beta(gain) * safe_sqrt((whitened[:, 1:] ** 2).sum(0))
-        return (whitened[:, :1] * whitened[:, 1:]).sum(0), widths
+        widths = self._beta(gram.log_det) * safe_sqrt(gram.leverage(context.features))
+        return dot(context.features, coefficients), widths
 
-    def _size_in(self, outcome: Any, context: Context) -> int:
+    def _size_in(self, outcome: object, context: Context) -> int:
         if len(getattr(context.features, "shape", ())) != 2:
             raise ValueError(
                 "LinUCB needs each arm's features: play ol.adversaries.LinearArms, or give "
@@ -136,7 +131,9 @@ class LinUCB(Bandit):
 class LinearBanditGame(BanditGame):
     learner: LinUCB = field(kw_only=True)
 
-    def _assumes(self, losses: Array, context: Context, truth: Truth) -> dict[Assumption, Any]:
+    def _assumes(
+        self, losses: Array, context: Context, truth: Truth
+    ) -> dict[Assumption, bool | Array]:
         if truth.linear is None:
             return {Assumption.LINEAR: False}
         (radius, noise), learner = truth.linear, self.learner

@@ -1,12 +1,16 @@
 """What the rules need to know about a domain."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_factor, cho_solve
 
+from olearn_jax._core.module import is_stated
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._learners.convex.gram import Gram
 from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
 
@@ -45,21 +49,30 @@ def require_bounded(learner: Any, otherwise: str = "") -> None:
         )
 
 
-def solve(metric: Array, vector: Array) -> Array:
-    """inverse(metric) vector. It is NaN if rounding has left the metric indefinite."""
-    return cho_solve((jnp.linalg.cholesky(metric), True), vector)
+def projected(domain: ConvexSet, point: Array, gram: Gram, matrix: Callable[[], Array]) -> Array:
+    """Proj_A(point). Only if the domain has no shortcut does it call `matrix` for A itself."""
+    if not is_stated(domain, "_shortcut_in", about="project_in"):
+        return domain.project_in(point, matrix())
+    guess, is_right = domain._shortcut_in(point, gram.solve)
+
+    def search() -> Array:
+        return jnp.where(is_right, guess, domain.project_in(point, matrix()))
+
+    return lax.cond(_in_any_run(~is_right), search, lambda: guess)
 
 
-def newton_step(domain: ConvexSet, point: Array, metric: Array, gradient: Array) -> Array:
-    """Proj_A(x - inverse(A) g), which minimises g.y + (y - x)' A (y - x) / 2 over the domain."""
-    return domain.project_in(point - solve(metric, gradient), metric)
+@jax.custom_batching.custom_vmap
+def _in_any_run(flag: Array) -> Array:
+    """One flag for a whole batch. On a flag for each run, `cond` would take both branches."""
+    return flag
 
 
-def log_det(metric: Array) -> Array:
-    return 2 * jnp.log(jnp.linalg.cholesky(metric).diagonal()).sum()
+@_in_any_run.def_vmap
+def _in_any_of(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_run(flags.any()), False
 
 
-def plus_identity(matrix: Array, factor: Any = 1) -> Array:
+def plus_identity(matrix: Array, factor: float | Array = 1) -> Array:
     return matrix + factor * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
@@ -73,7 +86,8 @@ def least_quadratic(domain: ConvexSet, linear: Array, matrix: Array) -> Array:
     metric = plus_identity(matrix, jnp.where(scale == 0, 1, 8 * jnp.finfo(scale.dtype).eps * scale))
 
     def refine(_: Array, point: Array) -> Array:
-        return newton_step(domain, point, metric, linear + (matrix * (point - start)).sum(1))
+        gradient = linear + (matrix * (point - start)).sum(1)
+        return domain.project_in(point - cho_solve(cho_factor(metric), gradient), metric)
 
     move = lax.fori_loop(0, _REFINEMENTS, refine, start) - start
     return (move * (linear + (matrix * move).sum(1) / 2)).sum()

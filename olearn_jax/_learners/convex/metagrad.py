@@ -11,13 +11,8 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, weighted_mean
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import HorizonLearner
-from olearn_jax._learners.convex.geometry import (
-    diameter_of,
-    first_point,
-    log_det,
-    newton_step,
-    plus_identity,
-)
+from olearn_jax._learners.convex.geometry import diameter_of, first_point, plus_identity, projected
+from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
@@ -35,6 +30,8 @@ class Moments(NamedTuple):
 class MetaGradState(NamedTuple):
     master: CumulativeState
     points: Array
+    grams: Gram
+    """Each copy's A_i."""
     moments: Sum
     seen: Seen
 
@@ -50,7 +47,8 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         R <= min_i eta_i V + [|u - x_1|^2 / (2 D^2) + ln(1 / prior_i) + ln det(A_i) / 2] / eta_i
 
     With `comparators.BestPoint`, `bound.tightest` takes u and V at that point, which for a curved
-    loss is of order d ln T. A round takes O(d^3 ln T) time.
+    loss is of order d ln T. A round takes O(d^2 ln T) time, or O(d^3 ln T) if a copy's step leaves
+    the domain.
 
     Args:
         domain: A bounded convex set, of diameter D.
@@ -82,7 +80,8 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         rates, master = self._parts(zeros)
         points = jnp.tile(first_point(self.domain, zeros), (rates.size, 1))
         moments = Sum.zeros_like(Moments(jnp.zeros((size, size)), zeros, zeros, jnp.zeros(())))
-        return MetaGradState(master.init(rates.size), points, moments, Seen.start())
+        grams = jax.vmap(lambda: Gram.start(size), axis_size=rates.size)()
+        return MetaGradState(master.init(rates.size), points, grams, moments, Seen.start())
 
     def predict(self, state: MetaGradState, context: Context = EMPTY) -> Array:
         rates, master = self._parts(state.points)
@@ -95,16 +94,22 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         x, h = self.predict(state), gradient / self.lipschitz
         z = rates * (h * (state.points - x)).sum(1) / diameter
         r = (h * (x - first_point(self.domain, h))).sum() / diameter
-        moments = state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r))
 
-        def step(point: Array, eta: Array, z: Array) -> Array:
-            metric = _metric(moments.value, eta)
-            return newton_step(self.domain, point, metric, diameter * eta * (1 + 2 * z) * h)
+        def step(point: Array, before: Gram, eta: Array, z: Array) -> tuple[Array, Gram]:
+            def matrix() -> Array:
+                return plus_identity(2 * eta**2 * (state.moments.value.products + jnp.outer(h, h)))
 
+            row = 2**0.5 * eta * h
+            target = point - diameter * (1 + 2 * z) / 2**0.5 * before.gain(row)
+            gram = before.add(row)
+            return projected(self.domain, target, gram, matrix), gram
+
+        points, grams = jax.vmap(step)(state.points, state.grams, rates, z)
         return MetaGradState(
             master.update(state.master, z + z * z),
-            jax.vmap(step)(state.points, rates, z),
-            moments,
+            points,
+            grams,
+            state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r)),
             state.seen.add(gradient, context),
         )
 
@@ -116,11 +121,6 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
         u = (best - first_point(self.domain, best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()
-        volumes = jax.vmap(lambda eta: log_det(_metric(total, eta)))(rates)
-        costs = (u * u).sum() / 2 + master.bound(state.master).per_expert + volumes / 2
+        costs = (u * u).sum() / 2 + master.bound(state.master).per_expert + state.grams.log_det / 2
         least = (rates * jnp.maximum(variance, 0) + costs / rates).min()
         return theorem(self.lipschitz * diameter * least, state.seen.were_within(self.lipschitz))
-
-
-def _metric(total: Moments, eta: Array) -> Array:
-    return plus_identity(2 * eta**2 * total.products)

@@ -14,19 +14,21 @@ from olearn_jax._learners.convex.geometry import (
     diameter_of,
     first_point,
     least_quadratic,
-    log_det,
-    newton_step,
     plus_identity,
+    projected,
     require_bounded,
 )
+from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax._protocol.games import Game, Move
 
 
 class NewtonState(NamedTuple):
     point: Array
+    gram: Gram
+    """(gamma D)^2 A = I + sum h h', with h = gamma D g, which has no units."""
     products: Sum
-    """(gamma D)^2 sum g g', which has no units."""
+    """sum h h', for the projections."""
     seen: Seen
 
 
@@ -43,7 +45,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
         R <= (1 + ln det(I + (gamma D)^2 sum_t g_t g_t')) / (2 gamma)
 
-    A round takes O(d^3) time.
+    A round takes O(d^2) time, or O(d^3) if its step leaves the domain.
 
     Args:
         domain: A bounded convex set.
@@ -79,7 +81,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
     def init(self, size: int, key: Array | None = None) -> NewtonState:
         point = first_point(self.domain, jnp.zeros(size))
-        return NewtonState(point, empty_sum(size, size), Seen.start())
+        return NewtonState(point, Gram.start(size), empty_sum(size, size), Seen.start())
 
     def predict(self, state: NewtonState, context: Context = EMPTY) -> Array:
         return state.point
@@ -89,12 +91,15 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
     ) -> NewtonState:
         diameter = diameter_of(self.domain, gradient)
         h = self._gamma(gradient) * diameter * gradient
+        gram, target = state.gram.add(h), state.point - diameter * state.gram.gain(h)
+        point = projected(
+            self.domain, target, gram, lambda: plus_identity(state.products.value + jnp.outer(h, h))
+        )
         products = state.products.add(jnp.outer(h, h))
-        point = newton_step(self.domain, state.point, plus_identity(products.value), diameter * h)
-        return NewtonState(point, products, state.seen.add(gradient, context))
+        return NewtonState(point, gram, products, state.seen.add(gradient, context))
 
     def bound(self, state: NewtonState) -> Bound:
-        value = (1 + log_det(plus_identity(state.products.value))) / (2 * self._gamma(state.point))
+        value = (1 + state.gram.log_det) / (2 * self._gamma(state.point))
         return theorem(value, state.seen.were_within(self.lipschitz))
 
     @property

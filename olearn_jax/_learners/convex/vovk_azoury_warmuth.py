@@ -1,17 +1,18 @@
 """The Vovk-Azoury-Warmuth forecaster."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, combined, inputs
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._learners.convex.geometry import log_det, plus_identity, solve
+from olearn_jax._learners.convex.gram import Ridge
+from olearn_jax._learners.convex.least_squares import least_squares
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
@@ -20,8 +21,9 @@ from olearn_jax.sets import Box
 
 
 class RegressionState(NamedTuple):
+    fit: Ridge
     moments: Sum
-    """sum z z' and sum y z."""
+    """sum z z' and sum y z, for the bound."""
     seen: Seen
 
 
@@ -36,8 +38,9 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
 
         R <= lambda |u|^2 + Y^2 ln det(I + sum_t z_t z_t' / lambda)
 
-    A round takes O(d^3) time. A squares the features' condition number. If they are too nearly
-    collinear for that, the bound is not valid, and the regret is solved on the rounds themselves.
+    A round takes O(d^2) time. The point u comes from sum z z', which squares the features'
+    condition number. If they are too nearly collinear for that, the bound is not valid, and the
+    regret is solved on the rounds themselves.
 
     Args:
         ridge: lambda.
@@ -63,33 +66,34 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
 
     def init(self, size: int, key: Array | None = None) -> RegressionState:
         zeros = jnp.zeros((size, size)), jnp.zeros(size)
-        return RegressionState(Sum.zeros_like(zeros), Seen.start())
+        return RegressionState(Ridge.start(size, self.ridge), Sum.zeros_like(zeros), Seen.start())
 
     def weights(self, state: RegressionState, context: Context = EMPTY) -> Array:
-        products, b = state.moments.value
-        z = jnp.zeros_like(b) if inputs(context) is None else _features(state, context)
-        return solve(plus_identity(products + jnp.outer(z, z), self.ridge), b)
+        gram, before = state.fit.gram, state.fit.coefficients
+        z = jnp.zeros_like(before) if inputs(context) is None else _features(state, context)
+        return before - gram.gain(z) * (z * before).sum()
 
     def predict(self, state: RegressionState, context: Context = EMPTY) -> Array:
         return self._make_move(state, context).action
 
     def _make_move(self, state: RegressionState, context: Context) -> Move:
-        _features(state, context)
-        weights = self.weights(state, context)
-        return Move(state, context, weights, combined(weights, context))
+        # Counting z shrinks ridge regression's forecast by this factor.
+        shrinkage = 1 + state.fit.gram.leverage(_features(state, context))
+        forecast = combined(state.fit.coefficients, context) / shrinkage
+        return Move(state, context, self.weights(state, context), forecast)
 
     def update(
         self, state: RegressionState, outcome: Array, /, context: Context = EMPTY
     ) -> RegressionState:
-        moments = state.moments.add(_moments(_features(state, context), outcome))
-        return RegressionState(moments, state.seen.add(outcome, context))
+        z = _features(state, context)
+        moments = state.moments.add(_moments(z, outcome))
+        return RegressionState(state.fit.add(z, outcome), moments, state.seen.add(outcome, context))
 
     def bound(self, state: RegressionState) -> Bound:
         products, b = state.moments.value
-        volume = log_det(plus_identity(products / self.ridge))
-        best, unexplained, rank = _least_squares(products, b)
+        best, unexplained, rank = least_squares(products, b)
         noise = 8 * jnp.finfo(b.dtype).eps * state.seen.longest * jnp.sqrt(state.seen.t * b.size)
-        value = self.ridge * (best**2).sum() + state.seen.longest**2 * volume
+        value = self.ridge * (best**2).sum() + state.seen.longest**2 * state.fit.gram.log_det
         is_resolved = unexplained <= noise
         if b.dtype != jnp.float64:  # Its noise would hide a date that varies in its sixth digit.
             is_resolved &= rank >= jnp.minimum(state.seen.rounds, (products.diagonal() > 0).sum())
@@ -107,18 +111,18 @@ class RegressionGame(Game):
     comparator = "best point"
 
     def score(self, move: Move, outcome: Array, /) -> Score:
-        action, rivals = move.action, _moments(inputs(move.context), outcome)
+        action, rivals = move.action, _moments(jnp.asarray(inputs(move.context)), outcome)
         return Score((action - outcome) ** 2, action * (action - 2 * outcome), rivals)
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         products, b = total.rivals
-        best, *_ = _least_squares(products, b)
+        best, *_ = least_squares(products, b)
         return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
 
 def _features(state: RegressionState, context: Context) -> Array:
-    features, shape = inputs(context), state.moments.high[1].shape
+    features, shape = inputs(context), state.fit.coefficients.shape
     if features is None or features.shape != shape:
         raise ValueError(
             f"VovkAzouryWarmuth needs ol.Context(features=...) of shape {shape} in every round"
@@ -127,28 +131,7 @@ def _features(state: RegressionState, context: Context) -> Array:
     return features
 
 
-def _moments(features: Any, outcome: Array) -> tuple[Array, Array]:
+def _moments(features: Array, outcome: Array) -> tuple[Array, Array]:
     if outcome.ndim:
         raise ValueError(f"VovkAzouryWarmuth's outcome must be a number, not {outcome.shape}")
     return jnp.outer(features, features), outcome * features
-
-
-def _least_squares(products: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The best point, the size of b along directions that rounding hides, and the others' number.
-
-    Features are scaled to one length first, so that their units cannot hide one of them.
-    """
-    lengths = jnp.sqrt(jnp.where(products.diagonal() > 0, products.diagonal(), 1))
-    scaled, eps = products / jnp.outer(lengths, lengths), jnp.finfo(b.dtype).eps
-    values, axes = jnp.linalg.eigh(lax.stop_gradient(scaled))
-    inverses = jnp.where(values > 4 * eps * values.max(), 1 / values, 0)
-
-    def solved(side: Array) -> Array:
-        """An explicit inverse would spread the rounding of its largest entries over all."""
-        return (axes * inverses * (axes.T * side).sum(1)).sum(1)
-
-    # This second step changes the point only by rounding, and gives it its derivative.
-    first = solved(lax.stop_gradient(b / lengths))
-    best = first + solved(b / lengths - (scaled * first).sum(1))
-    along, is_clear = (axes.T * b / lengths).sum(1), values > 256 * eps * values.max()
-    return best / lengths, jnp.where(is_clear, 0, abs(along)).max(), is_clear.sum()

@@ -8,15 +8,19 @@ from jax import Array
 from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
-from olearn_jax._learners.convex.geometry import plus_identity, solve
+from olearn_jax._learners.convex.geometry import plus_identity, projected
+from olearn_jax._learners.convex.gram import Ridge
+from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.portfolios.base import Portfolio, checked
 from olearn_jax.sets import Simplex
 
 
 class PortfolioNewtonState(NamedTuple):
     weights: Array
-    moments: Sum
-    """sum g g' and sum g."""
+    fit: Ridge
+    """Of 1 on g, so its coefficients are inverse(A) sum g."""
+    products: Sum
+    """sum g g', for the projections."""
 
 
 class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
@@ -30,6 +34,8 @@ class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     experiments, which its theorem does not cover, so it claims no bound; for one, use
     `GradientTrick(OnlineNewtonStep(...), LogWealth())`. It may hold few assets, so a price that
     falls to 0 can ruin it, which ends the run with an error.
+
+    A round takes O(K^2) time, or O(K^3) if it leaves an asset out.
 
     Args:
         beta: The curvature that it assumes.
@@ -52,8 +58,8 @@ class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     delta: Scalar = field(default=0.125, within="(0, inf)", kw_only=True)
 
     def init(self, size: int, key: Array | None = None) -> PortfolioNewtonState:
-        zeros = jnp.zeros((size, size)), jnp.zeros(size)
-        return PortfolioNewtonState(zeros[1] + 1 / size, Sum.zeros_like(zeros))
+        uniform = jnp.zeros(size) + 1 / size
+        return PortfolioNewtonState(uniform, Ridge.start(size), empty_sum(size, size))
 
     def predict(self, state: PortfolioNewtonState, context: Context = EMPTY) -> Array:
         return state.weights
@@ -63,8 +69,11 @@ class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     ) -> PortfolioNewtonState:
         played = played_state(state, context).weights
         g = checked(relatives, played) / (played * relatives).sum()
-        moments = state.moments.add((jnp.outer(g, g), g))
-        products, total = moments.value
-        metric = plus_identity(products)
-        target = solve(metric, self.delta * (1 + 1 / self.beta) * total)
-        return PortfolioNewtonState(Simplex().project_in(target, metric), moments)
+        fit = state.fit.add(g, 1.0)
+        weights = projected(
+            Simplex(),
+            self.delta * (1 + 1 / self.beta) * fit.coefficients,
+            fit.gram,
+            lambda: plus_identity(state.products.value + jnp.outer(g, g)),
+        )
+        return PortfolioNewtonState(weights, fit, state.products.add(jnp.outer(g, g)))

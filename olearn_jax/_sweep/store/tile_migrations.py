@@ -1,6 +1,7 @@
 """How the tiles that an earlier release saved become today's runs."""
 
 import dataclasses
+import functools
 import re
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_users
-from olearn_jax._engine.state_migrations import migrated_leaves
+from olearn_jax._engine.saving import float64_start, named_leaves
+from olearn_jax._engine.state_migrations import FirstLeaves, migrated_leaves
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.runs import Report, Runs, packed, unpacked
 from olearn_jax._sweep.players.tiles import TiledJob
@@ -46,7 +48,8 @@ def as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
     if any(x not in report or report[x].shape[3:] != y.shape[1:] for x, y in wanted.items()):
         return None
     if carry is not None:
-        carry = migrated_carry(carry, header["carry"], job.player.carry_shapes)
+        first = functools.partial(_first_leaves, job.job, runs)
+        carry = migrated_carry(carry, header["carry"], job.player.carry_shapes, first)
     is_kept = (runs.done == job.request.rounds) | (carry is not None)
     return dataclasses.replace(runs, done=runs.done * is_kept, report=report, carry=carry)
 
@@ -69,7 +72,9 @@ def outline(carry_shapes: PyTree) -> list[str]:
     return [f"{name}: {x.dtype}{list(x.shape)}" for name, x in _named(carry_shapes).items()]
 
 
-def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: PyTree) -> np.ndarray | None:
+def migrated_carry(
+    carry: np.ndarray, saved: list[str], carry_shapes: PyTree, first: FirstLeaves
+) -> np.ndarray | None:
     """The bytes of carries whose outline was `saved`, or None if today's cannot be made of them."""
     if saved == outline(carry_shapes):
         return carry
@@ -82,11 +87,18 @@ def migrated_carry(carry: np.ndarray, saved: list[str], carry_shapes: PyTree) ->
         shape = tuple(map(int, re.findall(r"\d+", sizes)))
         shapes[name] = np.broadcast_to(np.zeros((), dtypes.get(dtype, dtype)), shape)
     leaves = dict(zip(shapes, unpacked(carry, list(shapes.values())), strict=True))
-    leaves = migrated_leaves(leaves, wanted)
+    leaves = migrated_leaves(leaves, wanted, first)
     found = {name: (x.shape[2:], x.dtype) for name, x in leaves.items()}
     if found != {name: (x.shape, x.dtype) for name, x in wanted.items()}:
         return None
     return packed([leaves[name] for name in wanted], axes=2)
+
+
+def _first_leaves(job: Job, runs: Runs, size: int) -> dict[str, np.ndarray]:
+    """The floats of each setting's first state."""
+    states = [named_leaves(float64_start(job.settings.at(n), size)) for n in runs.settings]
+    floats = [name for name, x in states[0].items() if x.dtype == np.float64]
+    return {name: np.stack([x[name] for x in states])[:, None] for name in floats}
 
 
 def _named(carry_shapes: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
