@@ -25,7 +25,6 @@ from olearn_jax._core.version import VERSION as _VERSION
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
 from olearn_jax._engine.saving import load_state, save_state
-from olearn_jax._forecasts.combine import Combined, combine, combine_long
 from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
 from olearn_jax._learners.convex.adagrad import AdaGrad
 from olearn_jax._learners.convex.ader import Ader
@@ -74,6 +73,7 @@ from olearn_jax._sweep.sweep import compare, sweep
 
 if _TYPE_CHECKING:
     from olearn_jax._analysis.conformance import check_learner
+    from olearn_jax._forecasts.combine import Combined, combine, combine_long
 
 __version__ = _VERSION
 __all__ = [
@@ -171,6 +171,8 @@ def __getattr__(name: str) -> object:
     """These load matplotlib, pandas or chex, so they are imported when they are used."""
     if name == "check_learner":
         return _import_module("olearn_jax._analysis.conformance").check_learner
+    if name in ("Combined", "combine", "combine_long"):
+        return getattr(_import_module("olearn_jax._forecasts.combine"), name)
     if name in ("plots", "stats"):
         return _import_module(f"olearn_jax.{name}")
     raise AttributeError(f"module 'olearn_jax' has no attribute {name!r}")

@@ -178,7 +178,6 @@ def test_numbers_that_start_again_are_not_taken_for_old_rows():
 
 
 @pytest.mark.parametrize("labels", [["w9", "w10", "w11"], [1, 1, 2]])
-@pytest.mark.filterwarnings("ignore:several rows")
 def test_labels_in_no_order_run_but_are_not_saved(labels, tmp_path):
     combined = ol.combine(*(x.set_axis(labels) for x in table(3, gaps=0)), learner=HEDGE)
     assert list(combined.predictions.index) == labels

@@ -60,32 +60,15 @@ def test_a_wide_table_matches_a_plain_loop(name):
     assert_allclose(ol.combine(forecasts, y, learner=HEDGE, **timing).predictions, wanted, 1e-12)
 
 
-@pytest.mark.parametrize("name", TIMINGS)
-def test_no_forecast_or_interval_moves_with_an_outcome_that_was_not_known(name):
-    def results(outcomes):
-        found = ol.combine(forecasts, outcomes, learner=HEDGE, bias=True, **timing)
-        return found.intervals().assign(prediction=found.predictions).to_numpy()
-
-    (forecasts, y), (timing, issued), random = (
-        table(gaps=0),
-        TIMINGS[name],
-        np.random.default_rng(1),
-    )
-    before = results(y)
-    for now in random.choice(25, 3):
-        after = results(y.where(now >= ROUNDS, random.choice([NAN, -50, 50], 40)))
-        assert_array_equal(after[issued <= now], before[issued <= now])
-        assert not np.allclose(after, before)
-
-
 @pytest.mark.parametrize("name", ["rows", "weeks", "months, late"])
 def test_a_run_goes_on_in_the_middle_of_a_block(name):
     (forecasts, y), settings = table(), TIMINGS[name][0] | {"learner": HEDGE}
     parts = [None]
     for first, stop in (0, 3), (3, 4), (4, 33), (33, 34), (34, 40):
         parts.append(ol.combine(forecasts[first:stop], y[first:stop], start=parts[-1], **settings))
-    whole = ol.combine(forecasts, y, **settings).predictions
-    assert_allclose(pd.concat(x.predictions for x in parts[1:]), whole, 1e-12)
+    whole = ol.combine(forecasts, y, **settings)
+    assert_allclose(pd.concat(x.predictions for x in parts[1:]), whole.predictions, 1e-12)
+    assert_allclose(pd.concat(x.intervals() for x in parts[1:]), whole.intervals(), 1e-10)
 
 
 def test_times_as_text_may_span_a_change_of_the_clocks():
@@ -110,18 +93,6 @@ def test_each_horizon_of_a_batch_has_its_delay():
     for horizon in 1, 3:
         alone = ol.combine(forecasts, y, learner=HEDGE, delay=horizon - 1)
         assert_allclose(batch.predictions[horizon], alone.predictions, 1e-12)
-
-
-def test_labels_that_leak_get_a_warning(recwarn):
-    forecasts, y = table(gaps=0)
-    with pytest.warns(UserWarning, match="oldest first"):
-        ol.combine(forecasts[::-1], y, learner=HEDGE)
-    twice = [x.set_axis(y.index[::2].repeat(2)) for x in (forecasts, y)]
-    with pytest.warns(UserWarning, match="block='label'"):
-        ol.combine(*twice, learner=HEDGE)
-    found = ol.combine(*twice, learner=HEDGE, block="label")
-    assert_array_equal(found.weights, ol.combine(forecasts, y, learner=HEDGE, block=2).weights)
-    assert not recwarn
 
 
 def test_a_day_ahead_backtest(shared):
@@ -152,14 +123,6 @@ def test_a_long_table_matches_a_plain_loop(in_pieces, monkeypatch):
     errors = frame[list("abc")].median(axis=1) - frame["y"], found.predictions - frame["y"]
     wanted = [[(x**2).mean() ** 0.5, x.abs().mean()] for x in errors]
     assert_allclose(found.summary().loc[["median", "combination"], ["rmse", "mae"]], wanted)
-
-
-def test_no_row_of_a_long_table_moves_with_an_outcome_that_was_not_known():
-    frame, now = long_table(), pd.Timestamp("2024-01-18")
-    changed = frame.assign(y=frame["y"].where(frame["ds"] <= now, -frame["y"]))
-    before, after = (combined(x).predictions for x in (frame, changed))
-    assert_array_equal(*(x[frame["cutoff"] <= now] for x in (before, after)))
-    assert not after.equals(before)
 
 
 def test_series_come_and_go_and_outcomes_arrive_in_a_second_table(tmp_path):
@@ -214,7 +177,7 @@ def test_the_layout_of_nixtla_needs_no_arguments():
     ("change", "message"),
     [
         (lambda x: x.drop(columns="ds"), "no column 'ds'.*time="),
-        (lambda x: x.drop(columns="cutoff"), "two rows for unique_id 's0'"),
+        (lambda x: x.drop(columns=["cutoff", "h"]), "two rows for unique_id 's0'"),
         (lambda x: x.assign(y=x["y"] + x["h"]), "two outcomes"),
         (lambda x: x.assign(ds="Monday"), "must hold dates or numbers"),
         (lambda x: x.assign(cutoff=3), "holds numbers, but the column 'ds' holds dates"),

@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its public names and what importing it does."""
 
 import ast
+import graphlib
 import pathlib
 import subprocess
 import sys
@@ -33,6 +34,18 @@ def test_imports_run_one_way():
                 if parts[0] == "olearn_jax":
                     assert level.get(parts[1], len(LAYERS) - 1) <= level[home], (path, parts)
                     assert not (home in ("_engine", "_sweep") and parts[1] == "_learners"), path
+
+
+def test_the_modules_for_forecasts_import_in_no_circle():
+    """Imports inside a function or under TYPE_CHECKING count too."""
+    uses = {}
+    for path in (PACKAGE / "_forecasts").glob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        imports = (node for node in nodes if isinstance(node, ast.ImportFrom))
+        names = (f"{node.module}.{x.name}".split(".") for node in imports for x in node.names)
+        uses[path.stem] = {x[2] for x in names if x[:2] == ["olearn_jax", "_forecasts"]}
+    order = list(graphlib.TopologicalSorter(uses).static_order())
+    assert order.index("run") < order.index("view") < order.index("wide") < order.index("combine")
 
 
 def test_only_the_listed_names_are_public():

@@ -112,6 +112,7 @@ def combine(
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
     from olearn_jax._cli.daily_outputs import DailyOutputs
+    from olearn_jax._tables.cells import listed
 
     outputs = DailyOutputs(out, figure_format, [file, outcomes, awake], state)
     if quantiles:
@@ -147,6 +148,7 @@ def combine(
     else:
         settings |= {"delay": delay, "block": int(block) if block and block.isdigit() else block}
         combined = ol.combine(**tables.wide(awake, classes), **settings)
+    say(f"Experts ({combined.weights.shape[1]}): {listed(list(combined.weights))}")
     ends = None if intervals is None else combined.intervals(intervals)
     if state is not None:
         combined._to_continue()  # A run that cannot be saved must write nothing.

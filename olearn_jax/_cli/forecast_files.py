@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from olearn_jax._cli.terminal import say
-from olearn_jax._forecasts.long import NO_EXPERT
 from olearn_jax._tables.cells import is_missing, listed, quoted
 from olearn_jax._tables.reading import Layout, Table, read_table
 
@@ -67,7 +66,8 @@ class Tables(NamedTuple):
         table = _flat(read, time).set_index([*keys, time, *[issued] * bool(issued)], drop=False)
         target = self.target if read.target is None else read.target.name
         given = {"table": table, "target": target, "time": time, "issued": issued}
-        given |= {"series": keys if len(keys) > 1 else keys[0], "experts": list(read.experts)}
+        given |= {"series": keys if len(keys) > 1 else keys[0]}
+        given["experts"] = list(read.experts) if "columns" in self.places else None
         if self.outcomes is not None:
             layout = Layout(True, optional_text=keys, needs_experts=False)
             second = _flat(self._other(self.outcomes, layout, target=self.target), time)
@@ -79,15 +79,14 @@ class Tables(NamedTuple):
         target = None if self.outcomes or has_text_target else self.target
         read = read_table(self.file, layout, target=target, **self.spelling, **self.places)
         same = [x for x in read.experts if x.casefold() == str(self.target).casefold()]
-        if layout.is_long and "columns" not in self.places:
-            same += [x for x in read.experts if NO_EXPERT.fullmatch(x) and x not in same]
         if same:  # Such as a target whose outcomes come from the second file.
             excluded: dict[str, Any] = {"exclude": [*self.places.get("exclude", ()), *same]}
             read = read_table(
                 self.file, layout, target=target, **self.spelling, **self.places | excluded
             )
         for note in read.notes:
-            say(note)
+            if not note.startswith("Experts ("):  # The combination decides which those are.
+                say(note)
         if not (layout.is_long or self.issued) and "cutoff" in map(str.casefold, read.names):
             warnings.warn(_UNUSED_CUTOFFS, stacklevel=1)
         return read

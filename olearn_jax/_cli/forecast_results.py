@@ -35,7 +35,7 @@ def of_series(
     if missing := int((~has_forecast).sum()):
         say(f"Rows with no forecast, because no expert is awake: {missing:,}")
     run = combined._run
-    is_due = run.rows.known[: run.old] <= run.call.horizons.settled[run.rows.series[: run.old]]
+    is_due = run.rows.known[: run.old] <= run.schedule.deadlines[0, run.rows.series[: run.old]]
     is_waiting = run.schedule.is_open[: run.old] & np.isnan(run.rows.outcomes[: run.old])
     if overdue := int((is_due & is_waiting).sum()):
         say(f"Earlier rows whose outcomes are overdue, and were not given: {overdue:,}")

@@ -1,6 +1,6 @@
 """The correction of an error that the experts share, which no weighted mean of them can remove."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ from jax import Array
 
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import ratio
+from olearn_jax._core.module import PyTree
+from olearn_jax._forecasts.forecaster import Forecaster
 from olearn_jax._forecasts.steps import Row, Rule
 from olearn_jax._learners.experts.polynomial import MLPoly
 
@@ -19,8 +21,8 @@ _CHOOSER = MLPoly(scale_free=True)
 
 
 class Shifts(NamedTuple):
-    inner: Any
-    chooser: Any
+    inner: PyTree
+    chooser: PyTree
     shifts: Array
     rows: Array
     errors: Array
@@ -35,7 +37,7 @@ class Debiased(Rule):
     Under another loss than the square, a shift follows the loss's slope in place of the error.
     """
 
-    rule: Any
+    rule: Forecaster
 
     def init(self, experts: int, key: Array) -> Shifts:
         zeros, inner = jnp.zeros(len(_LEAST_RATES)), self.rule.init(experts, key)

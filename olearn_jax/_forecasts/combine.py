@@ -1,48 +1,49 @@
-"""`combine` and its result. Their parts import pandas, which `import olearn_jax` must not."""
-
-from __future__ import annotations
+"""`combine`, `combine_long` and their result."""
 
 import dataclasses
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import jax
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import one_call
+from olearn_jax._forecasts import long, wide
+from olearn_jax._forecasts.frames import Table
+from olearn_jax._forecasts.probabilities import LossFunction
+from olearn_jax._forecasts.run import Run
 from olearn_jax._forecasts.saved_run import SavedRun, read_run, write_run
+from olearn_jax._forecasts.settings import Settings
+from olearn_jax._forecasts.summary import Record
+from olearn_jax._forecasts.timing import Timing
+from olearn_jax._forecasts.view import View
 from olearn_jax._protocol.learner import Learner
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from olearn_jax._forecasts.run import Run
-    from olearn_jax._forecasts.view import View
 
 
 def combine(
-    forecasts: Any,
-    outcomes: Any,
+    forecasts: Table,
+    outcomes: Table,
     *,
     learner: Learner | None = None,
-    loss: Any = None,
+    loss: LossFunction | Mapping[Hashable, LossFunction] | None = None,
     gradient: bool = True,
-    awake: Any = None,
+    awake: Table | None = None,
     delay: int | Mapping[Hashable, int] = 0,
     block: int | str | None = None,
-    issued: Any = None,
+    issued: ArrayLike | None = None,
     bias: bool = False,
     bounds: tuple[float | None, float | None] | None = None,
     seed: int = 0,
     revisable: int = 0,
-    start: Combined | str | os.PathLike | None = None,
-) -> Combined:
+    start: "Combined | str | os.PathLike | None" = None,
+) -> "Combined":
     """Combine the experts' forecasts, each row with weights learnt from the outcomes known by then.
 
-    By default those are the outcomes of all earlier rows. It works in float64, whatever JAX's
-    settings, in time and memory linear in the rows.
+    By default those are the outcomes of all rows with an earlier label, so the oldest comes first.
+    It works in float64, whatever JAX's settings, in time and memory linear in the rows.
 
     Args:
         forecasts: A DataFrame with a row for each round and a column for each expert. NaN means
@@ -65,7 +66,8 @@ def combine(
             dict by series, such as h - 1 for the horizon h.
         block: Rows that are forecast at once, and so use only the outcomes before their block: a
             number of rows, a length such as "1D" or "6h", one of "W", "M", "Q" and "Y" for the
-            calendar's, or "label" for the rows that share a label.
+            calendar's, or "label" for the rows that share their first label. By default the rows
+            of one time are a block, and with `block=1` each learns from those above it.
         issued: For each row, the last label whose outcome was known when it was issued.
         bias: Whether to add a correction for an error that the experts share. The forecast may then
             leave their range.
@@ -77,17 +79,14 @@ def combine(
             forecast again, but may bring outcomes that it waits for, or revise them.
 
     Raises:
-        ValueError: If labels do not match, a cell is not a finite number or NaN, or the settings
-            differ from those of `start`.
+        ValueError: If labels are out of order or do not match, a cell is not a finite number or
+            NaN, or the settings or the earlier rows differ from those of `start`.
     """
-    from olearn_jax._forecasts.settings import Settings
-    from olearn_jax._forecasts.timing import Timing
-    from olearn_jax._forecasts.wide import combine_wide
-
     settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
-    timing = Timing(delay, block, issued).checked()
+    timing, earlier = Timing(delay, block, issued), _earlier(start)
     with jax.enable_x64(True), one_call():
-        return combine_wide(forecasts, outcomes, awake, timing, settings, _earlier(start))
+        call, view = wide.lay_out(forecasts, outcomes, awake, timing, settings, earlier)
+        return _result(Run(call, settings, earlier), view)
 
 
 def combine_long(
@@ -101,19 +100,20 @@ def combine_long(
     experts: Sequence[Hashable] | None = None,
     model: Hashable | None = None,
     learner: Learner | None = None,
-    loss: Any = None,
+    loss: LossFunction | None = None,
     gradient: bool = True,
     bias: bool = False,
     bounds: tuple[float | None, float | None] | None = None,
     seed: int = 0,
     revisable: int = 0,
-    start: Combined | str | os.PathLike | None = None,
-) -> Combined:
+    start: "Combined | str | os.PathLike | None" = None,
+) -> "Combined":
     """Combine the forecasts of many series in one long table, as Nixtla's packages write it.
 
     Each series has its own weights. A row uses the outcomes of its series whose time is at most
     its own time of issue. The series may differ in their times, and the rows may be in any order.
-    The results have the table's index. From `learner` on, the arguments are those of `combine`.
+    The results have the table's index. `learner`, `loss`, `gradient`, `bias`, `bounds`, `seed` and
+    `revisable` are as in `combine`, with one loss for all series.
 
     Args:
         table: A row for each series, time and time of issue, and a column for each expert.
@@ -122,43 +122,42 @@ def combine_long(
         target: The column of outcomes.
         time: The column of the times that are forecast, as dates or numbers.
         series: The column that names the series, or a list of such columns. With a horizon among
-            them, each horizon has its own weights and intervals.
+            them, each horizon has its own weights.
         issued: The column of the last time whose outcome was known at the issue. By default it is
-            "cutoff". Without such a column, a row uses the outcomes of all earlier times.
-        experts: The columns of forecasts. By default they are all the others, except the ends of
-            intervals, such as "ETS-lo-90", and counters such as "horizon" and "index".
+            "cutoff". Without one, a row uses the outcomes of all earlier times, unless `start` had
+            cutoffs: then each series' rows count as issued together, before the first of them.
+        experts: The columns of forecasts. By default they are all the others, except a model's
+            intervals, quantiles and parameters, such as "ETS-lo-90", and counters such as horizons.
         model: In a table with a row for each model and one column of forecasts, the column that
             names the model. The results then have the label of each group's first row.
-        learner: An expert learner.
-        loss: The loss, for all series.
-        gradient: Whether to use the gradient trick.
-        bias: Whether to correct each series for an error that its experts share.
-        bounds: The least and the greatest forecast.
-        seed: For a learner that samples.
-        revisable: How many of each series' latest outcomes a later call may revise.
         start: An earlier result or its file. Series may come and go. A row that is issued before
             the last of its series is not forecast again, but may bring an outcome.
     """
-    from olearn_jax._forecasts.long import Names, combine_rows
-    from olearn_jax._forecasts.settings import Settings
-
     if isinstance(loss, Mapping):
-        raise TypeError(
-            "combine_long takes one loss for all series; for quantiles, use combine_quantiles"
-        )
+        raise TypeError("combine_long takes one loss; for quantiles, use combine_quantiles")
     settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
-    chosen = None if experts is None else [experts] if isinstance(experts, str) else list(experts)
-    names = Names(target, time, series, issued, chosen, model)
+    chosen = experts if experts is None or isinstance(experts, str) else list(experts)
+    lists = (
+        [] if x is None else x if isinstance(x, list) else [x]
+        for x in (series, issued, model, chosen)
+    )
+    names, earlier = long.Names(target, time, *lists), _earlier(start)
     with jax.enable_x64(True), one_call():
-        return combine_rows(table, outcomes, names, settings, _earlier(start))
+        call, view = long.lay_out(table, outcomes, names, getattr(loss, "tau", 0.5), earlier)
+        return _result(Run(call, settings, earlier), view)
 
 
-def _earlier(start: Any) -> SavedRun | None:
+def _earlier(start: object) -> SavedRun | None:
     if isinstance(start, str | os.PathLike):
         return read_run(start)
     if start is None or isinstance(start, Combined):
         return None if start is None else start._to_continue()
     raise TypeError(f"start must be a result of combine or a path, not {type(start).__name__}")
+
+
+def _result(run: Run, view: View) -> "Combined":
+    predictions = view.labelled(run.predictions, "prediction")
+    return Combined(predictions, *view.weights(run), view.truth(), view.repeated, run, view)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -214,19 +213,17 @@ class Combined:
     def intervals(self, level: float = 0.9) -> pd.DataFrame:
         """The `lower` and `upper` end of an interval around each forecast, by conformal prediction.
 
-        Like the forecast, it uses only the outcomes that were known at its issue, and it is
-        unbounded until its series has one. Whatever the data, the share of misses among its T
-        bounded ones is at most 1 - level + (10 b + d) / T. Here b is the largest error in units of
-        the recent root mean square error, and d the most rows that awaited an outcome at once; for
-        d above 24 the excess is of order d (b + ln d) / T. That is about the long run: no single
-        row has a guarantee.
+        Like the forecast, it uses only the outcomes that were known at its issue. Each horizon of
+        each series has its own, which is unbounded until it has an outcome. Whatever the data, the
+        share of misses among its T bounded ones is at most 1 - level + (10 b + d) / T. Here b is
+        the largest error in units of the recent root mean square error, and d the most rows that
+        awaited an outcome at once; for d above 24 the excess is of order d (b + ln d) / T. That is
+        about the long run: no single row has a guarantee.
 
         Args:
             level: The share of outcomes to cover. A continued run has the whole percentages, and
                 0.975, 0.995 and 0.999.
         """
-        import pandas as pd
-
         if not isinstance(level, Real) or not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
         run, view = self._run, self._view
@@ -234,7 +231,7 @@ class Combined:
             raise ValueError("intervals are for numbers, and these forecasts are probabilities")
         widths = run.half_widths(float(level))
         ends = {"lower": run.predictions - widths, "upper": run.predictions + widths}
-        parts = {k: view.labelled(x.clip(*run.settings.bounds), k) for k, x in ends.items()}
+        parts = {k: view.labelled(run.settings.clipped(x), k) for k, x in ends.items()}
         found = pd.concat(parts, axis=1)
         if found.columns.nlevels == 1:
             return found
@@ -247,9 +244,8 @@ class Combined:
         """
         write_run(path, self._to_continue())
 
-    def __getitem__(self, series: Hashable) -> Combined:
-        view, outcomes = self._view.of_series(series, self.outcomes)
-        return view.combined(self._run, outcomes, self.repeated)
+    def __getitem__(self, series: Hashable) -> "Combined":
+        return _result(self._run, self._view.of_series(series))
 
     def __repr__(self) -> str:
         names = self._view.series
@@ -259,9 +255,7 @@ class Combined:
 
     def _to_continue(self) -> SavedRun:
         if self._view.is_part:
-            raise ValueError(
-                "one series of a batch cannot be saved or continued alone; use the whole result"
-            )
+            raise ValueError("one series cannot be saved or continued alone; use the whole result")
         return self._run.saved
 
     def _pools(self, pooled: bool | None) -> bool:
@@ -269,11 +263,9 @@ class Combined:
         return self._view.series is not None and (is_long if pooled is None else pooled)
 
     @one_call()
-    def _tabulated(self, tabulate: Any, pooled: bool | None) -> pd.DataFrame:
-        import pandas as pd
-
-        from olearn_jax._forecasts.summary import Record
-
+    def _tabulated(
+        self, tabulate: Callable[[Record], pd.DataFrame], pooled: bool | None
+    ) -> pd.DataFrame:
         records, names = Record.each(self._run, self._view, self._pools(pooled)), self._view.series
         if names is None or self._pools(pooled):
             return tabulate(records[0])

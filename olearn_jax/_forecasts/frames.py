@@ -1,60 +1,35 @@
 """The caller's tables: checked, and matched by label."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from olearn_jax._core.masks import unmasked
 
 # The square of a square loss must fit in float64.
 LARGEST = 1e60
+Table: TypeAlias = pd.DataFrame | pd.Series | Mapping | ArrayLike
 
 
-class Forecasts(NamedTuple):
+def series_in(table: pd.DataFrame) -> pd.Index | None:
+    return table.columns.unique(0) if table.columns.nlevels == 2 else None
+
+
+def as_forecasts(table: pd.DataFrame) -> pd.DataFrame:
     """A column for each expert or, in a batch, for each pair (series, expert)."""
-
-    values: pd.DataFrame
-    awake: pd.DataFrame | None
-
-    @property
-    def series(self) -> pd.Index | None:
-        columns = self.values.columns
-        return columns.unique(0) if columns.nlevels == 2 else None
-
-    def series_names(self) -> list[str]:
-        return [""] if self.series is None else [str(name) for name in self.series]
-
-    def expert_names(self) -> list[str]:
-        return [str(name) for name in self.values.columns.unique(-1)]
-
-    def places(self, series: Sequence[str], experts: Sequence[str]) -> np.ndarray:
-        """For each series and expert, the number of its column, or -1."""
-        columns = self.values.columns
-        pairs = columns if columns.nlevels == 2 else [("", name) for name in columns]
-        found = {(str(one), str(name)): at for at, (one, name) in enumerate(pairs)}
-        return np.array([[found.get((one, name), -1) for name in experts] for one in series])
-
-    def rows(self, start: int, stop: int | None = None) -> "Forecasts":
-        awake = None if self.awake is None else self.awake.iloc[start:stop]
-        return Forecasts(self.values.iloc[start:stop], awake)
-
-
-def as_forecasts(forecasts: Any, awake: Any, batch: Sequence[Hashable] | None) -> Forecasts:
-    """`batch` names the series, if a table of one series is to serve them all."""
-    values = as_numbers("forecasts", _as_frame("forecasts", forecasts), "a missing forecast")
-    if values.columns.nlevels > 2 or values.columns.empty:
+    if table.columns.nlevels > 2 or table.columns.empty:
         raise ValueError("forecasts needs a column for each expert, or for each (series, expert)")
-    _require_distinct("forecasts", values.columns)
-    if batch is not None and values.columns.nlevels == 1:
-        values = pd.concat(dict.fromkeys(batch, values), axis=1)
-    return Forecasts(values, None if awake is None else _as_levels(awake, values))
+    # Saved runs know names as text, so 1 and "1" are one name.
+    for at in np.flatnonzero(table.columns.to_frame().map(str).duplicated())[:1]:
+        raise ValueError(f"forecasts repeats the column {shown(table.columns[at])}")
+    return as_numbers("forecasts", table, "a missing forecast")
 
 
-def as_outcomes(outcomes: Any, forecasts: Forecasts) -> pd.DataFrame:
+def as_outcomes(outcomes: Table, index: pd.Index, series: pd.Index | None) -> pd.DataFrame:
     """A column for each series, in the forecasts' order, under the outcomes' own row labels."""
-    series, index = forecasts.series, forecasts.values.index
     if isinstance(outcomes, Mapping) and series is not None:
         outcomes = pd.DataFrame(outcomes)
     if not isinstance(outcomes, pd.Series | pd.DataFrame):
@@ -64,9 +39,8 @@ def as_outcomes(outcomes: Any, forecasts: Forecasts) -> pd.DataFrame:
                 f"forecasts has {len(index)} rows, but outcomes has shape {array.shape}; "
                 "give a Series with an outcome, or NaN, for each row"
             )
-        outcomes = (
-            pd.Series(array, index) if array.ndim == 1 else pd.DataFrame(array, index, series)
-        )
+        is_one = array.ndim == 1
+        outcomes = pd.Series(array, index) if is_one else pd.DataFrame(array, index, series)
     frame = as_numbers("outcomes", pd.DataFrame(outcomes), "an unknown outcome")
     if series is None:
         if frame.shape[1] != 1:
@@ -78,12 +52,10 @@ def as_outcomes(outcomes: Any, forecasts: Forecasts) -> pd.DataFrame:
 
 
 def as_numbers(name: str, frame: pd.DataFrame, gap: str) -> pd.DataFrame:
-    numbers = _numbers(name, frame)
-    _require_within(name, numbers, -LARGEST, LARGEST, f"; {gap} is NaN")
-    return numbers
+    return _within(name, _numbers(name, frame), -LARGEST, LARGEST, f"; {gap} is NaN")
 
 
-def require_columns(name: str, table: Any, needed: Mapping[str, Sequence]) -> pd.DataFrame:
+def require_columns(name: str, table: pd.DataFrame, needed: Mapping[str, Sequence]) -> pd.DataFrame:
     """A long table with the columns that some arguments name. Its index may hold them."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"{name} must be a pandas DataFrame, not {type(table).__name__}")
@@ -125,17 +97,14 @@ def matched(
     return places
 
 
-def shown(label: Any, *, quotes: bool = True) -> str:
+def shown(label: object, *, quotes: bool = True) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(shown(x, quotes=quotes) for x in label)})"
-    return (
-        repr(str(label))
-        if isinstance(label, str) and quotes
-        else str(label).removesuffix(" 00:00:00")
-    )
+    is_quoted = quotes and isinstance(label, str)
+    return repr(str(label)) if is_quoted else str(label).removesuffix(" 00:00:00")
 
 
-def _as_frame(name: str, table: Any) -> pd.DataFrame:
+def as_frame(name: str, table: Table) -> pd.DataFrame:
     if isinstance(table, Mapping) and table:
         if not all(isinstance(part, pd.DataFrame) for part in table.values()):
             return pd.DataFrame(table)
@@ -145,17 +114,15 @@ def _as_frame(name: str, table: Any) -> pd.DataFrame:
             for key, part in table.items()
         }
         return pd.concat(parts, axis=1)
-    if not isinstance(table, pd.DataFrame) and np.ndim(table) != 2:
-        raise TypeError(
-            f"{name} must be a table, with a row for each round and a column per expert"
-        )
     if isinstance(table, pd.DataFrame):
         return table
-    return pd.DataFrame(np.array(unmasked(table)), copy=False)
+    if np.ndim(cells := unmasked(table)) != 2:
+        raise TypeError(f"{name} must be a table, with a row per round and a column per expert")
+    return pd.DataFrame(np.array(cells), copy=False)
 
 
-def _as_levels(awake: Any, values: pd.DataFrame) -> pd.DataFrame:
-    levels = _as_frame("awake", awake)
+def as_levels(awake: Table, values: pd.DataFrame) -> pd.DataFrame:
+    levels = as_frame("awake", awake)
     if not isinstance(awake, pd.DataFrame | Mapping):
         if levels.shape != values.shape:
             raise ValueError(f"awake must have shape {values.shape}, not {levels.shape}")
@@ -164,8 +131,7 @@ def _as_levels(awake: Any, values: pd.DataFrame) -> pd.DataFrame:
         levels = pd.concat(dict.fromkeys(values.columns.unique(0), levels), axis=1)
     levels = levels.iloc[matched("awake", "row", levels.index, values.index)]
     levels = levels.iloc[:, matched("awake", "column", levels.columns, values.columns)]
-    levels = _numbers("awake", levels)
-    _require_within("awake", levels, 0, 1, "")
+    levels = _within("awake", _numbers("awake", levels), 0, 1, "")
     unknown = levels.isna().to_numpy() & values.notna().to_numpy()
     _refuse_cell("awake", levels, unknown, "; a forecast needs a level in [0, 1]")
     return levels.fillna(0.0)
@@ -179,7 +145,8 @@ def _numbers(name: str, frame: pd.DataFrame) -> pd.DataFrame:
             column = frame.iloc[:, [at]].astype(object)
             is_number = column.map(pd.api.types.is_number) & ~column.map(pd.api.types.is_complex)
             wrong = (column.notna() & ~is_number.astype(bool)).to_numpy()
-            _refuse_cell(name, column, wrong, ", which is not a number; dates belong in the index")
+            fix = "dates belong in the index, and times of issue in issued="
+            _refuse_cell(name, column, wrong, f", which is not a number; {fix}")
             frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
     is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
     values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
@@ -189,19 +156,10 @@ def _numbers(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values, frame.index, frame.columns, copy=False)
 
 
-def _require_distinct(name: str, columns: pd.Index) -> None:
-    """Saved runs know names as text, so 1 and "1" are one name."""
-    text = pd.DataFrame({at: columns.get_level_values(at) for at in range(columns.nlevels)}).map(
-        str
-    )
-    if (repeated := text.duplicated().to_numpy()).any():
-        raise ValueError(f"{name} repeats the column {shown(columns[repeated.argmax()])}")
-
-
-def _require_within(name: str, frame: pd.DataFrame, low: float, high: float, fix: str) -> None:
-    values = frame.to_numpy()
-    wrong = (values < low) | (values > high)
+def _within(name: str, frame: pd.DataFrame, low: float, high: float, fix: str) -> pd.DataFrame:
+    wrong = (frame.to_numpy() < low) | (frame.to_numpy() > high)
     _refuse_cell(name, frame, wrong, f", which is not in [{low:g}, {high:g}]{fix}")
+    return frame
 
 
 def _refuse_cell(name: str, frame: pd.DataFrame, wrong: np.ndarray, why: str) -> None:

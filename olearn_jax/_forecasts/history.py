@@ -41,10 +41,8 @@ class History(NamedTuple):
         totals = [*record.totals.baselines[:2, 0]]
         totals += [] if best is None else [record.totals.whole[best, 0]]
         losses, is_scored = np.zeros((len(firsts), len(totals))), np.zeros(len(firsts), bool)
-        groups = [record.numbers] if None in run.forecasters else record.numbers[:, None]
-        for numbers in groups:
-            own = rows[np.isin(run.rows.series[rows], numbers)]
-            accounts = Accounts.of(run.loss_of(numbers[0]), run.rows, run.predictions, own)
+        for loss, own in run.by_loss(rows):
+            accounts = Accounts.of(loss, run.rows, run.predictions, own)
             found = accounts.of_baselines()[:, :2, 0]
             if best is not None:
                 found = np.hstack([found, accounts.scores(accounts.advice[:, [best]])[..., 0]])

@@ -1,12 +1,14 @@
 """Intervals around the forecasts, by online conformal prediction."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from scipy.special import stdtrit
 
+from olearn_jax._forecasts.rows import NONE, Rows
 from olearn_jax._forecasts.steps import Row, Rule
 
 # Saved runs depend on these.
@@ -30,8 +32,8 @@ class Coverage(Rule):
     Angelopoulos, Candes and Tibshirani 2023.
     """
 
-    levels: Any
-    quantiles: Any
+    levels: np.ndarray
+    quantiles: np.ndarray
 
     @classmethod
     def at(cls, levels: np.ndarray) -> "Coverage":
@@ -60,3 +62,14 @@ class Coverage(Rule):
         variance = now.variance + rate * (jnp.minimum(error**2, most) - now.variance)
         offsets = now.offsets + step * jnp.where(then.rows == 0, 0, missed - (1 - self.levels))
         return Tracked(now.rows + 1, variance, offsets, waiting)
+
+
+def horizons_of(rows: Rows, saved: np.ndarray) -> np.ndarray:
+    """Each row's place in time among those issued with it, from 0. `saved` is NONE for a new row.
+
+    A count of steps serves for months and working days too, whose lengths vary.
+    """
+    issues = [rows.series, rows.issued]
+    ranks = pd.Series(rows.known).groupby(issues).rank(method="dense") - 1
+    skipped = (saved - ranks).where(saved != NONE, 0).groupby(issues).transform("max")
+    return np.where(saved == NONE, ranks + skipped.clip(0), saved).astype(int)

@@ -1,7 +1,6 @@
-"""The row labels of a wide table, as keys that sort by time."""
+"""Row labels and columns of times, as keys that sort by time."""
 
 import functools
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -90,6 +89,20 @@ def ticks_of(name: str, times: pd.Index) -> tuple[str, np.ndarray]:
     return kind, np.where(bits < 0, -(bits & np.iinfo(np.int64).max), bits)[codes]
 
 
+def issued_and_known(
+    issued: pd.Index | None, time: pd.Index, *names: str
+) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
+    """The times' kind and ticks, and the rows' `issued` and `known`. `names` are for messages."""
+    kind, ticks = ticks_of(names[-1], time)
+    if issued is None:
+        return kind, ticks, ticks - 1, ticks
+    other, cutoffs = ticks_of(names[0], issued)
+    if other != kind:
+        raise ValueError(f"{names[0]} holds {other}, but {names[1]} holds {kind}")
+    # Rows that are issued together never learn from one another, even if they are of the past.
+    return kind, ticks, cutoffs, np.maximum(ticks, cutoffs + 1)
+
+
 def time_of(kind: str, ticks: np.int64) -> object:
     """The reverse of `ticks_of`, for a message."""
     if kind == "numbers":
@@ -109,31 +122,6 @@ def as_ids(column: pd.Series) -> np.ndarray:
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     text = pd.Index([shown(x, quotes=False) for x in distinct], dtype=object)
     return text.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True).to_numpy(object)[codes]
-
-
-def warn_of_order(index: pd.Index, is_timed: bool) -> None:
-    """Rows are taken in the order given, which labels that are times should confirm."""
-    try:
-        kind, keys = keys_of(index.get_level_values(0) if is_timed else index)
-    except ValueError:
-        return
-    is_time = "numbers" not in kind or (
-        index.names[0] is not None and (keys[1:] <= keys[:-1]).all()
-    )
-    if is_time and (falls := keys[1:] < keys[:-1]).any():
-        row = int(falls.argmax())
-        warnings.warn(
-            f"row {shown(index[row + 1])} comes after {shown(index[row])}, and learns from it. "
-            "Sort the rows, oldest first; for several series, use combine_long or --series",
-            stacklevel=4,
-        )
-    elif not is_timed and (repeats := keys[1:] == keys[:-1]).any():
-        warnings.warn(
-            f"several rows have the label {shown(index[repeats.argmax()])}, and the later learn "
-            "from the earlier. If they are forecast at once, give block='label' or --block label; "
-            "for several series, use combine_long or --series",
-            stacklevel=4,
-        )
 
 
 def _as_text(keys: np.ndarray) -> np.ndarray:

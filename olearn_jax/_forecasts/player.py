@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from olearn_jax._core import machine
 from olearn_jax._core.tracing import option, trace
+from olearn_jax._engine.saving import named_leaves
 from olearn_jax._forecasts import steps
 from olearn_jax._forecasts.rows import NONE, Rows
 from olearn_jax._forecasts.schedule import Schedule
@@ -26,6 +27,10 @@ class Played(NamedTuple):
     was_late: np.ndarray  # For each series, whether it learnt between a forecast and its outcome.
     states: np.ndarray  # Packed: each series' saved state, and then the held ones.
     held: np.ndarray  # For each row that goes on waiting, which of those forecast it, or NONE.
+    packing: Packing
+
+    def named_states(self) -> dict[str, np.ndarray]:
+        return named_leaves(self.packing.unpack(self.states))
 
 
 class _Uses(NamedTuple):
@@ -47,6 +52,7 @@ class Player:
     Args:
         rules: The rule, and whether it is a stack with one for each series.
         states: As in `Played`, from the earlier call.
+        firsts: The place of each series' own among them.
         name_row: Says which row a number stands for, in a message.
     """
 
@@ -55,12 +61,13 @@ class Player:
         rules: tuple[Rule, bool],
         packing: Packing,
         states: np.ndarray,
+        firsts: np.ndarray,
         rows: Rows,
         schedule: Schedule,
         name_row: Callable[[int], str],
     ) -> None:
         self.rules, self.is_stacked = rules
-        self.packing, self.states = packing, states
+        self.packing, self.states, self.firsts = packing, states, firsts
         self.rows, self.schedule, self.name_row = rows, schedule, name_row
         count, fitting = len(schedule.last), max(_BANK_BYTES // states[0].nbytes, 1)
         # These sizes are part of the programs, so they depend little on the data.
@@ -77,14 +84,11 @@ class Player:
         rows, schedule, everyone = self.rows, self.schedule, np.arange(len(self.schedule.last))
         was_late = self._was_late()
         if was_late.any():
-            steps.require_late_outcomes(
-                self._rules_of(0), Row(*(x[0] for x in coming)), self.packing
-            )
+            steps.require_late_outcomes(self._rules_of(0), coming.take(0), self.packing)
         asked = np.flatnonzero((schedule.sources != NONE) & forecasts).astype(np.int32)
         held, carried, kept_series, kept_states = self._to_keep()
-        self._learning = self._uses(
-            schedule.learnt, rows.series[schedule.learnt], schedule.steps + 1
-        )
+        learnt = schedule.learnt
+        self._learning = self._uses(learnt, rows.series[learnt], schedule.steps + 1)
         self._asking = self._uses(asked, rows.series[asked], schedule.sources[asked])
         self._keeping = self._uses(np.arange(len(kept_series)), kept_series, kept_states)
         self._compile(coming)
@@ -98,6 +102,7 @@ class Player:
             was_late,
             np.empty((len(kept_series) + len(carried), self.states.shape[1])),
             held,
+            self.packing,
         )
         found.states[len(kept_series) :] = self.states[carried]
         with _threads(machine.cores()) as pool:
@@ -109,25 +114,22 @@ class Player:
 
     def _was_late(self) -> np.ndarray:
         schedule, series = self.schedule, self.rows.series[self.schedule.learnt]
-        held, is_late = (
-            schedule.held[schedule.learnt],
-            schedule.sources[schedule.learnt] != schedule.steps,
-        )
+        held = schedule.held[schedule.learnt]
+        is_late = schedule.sources[schedule.learnt] != schedule.steps
         first = np.flatnonzero((held != NONE) & (schedule.steps == 0))
-        is_late[first] = (self.states[held[first]] != self.states[series[first]]).any(1)
+        is_late[first] = (self.states[held[first]] != self.states[self.firsts[series[first]]]).any(
+            1
+        )
         return np.bincount(series[is_late], minlength=len(schedule.last)) > 0
 
     def _to_keep(self) -> tuple[np.ndarray, ...]:
         """`Played.held`, the earlier states that are kept, and the series and number of the new."""
         schedule, count = self.schedule, len(self.schedule.last)
         waits = schedule.is_open & schedule.is_issued
-        new, old = (
-            np.flatnonzero(waits & x) for x in (schedule.held == NONE, schedule.held != NONE)
-        )
+        new, old = waits & (schedule.held == NONE), waits & (schedule.held != NONE)
         span = schedule.last.max() + 1
-        keys, places = np.unique(
-            self.rows.series[new].astype(int) * span + schedule.sources[new], False, True
-        )
+        wanted = self.rows.series[new].astype(int) * span + schedule.sources[new]
+        keys, places = np.unique(wanted, return_inverse=True)
         carried, others = np.unique(schedule.held[old], return_inverse=True)
         held = np.full(len(waits), NONE, np.int32)
         held[new], held[old] = count + places, count + len(keys) + others
@@ -147,7 +149,7 @@ class Player:
         slots, lanes = (x.astype(np.int16) for x in (slots[order], self.lane_of[series[order]]))
         return _Uses(which[order].astype(np.int32), slots, lanes, starts)
 
-    def _rules_of(self, series: Any) -> Rule:
+    def _rules_of(self, series: np.ndarray | int) -> Rule:
         """What all series share is passed once."""
         return jax.tree.map(lambda x: x[series], self.rules) if self.is_stacked else self.rules
 
@@ -176,7 +178,7 @@ class Player:
         """A `reader` makes one chunk's forecasts while this thread learns the next."""
         chunks = range(*self.first_chunks[group : group + 2])
         series = self.groups[group]
-        rules, state = self._rules_of(series), self.states[series]
+        rules, state = self._rules_of(series), self.states[self.firsts[series]]
         sources = [self.schedule.sources[self._learning.of_chunk(x)[0]] for x in chunks]
         needed = [self._place(x[x != NONE])[0].min(initial=len(chunks)) for x in sources]
         oldest = np.minimum.accumulate([*needed, len(chunks)][::-1])[::-1]
@@ -193,7 +195,7 @@ class Player:
             else:
                 reading = reader.submit(self._read, chunk, bank)
         own = self.lane_of[series] == np.arange(self.width)  # The last group ends in repeats.
-        coming = Row(*(x[series] for x in self._coming))
+        coming = self._coming.take(series)
         self._found.next_weights[series[own]] = self._forecast(series, state, coming)[1][own]
 
     def _read(self, chunk: int, bank: np.ndarray) -> None:
@@ -203,7 +205,9 @@ class Player:
         kept, *at = self._keeping.of_chunk(chunk)
         found.states[kept] = bank[*at]
 
-    def _learn(self, rules: Rule, state: Any, chunk: int, number: int, banks: dict) -> np.ndarray:
+    def _learn(
+        self, rules: Rule, state: np.ndarray, chunk: int, number: int, banks: dict
+    ) -> np.ndarray:
         """The bank of one chunk. A state from before it is put in the slot that the step fills."""
         rows, schedule, shape = self.rows, self.schedule, (self.size, self.width)
         learnt, slots, lanes = self._learning.of_chunk(chunk)
@@ -240,7 +244,7 @@ class Player:
         found = [np.empty((count, *x.shape[1:])) for x in self._shapes]
         for first in range(0, count, size):
             at = np.minimum(first + np.arange(size), count - 1)
-            given = self._rules_of(series[at]), states[at], Row(*(x[at] for x in rows))
+            given = self._rules_of(series[at]), states[at], rows.take(at)
             for whole, part in zip(found, self._forecast_pairs(*given), strict=True):
                 whole[first : first + size] = np.asarray(part)[: count - first]
         if np.isnan(found[1]).any():

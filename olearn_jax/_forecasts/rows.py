@@ -1,6 +1,7 @@
 """The rows of all series in one flat table, which every layout of the input is turned into."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,16 +24,16 @@ class Rows(NamedTuple):
     levels: np.ndarray  # (N, K): how awake an expert is if it has a forecast.
     outcomes: np.ndarray  # (N,). NaN until it arrives.
 
-    def take(self, rows: Any) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(x[rows] for x in self))
 
-    def awake(self, rows: Any = slice(None)) -> np.ndarray:
+    def awake(self, rows: np.ndarray | list[int] | slice = slice(None)) -> np.ndarray:
         return np.where(self._is_missing(rows), 0, self.levels[rows])
 
     def anyone_awake(self) -> np.ndarray:
         return (~self._is_missing(slice(None)) & (self.levels > 0)).any(1)
 
-    def _is_missing(self, rows: Any) -> np.ndarray:
+    def _is_missing(self, rows: np.ndarray | list[int] | slice) -> np.ndarray:
         return np.isnan(self.advice[rows] if self.advice.ndim == 2 else self.advice[rows, :, 0])
 
 
@@ -68,14 +69,15 @@ def later_in_series(series: np.ndarray, counts: np.ndarray | bool = True) -> np.
     return later
 
 
-def with_experts(values: np.ndarray, count: int, blank: float) -> np.ndarray:
-    """With more columns, for new experts."""
-    widths = [(0, 0), (0, count - values.shape[1]), *[(0, 0)] * (values.ndim - 2)]
-    return np.pad(values, widths, constant_values=blank)
+def padded(values: np.ndarray, blank: float, *sizes: int) -> np.ndarray:
+    """With blanks for new series, experts or horizons, up to these sizes of its first axes."""
+    found = np.full((*sizes, *values.shape[len(sizes) :]), blank, values.dtype)
+    found[tuple(map(slice, values.shape))] = values
+    return found
 
 
-def last_of_series(series: np.ndarray, count: int) -> np.ndarray:
-    """The last row of each series, or NONE."""
-    last = np.full(count, NONE)
-    np.maximum.at(last, series, np.arange(len(series)))
-    return last
+def joined(known: list[str], own: Iterable[str]) -> tuple[list[str], np.ndarray]:
+    """An earlier run's names and then the new ones, and the number of each of this call's."""
+    numbers = {name: at for at, name in enumerate(known)}
+    found = np.array([numbers.setdefault(name, len(numbers)) for name in own], np.int32)
+    return list(numbers), found

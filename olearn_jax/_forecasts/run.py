@@ -1,25 +1,27 @@
 """One call, in any layout: the new rows join those of an earlier run, and are played."""
 
 import functools
-import warnings
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import devices
-from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
+from olearn_jax._engine.saving import from_named_leaves, migrated
 from olearn_jax._forecasts import steps
+from olearn_jax._forecasts.continuing import of_series, require_seen, with_outcomes
 from olearn_jax._forecasts.frames import shown
-from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage
-from olearn_jax._forecasts.labels import time_of
+from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage, horizons_of
 from olearn_jax._forecasts.player import Played, Player
-from olearn_jax._forecasts.rows import EARLIEST, NONE, Outcomes, Rows, later_in_series, with_experts
-from olearn_jax._forecasts.saved_run import Kept, SavedRun
-from olearn_jax._forecasts.schedule import Horizons, Schedule
-from olearn_jax._forecasts.scores import Totals, totals_of
-from olearn_jax._forecasts.settings import EARLIER, Settings, agreed
+from olearn_jax._forecasts.probabilities import LossFunction
+from olearn_jax._forecasts.rows import EARLIEST, NONE, Outcomes, Rows, later_in_series, padded
+from olearn_jax._forecasts.saved_run import EARLIER, Clock, Kept, SavedRun
+from olearn_jax._forecasts.schedule import Deadlines, Schedule
+from olearn_jax._forecasts.scores import Totals, add_scores
+from olearn_jax._forecasts.settings import Settings, agreed
 from olearn_jax._forecasts.steps import Packing, Row, Rule
 from olearn_jax.losses import Percentage
 
@@ -33,19 +35,22 @@ class Call(NamedTuple):
 
     series: list[str]
     experts: list[str]
-    present: np.ndarray
-    """For each series and expert, whether this call's table has it."""
+    present: np.ndarray  # For each series and expert, whether this call's table has it.
     rows: Rows
-    labels: Any
-    """The labels of the table's rows, as a pandas index."""
-    places: np.ndarray
-    """For each of `rows`, its row of the table."""
-    outcomes: Any
-    """The `Outcomes` for the rows of an earlier run."""
-    horizons: Horizons
-    settings: dict[str, Any]
-    clock: dict[str, Any] | str
-    """Or why the run cannot be saved."""
+    is_new: np.ndarray  # For each of those, whether it comes after the earlier run's.
+    labels: pd.Index  # Of the table's rows.
+    places: np.ndarray  # For each of `rows`, its row of the table.
+    targets: list[Hashable]  # The names that the outcomes may have among the forecasts.
+    outcomes: Outcomes | None  # For the rows of an earlier run.
+    deadlines: Deadlines
+    settings: dict[str, object]
+    clock: Clock
+    unsaved: str = ""  # Why the run cannot be saved.
+
+    def numbers_after(self, earlier: SavedRun | None) -> np.ndarray:
+        """Each row's number in the run, or NONE if it is not new."""
+        old = len(earlier.rows.series) if earlier else 0
+        return np.where(self.is_new, old + self.is_new.cumsum() - 1, NONE)
 
 
 class Run:
@@ -53,41 +58,59 @@ class Run:
 
     def __init__(self, call: Call, settings: Settings, earlier: SavedRun | None) -> None:
         self.call, self.settings, self.earlier = call, settings, earlier
-        self.is_present = np.asarray(call.present.any(1))
-        rescales_pools = earlier is None or earlier.settings["rescales_pools"]
-        self.forecasters = settings.forecasters(call.experts, rescales_pools)
-        self.described = call.settings | settings.described(self.forecasters)
-        self.described["rescales_pools"] = rescales_pools
-        self.rows, self.old, held = call.rows, 0, np.full(len(call.rows.series), NONE, np.int32)
-        is_open = call.rows.anyone_awake()
+        self.is_present, count = np.asarray(call.present.any(1)), len(call.series)
+        self.described = {"rescales_pools": True} | call.settings
+        for name in ("rescales_pools", "shares_intervals") if earlier else ():
+            self.described[name] = earlier and earlier.settings[name]
+        self.forecasters = settings.forecasters(
+            call.experts, bool(self.described["rescales_pools"])
+        )
+        self.described |= settings.described(self.forecasters)
+        self.rows, self.old = call.rows, 0
         if earlier is not None:
             present = [call.series[n] for n in np.flatnonzero(self.is_present)]
             self.described = agreed(earlier.settings, self.described, present)
-            self.old = len(earlier.rows.series)
-            self.rows = Rows(
-                *map(np.concatenate, zip(self._old_rows(earlier), call.rows, strict=True))
+            require_seen(earlier, call.rows, call.is_new, lambda row: call.labels[call.places[row]])
+            self.call = call._replace(
+                rows=call.rows.take(call.is_new), places=call.places[call.is_new]
             )
-            moved = earlier.kept.held + len(call.series) - len(earlier.series)
-            held = np.append(np.where(earlier.kept.held == NONE, NONE, moved), held)
-            is_open = np.append(earlier.kept.is_open, is_open)
+            old, self._past = with_outcomes(earlier, call.outcomes, len(call.experts))
+            self.rows = Rows(*map(np.concatenate, zip(old, self.call.rows, strict=True)))
+            self.old = len(old.series)
         self._require_playable()
-        horizons = Horizons(*(np.where(self.is_present, x, EARLIEST) for x in call.horizons))
-        self.schedule = Schedule.of(self.rows, is_open, held, horizons, settings.revisable)
+        self._is_open = self._after("is_open", self.call.rows.anyone_awake())
+        deadlines = Deadlines(*(np.where(self.is_present, x, EARLIEST) for x in call.deadlines))
+        held = self._after("held", NONE)
+        self.schedule = Schedule.of(self.rows, self._is_open, held, deadlines, settings.revisable)
 
-        rules = settings.rules(self.forecasters, call.series)
-        self.played, self.packing = self._play(rules, self.rows, earlier.states if earlier else {})
-        self.predictions = self.played.predictions
-        self.predictions.clip(*settings.bounds, out=self.predictions)
+        present = call.present | ~self.is_present[:, None]
+        classes: tuple = self.rows.advice.shape[2:]
+        even = np.full(classes, 1 / max((*classes, 2)) if settings.is_on_probabilities else 0)
+        coming = Row(np.add.outer(np.where(present, 0, np.nan), even), 1.0 * present)
+        firsts = padded(np.arange(len(earlier.series) if earlier else 0), NONE, count)
+        rules, saved = (
+            settings.rules(self.forecasters, call.series),
+            earlier.states if earlier else {},
+        )
+        self.played = self._play(rules, self.rows, self.schedule, saved, firsts, coming)
+        self.predictions = settings.clipped(self.played.predictions)
         self.weights, self.was_late = self.played.weights, self.played.was_late
         if earlier is not None:  # What was issued stays, even if its row is played again.
             self.predictions[: self.old] = earlier.kept.predictions
-            self.weights[: self.old] = with_experts(earlier.kept.weights, len(call.experts), 0)
-            self.was_late[: len(earlier.series)] |= earlier.was_late | self._has_new_experts
+            self.weights[: self.old] = padded(earlier.kept.weights, 0, self.old, len(call.experts))
+            self.was_late[: len(earlier.series)] |= earlier.was_late | (self._new_experts > 0)
 
-    def loss_of(self, series: int) -> Any:
+    def loss_of(self, series: int) -> LossFunction | None:
         """None for an absent series with a loss of its own."""
         found = self.forecasters.get(None) or self.forecasters.get(self.call.series[series])
-        return found and found.loss
+        return found.loss if found else None
+
+    def by_loss(self, rows: np.ndarray) -> Iterator[tuple[LossFunction, np.ndarray]]:
+        """Some rows, in groups that share a loss."""
+        for number in [0] if None in self.forecasters else np.unique(self.rows.series[rows]):
+            if loss := self.loss_of(number):
+                is_own = (self.rows.series[rows] == number) | (None in self.forecasters)
+                yield loss, rows[is_own]
 
     def labels(self, rows: np.ndarray) -> list[str]:
         """For rows in rising order."""
@@ -97,15 +120,10 @@ class Run:
 
     def scores(self, rows: np.ndarray) -> Totals:
         """The totals of some rows, with those of the rows that the earlier run no longer kept."""
-        call, count = self.call, len(self.call.series)
-        groups = [(self.loss_of(0), rows)]
-        if None not in self.forecasters:
-            groups = [(self.loss_of(n), rows[self.rows.series[rows] == n]) for n in range(count)]
-        parts = [Totals.of(self.earlier.totals if self.earlier else {}, count, len(call.experts))]
-        parts += [
-            totals_of(loss, self.rows, self.predictions, own, count) for loss, own in groups if loss
-        ]
-        return Totals(*(np.sum(x, 0) for x in zip(*parts, strict=True)))
+        totals = Totals.of(self.earlier.totals if self.earlier else {}, *self.call.present.shape)
+        for loss, own in self.by_loss(rows):
+            add_scores(totals, loss, self.rows, self.predictions, own)
+        return totals
 
     def half_widths(self, level: float) -> np.ndarray:
         """Of each row's interval."""
@@ -118,93 +136,131 @@ class Run:
             )
         own = {name: x[:, places] if x.ndim == 2 else x for name, x in saved.items()}
         levels = SAVED_LEVELS[places] if len(places) else np.array([level])
-        return self._cover(levels, own)[0].predictions[:, 0]
+        return self._cover(levels, own, forecasts=True).predictions[:, 0]
 
     @functools.cached_property
     def saved(self) -> SavedRun:
-        call, rows, schedule = self.call, self.rows, self.schedule
-        if isinstance(call.clock, str):
-            raise ValueError(call.clock)
-        most = max(_KEPT_ROWS // len(call.series), _LEAST_KEPT)
-        is_kept = schedule.is_open | (later_in_series(rows.series) < most)
+        call, rows, earlier, count = self.call, self.rows, self.earlier, len(self.call.series)
+        if call.unsaved:
+            raise ValueError(call.unsaved)
+        is_latest = later_in_series(rows.series) < max(_KEPT_ROWS // count, _LEAST_KEPT)
+        is_kept, is_known = self.schedule.is_open | is_latest, ~np.isnan(rows.outcomes)
         if None not in self.forecasters:
             is_kept |= ~self.is_present[rows.series]
-        kept, left = np.flatnonzero(is_kept), np.flatnonzero(~is_kept & ~np.isnan(rows.outcomes))
+        kept, left = np.flatnonzero(is_kept), np.flatnonzero(~is_kept & is_known)
         past = Outcomes(rows.series[left], rows.time[left], rows.outcomes[left])
-        if self.earlier is not None:
+        if earlier is not None:
             past = Outcomes(*map(np.concatenate, zip(self._past, past, strict=True)))
-        is_recent = later_in_series(past.series) < min(
-            _PAST_OUTCOMES // len(call.series), _MOST_PAST
-        )
-        coverage: dict[str, np.ndarray] = {}
+        is_recent = later_in_series(past.series) < min(_PAST_OUTCOMES // count, _MOST_PAST)
+        lost = np.append(past.series[~is_recent], rows.series[~is_kept & ~is_known & self._is_open])
+        forgotten = padded(earlier.forgotten, 0, count) if earlier else 0
+        coverage, held = {}, self.played.held
         if not self.settings.is_on_probabilities:
-            earlier = self.earlier.coverage if self.earlier else {}
-            played, packing = self._cover(SAVED_LEVELS, earlier, forecasts=False)
-            coverage = named_leaves(packing.unpack(played.states))
+            covered = self._cover(
+                SAVED_LEVELS, earlier.coverage if earlier else {}, forecasts=False
+            )
+            coverage, held = covered.named_states(), covered.held
         labels = np.array([x.encode() for x in self.labels(kept)], bytes)
-        more = self.predictions, self.weights, schedule.is_open, self.played.held
+        more = self.predictions, self.weights, self.schedule.is_open, self.played.held
         return SavedRun(
-            self.described,
-            call.series,
-            call.experts,
-            call.clock,
-            rows.take(kept),
-            Kept(labels, *(x[kept] for x in more)),
-            named_leaves(self.packing.unpack(self.played.states)),
-            coverage,
-            self.scores(left)._asdict(),
-            Outcomes(*(x[is_recent] for x in past)),
-            self.was_late,
+            settings=self.described,
+            series=call.series,
+            experts=call.experts,
+            clock=call.clock,
+            rows=rows.take(kept),
+            kept=Kept(labels, *(x[kept] for x in (*more, self._horizons, held))),
+            states=self.played.named_states(),
+            coverage=coverage,
+            trackers=self._trackers,
+            totals=self.scores(left)._asdict(),
+            past=Outcomes(*(x[is_recent] for x in past)),
+            forgotten=forgotten + np.bincount(lost, minlength=count),
+            was_late=self.was_late,
         )
 
     @property
-    def _has_new_experts(self) -> bool:
-        return self.earlier is not None and len(self.call.experts) > len(self.earlier.experts)
+    def _new_experts(self) -> int:
+        return len(self.call.experts) - len(self.earlier.experts) if self.earlier else 0
 
-    def _old_rows(self, earlier: SavedRun) -> Rows:
-        """With the outcomes that have arrived or changed, and with new experts asleep."""
-        rows, past, experts = earlier.rows, earlier.past, len(self.call.experts)
-        series, time = np.append(rows.series, past.series), np.append(rows.time, past.time)
-        before, given = np.append(rows.outcomes, past.values), self.call.outcomes.at(series, time)
-        # Another file format may round an outcome differently.
-        is_revised = abs(given - before) > 2e-7 * abs(before)
-        is_final = np.append(
-            ~earlier.kept.is_open & rows.anyone_awake(), np.ones(len(past.series), bool)
-        )
-        if len(too_late := np.flatnonzero(is_revised & is_final)):
-            row = too_late[0]
-            label, count = time[row], len(set(zip(series[too_late], time[too_late], strict=True)))
-            if row < len(rows.time):
-                label = earlier.kept.labels[row].decode()
-            elif earlier.settings["layout"] == "long":
-                label = shown(time_of(earlier.clock["label_kind"], label), quotes=False)
-            warnings.warn(
-                f"outcomes were revised too late to be learnt: {count:,}, such as "
-                f"{given[row]:g} in place of {before[row]:g} in row {label}"
-                f"{self._of_series(series[row])}. Start afresh to learn them; revisable=N, or "
-                "--revisable N, keeps each series' latest N outcomes open to revision",
-                stacklevel=6,
-            )
-        outcomes = np.where(is_revised | np.isnan(before), given, before)
-        self._past = past._replace(values=outcomes[len(rows.time) :])
-        return rows._replace(
-            advice=with_experts(rows.advice, experts, np.nan),
-            levels=with_experts(rows.levels, experts, 0),
-            outcomes=outcomes[: len(rows.time)],
-        )
+    def _after(self, name: str, new: np.ndarray | int) -> np.ndarray:
+        """One of the earlier run's `Kept` arrays, and then the values of the new rows."""
+        values = np.broadcast_to(new, self.call.rows.series.shape)
+        return np.append(getattr(self.earlier.kept, name), values) if self.earlier else values
 
-    def _of_series(self, series: int) -> str:
-        return f" of series {name!r}" if (name := self.call.series[series]) else ""
+    @functools.cached_property
+    def _horizons(self) -> np.ndarray:
+        if self.described["shares_intervals"]:
+            return np.zeros(len(self.rows.series), int)
+        return horizons_of(self.rows, self._after("horizons", NONE))
+
+    @property
+    def _trackers(self) -> np.ndarray:
+        """The number of each series' and horizon's intervals."""
+        before = self.earlier.trackers.shape[1] if self.earlier else 1
+        shape = len(self.call.series), max(before, self._horizons.max(initial=0) + 1)
+        return np.arange(np.prod(shape)).reshape(shape)
+
+    def _cover(self, levels: np.ndarray, saved: dict[str, np.ndarray], forecasts: bool) -> Played:
+        """Each horizon of a series is played as a series of its own, on the forecasts' errors."""
+        trackers, advice = self._trackers, self.predictions[:, None]
+        rows = self.rows._replace(
+            series=trackers[self.rows.series, self._horizons],
+            advice=advice,
+            levels=np.ones_like(advice),
+            outcomes=np.where(np.isnan(self.predictions), np.nan, self.rows.outcomes),
+        )
+        deadlines = Deadlines(*np.repeat(self.schedule.deadlines, trackers.shape[1], 1))
+        schedule = Schedule.of(
+            rows, self._is_open, self._after("held_interval", NONE), deadlines, 0
+        )
+        old = self.earlier.trackers if self.earlier and saved else trackers[:0]
+        firsts, coming = padded(old, NONE, *trackers.shape).ravel(), np.ones((trackers.size, 1))
+        rules = Coverage.at(levels), False
+        return self._play(rules, rows, schedule, saved, firsts, Row(coming, coming), forecasts)
+
+    def _play(
+        self,
+        rules: tuple[Rule, bool],
+        rows: Rows,
+        schedule: Schedule,
+        saved: dict[str, np.ndarray],
+        firsts: np.ndarray,
+        coming: Row,
+        forecasts: bool = True,
+    ) -> Played:
+        """`firsts` has each series' place among the `saved` states, or NONE to start afresh."""
+        experts = rows.levels.shape[1]
+        with jax.enable_x64(True), one_call(), devices.placed(lambda: coming.awake.size, rules[0]):
+            rule = jax.tree.map(lambda x: x[0], rules[0]) if rules[1] else rules[0]
+            packing = Packing.of(rule, experts)
+            fresh = steps.start(rule, np.uint32(self.settings.seed), experts=experts)
+            states = packing.pack(jax.device_get(fresh))[None]
+            if saved:
+                like = jax.tree.unflatten(packing.structure, packing.leaves)
+                old = from_named_leaves(like, migrated(saved, like, lambda _: fresh), EARLIER)
+                if count := self._new_experts:
+                    old = jax.device_get(steps.admit(rule, old, count=count, packing=packing))
+                states = np.vstack(
+                    [packing.pack(old, next(iter(saved.values())).shape[:1]), states]
+                )
+            player = Player(rules, packing, states, firsts, rows, schedule, self._name_row)
+            return player.play(coming, forecasts)
 
     def _name_row(self, row: int) -> str:
-        number = (self.rows.series[: row + 1] == self.rows.series[row]).sum()
-        label = f"row {self.labels(np.array([row]))[0]}{self._of_series(self.rows.series[row])}"
+        series = self.rows.series[row]
+        label = f"row {self.labels(np.array([row]))[0]}{of_series(self.call.series[series])}"
+        number = (self.rows.series[: row + 1] == series).sum()
         return f"round {number} ({label})" if self.earlier is None else label
 
     def _require_playable(self) -> None:
         rows, (first, *_) = self.rows, self.forecasters.values()
-        if isinstance(first.loss, Percentage) and (rows.outcomes == 0).any():
-            row = (rows.outcomes == 0).argmax()
+        targets = {str(name).casefold() for name in self.call.targets if name is not None}
+        for at, name in enumerate(self.call.experts if rows.advice.ndim == 2 else ()):
+            if name.casefold() in targets and _agree(rows.advice[:, at], rows.outcomes):
+                raise ValueError(
+                    f"the column {name!r} of the forecasts is the outcome itself; leave it out"
+                )
+        for row in np.flatnonzero(rows.outcomes == 0) if isinstance(first.loss, Percentage) else ():
             raise ValueError(
                 f"the outcome in row {self.labels(np.array([row]))[0]} is 0, where the "
                 "percentage loss is not defined; use another loss, or leave that outcome out"
@@ -223,40 +279,7 @@ class Run:
                 "expert learner, or one with ol.Specialists inside it"
             )
 
-    def _cover(
-        self, levels: np.ndarray, saved: dict, forecasts: bool = True
-    ) -> tuple[Played, Packing]:
-        advice = self.predictions[:, None]
-        outcomes = np.where(np.isnan(self.predictions), np.nan, self.rows.outcomes)
-        rows = self.rows._replace(advice=advice, levels=np.ones_like(advice), outcomes=outcomes)
-        return self._play((Coverage.at(levels), False), rows, saved, forecasts)
 
-    def _play(
-        self, rules: tuple[Rule, bool], rows: Rows, saved: dict, forecasts: bool = True
-    ) -> tuple[Played, Packing]:
-        experts, count = rows.levels.shape[1], len(self.call.series)
-        with jax.enable_x64(True), one_call(), devices.placed(lambda: count * experts, rules[0]):
-            rule = jax.tree.map(lambda x: x[0], rules[0]) if rules[1] else rules[0]
-            packing = Packing.of(rule, experts)
-            fresh = steps.start(rule, np.uint32(self.settings.seed), experts=experts)
-            total = max(self.schedule.held.max(initial=0) + 1, count)
-            first = packing.pack(jax.device_get(fresh))
-            states = np.broadcast_to(first, (total, first.size))
-            if saved and self.earlier is not None:
-                states = states.copy()
-                old, known = self._restored(rule, packing, saved, fresh), len(self.earlier.series)
-                states[:known], states[count:] = old[:known], old[known:][: total - count]
-            levels = (self.call.present | ~self.is_present[:, None])[:, :experts] | (experts == 1)
-            advice = np.where(levels, 0.0, np.nan)
-            if (classes := rows.advice.shape[2:]) or self.settings.is_on_probabilities:
-                advice = np.add.outer(advice, np.full(classes, 1 / max((*classes, 2))))
-            player = Player(rules, packing, states, rows, self.schedule, self._name_row)
-            return player.play(Row(advice, 1.0 * levels), forecasts), packing
-
-    def _restored(self, rule: Rule, packing: Packing, saved: dict, fresh: object) -> np.ndarray:
-        like = jax.tree.unflatten(packing.structure, packing.leaves)
-        states = from_named_leaves(like, migrated(saved, like, lambda _: fresh), EARLIER)
-        if self._has_new_experts and self.earlier is not None:
-            count = len(self.call.experts) - len(self.earlier.experts)
-            states = jax.device_get(steps.admit(rule, states, count=count, packing=packing))
-        return packing.pack(states, (len(next(iter(saved.values()))),))
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    both = ~np.isnan(one + other)
+    return bool(both.any()) and np.allclose(one[both], other[both], 1e-6, 0)

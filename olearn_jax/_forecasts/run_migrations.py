@@ -6,7 +6,9 @@ Its learners' states are migrated later, by `_engine/state_migrations.py`.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from olearn_jax._forecasts.labels import keys_of
 from olearn_jax._forecasts.rows import NONE, Rows
 
 Archive = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -18,13 +20,24 @@ _SETTINGS_OF_VERSION_2 = {"layout": "wide", "timing": None, "bias": False, "clas
 def migrated(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Archive:
     if header["version"] < 3:
         header, arrays = _as_version_3(header, arrays)
+    count, held = len(header["series"]), arrays["kept/held"]
+    kept = arrays["rows/series"][arrays["rows/levels"].any(1)]
+    gone = header["clock"].get("rounds", 0) - np.bincount(kept, minlength=count)
+    gone = np.maximum(gone, arrays.get("totals/rows", 0)).astype(int)
+    arrays["forgotten"] = (gone - np.bincount(arrays["past/series"], minlength=count)).clip(0)
+    # Until version 3, the horizons of a series shared their intervals.
+    header["settings"]["shares_intervals"] = True
+    arrays |= {"trackers": np.arange(count)[:, None], "kept/horizons": np.zeros_like(held)}
+    arrays["kept/held_interval"] = (
+        held if "coverage/state.rows" in arrays else np.full_like(held, NONE)
+    )
     return {"default learner": _default_until_version_3()} | header, arrays
 
 
-def _default_until_version_3() -> dict[str, Any]:
+def _default_until_version_3() -> object:
     """As `describe` gives it, under the square loss."""
 
-    def around(kind: str, learner: dict[str, Any]) -> dict[str, Any]:
+    def around(kind: str, learner: object) -> object:
         return {"type": kind, "learner": learner, "loss": {"type": "Square"}}
 
     rule = {"type": "MLPoly", "scale_free": True}
@@ -47,10 +60,6 @@ def _as_version_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Arch
     )
     waiting, count = outcomes.shape
     if header["label_kind"].startswith("text"):  # Times with several offsets were taken as text.
-        import pandas as pd
-
-        from olearn_jax._forecasts.labels import keys_of
-
         header["label_kind"], labels = keys_of(pd.Index(labels))
 
     def flat(values: np.ndarray, blank: float) -> np.ndarray:
@@ -69,9 +78,7 @@ def _as_version_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Arch
     )
     is_open, blank = rows.anyone_awake(), np.full(len(issued), np.nan)
     held = np.where(is_open, count + np.arange(len(issued)), NONE)
-    is_numbered = header["label_kind"] == "numbers"
-    clock = {name: header[name] for name in ("rounds", "label_kind", "first_row")}
-    clock |= {"first_label": labels[0].item() if is_numbered else None, "scores_from": rounds}
+    clock = {"rounds": rounds, "label_kind": header["label_kind"], "scores_from": rounds}
     parts = {
         "rows": rows._asdict(),
         "kept": {"labels": np.char.encode(rows.time.astype(str)), "predictions": blank}

@@ -9,12 +9,12 @@ from olearn_jax._forecasts.rows import NONE, Rows, joint_keys, later_in_series
 MOST_WAITING = 10_000
 
 
-class Horizons(NamedTuple):
-    """For each series, two times on the scale of `Rows.issued`."""
+class Deadlines(NamedTuple):
+    """Two times on the scale of `Rows.issued`. A layout may give one for all its series."""
 
-    settled: np.ndarray
+    settled: np.ndarray | int
     """No row of a later call is issued before this, so what is known by then is learnt for good."""
-    coming: np.ndarray
+    coming: np.ndarray | int
     """The next weights are those of a row that is issued at this time."""
 
 
@@ -33,18 +33,18 @@ class Schedule(NamedTuple):
     held: np.ndarray  # (N,): for a row that an earlier call forecast, its held state, or NONE.
     is_open: np.ndarray  # (N,): whether a later call may learn the row.
     is_issued: np.ndarray  # (N,): whether the row was forecast by the saved state.
+    deadlines: np.ndarray  # (2, B): as given, but with room for revisions.
 
     @classmethod
     def of(
-        cls, rows: Rows, is_open: np.ndarray, held: np.ndarray, horizons: Horizons, revisable: int
+        cls, rows: Rows, is_open: np.ndarray, held: np.ndarray, deadlines: Deadlines, revisable: int
     ) -> "Schedule":
-        series, count = rows.series, len(horizons.settled)
-        is_known = ~np.isnan(rows.outcomes)
-        learnt = np.flatnonzero(is_open & is_known & (rows.known <= horizons.coming[series]))
+        settled, coming = map(np.array, deadlines)
+        series, count, is_known = rows.series, len(settled), ~np.isnan(rows.outcomes)
+        learnt = np.flatnonzero(is_open & is_known & (rows.known <= coming[series]))
         learnt = learnt[np.lexsort((rows.known[learnt], series[learnt]))]
         asked = np.flatnonzero(is_open & (held == NONE))
 
-        settled = horizons.settled.copy()
         # Several rows may forecast one outcome, which counts once.
         is_last = np.append(np.diff(rows.known[learnt]) != 0, True)[: len(learnt)]
         distinct = learnt[is_last | (np.diff(series[learnt], append=NONE) != 0)]
@@ -71,4 +71,5 @@ class Schedule(NamedTuple):
             held,
             is_open & ~(is_due & is_known) & ~is_given_up,
             (held != NONE) | (rows.issued <= settled[series]),
+            np.stack([settled, coming]),
         )

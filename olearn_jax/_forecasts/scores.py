@@ -1,17 +1,16 @@
 """The losses and errors of the combination, of the experts and of two baselines, by series."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from olearn_jax._core.tracing import compiled, one_call
-from olearn_jax._forecasts.probabilities import for_loss
-from olearn_jax._forecasts.rows import Rows
+from olearn_jax._forecasts.probabilities import LossFunction, for_loss
+from olearn_jax._forecasts.rows import Rows, padded
 
 _CELLS_AT_ONCE, _CELLS_IN_A_PIECE = 2**14, 2**16
-BASELINES = "combination", "mean", "median"
 
 
 class Totals(NamedTuple):
@@ -21,7 +20,7 @@ class Totals(NamedTuple):
     """
 
     rows: np.ndarray  # (B,)
-    baselines: np.ndarray  # (B, 3, 3), in the order of BASELINES.
+    baselines: np.ndarray  # (B, 3, 3), of the combination, the mean and the median.
     experts: np.ndarray  # (B, K, 3). Here and below, a row counts by the expert's awake level.
     regrets: np.ndarray  # (B, K)
     rounds: np.ndarray  # (B, K)
@@ -33,24 +32,26 @@ class Totals(NamedTuple):
         """With zeros for new series and experts."""
         each = (series, experts)
         shapes = (series,), (series, 3, 3), (*each, 3), each, each, (*each, 3), each
-        totals = cls(*map(np.zeros, shapes))
-        for name, values in saved.items():
-            getattr(totals, name)[tuple(map(slice, values.shape))] = values
-        return totals
+        blanks = dict(zip(cls._fields, map(np.zeros, shapes), strict=True))
+        return cls(
+            **blanks | {name: padded(x, 0, *blanks[name].shape) for name, x in saved.items()}
+        )
 
 
 class Accounts(NamedTuple):
     """Some rows that have a forecast and an outcome."""
 
     rows: np.ndarray
-    loss: Any
+    loss: LossFunction
     advice: np.ndarray  # 0 for a sleeper.
     awake: np.ndarray
     outcomes: np.ndarray
     predictions: np.ndarray
 
     @classmethod
-    def of(cls, loss: Any, rows: Rows, predictions: np.ndarray, at: np.ndarray) -> "Accounts":
+    def of(
+        cls, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray
+    ) -> "Accounts":
         first = predictions[at] if predictions.ndim == 1 else predictions[at, 0]
         at = at[~np.isnan(first + rows.outcomes[at])]
         advice, awake = np.ascontiguousarray(rows.advice[at]), rows.awake(at)
@@ -60,9 +61,7 @@ class Accounts(NamedTuple):
     def scores(self, forecasts: np.ndarray) -> np.ndarray:
         """For several forecasts in each row: their losses, squared errors and absolute errors."""
         losses = losses_of(self.loss, forecasts, self.outcomes)
-        errors = (
-            forecasts - self.outcomes[:, None] if forecasts.ndim == 2 else 0 * self.awake[:, :1]
-        )
+        errors = forecasts - self.outcomes[:, None] if forecasts.ndim == 2 else np.zeros(())
         return np.stack(np.broadcast_arrays(losses, errors**2, abs(errors)), -1)
 
     def of_experts(self) -> np.ndarray:
@@ -83,28 +82,25 @@ class Accounts(NamedTuple):
         return self.scores(np.stack([self.predictions, mean, median], 1))
 
 
-def totals_of(
-    loss: Any, rows: Rows, predictions: np.ndarray, at: np.ndarray, series: int
-) -> Totals:
-    experts = rows.levels.shape[1]
-    totals, at = Totals.of({}, series, experts), at[np.argsort(rows.series[at], kind="stable")]
+def add_scores(
+    totals: Totals, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray
+) -> None:
+    experts, at = rows.levels.shape[1], at[np.argsort(rows.series[at], kind="stable")]
     for piece in np.array_split(at, len(at) * experts // _CELLS_IN_A_PIECE + 1):
         accounts = Accounts.of(loss, rows, predictions, piece)
         own, whole, awake = accounts.of_baselines(), accounts.of_experts(), accounts.awake
         paid, theirs = own[:, :1, 0], whole[..., 0]
         # As in the engine, inf - inf is no regret.
-        lead = np.subtract(
-            paid, theirs, np.zeros_like(theirs), where=(awake > 0) & (paid != theirs)
-        )
+        differs = (awake > 0) & (paid != theirs)
+        lead = np.subtract(paid, theirs, np.zeros_like(theirs), where=differs)
         parts = np.ones(len(own)), own, awake[..., None] * whole, awake * lead, awake, whole
         numbers, firsts = np.unique(rows.series[accounts.rows], return_index=True)
         with np.errstate(invalid="ignore"):
             for total, part in zip(totals, (*parts, 1.0 * (awake > 0)), strict=True):
                 total[numbers] += np.add.reduceat(part, firsts)
-    return totals
 
 
-def losses_of(loss: Any, forecasts: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def losses_of(loss: LossFunction, forecasts: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """The loss of each forecast in each row, in pieces of one size so that it compiles once."""
     flat = forecasts.reshape(-1, *forecasts.shape[2:])
     losses = np.empty(len(flat))
@@ -116,7 +112,7 @@ def losses_of(loss: Any, forecasts: np.ndarray, outcomes: np.ndarray) -> np.ndar
 
 
 @compiled
-def _losses(loss: Any, forecasts: jax.Array, outcomes: jax.Array) -> jax.Array:
+def _losses(loss: LossFunction, forecasts: jax.Array, outcomes: jax.Array) -> jax.Array:
     def one(forecast: jax.Array, outcome: jax.Array) -> jax.Array:
         advice, outcome = for_loss(loss, forecast[None], outcome)
         return loss(advice[0], outcome)

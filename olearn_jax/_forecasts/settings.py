@@ -1,7 +1,7 @@
 """The settings of a call: checked, described for a saved run, and turned into rules."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,11 +15,11 @@ from olearn_jax._engine.data_checks import matched_by_label
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.bias import Debiased
 from olearn_jax._forecasts.forecaster import Forecaster, forecaster
-from olearn_jax._forecasts.probabilities import is_on_probabilities
+from olearn_jax._forecasts.probabilities import LossFunction, is_on_probabilities
+from olearn_jax._forecasts.saved_run import EARLIER
 from olearn_jax._forecasts.steps import Rule
 from olearn_jax._protocol.learner import Learner
 
-EARLIER = "the earlier run"
 _LOSS_VALUES = "values of the loss"
 # Forecasts and outcomes on either side of each other, and of several sizes.
 _PAIRS = np.array([(0.3, 1), (0.8, 0), (-3, -1), (2, 7), (40, 25), (1e3, 3e4), (5e6, 2e6)])
@@ -27,10 +27,10 @@ _PAIRS = np.array([(0.3, 1), (0.8, 0), (-3, -1), (2, 7), (40, 25), (1e3, 3e4), (
 
 class Settings(NamedTuple):
     learner: Learner | None
-    loss: Any
+    loss: LossFunction | Mapping[Hashable, LossFunction] | None
     gradient: bool
     bias: bool
-    bounds: Any
+    bounds: Sequence[float | None] | None
     seed: int
     revisable: int
 
@@ -40,16 +40,18 @@ class Settings(NamedTuple):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.is_on_probabilities and (self.bias or self.bounds is not None):
             raise ValueError("bias and bounds are for numbers, and this loss is for probabilities")
-        return self._replace(
-            bounds=_as_bounds(self.bounds),
-            seed=require_count("seed", self.seed, SEEDS),
-            revisable=require_count("revisable", self.revisable, "[0, 1000000000]"),
-        )
+        _as_bounds(self.bounds)
+        revisable = require_count("revisable", self.revisable, "[0, 1000000000]")
+        return self._replace(seed=require_count("seed", self.seed, SEEDS), revisable=revisable)
+
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(*_as_bounds(self.bounds))
 
     @property
     def is_on_probabilities(self) -> bool:
-        holds_loss = isinstance(self.learner, Learner) and self.learner.feedback == "outcome"
-        return is_on_probabilities(self.learner.game.loss if holds_loss else self.loss)  # type: ignore[union-attr]
+        if isinstance(self.learner, Learner) and self.learner.feedback == "outcome":
+            return is_on_probabilities(self.learner.game.loss)
+        return is_on_probabilities(self.loss)
 
     def forecasters(self, experts: list[str], rescales_pools: bool) -> dict[str | None, Forecaster]:
         """By the name of the series, or under None if all share one."""
@@ -75,7 +77,7 @@ class Settings(NamedTuple):
             first = jax.tree.map(lambda *x: np.stack(x), *each)
         return Debiased(first) if self.bias else first, is_stacked
 
-    def described(self, forecasters: dict) -> dict[str, Any]:
+    def described(self, forecasters: dict) -> dict[str, object]:
         losses = {name: describe(x.loss) for name, x in forecasters.items()}
         own = {k: x.loss for k, x in forecasters.items() if holds_users_code(x.loss)}
         values = {k: _values_of(x) for k, x in own.items() if not is_on_probabilities(x)}
@@ -88,13 +90,13 @@ class Settings(NamedTuple):
         } | ({_LOSS_VALUES: values.get(None, {"by series": values})} if values else {})
 
 
-def _values_of(loss: Any) -> list[str]:
+def _values_of(loss: LossFunction) -> list[str]:
     """A user's loss may be edited, or be another lambda, and keep its name."""
     return [f"{x:.6g}" for x in np.asarray(_at_pairs(loss, *_PAIRS.T)).ravel() + 0.0]
 
 
 @compiled
-def _at_pairs(loss: Any, forecasts: Any, outcomes: Any) -> Any:
+def _at_pairs(loss: LossFunction, forecasts: jax.Array, outcomes: jax.Array) -> jax.Array:
     return jax.vmap(loss)(forecasts, outcomes)
 
 
@@ -110,9 +112,8 @@ def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) 
             require_same(EARLIER, name, saved[name], value)
             continue
         for one in (x for x in series if old is None or x in old):
-            require_same(
-                EARLIER, name, old[one] if old else saved[name], new[one] if new else value
-            )
+            before = old[one] if old else saved[name]
+            require_same(EARLIER, name, before, new[one] if new else value)
         if old is not None:
             merged[name] = {"by series": (new or dict.fromkeys(series, value)) | old}
     return merged

@@ -4,41 +4,45 @@ Outcomes on time and late ones go through the same program, so that however a ru
 the same arithmetic. Rules such as ML-Poly jump at ties, and would turn rounding into a difference.
 """
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.module import Record
+from olearn_jax._core.module import PyTree, Record
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.tracing import compiled, holds_users_code, trace
 
 
 class Row(NamedTuple):
-    advice: Any
-    awake: Any
+    advice: np.ndarray | Array
+    awake: np.ndarray | Array
+
+    def take(self, at: np.ndarray | Array | int) -> "Row":
+        return Row(self.advice[at], self.awake[at])
 
 
 class Rule(Record):
     """What is run on each series: the forecaster, or the tracker of its intervals."""
 
-    def init(self, experts: int, key: Array) -> Any:
+    def init(self, experts: int, key: Array) -> PyTree:
         raise NotImplementedError
 
-    def forecast(self, state: Any, row: Row) -> tuple[Array, Array]:
+    def forecast(self, state: PyTree, row: Row) -> tuple[Array, Array]:
         """The forecast, and the experts' weights."""
         raise NotImplementedError
 
-    def learn(self, now: Any, then: Any, row: Row, outcome: Array) -> Any:
+    def learn(self, now: PyTree, then: PyTree, row: Row, outcome: Array) -> PyTree:
         """The next state, given the outcome of a row that was forecast from the state `then`."""
         raise NotImplementedError
 
-    def admit(self, state: Any, count: int) -> Any:
+    def admit(self, state: PyTree, count: int) -> PyTree:
         return state
 
-    def require_late_outcomes(self, state: Any, row: Row) -> None:
+    def require_late_outcomes(self, state: PyTree, row: Row) -> None:
         """Raise if it cannot learn an outcome from another state than the current one."""
 
 
@@ -48,7 +52,7 @@ class Packing(NamedTuple):
     A state is stored with each key as its data. `keys` has the keys' kinds, and None elsewhere.
     """
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     keys: tuple[str | None, ...]
 
@@ -61,12 +65,14 @@ class Packing(NamedTuple):
         )
         return cls(structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves), keys)
 
-    def pack(self, stored: Any, leading: tuple[int, ...] = (), xp: Any = np) -> Any:
+    def pack(
+        self, stored: PyTree, leading: tuple[int, ...] = (), xp: ModuleType = np
+    ) -> np.ndarray:
         pairs = zip(jax.tree.leaves(stored), self.leaves, strict=True)
         parts = [xp.reshape(leaf, (*leading, like.size)).astype(float) for leaf, like in pairs]
         return xp.concatenate(parts, axis=-1) if parts else xp.zeros((*leading, 1))
 
-    def unpack(self, vector: Any) -> Any:
+    def unpack(self, vector: np.ndarray | Array) -> PyTree:
         ends = np.cumsum([like.size for like in self.leaves]).tolist()
         parts = [
             vector[..., end - like.size : end].reshape(vector.shape[:-1] + like.shape)
@@ -75,35 +81,35 @@ class Packing(NamedTuple):
         typed = [part.astype(like.dtype) for part, like in zip(parts, self.leaves, strict=True)]
         return jax.tree.unflatten(self.structure, typed)
 
-    def state_of(self, vector: Array) -> Any:
+    def state_of(self, vector: Array) -> PyTree:
         return self.with_keys(self.unpack(vector))
 
-    def with_keys(self, stored: Any) -> Any:
+    def with_keys(self, stored: PyTree) -> PyTree:
         pairs = zip(jax.tree.leaves(stored), self.keys, strict=True)
         leaves = [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def _key_kind(leaf: Any) -> str | None:
+def _key_kind(leaf: jax.ShapeDtypeStruct) -> str | None:
     is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     return str(jax.random.key_impl(jnp.zeros((), leaf.dtype))) if is_key else None
 
 
-def _stored(state: Any) -> Any:
+def _stored(state: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if _key_kind(jax.typeof(x)) else x, state)
 
 
-def _start(rule: Rule, seed: Array, experts: int) -> Any:
+def _start(rule: Rule, seed: Array, experts: int) -> PyTree:
     return rule.init(experts, as_key(split_seed(seed)[1]))
 
 
 @compiled
-def start(rule: Rule, seed: Array, experts: int) -> Any:
+def start(rule: Rule, seed: Array, experts: int) -> PyTree:
     return _stored(_start(rule, seed, experts))
 
 
 @compiled
-def admit(rule: Rule, states: Any, count: int, packing: Packing) -> Any:
+def admit(rule: Rule, states: PyTree, count: int, packing: Packing) -> PyTree:
     """For a batch of stored states."""
     return _stored(jax.vmap(lambda state: rule.admit(state, count))(packing.with_keys(states)))
 
@@ -140,7 +146,7 @@ def learn_chunk(
 
     def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         state, bank = carry
-        row, then = Row(rows.advice[i], rows.awake[i]), bank[sources[i], jnp.arange(len(state))]
+        row, then = rows.take(i), bank[sources[i], jnp.arange(len(state))]
         state = jax.vmap(learn, (axis, 0, 0, 0, 0))(rules, state, then, row, outcomes[i])
         return state, bank.at[i + 1].set(state)
 

@@ -1,7 +1,6 @@
 """The record of a run so far, beside baselines and the oracles that know the outcomes."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -111,23 +110,17 @@ class Record(NamedTuple):
         return self.totals.whole[best], f"{name}{', ' + note if note else ''}"
 
     def _oracles(self, switches: int) -> dict[str, Found]:
-        run, (number,) = self.run, self.numbers
-        rows = np.flatnonzero(run.rows.series == number)
-        accounts = Accounts.of(run.loss_of(number), run.rows, run.predictions, rows)
-        solvers: dict[str, Any] = {
-            "best convex": functools.partial(self._weights, comparator=BestMixture()),
-            "best linear": functools.partial(
-                self._weights, comparator=BestPoint(Box(-np.inf, np.inf))
-            ),
-            "best sequence": functools.partial(_best_sequence, switches=switches),
-        }
-        if is_on_probabilities(accounts.loss):
-            del solvers["best linear"]
+        run, rows = self.run, np.flatnonzero(self.run.rows.series == self.numbers[0])
+        ((loss, _),) = run.by_loss(rows)
+        accounts = Accounts.of(loss, run.rows, run.predictions, rows)
+        fixed: dict[str, Comparator] = {"best convex": BestMixture()}
+        if not is_on_probabilities(loss):
+            fixed["best linear"] = BestPoint(Box(-np.inf, np.inf))
         if len(accounts.rows) < self.totals.rows:
-            return dict.fromkeys(
-                solvers, (_NOTHING, "left out: a saved run keeps its latest rows only")
-            )
-        return {name: solve(accounts) for name, solve in solvers.items()}
+            note = "left out: a saved run keeps its latest rows only"
+            return dict.fromkeys([*fixed, "best sequence"], (_NOTHING, note))
+        found = {name: self._weights(accounts, comparator) for name, comparator in fixed.items()}
+        return found | {"best sequence": _best_sequence(accounts, switches)}
 
     def _weights(self, accounts: Accounts, comparator: Comparator) -> Found:
         advice, note = accounts.advice[:, self.without_gaps()], self._note_on_gaps()

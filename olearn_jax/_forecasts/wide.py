@@ -1,159 +1,125 @@
 """`combine`'s layout: a row for each round, and a column for each expert or (series, expert)."""
 
-import zlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from olearn_jax._engine.saving import require_same
+from olearn_jax._forecasts import frames
 from olearn_jax._forecasts.classes import as_classes
-from olearn_jax._forecasts.combine import Combined
-from olearn_jax._forecasts.frames import Forecasts, as_forecasts, as_outcomes, matched, shown
-from olearn_jax._forecasts.labels import keys_of, rising_keys, warn_of_order
-from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, last_of_series
-from olearn_jax._forecasts.run import Call, Run
-from olearn_jax._forecasts.saved_run import SavedRun
-from olearn_jax._forecasts.settings import EARLIER, Settings
+from olearn_jax._forecasts.columns import counters, describes_model
+from olearn_jax._forecasts.frames import Table, matched, shown
+from olearn_jax._forecasts.labels import keys_of, rising_keys
+from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, joined
+from olearn_jax._forecasts.run import Call
+from olearn_jax._forecasts.saved_run import EARLIER, Clock, SavedRun
+from olearn_jax._forecasts.settings import Settings
 from olearn_jax._forecasts.timing import Timing
-from olearn_jax._forecasts.view import View, picked
+from olearn_jax._forecasts.view import View, by_series, picked
 
 
-def combine_wide(
-    forecasts: Any, outcomes: Any, awake: Any, timing: Timing, given: Settings, earlier: Any
-) -> Combined:
-    by_series = [x for x in (given.loss, timing.delay) if isinstance(x, Mapping)]
-    table = as_forecasts(
-        forecasts, awake, list(given.loss) if by_series[:1] == [given.loss] else None
-    )
-    for each in by_series:
-        name, names = "loss" if each is given.loss else "delay", table.series
-        matched(name, "series", pd.Index(list(each)), pd.Index([]) if names is None else names)
-    classes, probabilities = None, None
-    if given.is_on_probabilities and table.series is not None:
-        classes = table.series
-        table, probabilities, outcomes = as_classes(table, outcomes)
-    truth, index = as_outcomes(outcomes, table), table.values.index
-    if earlier is None and not len(index):
-        raise ValueError("forecasts has no rows")
-    series = list(dict.fromkeys((earlier.series if earlier else []) + table.series_names()))
-    experts = list(dict.fromkeys((earlier.experts if earlier else []) + table.expert_names()))
-    settings = {"layout": "wide", "classes": None if classes is None else [*map(str, classes)]}
-    for name, value in settings.items() if earlier else ():
-        require_same(EARLIER, name, earlier.settings[name], value)
-    if earlier is not None and ("" in earlier.series) != (table.series is None):
-        require_same(EARLIER, "series", earlier.series[:3], table.series_names()[:3])
-    numbers = pd.Index(series).get_indexer(table.series_names())
-    places = table.places(table.series_names(), experts)
+def lay_out(
+    forecasts: Table,
+    outcomes: Table,
+    awake: Table | None,
+    timing: Timing,
+    settings: Settings,
+    earlier: SavedRun | None,
+) -> tuple[Call, View]:
+    table = _experts_in(forecasts, settings, earlier)
+    index, columns, batch, classes = table.index, table.columns, frames.series_in(table), None
+    for name, each in ("loss", settings.loss), ("delay", timing.delay):
+        if isinstance(each, Mapping):
+            matched(name, "series", pd.Index(list(each)), index[:0] if batch is None else batch)
+    experts, _ = joined(earlier.experts if earlier else [], columns.unique(-1).map(str))
+    advice = by_series(table, experts, np.nan)
+    has_expert = by_series(pd.DataFrame(1.0, [0], columns), experts, 0)[0] > 0
+    levels = np.broadcast_to(1.0, advice.shape)
+    if awake is not None:
+        levels = by_series(frames.as_levels(awake, table), experts, 0)
+    if settings.is_on_probabilities and batch is not None:
+        advice, outcomes = as_classes(table, advice, outcomes, experts)
+        classes, batch, columns = batch, None, columns.unique(1)
+        levels, has_expert = levels[:, :1], has_expert[:1]
+    truth = frames.as_outcomes(outcomes, index, batch)
+    own = [""] if batch is None else [*map(str, batch)]
+    series, numbers = joined(earlier.series if earlier else [], own)
+    described = {"layout": "wide", "classes": None if classes is None else [*map(str, classes)]}
 
     if earlier is None:
-        warn_of_order(index, timing.is_given)
-        keys, clock = _first_clock(table)
-        is_new, repeated = np.ones((len(index), len(numbers)), bool), 0
-        late = None
-    else:
-        keys, clock = _keys_like(earlier, index), earlier.clock
-        _require_same_start(clock, table, keys)
-        last = last_of_series(earlier.rows.series, len(series))[numbers]
-        is_new = (last == NONE) | (keys[:, None] > earlier.rows.time[last])
-        latest = np.sort(earlier.rows.time)[-1]
-        repeated, late = int((keys <= latest).sum()), _by_time(earlier, truth, numbers)
-    values = _aligned(truth, index, repeated, earlier)
-
-    # Rows laid out for days to come stay new. Under a delay they cannot, having let time pass.
-    is_filled = ~(np.isnan(table.values.to_numpy()).all(1) & np.isnan(values).all(1))
-    filled = max(int(np.flatnonzero(is_filled).max(initial=-1)) + 1, repeated, 0 if earlier else 1)
-    seen = len(index) if timing.has_delay else filled
-    is_new[seen:] = False
-    cells = np.where(is_new, is_new.cumsum().reshape(is_new.shape) - 1, NONE)
-    at, column = np.nonzero(is_new)
-    first = earlier.clock["rounds"] - repeated if earlier else 0
-    times = timing.of(table, series, first, repeated, seen, earlier.clock if earlier else {})
-    advice = table.values.to_numpy() if probabilities is None else probabilities
-    levels = np.broadcast_to(1.0, (len(at), len(experts)))
-    if table.awake is not None:
-        levels = _by_expert(table.awake.to_numpy(), at, places[column], 0)
-    rows = Rows(
-        numbers[column],
-        keys[at],
-        times.issued[at],
-        times.known[at] + times.delays[numbers[column]],
-        _by_expert(advice, at, places if len(places) == 1 else places[column], np.nan),
-        levels,
-        values[at, column],
-    )
-    present = np.zeros((len(series), len(experts)), bool)
-    present[numbers] = places >= 0
-    clock = clock if isinstance(clock, str) else clock | times.clock | {"rounds": first + seen}
-    settings |= timing.described()
-    call = Call(
-        series,
-        experts,
-        present,
-        rows,
-        index,
-        at,
-        late,
-        times.horizons,
-        settings,
-        clock,
-    )
-    run = Run(call, given, earlier)
-    cells = np.where(cells == NONE, NONE, cells + run.old)[repeated:]
-    view = View(
-        cells, index[repeated:], table.values.columns, numbers, table.series, classes, table=table
-    )
-    shown_outcomes = pd.DataFrame(values[repeated:], view.index, truth.columns)
-    return view.combined(run, shown_outcomes, repeated)
-
-
-def _by_expert(
-    values: np.ndarray, rows: np.ndarray, places: np.ndarray, blank: float
-) -> np.ndarray:
-    """Some rows' cells in the order of the experts. A plain table is not copied."""
-    if places.shape == (1, values.shape[1]) and (places == np.arange(places.size)).all():
-        return picked(values, rows, blank)
-    found = values[rows[:, None], places]
-    found[np.broadcast_to(places < 0, found.shape[:2])] = blank
-    return found
-
-
-def _aligned(truth: pd.DataFrame, index: pd.Index, repeated: int, earlier: Any) -> np.ndarray:
-    """The outcome of each row. Those of a continued run may stop short, but may have no hole."""
-    if earlier is None:
+        keys, clock, unsaved = _first_clock(index)
+        is_new, repeated, late = np.ones(advice.shape[:2], bool), 0, None
         is_unlabelled = index.name is None and index.equals(pd.RangeIndex(len(index)))
         places = matched("outcomes", "row", truth.index, index, allows_more=not is_unlabelled)
-        return truth.to_numpy()[places]
-    given, wanted = (_keys_like(earlier, x, rising=False) for x in (truth.index, index))
-    places = pd.Index(given).get_indexer(wanted)
-    if len(given):
-        lacking = (
-            (places < 0) & (wanted <= np.sort(given)[-1]) & (np.arange(len(index)) >= repeated)
+        values = truth.to_numpy()[places]
+    else:
+        for name, value in described.items():
+            require_same(EARLIER, name, earlier.settings[name], value)
+        if ("" in earlier.series) != (batch is None):
+            require_same(EARLIER, "series", earlier.series[:3], own[:3])
+        keys, clock, unsaved = _keys_like(earlier, index, rising=True), earlier.clock.copy(), ""
+        is_new = earlier.are_new(numbers, time=keys[:, None])
+        repeated = int((keys <= np.sort(earlier.rows.time)[-1]).sum())
+        late, values = _later_outcomes(earlier, truth, numbers, index, repeated)
+
+    # Rows laid out for days to come stay new. Under a delay they cannot, having let time pass.
+    is_filled = ~(np.isnan(table.to_numpy()).all(1) & np.isnan(values).all(1))
+    filled = max(int(np.flatnonzero(is_filled).max(initial=-1)) + 1, repeated, 0 if earlier else 1)
+    seen = len(index) if timing.has_delay else filled
+    issued, known, deadlines = timing.of(index, repeated, seen, clock)
+    delays = pd.Series(timing.delay, pd.RangeIndex(1) if batch is None else batch).to_numpy()
+    cells = numbers, keys[:seen, None], issued[:seen, None], known[:seen, None] + delays
+    parts = *np.broadcast_arrays(*cells), advice[:seen], levels[:seen], values[:seen]
+    call = Call(
+        series=series,
+        experts=experts,
+        present=picked(has_expert, pd.Index(own).get_indexer(series), 0) > 0,
+        rows=Rows(*(x.reshape(-1, *x.shape[2:]) for x in parts)),
+        is_new=is_new[:seen].ravel(),
+        labels=index,
+        places=np.arange(seen).repeat(len(own)),
+        targets=["y", *(x for x in truth if isinstance(x, str)), getattr(outcomes, "name", None)],
+        outcomes=late,
+        deadlines=deadlines,
+        settings=described | timing.described(index),
+        clock=clock,
+        unsaved=unsaved,
+    )
+    given = np.full(is_new.shape, NONE)
+    given[:seen] = call.numbers_after(earlier).reshape(seen, len(own))
+    truth = pd.DataFrame(values, index, truth.columns).iloc[repeated:]
+    return call, View(given[repeated:], truth, repeated, columns, numbers, batch, classes, table)
+
+
+def _experts_in(forecasts: Table, settings: Settings, earlier: SavedRun | None) -> pd.DataFrame:
+    table = frames.as_frame("forecasts", forecasts)
+    if earlier is None and not len(table):
+        raise ValueError("forecasts has no rows")
+    for name in counters(table, earlier.experts if earlier else [])[:1]:
+        raise ValueError(
+            f"the column {shown(name)} holds no forecasts; leave it out (--exclude), and if rows "
+            "are forecast several steps ahead, give issued= or delay="
         )
-        matched("outcomes", "row", index[:0], index[lacking])
-    return picked(truth.to_numpy(), places, np.nan)
+    names = table.columns.get_level_values(-1).map(str)
+    if any(extras := [describes_model(name, names) for name in names]):
+        table = table.loc[:, ~np.array(extras)]
+    table = frames.as_forecasts(table)
+    if isinstance(settings.loss, Mapping) and table.columns.nlevels == 1:
+        return pd.concat(dict.fromkeys(settings.loss, table), axis=1)
+    return table
 
 
-def _by_time(earlier: SavedRun, truth: pd.DataFrame, numbers: np.ndarray) -> Outcomes:
-    keys, values = _keys_like(earlier, truth.index, rising=False), truth.to_numpy()
-    if (repeats := pd.Index(keys).duplicated()).any():
-        raise ValueError(f"outcomes repeats the row {shown(truth.index[repeats.argmax()])}")
-    rows, columns = np.nonzero(~np.isnan(values))
-    return Outcomes(numbers[columns], keys[rows], values[rows, columns])
-
-
-def _first_clock(table: Forecasts) -> tuple[np.ndarray, dict[str, Any] | str]:
+def _first_clock(index: pd.Index) -> tuple[np.ndarray, Clock, str]:
+    """The rows' keys, and why the run cannot be saved, which matters only if it is to continue."""
     try:
-        kind, keys = rising_keys(table.values.index)
-    except ValueError as error:  # Labels in no order matter only if the run is to continue.
-        return np.arange(len(table.values)), str(error)
-    if kind != "numbers":
-        return keys, {"label_kind": kind, "first_label": None, "first_row": {}}
-    return keys, {"label_kind": kind, "first_label": keys[0].item(), "first_row": _checksums(table)}
+        kind, keys = rising_keys(index)
+    except ValueError as error:
+        return np.arange(len(index)), {"rounds": 0}, str(error)
+    return keys, {"rounds": 0, "label_kind": kind}, ""
 
 
-def _keys_like(earlier: SavedRun, index: pd.Index, *, rising: bool = True) -> np.ndarray:
+def _keys_like(earlier: SavedRun, index: pd.Index, *, rising: bool = False) -> np.ndarray:
     if index.empty:
         return earlier.rows.time[:0]
     kind, keys = (rising_keys if rising else keys_of)(index)
@@ -161,22 +127,16 @@ def _keys_like(earlier: SavedRun, index: pd.Index, *, rising: bool = True) -> np
     return keys
 
 
-def _checksums(forecasts: Forecasts) -> dict[str, int]:
-    """A checksum of each forecast in the first row, to six digits, by its column."""
-    first = forecasts.values.iloc[0].dropna()
-    return {shown(name): zlib.crc32(f"{value:.5e}".encode()) for name, value in first.items()}
-
-
-def _require_same_start(clock: dict[str, Any], table: Forecasts, keys: np.ndarray) -> None:
-    """Rows that are only numbered must not be taken for old ones when the numbers start again."""
-    for row in (
-        np.flatnonzero(keys == clock["first_label"]) if clock["first_label"] is not None else ()
-    ):
-        saved, given = clock["first_row"], _checksums(table.rows(int(row)))
-        common = saved.keys() & given.keys()
-        if (not common and (saved or given)) or any(saved[name] != given[name] for name in common):
-            raise ValueError(
-                f"row {shown(table.values.index[row])} is not the row that the run began with "
-                "under that number, so new rows cannot be told from old. Label the rows with "
-                "dates or running numbers, or give the whole table each time"
-            )
+def _later_outcomes(
+    earlier: SavedRun, truth: pd.DataFrame, numbers: np.ndarray, index: pd.Index, repeated: int
+) -> tuple[Outcomes, np.ndarray]:
+    """All of them, and each row's. They may stop short of the new rows, but may have no hole."""
+    given, wanted = _keys_like(earlier, truth.index), _keys_like(earlier, index)
+    for row in np.flatnonzero(pd.Index(given).duplicated())[:1]:
+        raise ValueError(f"outcomes repeats the row {shown(truth.index[row])}")
+    places, values = pd.Index(given).get_indexer(wanted), truth.to_numpy()
+    is_hole = (places == NONE) & (np.sort(given).searchsorted(wanted) < len(given))
+    matched("outcomes", "row", index[:0], index[repeated:][is_hole[repeated:]])
+    rows, columns = np.nonzero(~np.isnan(values))
+    known = Outcomes(numbers[columns], given[rows], values[rows, columns])
+    return known, picked(values, places, np.nan)
