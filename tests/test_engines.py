@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import olearn_jax as ol
 from olearn_jax._core import tracing
 from olearn_jax._engine import loops
-from olearn_jax._kernel import cpu, elementwise, kernel
+from olearn_jax._kernel import costs, cpu, elementwise, kernel
 from olearn_jax._kernel.memory import Lanes
-from olearn_jax._sweep.players import kernel_tiles, tile_sizes
+from olearn_jax._sweep.players import arrangements, kernel_tiles
 from olearn_jax.adversaries import Bernoulli, ChargeHeaviest, Table
 from tests.sampling import sampled
 
@@ -70,8 +70,8 @@ class Spectral(Plain):
 
 class Multiplies(Plain):
     def update(self, totals, losses):
-        square = jnp.resize(losses, (64, 64))
-        return totals + (square @ square)[0, :3] / 64
+        square = jnp.resize(losses, (260, 260))
+        return totals + (square @ square)[0, :3] / 260
 
 
 class Counts(ol.adversaries.Adversary):
@@ -98,7 +98,7 @@ def test_auto_avoids_what_xla_does_better(game):
 
 @pytest.mark.parametrize(
     ("settings", "shares", "lanes"),
-    [(3, False, (1, 1)), (19, True, (1, 1)), (150, True, (8, 2))],
+    [(3, False, (1, 1)), (19, True, (1, 1)), (150, True, (8, 1))],
     ids=["runs in lanes", "settings in lanes", "several vectors"],
 )
 def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, shares, lanes):
@@ -106,9 +106,11 @@ def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, sha
         chosen.append(choose(*given))
         return chosen[-1]
 
-    chosen, choose, width = [], tile_sizes.lanes_for, cpu.host().lanes(np.dtype(float))
-    monkeypatch.setattr(tile_sizes, "lanes_for", spy)
-    monkeypatch.setattr(tile_sizes, "_WORK_TO_SHARE", 1)
+    chosen, choose, width = [], arrangements.arranged, cpu.host().lanes(np.dtype(float))
+    monkeypatch.setattr(kernel_tiles, "arranged", spy)
+    monkeypatch.setattr(costs, "MARGIN", 100)
+    monkeypatch.setattr(costs, "WORK_TO_FIT", 1)
+    monkeypatch.setattr(costs, "WORK_TO_SHARE", 1)
     settings = settings if settings != 19 else width + 3
     rates = ol.grid(np.geomspace(0.01, 9, settings))
     learner = ol.GradientTrick(ol.FixedShare(rates, 0.01), ol.losses.LogWealth())
@@ -119,18 +121,11 @@ def test_a_large_sweep_shares_work_among_its_settings(monkeypatch, settings, sha
 @pytest.mark.slow
 @pytest.mark.parametrize(("experts", "lanes"), [(20, (256, 16)), (100, (16, 16)), (200, (8, 8))])
 def test_a_large_sweep_of_large_states_takes_fewer_lanes(monkeypatch, experts, lanes):
-    monkeypatch.setattr(tile_sizes, "_WORK_TO_SHARE", 1)
-    assert tile_sizes.within_cache(Lanes(256, 32), 8 * experts) == lanes
+    monkeypatch.setattr(costs, "WORK_TO_SHARE", 1)
+    monkeypatch.setattr(costs, "WORK_TO_FIT", 1)
+    assert arrangements.within_cache(Lanes(256, 32), 8 * experts) == lanes
     learner = ol.FixedShare(ol.grid(np.geomspace(0.01, 9, 70)), 0.01)
     assert_engines_agree(learner, Bernoulli(experts), rounds=20, seeds=2, dtype=float)
-
-
-def test_long_arrays_are_played_a_run_at_a_time():
-    assert tile_sizes.lanes_for(tile_sizes.Tile(3, 2), (True, True), 300, 20, 16, 8)[1] == Lanes(
-        1, 1
-    )
-    options = {"rounds": 20, "seeds": 2, "dtype": float, "record": "expert_regret"}
-    assert_engines_agree(HEDGES, Bernoulli(300), **options)
 
 
 @pytest.mark.parametrize("limit", ["_BLOCKS_IN_A_SLICE", "_REPORT_BYTES"])
@@ -147,7 +142,7 @@ def test_slices_of_a_long_game_change_no_bit(monkeypatch, kernel_calls, limit):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 1e-5)])
 def test_many_experts_are_totalled_across_short_blocks(monkeypatch, dtype, tolerance):
-    """With 3000 experts a block has 5 or 10 rounds, and 125 or 120 are summed together."""
+    """With 3000 experts a block has 4 or 8 rounds, and 128 are summed together."""
 
     def play():
         options = {"checkpoints": [3, 125, 131, 260], "dtype": dtype, "engine": "kernel"}

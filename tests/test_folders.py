@@ -132,23 +132,19 @@ def test_runs_that_were_last_totalled_at_different_rounds_resume_together(monkey
         options = {"rounds": 300, "seeds": 80, "dtype": "float32", "engine": "kernel"}
         return ol.sweep(ol.Hedge(0.5), Bernoulli(200), **options, **more)
 
-    def total_every_block(self, tile):
-        patch.setattr(self.plan, "summed_together", self.plan.block)
-        prepare(self, tile)
-
     def play_three_runs_partly(self, runs, *given):
         *_, fetch_carry = itertools.islice(slices_of(self, runs, *given), 4)
         runs.done[:, 3:] = 0
         stops.append(runs.done[0, 0])
         yield fetch_carry
 
-    prepare, slices_of, stops = KernelTiles.prepare, KernelTiles.play, []
+    slices_of, stops = KernelTiles.play, []
     monkeypatch.setattr("olearn_jax._core.machine.cores", lambda: 1)
     for is_eager in True, False:
         with monkeypatch.context() as patch, stopped_after(monkeypatch, 1):
             patch.setattr(KernelTiles, "play", play_three_runs_partly)
             if is_eager:
-                patch.setattr(KernelTiles, "prepare", total_every_block)
+                patch.setattr("olearn_jax._sweep.players.kernel_tiles.LONGEST_BLOCK", 1)
             play(folder=tmp_path)
     assert stops[0] == stops[1] > 0
     xr.testing.assert_allclose(play(folder=tmp_path), play(), atol=1e-4)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from olearn_jax._core import machine
 from olearn_jax._core.module import Record, field
 from olearn_jax._core.score import Block, Score, Sum
 from olearn_jax._core.tracing import option, remembered
@@ -20,14 +21,12 @@ from olearn_jax._engine.match import Carry, Match
 from olearn_jax._engine.result import Result, resumed_process
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
-from olearn_jax._kernel.program import Program
+from olearn_jax._kernel.program import Plan, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
 
 ENGINES = "auto", "kernel", "xla"
-# Beyond this XLA does better: it reuses its buffers, and spreads one run over the cores.
-_LARGEST_ROUND = 2**22
 
 
 class DrawnAndSize(Record):
@@ -97,8 +96,14 @@ def round_size(program: Program) -> int:
 
 
 def is_slower_than_xla(program: Program) -> bool:
-    has_caveat = any(stage.body.graph.caveat for stage in program.stages.values())
-    return has_caveat or round_size(program) > _LARGEST_ROUND
+    """A slow step counts only in the rounds, and not in what is recorded at checkpoints."""
+    graphs = [(stage.body.graph, stage.is_hot) for stage in program.stages.values()]
+    return any(x.has_fragile_draws or (x.has_slow_step and is_hot) for x, is_hot in graphs)
+
+
+def fits_in_memory(plan: Plan, launches: int) -> bool:
+    """If not, XLA may fit, since it uses one buffer for several arrays in turn."""
+    return launches * plan.offsets[-1] <= machine.memory() // 2
 
 
 def add_opening(
@@ -112,7 +117,8 @@ def add_opening(
     sides = adversary, seed
     memory, process = program.add("remember", _remember, rows=(sides, start), source=source)
     given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
-    drawn = program.window = program.add("draw", _draw, carried=process, **given, source=source)
+    drawn = program.add("draw", _draw, carried=process, **given, is_hot=True, source=source)
+    program.window = drawn
     carry = program.add("start", _start, rows=(learner, seed, drawn, records), dtype=source.dtype)
     players = learner, sides if source.reacts else None
     return players, drawn.round, carry._replace(memory=memory, process=process)
@@ -152,7 +158,7 @@ def sweep_program(program: Program, source: Source) -> Program:
     players, drawn, carry = add_opening(program, source, records.for_play)
     block = program.add("clear", _clear, rows=carry.totals.high)
     played = carry._replace(totals=block, process=())
-    program.add("play", _play, players, played, drawn, dtype=source.dtype)
+    program.add("play", _play, players, played, drawn, is_hot=True, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
     program.carried = carry, block
     if not records.reads_outcomes:  # Then one report serves reacting adversaries too.

@@ -17,7 +17,7 @@ from olearn_jax._engine.result import Progress, Result, advance, concluded, resu
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.lowering import from_memory, to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
-from olearn_jax._kernel.program import Launch, Program
+from olearn_jax._kernel.program import Launch, Plan, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 
@@ -43,7 +43,9 @@ def play(
         source = kernel_stages.Source.of(learner, adversary, dtype)
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
-            return _on_kernel(program, given, rounds, dtype)
+            shared = [Layout.SHARED] * len(jax.tree.leaves(program.arguments))
+            if kernel_stages.fits_in_memory(plan := program.plan(shared, Lanes(1, 1)), 1):
+                return _on_kernel(program, plan, given, rounds, dtype)
     return xla_loops.in_slices(*given, rounds=rounds, dtype=dtype)
 
 
@@ -51,9 +53,8 @@ def _program(program: Program, source: kernel_stages.Source) -> Program:
     learner, _, seed, start, movement, records = program.arguments
     players, drawn, fresh = kernel_stages.add_opening(program, source, records.for_play, start)
     progress = program.add("resume", _resume, rows=(fresh._replace(process=()), start))
-    history = program.add(
-        "play", _advance, (players, records, movement), progress, drawn, dtype=source.dtype
-    )
+    fixed = players, records, movement
+    history = program.add("play", _advance, fixed, progress, drawn, is_hot=True, dtype=source.dtype)
     given = learner, xla_loops.with_process(progress, fresh.process), seed, start, movement
     program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
     return program
@@ -74,13 +75,12 @@ def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> t
     return (), concluded(Match.of(given[0], None, dtype), *given[1:])
 
 
-def _on_kernel(program: Program, given: tuple, rounds: int, dtype: Any) -> Result:
+def _on_kernel(program: Program, plan: Plan, given: tuple, rounds: int, dtype: Any) -> Result:
     if history := program.results[0]:
         xla_loops.require_room(rounds, {name: slot.aval for name, slot in history.items()})
     slots = jax.tree.leaves(program.arguments)
     pairs = zip(jax.tree.leaves(given), slots, strict=True)
     leaves = [to_memory(leaf, slot.aval) for leaf, slot in pairs]
-    plan = program.plan([Layout.SHARED] * len(leaves), Lanes(1, 1))
     rows = [rounds if index < len(history) else 1 for index in range(len(plan.results))]
     launch = Launch(plan, [1], [x.ctypes.data for x in leaves], rows)
 

@@ -1,4 +1,6 @@
-"""A compiler from the jaxpr of one run to a native loop, with a run in each SIMD lane.
+"""A compiler from the jaxpr of one run to a native loop.
+
+Its vectors hold an element of each of several runs, or else neighbouring elements of one run.
 
 A jaxpr passes through these files in order. None of them knows about learners.
 
@@ -6,6 +8,7 @@ A jaxpr passes through these files in order. None of them knows about learners.
                      elementwise.py, maths.py, indexing.py, reducing.py and routines.py.
     graph.py         holds the result, in the few simple operations of nodes.py.
     schedule.py      finds what varies among the lanes, and groups the arrays into fused passes.
+    nests.py         shapes the loops of a pass, and costs.py estimates their cycles.
     emit.py          writes the schedule as LLVM's text, with passes.py, memory.py, assembly.py
                      and masks.py.
     cpu.py           compiles that text and calls it.

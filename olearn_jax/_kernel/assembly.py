@@ -173,17 +173,17 @@ class Assembly:
         dtype, width = values[0].dtype, values[0].width
         if width > (full := 64 // dtype.itemsize):
             low, high = (
-                self._on_avx512(op, [self._part(x, start, width // 2) for x in values])
+                self._on_avx512(op, [self.part(x, start, width // 2) for x in values])
                 for start in (0, width // 2)
             )
             joined = f"shufflevector {low.typed}, {high.typed}, {counting(width).typed}"
             return Value(self.pure(joined), dtype, width)
-        whole = [self.widen(x, full) if width == 1 else self._part(x, 0, full) for x in values]
+        whole = [self.widen(x, full) if width == 1 else self.part(x, 0, full) for x in values]
         name, second = ("scalef", whole[-1].typed) if op is Op.SCALE else ("reduce", "i32 9")
         function = f"llvm.x86.avx512.mask.{name}.p{'s' if full == 16 else 'd'}.512"
         arguments = whole[0].typed, second, whole[0].typed, f"i{full} -1", "i32 4"
         result = self.pure(self.call(whole[0].type, function, *arguments))
-        return self._part(Value(result, dtype, full), 0, width)
+        return self.part(Value(result, dtype, full), 0, width)
 
     def from_c(self, name: str, values: Sequence[Value]) -> Value:
         """A call of the C library for each lane, in a function that keeps the code small."""
@@ -232,10 +232,10 @@ class Assembly:
             return Value(self.pure(self.call("i1", function, value.typed)), BOOL)
         while value.width > 1:
             half = value.width // 2
-            value = self.apply(op, self._part(value, 0, half), self._part(value, half, half))
+            value = self.apply(op, self.part(value, 0, half), self.part(value, half, half))
         return value
 
-    def _part(self, value: Value, start: int, width: int) -> Value:
+    def part(self, value: Value, start: int, width: int) -> Value:
         """Some elements of a vector. Those past its end are repeats."""
         if width == value.width:
             return value
@@ -245,17 +245,33 @@ class Assembly:
         text = f"shufflevector {value.typed}, {value.type} poison, <{width} x i32> <{places}>"
         return Value(self.pure(text), value.dtype, width)
 
+    def filled(self, value: Value, width: int) -> Value:
+        """A longer vector, which ends in zeros."""
+        if value.width == 1:
+            return self.joined([value], width)
+        places = ", ".join(f"i32 {min(n, value.width)}" for n in range(width))
+        rest = f"{value.type} zeroinitializer, <{width} x i32> <{places}>"
+        return Value(self.pure(f"shufflevector {value.typed}, {rest}"), value.dtype, width)
+
+    def joined(self, elements: Sequence[Value], width: int) -> Value:
+        """A vector of some scalars, and then of zeros."""
+        vector = Value("zeroinitializer", elements[0].dtype, width)
+        for place, element in enumerate(elements):
+            name = self.pure(f"insertelement {vector.typed}, {element.typed}, i32 {place}")
+            vector = vector._replace(name=name)
+        return vector
+
     def offset(self, pointer: str, dtype: np.dtype, index: Value) -> str:
         """The address of an element, or a vector of them. `pointer` comes with its type."""
         if index.name == "0":
             return pointer
-        address = self.pure(f"getelementptr {type_of(_held(dtype))}, {pointer}, {index.typed}")
+        address = self.pure(f"getelementptr {type_of(held_as(dtype))}, {pointer}, {index.typed}")
         kind = pointer[: pointer.rindex(" ")] if index.width == 1 else f"<{index.width} x ptr>"
         return f"{kind} {address}"
 
     def load(self, address: str, dtype: np.dtype, width: int, mask: Value | None = None) -> Value:
         """Neighbours from one address, or an element from each of a vector of addresses."""
-        held = _held(dtype)
+        held = held_as(dtype)
         kind, align = type_of(held, width), held.itemsize
         if address[0] != "<" and mask is None:
             text = f"load {kind}, {address}, align {align}"
@@ -268,7 +284,7 @@ class Assembly:
         return self.apply(Op.NE, value, literal(0, held)) if dtype == BOOL else value
 
     def store(self, address: str, value: Value, mask: Value | None = None) -> None:
-        value = self.cast(value, _held(value.dtype))
+        value = self.cast(value, held_as(value.dtype))
         align = value.dtype.itemsize
         if address[0] != "<" and mask is None:
             self.lines.append(f"store {value.typed}, {address}, align {align}")
@@ -291,11 +307,12 @@ class Assembly:
         step: int,
         first: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+        start: Value = literal(0),
     ) -> Sequence[Value]:
-        """values = body(i, values), for i from 0 to below `end`, which is positive."""
+        """values = body(i, values), for i from `start` to below `end`, which is greater."""
         before, top, after = self.block, self.fresh(), self.fresh()
         self.begin(top, f"br label %{top}")
-        place, first = len(self.lines), [literal(0), *first]
+        place, first = len(self.lines), [start, *first]
         now = [x._replace(name=f"%{self.fresh()}") for x in first]
         results = body(now[0], now[1:])
         following = Value(self.pure(f"add nuw nsw {now[0].typed}, {step}"), INDEX)
@@ -329,7 +346,7 @@ class ThreadAssembly(Assembly):
         self.lines.append(f'{assume} ["align"({address}, i64 {size})]')
 
 
-def _held(dtype: np.dtype) -> np.dtype:
+def held_as(dtype: np.dtype) -> np.dtype:
     """A boolean takes a byte in memory, as in NumPy."""
     return BYTE if dtype == BOOL else dtype
 

@@ -88,10 +88,6 @@ class Target(NamedTuple):
         return max(2 * self.register_bytes, 64) // dtype.itemsize
 
     @property
-    def vector(self) -> int:
-        return self.register_bytes // 4
-
-    @property
     def has_scale(self) -> bool:
         return self.register_bytes == 64
 

@@ -34,6 +34,10 @@ class Signature(NamedTuple):
     written: list[Node]
     results: list[Node]
 
+    def schedule(self, varying: set[Node]) -> Schedule:
+        moves = zip(self.results, [*self.carried, *self.written], strict=True)
+        return Schedule(1, varying, list(moves))
+
 
 class Source(NamedTuple):
     text: str
@@ -51,12 +55,13 @@ class Emitter:
         # The lanes that are still in the innermost loop that lanes leave at different times.
         self._active: Value | None = None
 
-    def source(self, nodes: Signature, layouts: Mapping[Node, Layout]) -> Source:
+    def source(
+        self, nodes: Signature, body: Schedule, layouts: Mapping[Node, Layout], is_hot: bool = False
+    ) -> Source:
+        """If it `is_hot`, its turns are so many that even their short passes should be fast."""
         code, memory = self.code, self.memory
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
-        moves = zip(nodes.results, [*nodes.carried, *nodes.written], strict=True)
-        body = Schedule(1, self.varying, list(moves))
         logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
         # The set-up leaves its scalars in memory for the turns.
         scalars = [x for x in body.outside if not x.extent and x.op is not Op.LITERAL]
@@ -70,6 +75,7 @@ class Emitter:
         code.begin("play", "ret void")
         self._restore(shared)
         memory.is_local = True
+        self.passes.least_fast = 0 if is_hot else self.passes.least_fast
 
         def turn(count: Value, _: Sequence[Value]) -> Sequence[Value]:
             self.passes.scalars[nodes.turn] = code.apply(Op.ADD, Value("%first", INDEX), count)

@@ -130,18 +130,23 @@ class Graph:
 
     Attributes:
         has_scale, has_estimates: Whether the device has SCALE and FRACTION, or EXP2 and RECIPROCAL.
-        caveat: Names an operation in the graph that XLA does better, if there is one.
+        branches: How many branches of conditionals are open.
+        has_slow_step: Whether, outside them all, a turn has a step that XLA does much faster.
+        has_fragile_draws: Whether rounding would change some of its random draws.
     """
 
     def __init__(self, has_scale: bool, has_estimates: bool) -> None:
         self.has_scale, self.has_estimates = has_scale, has_estimates
         self.nodes: list[Node] = []
-        self.depth = 0
-        self.caveat: str | None = None
+        self.depth = self.branches = 0
+        self.has_slow_step = self.has_fragile_draws = False
         self._known: dict[Hashable, Node] = {}
 
     def __str__(self) -> str:
         return "\n".join("  " * x.depth + str(x) for x in self.nodes if x.op is not Op.LITERAL)
+
+    def note_slow_step(self) -> None:
+        self.has_slow_step |= not self.branches
 
     def new(self, node: N) -> N:
         self.nodes.append(node)

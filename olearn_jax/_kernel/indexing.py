@@ -34,6 +34,10 @@ def split(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
 
 
 def transpose(x: Array, permutation: Sequence[int]) -> Array:
+    """The gradient of a matrix is the transpose of an outer product, which need not be held."""
+    if x.node.op is Op.MUL and all(factor.is_view for factor in x.node.operands):
+        a, b = (transpose(Array(x.graph, node, x.shape), permutation) for node in x.node.operands)
+        return a * b
     return x.broadcast(tuple(x.shape[n] for n in permutation), np.argsort(permutation).tolist())
 
 

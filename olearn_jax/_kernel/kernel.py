@@ -1,6 +1,7 @@
 """A traced function as the body of a native loop, and the cache of such loops."""
 
 import hashlib
+import itertools
 import logging
 import math
 import weakref
@@ -21,8 +22,10 @@ from olearn_jax._kernel.masks import WideMasks
 from olearn_jax._kernel.memory import Lanes, Layout, Memory
 from olearn_jax._kernel.nodes import INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
-from olearn_jax._kernel.schedule import contract, spread
+from olearn_jax._kernel.schedule import Schedule, contract, spread
 
+# So many elements repay the longer code of a fast pass, even outside the rounds.
+_LONG_PASS = 2**14
 _bodies: Cache["Body"] = Cache(512)
 # Different functions often come to the same text. An entry lasts as long as a body uses it.
 _functions: weakref.WeakValueDictionary[tuple, cpu.Function] = weakref.WeakValueDictionary()
@@ -41,7 +44,6 @@ class Body:
 
     Attributes:
         turn_size: The number of elements in the largest array of a turn.
-        most_elements: That in the largest array, those of the set-up included.
 
     Raises:
         Unsupported: If it needs something that the kernel lacks.
@@ -66,10 +68,9 @@ class Body:
         self.nodes = Signature(*inputs, turn.node, written, contract(graph, values))
         logging.getLogger(__name__).debug("The graph:\n%s", graph)
         arrays = [x for x in graph.nodes if not x.is_view and (x.operands or x.op is Op.ARGUMENT)]
-        sizes = [(math.prod(x.extent), x) for x in arrays]
-        self.turn_size = max(size for size, x in sizes if x.depth)
-        self.most_elements = max(size for size, x in sizes if x.operands or x.depth)
+        self.turn_size = max(math.prod(x.extent) for x in arrays if x.depth)
         self._varying: dict[tuple, set[Node]] = {}
+        self._schedules: dict[tuple, Schedule] = {}
         self._kernels: dict[tuple, Kernel] = {}
 
     def _spread(self, varies: tuple[bool, ...]) -> set[Node]:
@@ -83,13 +84,24 @@ class Body:
         varying = self._spread(tuple(map(bool, inputs)))
         return [Layout(node in varying) for node in self._targets]
 
-    def source(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: Lanes) -> Source:
-        layouts = dict(zip([*self._given, *self.nodes.written], [*inputs, *written], strict=True))
-        varying = self._spread(tuple(map(bool, inputs))) | {x for x in layouts if layouts[x]}
-        if any(x in varying and not layouts[x] for x in self._targets):
+    def schedule(self, layouts: Sequence[Layout]) -> Schedule:
+        """That of a turn, for the layouts of its inputs and then of what it writes."""
+        if (varies := tuple(map(bool, layouts))) not in self._schedules:
+            written = itertools.compress(self.nodes.written, varies[len(self._given) :])
+            varying = self._spread(varies[: len(self._given)]) | set(written)
+            self._schedules[varies] = self.nodes.schedule(varying)
+        return self._schedules[varies]
+
+    def source(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Source:
+        """Lanes spread the cost of what they share, so only a run by itself needs fast passes."""
+        schedule, is_alone = self.schedule(layouts), lanes.width == 1
+        layout_of = dict(zip([*self._given, *self.nodes.written], layouts, strict=True))
+        if any(x in schedule.varying and not layout_of[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")
-        passes = PassWriter(Memory(self._assembly(), lanes, varying), self.target.vector)
-        return Emitter(passes).source(self.nodes, layouts)
+        memory = Memory(self._assembly(), lanes, schedule.varying)
+        least_fast = _LONG_PASS if is_alone else math.inf
+        passes = PassWriter(memory, self.target.register_bytes, least_fast=least_fast)
+        return Emitter(passes).source(self.nodes, schedule, layout_of, is_hot and is_alone)
 
     def _assembly(self) -> Assembly:
         if self.target.has_mask_registers:
@@ -97,9 +109,9 @@ class Body:
         # Either width is correct. A mask as wide as the numbers needs no conversion.
         return WideMasks(8 if any(x.dtype == np.float64 for x in self._given) else 4)
 
-    def kernel(self, inputs: Sequence[Layout], written: Sequence[Layout], lanes: Lanes) -> Kernel:
-        if (key := (*inputs, *written, lanes)) not in self._kernels:
-            text, declarations, scratch_bytes, tables = self.source(inputs, written, lanes)
+    def kernel(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Kernel:
+        if (key := (*layouts, lanes, is_hot)) not in self._kernels:
+            text, declarations, scratch_bytes, tables = self.source(layouts, lanes, is_hot)
             name = hashlib.sha256(text.encode()).digest(), self.target
             function = _functions.get(name) or cpu.Function(text, declarations, self.target)
             _functions[name] = function

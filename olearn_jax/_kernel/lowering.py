@@ -37,7 +37,7 @@ _HINTS = {
     *("branches_platforms", "memory_space", "unroll", "weak_type"),
 }
 # Beyond this order of matrix, LAPACK is faster than routines.py.
-_LARGEST_FACTORISATION = 32
+_LARGEST_FACTORISATION = 64
 # These accept or reject by a difference of large logarithms, so rounding changes some draws.
 _SENSITIVE_SAMPLERS = {"_poisson", "_poisson_rejection", "binomial"}
 
@@ -106,7 +106,7 @@ class Lowering:
         if name in _CALLS:
             return self.call(equation.params[_CALLS[name]], operands)
         if name in ("while", "random_poisson") and _is_sensitive_sampler(equation):
-            self.graph.caveat = "draws that rounding would change"
+            self.graph.has_fragile_draws = True
         if name in _IDENTITIES:
             return operands
         params = {key: value for key, value in equation.params.items() if key not in _HINTS}
@@ -114,7 +114,7 @@ class Lowering:
             dtype_of(aval)
         if name in routines.ROUTINES:
             if name in routines.FACTORISATIONS and operands[0].shape[-1] > _LARGEST_FACTORISATION:
-                self.graph.caveat = f"{name} on a matrix of shape {operands[0].shape}"
+                self.graph.note_slow_step()
             avals = tuple(jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars)
             _require_parameters(name, routines.ROUTINES[name], params)
             return self.call(routines.traced(name, (*params.items(),), avals, settings()), operands)
@@ -155,11 +155,19 @@ class Lowering:
             body_jaxpr, cond_jaxpr = _with_one_test(body_jaxpr, cond_jaxpr, len(first))
             for_body = (*for_test, *for_body)
 
-        def turn(_: Array, *carry: Array) -> list[Array]:
-            following = self._in_body(body_jaxpr, [*for_body, *carry])
-            return [*self._in_body(cond_jaxpr, [*for_test, *following]), *following]
+        goes = self.call(cond_jaxpr, [*for_test, *first])[0]
 
-        return self.graph.loop([*self.call(cond_jaxpr, [*for_test, *first]), *first], turn)[1:]
+        def loop(*constants: Array) -> list[Array]:
+            def turn(_: Array, *carry: Array) -> list[Array]:
+                following = self._in_body(body_jaxpr, [*constants, *carry])
+                return [*self._in_body(cond_jaxpr, [*for_test, *following]), *following]
+
+            return self.graph.loop([goes, *first], turn)[1:]
+
+        # What all turns have in common is computed before them. For a matrix that may be much.
+        has_matrix = any(len(x.node.extent) > 1 for x in for_body)
+        is_guarded = has_matrix and goes.literal is None
+        return self._branch(goes, loop, for_body, first) if is_guarded else loop(*for_body)
 
     def _scan(
         self,
@@ -188,19 +196,32 @@ class Lowering:
     def _cond(
         self, outputs: list, which: Array, *operands: Array, branches: Sequence
     ) -> list[Array]:
-        """Each branch is a loop that turns once or never, so one that no lane takes is free."""
+        """A branch that computes nothing gives the results that the others replace."""
         if which.literal is not None:
             return self.call(branches[np.clip(which.literal, 0, len(branches) - 1)], operands)
+        free = next((x for x in branches if not x.eqns), None)
+        which = which.max(0).min(len(branches) - 1)
+        results = self._zeros(outputs) if free is None else self.call(free, operands)
+        for index, branch in enumerate(branches):
+            if branch is not free:
+                taken = functools.partial(lambda x, *given: self.call(x, given), branch)
+                results = self._branch(which.eq(index), taken, operands, results)
+        return results
 
-        def turn(branch: ClosedJaxpr, *_: Array) -> list[Array]:
-            results = self._in_body(branch, [self.graph.pinned(x) for x in operands])
+    def _branch(
+        self, test: Array, taken: Callable, operands: Sequence[Array], otherwise: Sequence[Array]
+    ) -> list[Array]:
+        """A loop that turns once or never, so that it is free if no lane takes it."""
+
+        def turn(*_: Array) -> list[Array]:
+            self._calls.append({})
+            self.graph.branches += 1
+            results = taken(*map(self.graph.pinned, operands))
+            self.graph.branches -= 1
+            self._calls.pop()
             return [self.graph.full((), False, BOOL), *results]
 
-        which, results = which.max(0).min(len(branches) - 1), self._zeros(outputs)
-        for index, branch in enumerate(branches):
-            body = functools.partial(turn, branch)
-            results = self.graph.loop([which.eq(index), *results], body)[1:]
-        return results
+        return self.graph.loop([test, *otherwise], turn)[1:]
 
     def _linear_solve(
         self, outputs: list, *operands: Array, const_lengths: Any, jaxprs: Any

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, counting, literal
+from olearn_jax._kernel.assembly import BYTE, WORD, Assembly, Value, counting, held_as, literal
+from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op, Result, Shape, Table
 
 # A cache line, and the widest vector that a pass along an array's elements uses.
@@ -18,7 +19,7 @@ class Layout(enum.IntEnum):
     SHARED = 0
     """One array serves all the lanes."""
     LANES = 1
-    """The lane is the last axis."""
+    """The lane is the last axis or, if a vector holds only one, the first."""
     APART = 2
     """Each lane has its own array, wherever that lies. The address is that of their addresses."""
 
@@ -26,11 +27,16 @@ class Layout(enum.IntEnum):
 class Lanes(NamedTuple):
     """A group has up to `total` runs, of which a vector holds `width`.
 
-    A turn computes what they share once, and then the rest for one vector after another.
+    A turn computes what they share once, and then the rest for one vector after another. With a
+    width of 1 that is one run after another, and the vectors lie along a run's own arrays.
     """
 
     total: int
     width: int
+
+    def room(self, size: int, dtype: np.dtype) -> int:
+        """The bytes that each run has in an array of `Layout.LANES`."""
+        return padded(size * dtype.itemsize) if self.width == 1 < size else size * dtype.itemsize
 
 
 class Buffer(NamedTuple):
@@ -62,7 +68,9 @@ class Memory:
         entry: The instructions that find the buffers, which begin the kernel.
         is_local: Whether a new buffer is used up before the next vector of lanes needs the room.
         first_lane: That of the current vector of lanes.
-        width, mask: The current pass's vector along a shared array, and its elements in bounds.
+        width, mask: The current pass's vector along an array, and its elements in bounds.
+        length: How many those are, if the vector is known to be short.
+        is_flat: Whether the pass has only one axis.
     """
 
     def __init__(self, code: Assembly, lanes: Lanes, varying: set[Node]) -> None:
@@ -75,6 +83,8 @@ class Memory:
         self._scratch = self._next_address()
         self.is_local, self.first_lane, self.width = False, literal(0), 1
         self.mask: Value | None = None
+        self.length: int | None = None
+        self.is_flat = False
 
     def _at_entry(self, instruction: str) -> str:
         name = f"%{self.code.fresh()}"
@@ -108,8 +118,9 @@ class Memory:
         return buffer
 
     def _bytes(self, buffer: Buffer) -> int:
-        lanes = self._stride(buffer) if buffer.layout == Layout.LANES else 1
-        return buffer.size * buffer.dtype.itemsize * lanes
+        if buffer.layout != Layout.LANES:
+            return buffer.size * buffer.dtype.itemsize
+        return self.lanes.room(buffer.size, buffer.dtype) * self._stride(buffer)
 
     def _stride(self, buffer: Buffer) -> int:
         return self.lanes.width if buffer.is_local else self.lanes.total
@@ -146,6 +157,9 @@ class Memory:
         return Value(self.code.pure(f"{op}{flag} {a.typed}, {b.name}"), INDEX, a.width)
 
     def flat(self, index: Sequence[Position], extent: Shape) -> Position:
+        """One position is that among all the elements, whatever their extent."""
+        if len(index) == 1:
+            return index[0]
         total = Position()
         for position, size in zip(index, extent, strict=True):
             total = self.added(self.scaled(total, size), position)
@@ -160,7 +174,8 @@ class Memory:
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         """One address of neighbours or a vector of addresses, and the number of elements."""
         code, pointer, width = self.code, buffer.pointer, self.lanes.width
-        if buffer.layout == Layout.SHARED:
+        if buffer.layout == Layout.SHARED or width == 1:
+            pointer = self._of_this_run(buffer)
             are_neighbours = at.ramp == 1 and (isinstance(at.base, int) or at.base.width == 1)
             index = self.value(at._replace(ramp=0) if are_neighbours else at)
             width = self.width if at.ramp else index.width
@@ -169,25 +184,51 @@ class Memory:
             starts = code.pure(f"load {kind}, {place}, align 8")
             pointer, index = code.offset(f"{kind} {starts}", BYTE, buffer.skip), self.value(at)
         else:
+            if buffer.size * self._stride(buffer) >= 2**31:
+                raise Unsupported("indices of more than 32 bits")
             if not buffer.is_local:
                 pointer = code.offset(pointer, buffer.dtype, self.first_lane)
             index = self.value(self.scaled(at, self._stride(buffer)))
             index = self._apply(Op.ADD, index, counting(width)) if index.width > 1 else index
         return code.offset(pointer, buffer.dtype, index), width
 
+    def _of_this_run(self, buffer: Buffer) -> str:
+        code = self.code
+        if buffer.layout == Layout.APART:
+            place = code.offset(buffer.pointer, WORD, self.first_lane)
+            return code.offset(f"ptr {code.pure(f'load ptr, {place}')}", BYTE, buffer.skip)
+        if buffer.layout == Layout.SHARED or buffer.is_local:
+            return buffer.pointer
+        room = literal(self.lanes.room(buffer.size, buffer.dtype), WORD)
+        start = code.apply(Op.MUL, code.cast(self.first_lane, WORD), room)
+        return code.offset(buffer.pointer, BYTE, start)
+
     def load(self, buffer: Buffer, at: Position = Position()) -> Value:
-        address, width = self._address(buffer, at)
-        is_safe = width == 1 or (buffer.is_padded and address[0] != "<")
-        return self.code.load(address, buffer.dtype, width, None if is_safe else self.mask)
+        """A short vector is loaded in the pieces in which it was stored, or the load would wait."""
+        is_strided = at.ramp not in (0, 1) and (isinstance(at.base, int) or at.base.width == 1)
+        if is_strided and self.lanes.width == 1 and (self.length or not self.mask):
+            steps = (Position(at.ramp * n) for n in range(self.length or self.width))
+            elements = [self.load(buffer, self.added(Position(at.base), x)) for x in steps]
+            return self.code.joined(elements, self.width)
+        code, (address, width) = self.code, self._address(buffer, at)
+        are_neighbours = address[0] != "<"
+        if self.length and width > 1 and are_neighbours and not (buffer.is_padded and self.is_flat):
+            return code.filled(code.load(address, buffer.dtype, self.length), width)
+        is_safe = width == 1 or (buffer.is_padded and are_neighbours)
+        return code.load(address, buffer.dtype, width, None if is_safe else self.mask)
 
     def store(self, buffer: Buffer, at: Position, value: Value, ends_array: bool = False) -> None:
         """With `ends_array`, the masked elements lie past the array's end.
 
         They are then stored too, since a load must wait for a masked store to finish.
         """
-        address, width = self._address(buffer, at)
-        is_safe = width == 1 or (buffer.is_padded and ends_array)
-        self.code.store(address, self.code.widen(value, width), None if is_safe else self.mask)
+        code, (address, width) = self.code, self._address(buffer, at)
+        value, mask = code.widen(value, width), self.mask
+        if width == 1 or (buffer.is_padded and ends_array):
+            mask = None
+        elif self.length and address[0] != "<":
+            value, mask = code.part(code.cast(value, held_as(value.dtype)), 0, self.length), None
+        code.store(address, value, mask)
 
 
 class ThreadMemory(Memory):

@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
@@ -84,6 +85,10 @@ class Node:
         return tuple(vars(self).values())[len(Node.__dataclass_fields__) :]
 
     @property
+    def bytes(self) -> int:
+        return math.prod(self.extent) * self.dtype.itemsize
+
+    @property
     def is_zero(self) -> bool:
         return isinstance(self, Literal) and bool(self.value == 0)
 
@@ -149,6 +154,10 @@ class Reduce(Node):
     combine: Op
     over: Shape  # The operand's extent, even if that is one number.
     axes: tuple[int, ...]
+
+    @property
+    def is_float32_sum(self) -> bool:
+        return self.combine is Op.ADD and self.dtype == np.float32
 
 
 @dataclass(frozen=True, eq=False, repr=False)

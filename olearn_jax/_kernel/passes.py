@@ -1,108 +1,171 @@
 """The code of one pass: its loops, and the elements that it computes, reduces and stores.
 
-A varying pass has the lanes in its vectors. A shared pass has its last axis in them.
+A pass has the lanes in its vectors if it varies among them, and otherwise one of its own axes.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from olearn_jax._kernel import nests
 from olearn_jax._kernel.assembly import Value, counting, literal
 from olearn_jax._kernel.graph import identity
 from olearn_jax._kernel.memory import Memory, Position
-from olearn_jax._kernel.nodes import (
-    Axis,
-    Call,
-    Indices,
-    Literal,
-    Node,
-    Op,
-    Part,
-    Read,
-    Reduce,
-    Shape,
-)
+from olearn_jax._kernel.nodes import Axis, Call, Indices, Literal, Node, Op, Part, Read, Reduce
 from olearn_jax._kernel.schedule import Pass
 
 Index: TypeAlias = Sequence[Position]
 Values: TypeAlias = Sequence[Value]
+Turn: TypeAlias = Callable[[int | Value, Values], Values]
+_FLOAT64 = np.dtype(np.float64)
+
+
+class _Spot(NamedTuple):
+    """Where a visit is along one axis. A short vector has a known `length`, or else a mask."""
+
+    position: Position = Position()
+    length: int | None = None
+    mask: Value | None = None
 
 
 class PassWriter:
-    """Writes passes. A register holds `vector` elements of a shared array.
-
-    A pass of up to `unrolled` elements is written out, without loops.
+    """Writes passes, for registers of `register_bytes`.
 
     Attributes:
+        unrolled: A pass of up to so many elements is written out, without loops.
+        least_fast: One of at least so many is written for speed, and a smaller one for brevity.
         scalars: The values of the scalar nodes that have been computed.
         masks: For a node that a loop carries, the lanes that are still in that loop.
     """
 
-    def __init__(self, memory: Memory, vector: int, unrolled: int = 0) -> None:
-        self.memory, self.code, self.vector, self.unrolled = memory, memory.code, vector, unrolled
+    def __init__(
+        self, memory: Memory, register_bytes: int, unrolled: int = 0, least_fast: float = math.inf
+    ) -> None:
+        self.memory, self.code, self.register_bytes = memory, memory.code, register_bytes
+        self.unrolled, self.least_fast = unrolled, least_fast
         self.scalars: dict[Node, Value] = {}
         self.masks: dict[Node, Value] = {}
         self._elements: dict[Node, Value] = {}  # Those at the current position.
+        self._spots: dict[int, list[_Spot]] = {}  # For each axis, those of the current turn.
 
     def write(self, work: Pass) -> None:
-        code, memory, extent = self.code, self.memory, work.extent
-        if extent and not work.varies and not (work.write and _may_collide(work.write[0])):
-            widest = self.vector * (2 if extent[-1] >= 4 * self.vector > 4 else 1)
-            memory.width = min(widest, 1 << (extent[-1] - 1).bit_length())
-        width = memory.lanes.width if work.varies else memory.width
-        kept = [axis for axis in range(len(extent)) if axis not in work.reduced]
-        reduces_vectors = not work.varies and len(extent) - 1 in work.reduced
-        index = [Position()] * len(extent)
+        code, memory, count = self.code, self.memory, len(work.reductions)
+        lanes = memory.lanes.width if work.varies else 1
+        along = nests.fast if math.prod(work.extent) >= self.least_fast else nests.compact
+        nest = nests.plain(work) if lanes > 1 else along(work, self.register_bytes)
+        memory.width, memory.is_flat = nest.width, len(nest.extent) == 1
+        partials = math.prod(nest.together[axis] for axis in nest.reduced)
 
-        def at_position(totals: Values) -> Values:
-            following = self._visit(work, index, totals)
-            if not reduces_vectors or (mask := memory.mask) is None:
-                return following
-            return [code.apply(Op.SELECT, mask, *x) for x in zip(following, totals, strict=True)]
+        def in_turn(before: Values) -> Values:
+            """The totals are in the order (kept spot, reduced spot, reduction)."""
+            totals, kept = list(before), list(self._spots_along(nest.kept))
+            for partial, inner in enumerate(self._spots_along(nest.reduced)):
+                for result, outer in enumerate(kept):
+                    own = slice(start := (result * partials + partial) * count, start + count)
+                    following = self._visit(work, self._go_to(nest, outer | inner), totals[own])
+                    if nest.axis in nest.reduced and (mask := memory.mask):
+                        pairs = zip(following, totals[own], strict=True)
+                        following = [code.apply(Op.SELECT, mask, *x) for x in pairs]
+                    totals[own] = following
+            return totals
 
-        def at_kept_position(_: Values) -> Values:
-            empty = [literal(identity(x.combine, x.dtype), x.dtype) for x in work.reductions]
-            first = [code.widen(x, width) for x in empty]
-            totals = self._nest(extent, work.reduced, index, first, at_position)
-            for node, total in zip(work.reductions, totals, strict=True):
-                total = code.across(node.combine, total) if reduces_vectors else total
-                if node.extent:
-                    self._store(node, [index[axis] for axis in kept], total)
-                else:
-                    self.scalars[node] = total
+        def reduce(_: Values) -> Values:
+            kept = list(self._spots_along(nest.kept))
+            nodes = work.reductions * partials * len(kept)
+            empty = [literal(identity(x.combine, x.dtype), nest.accumulator(x)) for x in nodes]
+            first = [code.widen(x, max(lanes, nest.width)) for x in empty]
+            totals = self._nest(nest, nest.reduced, first, in_turn, nodes)
+            for result, spots in enumerate(kept):
+                own = totals[result * partials * count :][: partials * count]
+                for place, node in enumerate(work.reductions):
+                    self._conclude(node, own[place::count], nest, self._go_to(nest, spots))
             return ()
 
-        self._nest(extent, kept, index, (), at_kept_position)
-        memory.width, self._elements = 1, {}
+        self._nest(nest, nest.kept, (), reduce)
+        memory.width, memory.length, memory.mask, self._elements = 1, None, None, {}
+
+    def _spots_along(self, axes: Sequence[int]) -> Iterator[dict[int, _Spot]]:
+        for spots in itertools.product(*(self._spots[axis] for axis in axes)):
+            yield dict(zip(axes, spots, strict=True))
+
+    def _go_to(self, nest: nests.Nest, spots: dict[int, _Spot]) -> Index:
+        _, length, mask = next((x for axis, x in spots.items() if axis == nest.axis), _Spot())
+        if length:
+            mask = self.code.apply(Op.LT, counting(nest.width), literal(length))
+        self.memory.length, self.memory.mask = length, mask
+        return [spots[axis].position for axis in sorted(spots)]
+
+    def _conclude(self, node: Reduce, partials: Values, nest: nests.Nest, index: Index) -> None:
+        code, (total, *rest) = self.code, partials
+        while rest:  # In pairs, and then in pairs of pairs.
+            total, *rest = *rest[1:], code.apply(node.combine, total, rest[0])
+        total = code.across(node.combine, total) if nest.axis in nest.reduced else total
+        total = total if total.dtype == node.dtype else code.cast(total, node.dtype)
+        if node.extent:
+            self._store(node, index, total)
+        else:
+            self.scalars[node] = total
 
     def _nest(
         self,
-        extent: Shape,
+        nest: nests.Nest,
         axes: Sequence[int],
-        index: list[Position],
         values: Values,
         body: Callable[[Values], Values],
+        owners: Sequence[Reduce] = (),
     ) -> Values:
-        """values = body(values), with `index` at each position along some axes."""
+        """values = body(values), in each turn of the loops along some axes."""
         if not axes:
             return body(values)
-        memory, size = self.memory, extent[axes[0]]
-        step = memory.width if axes[0] == len(extent) - 1 else 1
+        code, memory, axis = self.code, self.memory, axes[0]
+        size, step = nest.extent[axis], nest.step(axis)
+        stride = step * nest.together[axis]
+        end = size - size % stride if nest.is_fast else size
 
-        def turn(start: Value | int, values: Values) -> Values:
-            index[axes[0]], outer = Position(start, int(step > 1)), memory.mask
-            if size % step:
-                left = memory.added(Position(size), memory.scaled(Position(start), -1))
-                memory.mask = self.code.apply(Op.LT, counting(step), memory.value(left))
-            values = self._nest(extent, axes[1:], index, values, body)
-            memory.mask = outer
-            return values
+        def spot(start: int | Value, offset: int, left: int) -> _Spot:
+            position = memory.added(Position(start, int(step > 1)), Position(offset))
+            if nest.is_fast or not size % step:
+                return _Spot(position, left if left < step else None)
+            rest = memory.added(Position(size), memory.scaled(Position(start), -1))
+            return _Spot(position, mask=code.apply(Op.LT, counting(step), memory.value(rest)))
 
-        if size > step and math.prod(extent) > self.unrolled:
-            return self.code.count(literal(size), step, values, turn)
-        for start in range(0, max(size, 1), step):
-            values = turn(start, values)
-        return values
+        def turn(start: int | Value, values: Values, length: int = stride) -> Values:
+            self._spots[axis] = [spot(start, n, length - n) for n in range(0, length, step)]
+            return self._nest(nest, axes[1:], values, body, owners)
+
+        if end <= stride or math.prod(nest.extent) <= self.unrolled:
+            for start in range(0, end, stride):
+                values = turn(start, values)
+        elif (chunk := nest.chunk(axis)) and any(x.is_float32_sum for x in owners):
+            values = self._in_chunks(end, stride, chunk, values, turn, owners)
+        else:
+            values = code.count(literal(end), stride, values, turn)
+        return turn(end, values, size - end) if end < size else values
+
+    def _in_chunks(
+        self, end: int, step: int, chunk: int, first: Values, turn: Turn, owners: Sequence[Reduce]
+    ) -> Values:
+        """A loop whose float32 sums are emptied into float64 after each `chunk` of turns."""
+        code = self.code
+
+        def for_sums(change: Callable[..., Value], *groups: Values) -> Values:
+            rows = zip(owners, *groups, strict=True)
+            return [change(*row) if owner.is_float32_sum else row[0] for owner, *row in rows]
+
+        def in_chunk(start: Value, totals: Values) -> Values:
+            stop = code.apply(
+                Op.MIN, code.apply(Op.ADD, start, literal(chunk * step)), literal(end)
+            )
+            zeros = for_sums(lambda _, x: code.widen(literal(0, x.dtype), x.width), totals, first)
+            sums = code.count(stop, step, zeros, turn, start)
+            return for_sums(lambda x, y: code.apply(Op.ADD, y, code.cast(x, y.dtype)), sums, totals)
+
+        wide = for_sums(lambda x: code.cast(x, _FLOAT64), first)
+        totals = code.count(literal(end), chunk * step, wide, in_chunk)
+        return for_sums(lambda x, y: code.cast(x, y.dtype), totals, first)
 
     def _visit(self, work: Pass, index: Index, totals: Values) -> Values:
         """All is read before anything is stored, so a pass may overwrite what it reads."""
@@ -121,6 +184,8 @@ class PassWriter:
     def _accumulate(self, node: Reduce, total: Value, index: Index, computed: list[Node]) -> Value:
         """A sum takes a product in one step, and leaves out a term that is selected to be 0."""
         code, op, term, kept = self.code, node.combine, node.operands[0], None
+        if total.dtype != term.dtype:
+            return code.apply(op, total, code.cast(self._element(term, index), total.dtype))
         fuses = op is Op.ADD and term.dtype.kind == "f" and term in computed
         if fuses and term.op is Op.SELECT and term.operands[1].is_zero:
             test, _, otherwise = term.operands
@@ -195,9 +260,3 @@ class PassWriter:
             for test in filter(None, tests):
                 value = self.code.apply(Op.SELECT, test, value, old)
         self.memory.store(buffer, at, value)
-
-
-def _may_collide(part: Part[Node]) -> bool:
-    """Whether a scatter may write one element twice, so that it must take its updates in turn."""
-    is_scattered = any(axis.start and axis.start.extent for axis in part.access)
-    return is_scattered or all(axis.along != len(part.extent) - 1 for axis in part.access)

@@ -10,14 +10,14 @@ import numpy as np
 
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import trace
-from olearn_jax._kernel import cpu
-from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._kernel import costs, cpu
 from olearn_jax._kernel.kernel import Body, Kernel, body_of
 from olearn_jax._kernel.lowering import dtype_of
 from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
 
 # Long enough to repay a kernel's call, and short enough for plain float32 sums and for the cache.
-_LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
+# Any shorter block divides it.
+LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
 _TURN = jax.ShapeDtypeStruct((), np.int32)
 Counts: TypeAlias = int | np.ndarray
 
@@ -37,6 +37,10 @@ class Stage(NamedTuple):
     inputs: list[Slot]
     carried: list[Slot]
     written: list[Slot]
+    is_hot: bool
+
+    def layouts(self, layout_of: Mapping[Slot, Layout]) -> list[Layout]:
+        return [layout_of[slot] for slot in self.inputs + self.written]
 
 
 class Program:
@@ -58,11 +62,13 @@ class Program:
         fixed: PyTree = (),
         carried: PyTree = (),
         rows: PyTree = (),
+        is_hot: bool = False,
         **static: Hashable,
     ) -> PyTree:
         """Add function(fixed, carried, rows, turn) -> (carried, written), on pytrees of slots.
 
         Each turn reads the next row of `rows`, and writes the next row of the slots returned here.
+        A stage that takes a turn in every round `is_hot`, and gets faster but longer code.
         """
         given = fixed, carried, rows
         traced = trace(function, *jax.tree.map(lambda x: x.aval, given), _TURN, **static)
@@ -70,18 +76,38 @@ class Program:
         _require_same_types(jax.tree.map(lambda x: x.aval, carried), traced.shapes[0])
         body = body_of(traced, len(jax.tree.leaves(fixed)), len(kept), self.target)
         written = jax.tree.map(Slot, traced.shapes[1])
-        self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written))
+        self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written), is_hot)
         return written
 
     def inputs_of(self, names: Sequence[str]) -> set[Slot]:
         return {slot for name in names for slot in self.stages[name].inputs}
 
-    def varying_bytes(self, name: str, layouts: Sequence[Layout]) -> int:
-        """How much a stage carries for each lane, given the layouts of the arguments' leaves."""
-        found = _spread(
-            self.stages, dict(zip(jax.tree.leaves(self.arguments), layouts, strict=True))
+    def layouts(self, given: Sequence[Layout]) -> dict[Slot, Layout]:
+        """Every slot's, from the arguments' leaves'. What varies in one stage does so in all."""
+        layouts = dict(zip(jax.tree.leaves(self.arguments), given, strict=True))
+        layouts |= {slot: Layout.SHARED for x in self.stages.values() for slot in x.written}
+        while True:
+            before = dict(layouts)
+            for body, inputs, carried, written, _ in self.stages.values():
+                found = body.output_layouts([layouts[x] for x in inputs])
+                pairs = zip(carried + written, found, strict=True)
+                layouts |= {x: max(layouts[x], y) for x, y in pairs}
+            if layouts == before:
+                return layouts
+
+    def varying_bytes(self, given: Sequence[Layout]) -> int:
+        """How much a round carries for each lane."""
+        layouts, hot = self.layouts(given), [x for x in self.stages.values() if x.is_hot]
+        return sum(slot.bytes for slot in hot[-1].carried if layouts[slot])
+
+    def cycles(self, given: Sequence[Layout], lanes: Lanes, runs: int) -> float:
+        """An estimate for one round of a group with so many runs."""
+        layouts, core = self.layouts(given), costs.Core(self.target.register_bytes, lanes, runs)
+        return sum(
+            core.cycles(x.body.schedule(x.layouts(layouts)), [] if x.carried else x.body.nodes.rows)
+            for x in self.stages.values()
+            if x.is_hot
         )
-        return sum(slot.bytes for slot in self.stages[name].carried if found[slot])
 
     def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""
@@ -114,20 +140,16 @@ class Plan:
     def __init__(self, program: Program, given: Sequence[Layout], lanes: Lanes) -> None:
         self.lanes, stages = lanes, program.stages
         arguments, self.results = map(jax.tree.leaves, (program.arguments, program.results))
-        self.layouts = layouts = _spread(stages, dict(zip(arguments, given, strict=True)))
+        self.layouts = layouts = program.layouts(given)
         self.kernels: dict[str, Kernel] = {
-            name: body.kernel([layouts[x] for x in inputs], [layouts[x] for x in written], lanes)
-            for name, (body, inputs, carried, written) in stages.items()
-            if carried or written
+            name: x.body.kernel(x.layouts(layouts), lanes, x.is_hot)
+            for name, x in stages.items()
+            if x.carried or x.written
         }
-        if any(x.body.most_elements * lanes.total >= 2**31 for x in stages.values()):
-            raise Unsupported("indices of more than 32 bits")
-        self.row_bytes = {x: x.bytes * self.width(x) for x in layouts}
+        self.row_bytes = {x: self._room(x) * self.width(x) for x in layouts}
         window = jax.tree.leaves(program.window)
         most = _BLOCK_BYTES // max(sum(self.row_bytes[x] for x in window), 1)
-        self.block = min(max(most, 1), _LONGEST_BLOCK)
-        # The rounds between two totals. It must be a multiple of `block`, to fall at a block's end.
-        self.summed_together = _LONGEST_BLOCK // self.block * self.block
+        self.block = min(1 << max(most.bit_length() - 1, 0), LONGEST_BLOCK)
 
         # An owner of memory is a slot, a kernel's name for its scratch, or a table's address.
         # None stands for the number of lanes in use.
@@ -154,6 +176,18 @@ class Plan:
     def width(self, slot: Slot) -> int:
         return self.lanes.total if self.layouts[slot] == Layout.LANES else 1
 
+    def _room(self, slot: Slot) -> int:
+        is_in_lanes = self.layouts[slot] == Layout.LANES
+        return self.lanes.room(math.prod(slot.shape), slot.dtype) if is_in_lanes else slot.bytes
+
+    def view(self, slot: Slot, memory: np.ndarray, start: int, *rows: int) -> np.ndarray:
+        """A slot's arrays in some memory, with the axes (*rows, ..., lanes or 1)."""
+        if self.lanes.width > 1:
+            return np.ndarray((*rows, *slot.shape, self.width(slot)), slot.dtype, memory, start)
+        shape = *rows, self.width(slot), self._room(slot) // slot.dtype.itemsize
+        runs = np.ndarray(shape, slot.dtype, memory, start)[..., : math.prod(slot.shape)]
+        return np.moveaxis(runs.reshape(*shape[:-1], *slot.shape), len(rows), -1)
+
     @functools.cached_property
     def _entries(self) -> dict[str, tuple[int, int]]:
         return {x: (self.kernels[x].function.address, n) for x, n in self._first_columns.items()}
@@ -173,20 +207,6 @@ class Plan:
         setups = [(*entry, 0, 0, 0, 0) for entry in self._entries.values()]
         turns = [(*self._entries[name], 0, 1, 0, 0) for name in names if name in self._entries]
         return np.array(setups + turns, np.int64)
-
-
-def _spread(stages: Mapping[str, Stage], given: dict[Slot, Layout]) -> dict[Slot, Layout]:
-    """Every slot's layout. What varies among the lanes in one stage does so in all."""
-    layouts = given | {slot: Layout.SHARED for x in stages.values() for slot in x.written}
-    while True:
-        before = dict(layouts)
-        for body, inputs, carried, written in stages.values():
-            found = body.output_layouts([layouts[x] for x in inputs])
-            layouts |= {
-                x: max(layouts[x], y) for x, y in zip(carried + written, found, strict=True)
-            }
-        if layouts == before:
-            return layouts
 
 
 class Launch:
@@ -230,16 +250,12 @@ class Launch:
 
     def carried(self, slot: Slot) -> np.ndarray:
         """A view of what the last group left in a slot, with the axes (..., lanes or 1)."""
-        shape = *slot.shape, self.plan.width(slot)
-        return np.ndarray(shape, slot.dtype, self._work, self.plan.offset_of[slot])
+        return self.plan.view(slot, self._work, self.plan.offset_of[slot])
 
     def results(self) -> list[np.ndarray]:
         """Views of the results' leaves in memory, with the axes (places, rows, ..., lanes or 1)."""
-        found = []
-        for slot, rows, start in zip(self.plan.results, self.rows, self._starts, strict=False):
-            shape = self.together, rows, *slot.shape, self.plan.width(slot)
-            found.append(np.ndarray(shape, slot.dtype, self._kept, start))
-        return found
+        places = zip(self.plan.results, self._starts, self.rows, strict=False)
+        return [self.plan.view(x, self._kept, at, self.together, rows) for x, at, rows in places]
 
 
 def _aligned(size: int) -> np.ndarray:

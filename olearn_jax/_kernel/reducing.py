@@ -7,14 +7,13 @@ import numpy as np
 
 from olearn_jax._kernel import maths
 from olearn_jax._kernel.elementwise import convert
-from olearn_jax._kernel.graph import Array, Graph, Unsupported, identity
+from olearn_jax._kernel.graph import Array, Graph, Unsupported, extent_of, identity
 from olearn_jax._kernel.indexing import transpose
+from olearn_jax._kernel.nests import MOST_FLOAT32_TERMS
 from olearn_jax._kernel.nodes import BOOL, INDEX, ON_BOOLEANS, Axis, Op, Part
 
-# Terms are added one by one, so a longer float32 sum is kept in float64.
-_MOST_FLOAT32_TERMS = 256
 # Beyond this many multiplications, XLA's blocked product of two matrices is faster.
-_LARGEST_MATRIX_PRODUCT = 48**3
+_LARGEST_MATRIX_PRODUCT = 256**3
 
 Step = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 
@@ -46,14 +45,10 @@ def scan(
     return graph.loop(first, turn)[2:]
 
 
-def _widened(x: Array, op: Op, terms: int) -> Array:
-    is_long = op is Op.ADD and x.dtype == np.float32 and terms > _MOST_FLOAT32_TERMS
-    return x.cast(np.float64) if is_long else x
-
-
 def reduce(op: Op, x: Array, axes: Sequence[int]) -> Array:
-    op = ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op
-    return _widened(x, op, math.prod(x.shape[n] for n in axes)).reduce(op, axes).cast(x.dtype)
+    if op is Op.MAX and x.node.op is Op.ABS and x.node.extent:  # The bits are in order, NaN last.
+        return x.bitcast(f"i{x.dtype.itemsize}").reduce(op, axes).bitcast(x.dtype)
+    return x.reduce(ON_BOOLEANS.get(op, op) if x.dtype == BOOL else op, axes)
 
 
 def _reduction(op: Op) -> Callable[..., Array]:
@@ -85,7 +80,8 @@ def _running(op: Op, combine: Callable[[Array, Array], Array] | None = None) -> 
             total = combine(carry[0], term) if combine else carry[0].apply(how, term)
             return [total, total.cast(x.dtype)]
 
-        dtype = _widened(x, op, x.shape[axis]).dtype
+        is_long = op is Op.ADD and x.dtype == np.float32 and x.shape[axis] > MOST_FLOAT32_TERMS
+        dtype = np.dtype(np.float64) if is_long else x.dtype
         first = x.graph.full(rows.shape[1:], identity(how, dtype), dtype)
         blank = x.graph.full(rows.shape, 0, x.dtype)
         totals = scan(x.graph, step, [first], [rows], [blank], x.shape[axis], reverse)[1]
@@ -110,7 +106,9 @@ def dot(
     x, y = transpose(x, [*x_batch, *x_own, *x_summed]), transpose(y, [*y_batch, *y_summed, *y_own])
     shape = (*x.shape, *y.shape[len(y.shape) - len(y_own) :])
     if max(x.size, y.size) < math.prod(shape) > _LARGEST_MATRIX_PRODUCT:
-        x.graph.caveat = f"a product of matrices of shapes {x.shape} and {y.shape}"
+        x.graph.note_slow_step()
+    if y.node.is_view and x.size < math.prod(shape) > y.size and len(extent_of(y.shape)) > 1:
+        y = Array(y.graph, y.graph.copy(y.node), y.shape)  # Each row of x reads it all, in order.
     dtype = preferred_element_type or np.result_type(x.dtype, y.dtype)
     first_summed = len(x_batch) + len(x_own)
     left = convert(x, dtype).broadcast(shape, range(len(x.shape)))

@@ -27,6 +27,7 @@ from olearn_jax._kernel.nodes import (
 
 _IN_MEMORY = {Op.ARGUMENT, Op.TABLE, Op.RESULT, Op.REDUCE, Op.WRITE}
 _CHEAP = {Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.ABS, Op.AND, Op.OR, Op.XOR, Op.BITCAST}
+_OPERATIONS = {Op.DIV: 6, Op.SQRT: 8, Op.REM: 30, Op.CALL: 300, Op.READ: 16}
 _LONG_ARRAY = 64
 # A stage counts the rounds of varying work, and then the shared passes since the last of them.
 _Stage: TypeAlias = tuple[float, float]
@@ -47,6 +48,20 @@ class Pass:
     write: _Write | None = None
     nodes: list[Node] = field(default_factory=list)
 
+    @property
+    def inputs(self) -> list[Node]:
+        """The arrays that it looks up, and does not compute."""
+        used = [x for node in [*self.nodes, *self.reductions] for x in _aligned_operands(node)]
+        used += [value for value, _ in self.stores] + (self.write[0].operands if self.write else [])
+        computed = set(self.nodes)
+        return [x for x in dict.fromkeys(used) if x.extent and x not in computed]
+
+    @property
+    def operations(self) -> int:
+        """About how many a position takes."""
+        computing = sum(_OPERATIONS.get(x.op, 1) for x in self.nodes) + len(self.reductions)
+        return computing + len(self.inputs) + len(self.stores) + bool(self.write)
+
     def __str__(self) -> str:
         stores = [f"{b!r} <- {a!r}" for a, b in [*self.stores, *filter(None, [self.write])]]
         title = f"{'varying' if self.varies else 'shared'} pass over {self.extent}"
@@ -59,6 +74,7 @@ class Repeat(NamedTuple):
     carried: Sequence[Node]
     opening: list["Step"]
     steps: list["Step"]
+    is_branch: bool  # Whether it turns at most once.
 
     def __str__(self) -> str:
         return "\n".join([*map(str, self.opening), _listing("repeat", self.steps)])
@@ -277,7 +293,7 @@ class Schedule:
         before, self.steps = self.steps, []
         self._add_moves(list(zip(first, carried, strict=True)))
         body = Schedule(self.depth + 1, self.varying, list(zip(following, carried, strict=True)))
-        self.steps = [*before, Repeat(carried, self.steps, body.steps)]
+        self.steps = [*before, Repeat(carried, self.steps, body.steps, following[0].is_zero)]
 
     def _add_moves(self, moves: list[_Move]) -> None:
         passes: dict[tuple, Pass] = {}

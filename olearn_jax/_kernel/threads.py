@@ -253,8 +253,10 @@ class _ThreadWriter:
         if name not in self._stages:
             nodes, memory = self.program.stages[name].body.nodes, ThreadMemory(ThreadAssembly())
             given = [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]
-            emitter = Emitter(PassWriter(memory, TARGET.vector, UNROLLED))
-            source = emitter.source(nodes, dict.fromkeys(given, Layout.SHARED))
+            emitter = Emitter(PassWriter(memory, TARGET.register_bytes, UNROLLED))
+            source = emitter.source(
+                nodes, nodes.schedule(memory.varying), dict.fromkeys(given, Layout.SHARED)
+            )
             self.code.declarations |= dict.fromkeys(source.declarations)
             text = source.text.replace(f"void @{NAME}(", f"internal void @stage.{name}(", 1)
             self._stages[name] = text.replace(") #0 {", ") alwaysinline #0 {", 1), memory.further
@@ -271,7 +273,7 @@ class _ThreadWriter:
         """Set up each stage and play one turn of it, as emit.py describes."""
         code, rows = self.code, self._rows(names, t) if rows is None else rows
         for name in names:
-            _, inputs, carried, written = self.program.stages[name]
+            _, inputs, carried, written, _ = self.program.stages[name]
             if not (carried or written):
                 continue
             addresses = ["ptr null", self._variables[FAULT]]

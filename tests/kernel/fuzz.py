@@ -188,13 +188,13 @@ def check(seed):
 
     program, reference = harness.program_for(arguments), harness.on_xla(whole)
     carry = program.add("start", lambda _, __, x, t: ((), list(x)), rows=program.arguments[2:])
-    program.results = program.add("play", turn, program.arguments[:2], carry)
-    for choices in ([0], [0, 0, 1, 2], [0, 1, 1, 2]):
+    program.results = program.add("play", turn, program.arguments[:2], carry, is_hot=True)
+    for choices, width in (([0], 1), ([0, 0, 1, 2], (1, None)[seed % 2]), ([0, 1, 1, 2], None)):
         layouts, vectors = (
             [Layout(x) for x in random.choice(choices, 5)],
-            int(random.integers(1, 3)),
+            int(random.integers(1, 3)) + (width == 1),
         )
-        found = harness.launched(program, arguments, layouts, calls, TURNS, vectors)
+        found = harness.launched(program, arguments, layouts, calls, TURNS, vectors, width)
         given = harness.as_laid_out(arguments, layouts)
         try:
             harness.assert_same(found, reference(*given))

@@ -16,12 +16,13 @@ def program_for(arguments):
     return Program(cpu.host(), *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in arguments))
 
 
-def launched(program, arguments, layouts, calls, rows=1, vectors=1):
+def launched(program, arguments, layouts, calls, rows=1, vectors=1, width=None):
     """The results of calls(plan), with the axes (runs, rows, ...).
 
-    If any argument varies, a shared one is the first run's.
+    If any argument varies, a shared one is the first run's. At a `width` of 1, runs take turns.
     """
-    runs, width = len(arguments[0]), cpu.host().lanes(np.dtype(np.float32))
+    runs, width = len(arguments[0]), width or cpu.host().lanes(np.dtype(np.float32))
+    layouts = [APART if x and width == 1 else x for x in layouts]
     lanes = Lanes(vectors * width, width) if any(layouts) else Lanes(1, 1)
     groups = -(-runs // lanes.total)
     index = np.minimum(np.arange(groups * lanes.total), runs - 1).reshape(groups, -1)
@@ -45,14 +46,15 @@ def launched(program, arguments, layouts, calls, rows=1, vectors=1):
     return jax.tree.unflatten(jax.tree.structure(program.results), found)
 
 
-def on_kernel(function, arguments, layouts, role="rows", vectors=1):
+def on_kernel(function, arguments, layouts, role="rows", vectors=1, width=None, is_hot=True):
     program = program_for(arguments)
     program.results = program.add(
         "only",
         lambda fixed, _, row, turn: ((), function(*fixed, *row)),
         **{role: program.arguments},
+        is_hot=is_hot,
     )
-    found = launched(program, arguments, layouts, lambda x: x.opening("only"), vectors=vectors)
+    found = launched(program, arguments, layouts, lambda x: x.opening("only"), 1, vectors, width)
     return jax.tree.map(lambda x: x[:, 0], found)
 
 

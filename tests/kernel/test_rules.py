@@ -11,7 +11,7 @@ from jax.scipy import linalg, special
 
 from olearn_jax._kernel import elementwise
 from olearn_jax._kernel.graph import Unsupported
-from tests.kernel.harness import LANES, assert_agrees, on_kernel
+from tests.kernel.harness import LANES, SHARED, assert_agrees, on_kernel
 from tests.sampling import sampled
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -135,7 +135,7 @@ SHAPES = {
     "pad": lambda x: lax.pad(x, x[0, 0], [(1, -2, 1), (-1, 3, 2)]),
     "diagonal": lambda x: (jnp.diag(x[0]), x.diagonal(), jnp.trace(x), jnp.tril(x)),
     "select": lambda x: lax.select_n((x > 0).astype(int) + (x > 2), x, 2 * x, -x),
-    "sums": lambda x: [(x.sum(a), x.max(a), x.min(a)) for a in (0, 1, None)],
+    "sums": lambda x: [(x.sum(a), x.max(a), x.min(a), abs(x).max(a)) for a in (0, 1, None)],
     "products": lambda x: (x.prod(0), (x > 0).any(1), (x > -4).all(0), x[:0].sum(0)),
     "extremes": lambda x: [(x.argmax(a), x.argmin(a)) for a in (0, 1, None)],
     "running": lambda x: [
@@ -168,6 +168,33 @@ def test_a_long_sum_keeps_its_digits():
     values = np.full((2, 10**6), 0.1, np.float32)
     total, running = on_kernel(lambda x: (x.sum(), x.cumsum()[-1]), [values], [LANES])
     np.testing.assert_allclose([total, running], 10**5, 1e-7)
+
+
+PRODUCTS = {
+    "a minibatch": (lambda x, w: (x @ w, x.T @ (x @ w), (x @ w) @ w.T), (16, 64), (64, 10)),
+    "a wide model": (lambda x, w: (x @ w, w @ w[0], (x[:, None] * w[0]).T), (784,), (784, 10)),
+    "rank one": (lambda x, a: (a @ x, x @ a, a.T @ x, a - x[:, None] * x), (60,), (60, 60)),
+    "long sums": (lambda x, a: (x @ x, x.max(), (a * x).sum(), a.sum(0)), (5003,), (7, 5003)),
+    "short rows": (lambda x, a: (a.sum(1), (a * x).sum(), abs(a).max(0)), (3,), (701, 3)),
+}
+
+
+@pytest.mark.parametrize("dtype", sampled(FLOATS, 2))
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_along_a_runs_own_axes(name, dtype):
+    """The numbers are small and whole, so any order of the sums gives exactly NumPy's."""
+    function, *shapes = PRODUCTS[name]
+    given = [RANDOM.integers(-3, 4, (5, *shape)).astype(dtype) for shape in shapes]
+    found = on_kernel(function, given, [LANES, LANES], vectors=3, width=1)
+    expected = zip(*map(function, *(x.astype(np.float64) for x in given)), strict=True)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_long_sum_along_a_run_keeps_its_digits():
+    values = np.full((1, 1000, 1001), 0.1, np.float32)
+    totals = on_kernel(lambda x: (x.sum(), x[::-1].sum(), x.sum(0)[0] * 1001), [values], [SHARED])
+    np.testing.assert_allclose(totals, 100_100, 1e-6)
 
 
 def test_running_log_sums():
@@ -244,6 +271,10 @@ LOOPS = {
     ],
     "cond": lambda x, n: lax.cond(n > 0, lambda y: (jnp.sort(y), n), lambda y: (y + 1, -n), x),
     "switch": lambda x, n: lax.switch(n, [jnp.negative, jnp.cumsum, jnp.zeros_like], x),
+    "a branch that changes nothing": lambda x, n: lax.switch(n, [jnp.flip, lambda y: y, abs], x),
+    "with a matrix": lambda x, n: lax.fori_loop(
+        0, n, lambda i, y, a=jnp.outer(x, x): y + a.sum(0), x
+    ),
     "a branch that is not taken": lambda x, n: lax.cond(
         n > 0, endless_unless_positive, lambda k: k.astype(np.int64), n
     ),

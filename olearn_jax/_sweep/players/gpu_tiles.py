@@ -20,6 +20,8 @@ _BLOCK, _BLOCKS_IN_A_SLICE, _REPORT_BYTES = 128, 4096, 2**27
 # The elements that a thread passes in its first slice, which is short for any learner.
 _WORK_IN_FIRST_SLICE = 2**18
 _MOST_BYTES_SENT_WHOLE = 2**22
+# The elements that one thread may pass at a checkpoint, as in the product of a test loss.
+_LARGEST_REPORT = 2**17
 
 
 class GpuTiles(KernelJob):
@@ -28,7 +30,8 @@ class GpuTiles(KernelJob):
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
         card = cuda.card(devices.local()[0])
         super().__init__(job, request, threads.TARGET, is_forced)
-        if not is_forced and self.round_size > threads.UNROLLED:
+        largest = max(stage.body.turn_size for stage in self.program.stages.values())
+        if not is_forced and (self.round_size > threads.UNROLLED or largest > _LARGEST_REPORT):
             raise Unsupported("the speed of XLA, since a run's arrays would leave the registers")
         pairs = zip(self.slots, self.leaves, strict=True)
         varying = tuple(slot for slot, leaf in pairs if isinstance(leaf, Swept))

@@ -6,13 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from olearn_jax._core import machine
 from olearn_jax._core.score import Block
+from olearn_jax._engine.kernel_stages import fits_in_memory
 from olearn_jax._kernel import cpu
-from olearn_jax._kernel.memory import Layout
-from olearn_jax._kernel.program import Launch
+from olearn_jax._kernel.graph import Unsupported
+from olearn_jax._kernel.memory import Lanes, Layout
+from olearn_jax._kernel.program import LONGEST_BLOCK, Launch, Slot
 from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players import tile_sizes
+from olearn_jax._sweep.players.arrangements import Arrangement, Demands, arranged
 from olearn_jax._sweep.players.kernel_job import SEQUENCES, KernelJob, Swept
 from olearn_jax._sweep.players.runs import Runs, packed, unpacked
 from olearn_jax._sweep.players.slices import Pace, Slices, Standing, next_blocks
@@ -29,19 +33,12 @@ class KernelTiles(KernelJob):
 
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
         super().__init__(job, request, cpu.host(), is_forced)
-        size, width = Tile(len(job.settings), len(job.sequences)), cpu.host().lanes(request.dtype)
-        axes = bool(job.settings.sizes), bool(job.sequences.sizes)
-        self.shares, self.lanes = tile_sizes.lanes_for(
-            size, axes, self.round_size, self.rounds, width, request.dtype.itemsize
-        )
-        self.layouts = [
-            self._layout(leaf, slot in self.tables or slot.bytes > _LARGEST_PACKED)
-            for leaf, slot in zip(self.leaves, self.slots, strict=True)
-        ]
-        if self.lanes.width > width:
-            carried = self.program.varying_bytes("play", self.layouts)
-            self.lanes = tile_sizes.within_cache(self.lanes, carried)
+        arrangement = self.shares, self.lanes = self._arranged(request.dtype)
+        self.layouts = self._layouts(arrangement)
         self.plan = plan = self.program.plan(self.layouts, self.lanes)
+        at_once = min(machine.cores(), len(job.settings) * len(job.sequences))
+        if not is_forced and not fits_in_memory(plan, at_once):
+            raise Unsupported("the memory for a round's arrays")
         cpu.compile_in_advance()
 
         self.pace = Pace(_WORK_IN_FIRST_SLICE // (self.lanes.total * self.round_size))
@@ -49,16 +46,42 @@ class KernelTiles(KernelJob):
         self.most_blocks = max(1, min(reports, _BLOCKS_IN_A_SLICE))
         self.most_groups = max(1, reports // len(self.report_rounds))
 
-    def _layout(self, leaf: Any, is_large: bool) -> Layout:
-        if not isinstance(leaf, Swept) or self.lanes.total == 1:
-            return Layout.SHARED
-        if self.shares and leaf.axis in (SEQUENCES, *self.job.sequences.sizes):
-            return Layout.SHARED
-        return Layout.APART if is_large else Layout.LANES
+    def _arranged(self, dtype: np.dtype) -> Arrangement:
+        def carried_bytes(shares: bool) -> int:
+            return program.varying_bytes(self._layouts(Arrangement(shares, Lanes(2, 2))))
+
+        @functools.cache
+        def cycles(choice: Arrangement, runs: int) -> float:
+            return program.cycles(self._layouts(choice), choice.lanes, runs)
+
+        program, sides = self.program, (self.job.settings, self.job.sequences)
+        demands = Demands(
+            job=Tile(len(sides[0]), len(sides[1])),
+            has_axes=(bool(sides[0].sizes), bool(sides[1].sizes)),
+            rounds=self.rounds,
+            size=self.round_size,
+            itemsize=dtype.itemsize,
+            width=cpu.host().lanes(dtype),
+            carried_bytes=carried_bytes,
+            cycles=cycles,
+        )
+        return arranged(demands, machine.cores())
+
+    def _layouts(self, arrangement: Arrangement) -> list[Layout]:
+        def layout(leaf: object, slot: Slot) -> Layout:
+            if not isinstance(leaf, Swept) or lanes.total == 1:
+                return Layout.SHARED
+            if shares and leaf.axis in (SEQUENCES, *self.job.sequences.sizes):
+                return Layout.SHARED
+            is_large = slot in self.tables or slot.bytes > _LARGEST_PACKED
+            return Layout.APART if is_large or lanes.width == 1 else Layout.LANES
+
+        shares, lanes = arrangement
+        return list(map(layout, self.leaves, self.slots))
 
     def choose_tile(self, size: Tile, workers: int) -> Tile:
         work = self.round_size * self.rounds
-        return tile_sizes.for_kernel(size, self.lanes.width, self.shares, work, workers)
+        return tile_sizes.for_kernel(size, self.lanes, self.shares, work, workers)
 
     def prepare(self, tile: Tile) -> None:
         self.opening = self.plan.opening("remember", "start", "clear")
@@ -134,7 +157,7 @@ class KernelTiles(KernelJob):
         firsts, ends, rows, standing = next_blocks(self.report_rounds, plan.block, start, blocks)
         counts = ends - firsts
         # With many experts blocks are short, and a total after each would cost as much as a round.
-        is_due = (ends % plan.summed_together == 0) | (rows >= 0)
+        is_due = (ends % LONGEST_BLOCK == 0) | (rows >= 0)
         steps = [
             (plan.calls("draw", firsts, counts, firsts), counts > 0),
             (plan.calls("play", firsts, counts), counts > 0),

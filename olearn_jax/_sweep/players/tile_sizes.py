@@ -1,4 +1,4 @@
-"""How a job's runs are laid in tiles and lanes. That changes results only by rounding.
+"""How a job's runs are cut into tiles. That changes results at most by rounding.
 
 Work is counted in elements: the runs, times the rounds, times the size of a round's largest array.
 """
@@ -11,12 +11,6 @@ from olearn_jax._engine import devices
 from olearn_jax._kernel.memory import Lanes
 from olearn_jax._sweep.plan.axes import Job
 
-# Below this, a second kernel that shares work among settings would not repay its compilation.
-_WORK_TO_SHARE = 2**26
-# A long array fills vectors by itself. Lanes of it must then be full, and fit the cache.
-_SHORT_ARRAY, _LONG_ARRAY, _MOST_LANE_BYTES = 32, 256, 2**19
-# The states of a vector of runs should fit the first-level cache, and better still the registers.
-_MOST_CARRIED_BYTES, _MOST_RUN_BYTES_IN_REGISTERS = 20_000, 100
 # A tile is what is saved, shown as progress and handed to a thread.
 _MOST_WORK, _MOST_GROUPS = 2**28, 2048
 
@@ -74,43 +68,13 @@ class SliceShape(NamedTuple):
     is_fixed: bool
 
 
-def lanes_for(
-    job: Tile, has_axes: tuple[bool, bool], size: int, rounds: int, width: int, itemsize: int
-) -> tuple[bool, Lanes]:
-    """Whether the runs of a group share a sequence, with all that follows from it, and the lanes.
-
-    Each answer has its own kernel. So the numbers of settings, seeds and rounds have a say only in
-    a large sweep, or where a round's arrays, of `size` elements, are long.
-    """
-    runs = job.runs
-    suits_lanes = size < _LONG_ARRAY or (
-        runs >= width and size * width * itemsize <= _MOST_LANE_BYTES
-    )
-    if not (any(has_axes) and suits_lanes):
-        return False, Lanes(1, 1)
-    is_large = runs * rounds * size >= _WORK_TO_SHARE
-    if is_large and job.settings >= 2 * width:
-        # Where arrays are short, what the runs share would otherwise be much of the work.
-        return True, Lanes(width * (8 if size <= _SHORT_ARRAY else 2), 2 * width)
-    return not has_axes[1] or (is_large and 2 * job.settings >= width), Lanes(width, width)
-
-
-def within_cache(lanes: Lanes, carried_bytes: int) -> Lanes:
-    """Half or a quarter of the vector, if its runs' states would crowd the registers or cache."""
-    if _MOST_RUN_BYTES_IN_REGISTERS < carried_bytes <= _MOST_CARRIED_BYTES // lanes.width:
-        return lanes._replace(width=lanes.width // 2)
-    for _ in range(2):
-        if carried_bytes * lanes.width > _MOST_CARRIED_BYTES:
-            lanes = Lanes(lanes.width // 2, lanes.width // 2)
-    return lanes
-
-
-def for_kernel(job: Tile, lanes: int, shares: bool, work_of_a_run: int, workers: int) -> Tile:
+def for_kernel(job: Tile, group: Lanes, shares: bool, work_of_a_run: int, workers: int) -> Tile:
     """A tile that wastes few lanes. With `shares`, each sequence has groups of lanes of its own."""
-    each = lanes * work_of_a_run
+    lanes = group.width
+    each, least = lanes * work_of_a_run, group.total if lanes == 1 else 1
     total = -(-job.settings // lanes) * job.sequences if shares else -(-job.runs // lanes)
     # As few tiles as can be, and as many for one worker as for another.
-    most = max(1, min(_MOST_WORK // each, _MOST_GROUPS))
+    most = max(least, min(_MOST_WORK // each, _MOST_GROUPS))
     groups = -(-total // (workers * -(-total // (workers * most))))
     if shares:
         along = _even_share(-(-job.settings // lanes), groups)
