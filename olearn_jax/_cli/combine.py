@@ -16,6 +16,7 @@ _NOT_FOR_LONG = "delay", "block", "awake", "classes"
 _INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may use")
 
 
+@options.reading_a_table
 def combine(
     command: Context,
     file: Annotated[
@@ -54,21 +55,6 @@ def combine(
     switches: Annotated[
         int, Option(help="How often the best sequence may switch.", metavar="COUNT", min=0)
     ] = 5,
-    encoding: options.Encoding = "utf-8",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    date_format: options.DateFormat = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    index: options.Index = None,
-    columns: options.Columns = None,
-    exclude: options.Exclude = None,
-    na: options.Na = None,
-    timezone: options.Timezone = None,
-    skip: options.Skip = None,
-    rows: options.Rows = None,
-    skip_footer: options.SkipFooter = None,
-    row_names: options.RowNames = None,
     seed: Annotated[int, flag("The seed of a learner that samples.", "NUMBER")] = 0,
     block: Annotated[
         str | None, flag("Rows that are forecast at once: such as 24, 1D, W or label.", "BLOCK")
@@ -104,6 +90,7 @@ def combine(
     revisable: Annotated[
         int, flag("With --state, how many of the latest outcomes may be revised.", "COUNT")
     ] = 0,
+    **_: object,
 ) -> None:
     """Combine the forecasts in a table, with weights learnt from the outcomes known by then.
 

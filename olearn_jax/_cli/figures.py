@@ -14,8 +14,10 @@ from matplotlib.figure import Figure
 from olearn_jax import plots
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import MOST_LINES
+from olearn_jax.plots._regret import numeric_axes
+from olearn_jax.plots._series import described
 from olearn_jax.stats._choosing import choose
-from olearn_jax.stats._runs import Parts
+from olearn_jax.stats._parts import Parts
 
 MOST_PANELS = 6
 
@@ -31,11 +33,13 @@ def save(figure: Figure, kind: str, file: Path | BinaryIO, dpi: int = 200) -> No
 def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
     """A column for each adversary, with regret by setting and over time, and whether all fit."""
     learners = next(iter(against.values()))
-    has_settings = any("learners" in x[axis].attrs for x in learners.values() for axis in _grids(x))
+    has_settings = any("learners" in x[axis].attrs for x in learners.values() for axis in x.dims)
     panels = list(itertools.islice(_panels(against, has_settings), MOST_PANELS + 1))
     are_all, panels = len(panels) <= MOST_PANELS, panels[:MOST_PANELS]
     are_few = len(learners) <= MOST_LINES
-    by_setting = are_few and any(_grids(part) for _, parts in panels for part in parts.values())
+    by_setting = are_few and any(
+        numeric_axes(part) for _, parts in panels for part in parts.values()
+    )
     over_time = are_few and any("round" in part.dims for part in learners.values())
     rows = max(by_setting + over_time, 1)
     size = (4.8, 3.8 * rows) if by_setting or over_time else (2.6, 1 + 0.3 * len(learners))
@@ -43,7 +47,7 @@ def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
     grid = figure.subplots(rows, len(panels), squeeze=False)
     for column, (title, parts) in zip(grid.T, panels, strict=True):
         best = dict(_at_middle(name, x.study) for name, x in choose(parts).items())
-        if by_setting and any(map(_grids, parts.values())):
+        if by_setting and any(map(numeric_axes, parts.values())):
             plots.regret_by_setting(parts, ax=column[0])
         if over_time:
             plots.regret_over_time(best, ax=column[-1])
@@ -61,25 +65,20 @@ def _labels(ax: Axes) -> list[str]:
     return [text.get_text() for text in ax.get_yticklabels()]
 
 
-def _grids(part: xr.Dataset) -> list[str]:
-    return [str(axis) for axis in part["regret"].dims if axis != "seed"]
-
-
 def _panels(against: dict[str, Parts], has_settings: bool) -> Iterator[tuple[str, Parts]]:
     """If no learner has a grid, the adversary's first is the one to go along."""
     for name, parts in against.items():
         first = next(iter(parts.values()))
-        axes = [x for x in _grids(first) if "adversaries" in first[x].attrs][not has_settings :]
+        axes = [x for x in numeric_axes(first) if "adversaries" in first[x].attrs][
+            not has_settings :
+        ]
         for place in np.ndindex(*(first.sizes[axis] for axis in axes)):
             at = dict(zip(axes, place, strict=True))
-            yield name + _described(first, at), {k: part.isel(at) for k, part in parts.items()}
+            title = ", ".join([name, *described(first.isel(at), axes)])
+            yield title, {learner: part.isel(at) for learner, part in parts.items()}
 
 
 def _at_middle(name: str, study: xr.Dataset) -> tuple[str, xr.Dataset]:
     """At the middle of any grid along which no setting was chosen, which joins its name."""
-    middle = {axis: study.sizes[axis] // 2 for axis in _grids(study)}
-    return name + _described(study, middle), study.isel(middle)
-
-
-def _described(part: xr.Dataset, place: dict[str, int]) -> str:
-    return "".join(f", {axis} = {part[axis].values[index]:.3g}" for axis, index in place.items())
+    middle = {axis: study.sizes[axis] // 2 for axis in numeric_axes(study)}
+    return ", ".join([name, *described(study.isel(middle), middle)]), study.isel(middle)

@@ -10,8 +10,10 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._sweep.results.tree import StudyTree
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.stats._choosing import Choice, choose
-from olearn_jax.stats._runs import by_adversary, flat, rows_of, runs_of, settings_of
+from olearn_jax.stats._parts import by_adversary, settings_of
+from olearn_jax.stats._runs import flat, runs_of
 from olearn_jax.stats._summary import chosen_rows
+from olearn_jax.stats._table import rows_of
 
 _MOST_NOTES, _MOST_COLUMNS = 8, 8
 _WRITTEN = (

@@ -1,6 +1,8 @@
 """The flags that several commands have."""
 
 import enum
+from collections.abc import Callable, Iterable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ import typer
 MOST_CELLS_FOR_ORACLES = 200_000
 
 
-def flag(text: str, metavar: str | None = None) -> Any:
+def flag(text: str, metavar: str | None = None) -> object:
     return typer.Option(help=text, metavar=metavar, show_default=False)
 
 
@@ -24,43 +26,39 @@ FigureFormat = Annotated[
     Format, typer.Option("--format", help="The figure's format.", case_sensitive=False)
 ]
 
-# These are named as the arguments of `read_table`.
-Encoding = Annotated[str, flag("The file's encoding, if not UTF-8, such as cp1252.", "NAME")]
-Separator = Annotated[
-    str | None, flag("What separates the cells: a character, tab or space.", "CHAR")
-]
-Decimal = Annotated[str | None, flag("The decimal mark: . or ,", "CHAR")]
-DateFormat = Annotated[str | None, flag("The dates' format, such as %d/%m/%Y.", "FORMAT")]
-Sheet = Annotated[str | None, flag("A workbook's sheet, by name or from 1.", "SHEET")]
-Header = Annotated[int | None, flag("The line of column names, from 1; 0 for none.", "LINE")]
-Index = Annotated[str | None, flag("The column of dates or labels, or several as A,B.", "COLUMN")]
-Na = Annotated[list[str] | None, flag("A number or word that marks a gap; repeat it.", "TEXT")]
-Timezone = Annotated[str | None, flag("The dates' time zone, such as Europe/Paris.", "ZONE")]
-Skip = Annotated[list[int] | None, flag("A line to leave out; repeat it.", "LINE")]
-Rows = Annotated[int | None, typer.Option(help="Read only so many rows.", metavar="COUNT", min=1)]
-SkipFooter = Annotated[
-    int | None, typer.Option(help="Leave out so many last rows.", metavar="COUNT", min=0)
-]
-RowNames = Annotated[
-    bool | None,
-    typer.Option("--row-names", help="The header lacks a cell for the first column, as in R."),
-]
-Columns = Annotated[list[str] | None, flag("A column to take as an expert; repeat it.", "COLUMN")]
-Exclude = Annotated[list[str] | None, flag("A column to leave out; repeat it.", "COLUMN")]
-
-SPELLING = "encoding", "separator", "decimal", "na", "date_format", "timezone"
-PLACES = (
-    "sheet",
-    "header",
-    "skip",
-    "rows",
-    "skip_footer",
-    "row_names",
-    "index",
-    "columns",
-    "exclude",
-)
+# How a file is spelt and where its table lies, by the names of the arguments of `read_table`.
+SPELLING = {
+    "encoding": (str, flag("The file's encoding, if not UTF-8, such as cp1252.", "NAME")),
+    "separator": (str, flag("What separates the cells: a character, tab or space.", "CHAR")),
+    "decimal": (str, flag("The decimal mark: . or ,", "CHAR")),
+    "na": (list[str], flag("A number or word that marks a gap; repeat it.", "TEXT")),
+    "date_format": (str, flag("The dates' format, such as %d/%m/%Y.", "FORMAT")),
+    "timezone": (str, flag("The dates' time zone, such as Europe/Paris.", "ZONE")),
+}
+_ROW_NAMES = "The header lacks a cell for the first column, as in R."
+PLACES = {
+    "sheet": (str, flag("A workbook's sheet, by name or from 1.", "SHEET")),
+    "header": (int, flag("The line of column names, from 1; 0 for none.", "LINE")),
+    "skip": (list[int], flag("A line to leave out; repeat it.", "LINE")),
+    "rows": (int, typer.Option(help="Read only so many rows.", metavar="COUNT", min=1)),
+    "skip_footer": (int, typer.Option(help="Leave out so many last rows.", metavar="COUNT", min=0)),
+    "row_names": (bool, typer.Option("--row-names", help=_ROW_NAMES)),
+    "index": (str, flag("The column of dates or labels, or several as A,B.", "COLUMN")),
+    "columns": (list[str], flag("A column to take as an expert; repeat it.", "COLUMN")),
+    "exclude": (list[str], flag("A column to leave out; repeat it.", "COLUMN")),
+}
 
 
-def given(command: typer.Context, names: tuple[str, ...]) -> dict[str, Any]:
+def reading_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Put those flags in place of a command's last parameter, `**_`. `given` reads them."""
+    *parameters, _ = signature(command).parameters.values()
+    for name, (kind, option) in (SPELLING | PLACES).items():
+        default = "utf-8" if name == "encoding" else None
+        added = Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+        parameters.append(added.replace(annotation=Annotated[kind | None, option]))
+    vars(command)["__signature__"] = Signature(parameters)
+    return command
+
+
+def given(command: typer.Context, names: Iterable[str]) -> dict[str, Any]:
     return {name: x for name in names if (x := command.params[name]) not in (None, (), [])}

@@ -33,6 +33,7 @@ _ROUNDS, _SEEDS, _CHECKPOINTS, _LINES = 2000, 16, 50, 30
 _NAMED = re.compile(r"\s*([^=(]+?)\s*=(.*)", re.DOTALL)
 
 
+@options.reading_a_table
 def sweep(
     command: Context,
     study: Annotated[str | None, flag(f"A ready-made study: {', '.join(STUDIES)}.", "NAME")] = None,
@@ -76,27 +77,13 @@ def sweep(
     extend: Annotated[
         bool, Option("--extend", help="As --resume, and add to the study that is saved there.")
     ] = False,
-    encoding: options.Encoding = "utf-8",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    date_format: options.DateFormat = None,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    index: options.Index = None,
-    columns: options.Columns = None,
-    exclude: options.Exclude = None,
-    na: options.Na = None,
-    timezone: options.Timezone = None,
-    skip: options.Skip = None,
-    rows: options.Rows = None,
-    skip_footer: options.SkipFooter = None,
-    row_names: options.RowNames = None,
     prices: Annotated[
         bool, Option("--prices", help="The table holds prices, for a portfolio.")
     ] = False,
     relatives: Annotated[
         bool, Option("--relatives", help="It holds price relatives, whatever it looks like.")
     ] = False,
+    **_: object,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
 
@@ -117,7 +104,7 @@ def sweep(
     plan = FOR_A_FILE if losses and not study else STUDIES[(study or "rates").lower()]
     grids = Grids([*(() if learner else plan.grids), *(grid or ())])
     learners = _by_name(learner or plan.learners, ol.Learner, grids)
-    reading = options.given(command, options.SPELLING + options.PLACES)
+    reading = options.given(command, options.SPELLING | options.PLACES)
     market = ["prices"] * prices + ["relatives"] * relatives
     lines = _LINES - 3  # The rest are about the files.
     if losses is None:

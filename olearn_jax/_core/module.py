@@ -1,10 +1,11 @@
 """The frozen pytree that learners, adversaries, losses and sets are made of."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -280,6 +281,7 @@ def _check_grid_points(module: Module) -> None:
     """Build the module at the values of its own grids, and at the corners of their product.
 
     A long grid of settings is held to its range all at once, and built only at some of its values.
+    The class's own `check` sees them all.
     """
     own, points = {}, []
     for path, grid, is_static in (x for x in grids(module) if len(x[0]) == 1):
@@ -289,12 +291,37 @@ def _check_grid_points(module: Module) -> None:
             count = _MOST_BUILT
             if within:
                 require_within(f"{type(module).__name__}'s {spec.name}", values, within, axes=1)
+            _check_each_value(module, axis)
         own[axis] = values
         points += [{axis: n} for n in np.arange(count) * len(values) // count]
     ends: list[set] = [{x.argmin(), x.argmax()} if x.ndim == 1 else {0} for x in own.values()]
     points += [dict(zip(own, corner, strict=True)) for corner in itertools.product(*ends)]
     for point in points:
         fill_grids(module, functools.partial(_value_at, point))
+
+
+def _check_each_value(module: Module, axis: str | Path) -> None:
+    """Call `check` along one axis, building nothing, unless it never looks at the values."""
+    first = fill_grids(module, functools.partial(_value_at, {}))
+    moving = {at: x.values for at, x, fixed in grids(module) if axis in (x.name, at) and not fixed}
+    with contextlib.suppress(_Opened, Exception):
+        return with_leaves(first, dict.fromkeys(moving, _Sealed())).check()
+    columns = (x.tolist() if x.ndim == 1 else x for x in moving.values())
+    for values in zip(*columns, strict=False):
+        with_leaves(first, dict(zip(moving, values, strict=True))).check()
+
+
+class _Opened(BaseException):
+    """It is no `Exception`, so that a `check` does not catch it."""
+
+
+class _Sealed:
+    """Stands in for a value, and raises at any use but a test of whether it is None."""
+
+    def _open(self, *_: object) -> NoReturn:
+        raise _Opened
+
+    __getattribute__ = __eq__ = __hash__ = __bool__ = __float__ = __str__ = __repr__ = _open
 
 
 def _value_at(point: dict, path: Path, grid: Grid) -> Any:

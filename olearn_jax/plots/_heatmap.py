@@ -9,15 +9,8 @@ from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import axes_or_new, scale_for
 from olearn_jax.plots._regret import numeric_axes
 from olearn_jax.plots._series import name_of_regret
-from olearn_jax.stats._runs import (
-    REPEATS,
-    Study,
-    by_adversary,
-    by_learner,
-    kinds_of,
-    masked,
-    variable,
-)
+from olearn_jax.stats._parts import Study, by_learner, kinds_of
+from olearn_jax.stats._runs import REPEATS, masked, variable
 
 _MOST_TICKS = 8
 
@@ -41,8 +34,7 @@ def heatmap(
             f"a heat map is of one learner; choose from {list(parts)}, with tree[name] or "
             "study.sel(learner=name)"
         )
-    against = list(by_adversary(parts).values())
-    (part,) = (against[0] if len(against) == 1 else parts).values()
+    (part,) = parts.values()
     regret, grids = variable(part, "regret"), numeric_axes(part)
     regret = regret.mean([dim for dim in REPEATS if dim in regret.dims], skipna=False)
     x = x or next((axis for axis in grids if axis != y), None)

@@ -26,7 +26,8 @@ from olearn_jax.plots._series import (
     what_to_draw,
 )
 from olearn_jax.stats._choosing import is_named
-from olearn_jax.stats._runs import REPEATS, Parts, Study, settings_of, variable
+from olearn_jax.stats._parts import Parts, Study, settings_of
+from olearn_jax.stats._runs import REPEATS, variable
 
 
 def regret_by_setting(

@@ -1,6 +1,6 @@
 """From a study to the labelled series that a plot draws."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +9,8 @@ import xarray as xr
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.stats._bounds import bound_on
 from olearn_jax.stats._choosing import choose
-from olearn_jax.stats._runs import (
-    REPEATS,
-    Parts,
-    Study,
-    by_adversary,
-    by_learner,
-    by_run,
-    kinds_of,
-    masked,
-    mean_of,
-    settings_of,
-    variable,
-)
+from olearn_jax.stats._parts import Parts, Study, by_adversary, by_learner, kinds_of, settings_of
+from olearn_jax.stats._runs import REPEATS, by_run, masked, mean_of, variable
 
 
 class Series(NamedTuple):
@@ -72,10 +61,8 @@ def parts_of(study: Study, of: str | None) -> tuple[Parts, str]:
 
 def at_best_but_for(part: xr.Dataset, kept: str | None) -> xr.Dataset:
     """Through the best setting, on all the runs."""
-    best = choose({"": part}, holdout=0)[""].study
-    others = [x for x in settings_of(part) if x in part.dims and x != kept]
-    places = {x: (part[x] == best[x].variable).argmax(x).reset_coords(drop=True) for x in others}
-    return part.isel(places)
+    places = choose({"": part}, holdout=0)[""].places
+    return part.isel({axis: place for axis, place in places.items() if axis != kept})
 
 
 def series_of(
@@ -88,23 +75,23 @@ def series_of(
     """A series for each point of the other axes, and the name of the regret if they share one."""
     found, points = [], []
     for name, part in parts.items():
-        axis, summary = along.get(name), _summarised(part, of, suffix, confidence)
-        others = [str(dim) for dim in summary["mean"].dims if dim != axis]
-        summary = summary if axis is None else summary.sortby(axis)
-        for place in np.ndindex(*(summary.sizes[dim] for dim in others)):
-            own = summary.isel(at := dict(zip(others, place, strict=True)))
-            points.append(point := part.isel(at))
-            chosen = [x for x in settings_of(own) if name and x not in (axis, *others)]
-            chosen = [x for x in chosen if own[x].ndim == 0 and own[x].notnull()]
-            words = [name] * bool(name) + [_described(own, x) for x in (*others, *chosen)]
+        axis = along.get(name)
+        part = part.sortby(axis) if axis and axis in part.dims else part
+        others = [str(x) for x in variable(part, of + suffix).dims if x not in (axis, *REPEATS)]
+        for place in np.ndindex(*(part.sizes[dim] for dim in others)):
+            points.append(point := part.isel(dict(zip(others, place, strict=True))))
+            line = _summarised(point, axis, of, suffix, confidence)
+            chosen = [x for x in settings_of(point) if name and x not in (axis, *others)]
+            chosen = [x for x in chosen if point[x].ndim == 0 and point[x].notnull()]
+            words = [name] * bool(name) + described(point, [*others, *chosen])
             if count := int(masked(point, point.dims).sum()):
                 words[-1:] = [f"{words[-1] if words else 'regret'} ({count:,} masked)"]
-            if own["bound"].notnull().any() and np.isfinite(point.get("bound_delta", np.nan)).any():
+            delta = np.ravel(point.get("bound_delta", np.nan))
+            if np.isfinite(line.bound).any() and np.isfinite(delta).any():
                 words[:] = words or [name_of_regret("", of)]
-                words.append(f"bound at {100 - 100 * float(point['bound_delta'].max()):.3g}%")
-            values = (own[x].values for x in ("mean", "low", "high", "bound"))
-            found.append(Series(", ".join(words), own[axis].values if axis else None, *values))
-    kinds = [""] if of == "pseudo_regret" else kinds_of(points, of)
+                words.append(f"bound at {100 - 100 * np.nanmax(delta):.3g}%")
+            found.append(line._replace(label=", ".join(words)))
+    kinds = [""] * len(points) if of == "pseudo_regret" else kinds_of(points, of)
     is_mixed = len(set(kinds)) > 1
     for n, (line, kind) in enumerate(zip(found, kinds, strict=True)):
         label = f"{line.label} (vs. {kind})" if is_mixed else line.label
@@ -119,21 +106,22 @@ def name_of_regret(kind: str, of: str = "regret") -> str:
     return plot_label(f"{name} vs. {kind}" if kind else name)
 
 
-def _described(point: xr.Dataset, axis: str) -> str:
-    value = point[axis].item()
-    return value if isinstance(value, str) else f"{axis} = {value:.3g}"
+def described(point: xr.Dataset, axes: Iterable[str]) -> list[str]:
+    values = {axis: point[axis].item() for axis in axes}
+    return [x if isinstance(x, str) else f"{axis} = {x:.3g}" for axis, x in values.items()]
 
 
-def _summarised(study: xr.Dataset, of: str, suffix: str, confidence: float | None) -> xr.Dataset:
-    regret, bound = variable(study, of + suffix), bound_on(study, of, suffix)
-    regret, bound = (x.where(np.isfinite(x)).transpose(*regret.dims) for x in (regret, bound))
+def _summarised(
+    point: xr.Dataset, axis: str | None, of: str, suffix: str, confidence: float | None
+) -> Series:
+    """The results have no dimensions but `axis` and the runs."""
+    regret, bound = variable(point, of + suffix), bound_on(point, of, suffix)
     bound = bound if "regret" in of else np.nan * bound
-    repeats = [dim for dim in regret.dims if dim in REPEATS]
-    mean = regret.mean(repeats, skipna=False)
+    regret, bound = (x.where(np.isfinite(x)) for x in (regret, bound))
+    first, shape = ([axis], (point.sizes[axis], -1)) if axis else ([], (-1,))
+    runs, bounds = (x.transpose(*first, ...).values.reshape(shape) for x in (regret, bound))
+    low, high = np.quantile(runs, (0.1, 0.9), -1)
     if confidence is not None:
-        _, low, high = mean_of(by_run(regret).transpose(*mean.dims, "run").values, confidence)
-    else:
-        runs = regret.transpose(*mean.dims, ...).values.reshape(*mean.shape, -1)
-        low, high = np.quantile(runs, (0.1, 0.9), -1)
-    band = {"low": (mean.dims, low), "high": (mean.dims, high)}
-    return xr.Dataset({"mean": mean, "bound": bound.mean(repeats, skipna=False), **band})
+        _, low, high = mean_of(by_run(regret).values, confidence)
+    x = point[axis].values if axis else None
+    return Series("", x, runs.mean(-1), low, high, bounds.mean(-1))

@@ -1,7 +1,7 @@
 """Each learner at its best setting, which is chosen on some runs and reported on the others."""
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +9,8 @@ import xarray as xr
 
 from olearn_jax._core.ranges import require_within
 from olearn_jax._sweep.results.tree import data_tree
-from olearn_jax.stats._runs import (
-    REPEATS,
-    Parts,
-    Study,
-    by_adversary,
-    by_learner,
-    by_run,
-    flat,
-    masked,
-    run_axis,
-    settings_of,
-    variable,
-)
+from olearn_jax.stats._parts import Parts, Study, by_adversary, by_learner, settings_of
+from olearn_jax.stats._runs import REPEATS, by_run, flat, masked, run_axis, variable
 
 # The share of the runs that are reported, and have no part in choosing a learner's setting.
 HOLDOUT = 0.5
@@ -33,12 +22,14 @@ class Choice(NamedTuple):
     Attributes:
         study: Its results on the reported runs. "masked" counts over all its runs and settings.
         cost: Its mean on the runs that chose it.
-        edges: For each axis along which it was chosen, whether it lies at an end.
+        places: Its index on each axis along which it was chosen.
+        edges: For each of those, whether it lies at an end.
         is_held_out: Whether the reported runs had no part in the choice.
     """
 
     study: xr.Dataset
     cost: xr.DataArray
+    places: dict[Hashable, xr.DataArray]
     edges: dict[str, xr.DataArray]
     is_held_out: bool
 
@@ -56,10 +47,10 @@ def at_best(
         A tree with a child for each learner, which holds the runs that `summary` reports on. The
         chosen settings are its coordinates, and "masked" counts the masked runs at all settings.
     """
-    against = list(by_adversary(parts := by_learner(study)).values())
-    if len({run_axis(x) for each in against for x in each.values()}) > 1:
+    against = by_adversary(parts := by_learner(study))
+    if len({run_axis(x) for each in against.values() for x in each.values()}) > 1:
         raise ValueError("these adversaries have unlike runs; choose one with .sel(adversary=...)")
-    choices = choose(against[0] if len(against) == 1 else parts, best, holdout)
+    choices = choose(parts, best, holdout)
     warn_of(choices.items(), holdout)
     return data_tree({name: choice.study for name, choice in choices.items()}, {})
 
@@ -109,7 +100,7 @@ def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str) -> Choic
     for axis in () if np.isfinite(least).all() else axes:
         values = found[axis].where(np.isfinite(least)).variable
         found = found.assign_coords({axis: (values.dims, values.data, part[axis].attrs)})
-    return Choice(found, least, edges, is_random or all(part.sizes[x] == 1 for x in axes))
+    return Choice(found, least, places, edges, is_random or all(part.sizes[x] == 1 for x in axes))
 
 
 def _is_at_edge(axis: xr.DataArray, place: xr.DataArray) -> xr.DataArray:

@@ -7,21 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from olearn_jax.stats._runs import (
-    Mean,
-    Study,
-    by_adversary,
-    by_learner,
-    by_run,
-    flat,
-    kinds_of,
-    masked,
-    mean_of,
-    rows_of,
-    settings_of,
-    variable,
-)
-from olearn_jax.stats._table import as_table, in_order
+from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
+from olearn_jax.stats._runs import Mean, by_run, flat, masked, mean_of, variable
+from olearn_jax.stats._table import as_table, in_order, rows_of
 
 
 def growth(

@@ -1,80 +1,15 @@
-"""A study learner by learner, and its independent runs."""
+"""One learner's results as independent runs, and their means."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Hashable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
 from olearn_jax._core.ranges import require_within
-from olearn_jax._sweep.results.attributes import GAME, NamedGame, games_in, one_line
-from olearn_jax._sweep.results.tree import split
-from olearn_jax._sweep.store.study_migrations import with_plain_attributes
 
-Parts: TypeAlias = dict[str, xr.Dataset]
-Study: TypeAlias = xr.Dataset | xr.DataTree | Mapping[str, xr.Dataset]
 REPEATS = "sequence", "seed"
-
-
-def by_learner(study: Study) -> Parts:
-    """Each learner's results, without the axes along which they are mere copies."""
-    if isinstance(study, xr.DataTree):
-        nodes = [x for x in study.subtree if x.data_vars]
-        study = {str(x.name if x is study else x.relative_to(study)): x.to_dataset() for x in nodes}
-    if isinstance(study, xr.Dataset):
-        study = with_plain_attributes(study)
-        if "learner" in study.coords:
-            return split(study, "learner")
-        return {next(iter(_games(study)), "learner"): study}
-    parts = list(study.values()) if isinstance(study, Mapping) else []
-    if not parts or not all(isinstance(x, xr.Dataset) for x in parts):
-        raise TypeError(
-            "expected the dataset of ol.sweep or the tree of ol.compare, "
-            f"not a {type(study).__name__}"
-        )
-    return {
-        f"{name}, {inner}" if "learner" in part.dims else str(name): own
-        for name, part in study.items()
-        for inner, own in by_learner(part).items()
-    }
-
-
-def by_adversary(parts: Parts) -> dict[str, Parts]:
-    """The learners' results against each adversary, without the axes of the others."""
-    found: dict[str, Parts] = {}
-    for learner, part in parts.items():
-        for adversary, own in split(part, "adversary").items():
-            found.setdefault(adversary, {})[learner] = own
-    return found
-
-
-def _games(study: xr.Dataset) -> dict[str, NamedGame]:
-    return games_in(study["comparator"].attrs.get(GAME, "")) if "comparator" in study else {}
-
-
-def settings_of(study: xr.Dataset) -> list[str]:
-    """The coordinates that are a learner's settings, and leave the meaning of its regret alone."""
-    notes = {str(name): study[name].attrs for name in study.coords}
-    return [name for name, x in notes.items() if "learners" in x and "changes_game" not in x]
-
-
-def kinds_of(parts: Collection[xr.Dataset], of: str = "regret") -> list[str]:
-    """What each learner's regret is against, with its loss and its domain if those differ."""
-
-    def game_of(part: xr.Dataset) -> NamedGame:
-        games = _games(part)
-        label = part["learner"].item() if "learner" in part.coords else next(iter(games), "")
-        return games.get(one_line(label), NamedGame())
-
-    is_regret, (losses, domains) = "regret" in of, zip(*map(game_of, parts), strict=True)
-    kinds = [" or ".join(np.unique(x.get("comparator", ""))) * is_regret for x in parts]
-    if is_regret and len(set(domains) - {""}) > 1:
-        kinds = [f"{kind} in {x}" if x else kind for kind, x in zip(kinds, domains, strict=True)]
-    if len(set(losses) - {""}) > 1:
-        kinds = [f"{kind}, {x} loss".lstrip(", ") for kind, x in zip(kinds, losses, strict=True)]
-    return kinds
 
 
 def variable(study: xr.Dataset, name: str) -> xr.DataArray:
@@ -133,12 +68,6 @@ def mean_of(runs: np.ndarray, confidence: float) -> Mean:
         error = runs.std(-1, ddof=1) / count**0.5 if count > 1 else np.nan
         half = error * stdtrit(count - 1, (1 + confidence) / 2)
         return Mean(mean, mean - half, mean + half)
-
-
-def rows_of(name: str, part: xr.Dataset, like: xr.DataArray, chosen: Iterable = ()) -> pd.DataFrame:
-    """The learner's name, and the coordinates of each entry of an array, in row-major order."""
-    axes = [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
-    return pd.DataFrame({"learner": [name] * like.size} | {x: flat(part[x], like) for x in axes})
 
 
 def flat(values: xr.DataArray, like: xr.DataArray) -> np.ndarray:

@@ -7,20 +7,9 @@ import pandas as pd
 
 from olearn_jax.stats._bounds import bound_on, kind_of, shares_of_bound
 from olearn_jax.stats._choosing import HOLDOUT, Choice, choose, warn_of
-from olearn_jax.stats._runs import (
-    Study,
-    by_adversary,
-    by_learner,
-    by_run,
-    flat,
-    kinds_of,
-    mean_of,
-    rows_of,
-    runs_of,
-    settings_of,
-    variable,
-)
-from olearn_jax.stats._table import as_table, in_order
+from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
+from olearn_jax.stats._runs import by_run, flat, mean_of, runs_of, variable
+from olearn_jax.stats._table import as_table, in_order, rows_of
 
 
 def summary(

@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import pandas as pd
+import xarray as xr
 
 from olearn_jax._tables.writing import printable
+from olearn_jax.stats._parts import settings_of
+from olearn_jax.stats._runs import flat
 
 _ESCAPES = {x: rf"\{x}" for x in "&%$#_{}"} | {"<": "$<$", ">": "$>$", "|": "$|$"}
 _ESCAPES |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
@@ -48,6 +51,12 @@ class Table(pd.DataFrame):
         texts = {"setting", *map(_LATEX.text, table.select_dtypes(exclude="number"))}
         layout = "".join("l" if name in texts else "r" for name in cells)
         return cells.to_latex(buf, **{"column_format": layout} | options, index=False, escape=False)
+
+
+def rows_of(name: str, part: xr.Dataset, like: xr.DataArray, chosen: Iterable = ()) -> pd.DataFrame:
+    """The learner's name, and the coordinates of each entry of an array, in row-major order."""
+    axes = [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
+    return pd.DataFrame({"learner": [name] * like.size} | {x: flat(part[x], like) for x in axes})
 
 
 def in_order(tables: list[pd.DataFrame], learners: list[str]) -> pd.DataFrame:

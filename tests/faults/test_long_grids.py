@@ -29,3 +29,32 @@ def test_one_bad_value_in_a_long_grid_is_named(bad):
 def test_a_grid_past_the_limit_is_refused_before_it_is_copied(values):
     with pytest.raises(ValueError, match="at most 10,000,000 values, not 100,000,000"):
         ol.grid(values)
+
+
+@pytest.mark.parametrize(
+    "is_bad",
+    [
+        lambda x: x == 345,
+        lambda x: x in {345},
+        lambda x: isinstance(x, float) and 344 < x < 346,
+        lambda x: not np.all(np.asarray(x) != 345),
+    ],
+)
+def test_a_classes_own_check_sees_every_value(is_bad):
+    class Picky(ol.Hedge):
+        def check(self):
+            if is_bad(self.eta):
+                raise ValueError(f"not {self.eta}")
+
+    Picky(ol.grid(range(346, 1000)))
+    with pytest.raises(ValueError, match=r"not 345\.0"):
+        Picky(ol.grid(range(1000)))
+
+
+def test_grids_that_move_together_are_checked_together():
+    low = np.arange(1000.0)
+    high = low + 1
+    ol.losses.Square(ol.grid(low, name="range"), ol.grid(high, name="range"))
+    high[345] = 344.5
+    with pytest.raises(ValueError, match="low"):
+        ol.losses.Square(ol.grid(low, name="range"), ol.grid(high, name="range"))
