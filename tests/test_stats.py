@@ -140,6 +140,14 @@ def test_only_true_copies_are_left_out(both_views):
     ]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_learner_that_is_no_bandit_has_no_pseudo_regret_in_either_view():
+    game = {"hedge": ol.Hedge(0.01), "ucb": ol.bandits.UCB1()}, ol.adversaries.Bernoulli(3)
+    studies = (play(*game, rounds=50, seeds=6) for play in (ol.sweep, ol.compare))
+    ours, theirs = (ol.stats.summary(x, of="pseudo_regret") for x in studies)
+    assert ours.equals(theirs) and ours["share_of_bound"].isna().tolist() == [True, False]
+
+
 def with_masked(row, seed):
     regrets, bad = TUNED.copy(), np.zeros((3, 10), int)
     regrets[row, seed], bad[row, seed] = np.nan, 7

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import zlib
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import numpy as np
@@ -110,7 +110,7 @@ def _play(
     tiled: list[TiledJob],
     processes: Processes,
     folder: Folder | None,
-    settings: dict[str, Any],
+    settings: dict[str, object],
 ) -> None:
     workers = -(-len(local_workers()) * processes.count // len(tiled))
     tiles = [job.choose_tiles(workers) for job in tiled]
@@ -145,7 +145,7 @@ def _conclude(plan: Plan, measured: dict[TiledJob, Measure], options: Options) -
 
 
 def _require_one_study(
-    design: Design, tiled: list[TiledJob], processes: Processes, settings: dict[str, Any]
+    design: Design, tiled: list[TiledJob], processes: Processes, settings: dict[str, object]
 ) -> None:
     own = {
         "settings": settings,

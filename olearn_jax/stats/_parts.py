@@ -32,11 +32,17 @@ def by_learner(study: Study) -> Parts:
             "expected the dataset of ol.sweep or the tree of ol.compare, "
             f"not a {type(study).__name__}"
         )
+    # As in a dataset, a learner that is no bandit has NaN for what only the bandits have.
+    gaps = {x for part in parts for x in ("pseudo_regret", "pseudo_regret_curve") if x in part}
     return {
         f"{name}, {inner}" if "learner" in part.dims else str(name): own
         for name, part in study.items()
-        for inner, own in by_learner(part).items()
+        for inner, own in by_learner(_with_nan_for(gaps, part)).items()
     }
+
+
+def _with_nan_for(names: set[str], part: xr.Dataset) -> xr.Dataset:
+    return part.assign({x: np.nan * part[x.removeprefix("pseudo_")] for x in names - set(part)})
 
 
 def by_adversary(parts: Parts) -> dict[str, Parts]:

@@ -89,6 +89,7 @@ def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.Da
         values = runs_of(variable(part, of), like)
         if {"regret", "bound", "valid"} <= set(part) and {*like.dims} <= {*part["regret"].dims}:
             rows["share_of_bound"] = shares_of_bound(part, like)
+            rows.loc[np.isnan(values).all(1), "share_of_bound"] = np.nan
         bound = values * np.nan
         if {"bound", "valid"} <= set(part):
             bound = runs_of(bound_on(part, of, "_curve" * of.endswith("_curve")), like)

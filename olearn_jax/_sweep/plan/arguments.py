@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -103,7 +103,7 @@ class Plan:
         before = self.checkpoints - bool(self.records.of_rounds)
         return np.unique(np.concatenate([before, self.checkpoints, [rounds]]))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """What tells one study from another, as JSON."""
         design, sides = self.design, self.design.sides.items()
         return {side: [[str(k), describe(x)] for k, x in each.items()] for side, each in sides} | {

@@ -94,7 +94,7 @@ class Folder:
             with self._writing():
                 write_archive(self.path / PLAN, "study plan", _VERSION, plan, {})
 
-    def _is_finished(self, settings: dict[str, Any]) -> bool:
+    def _is_finished(self, settings: dict[str, object]) -> bool:
         finished = finished_settings(self.path)
         return finished is not None and not _changed(finished, settings)
 
@@ -159,7 +159,7 @@ class Folder:
         return f"the {name}{which} ({'.'.join(place[1:]) or 'its name'})"
 
     def _take_runs(
-        self, study: dict[str, Any], jobs: list[tuple[Job, Matches]], has_old_tiles: bool
+        self, study: dict[str, object], jobs: list[tuple[Job, Matches]], has_old_tiles: bool
     ) -> None:
         for number, (job, matches) in enumerate(jobs):
             if not matches:
@@ -208,7 +208,7 @@ class Folder:
         )
 
     def _tiles(
-        self, study: dict[str, Any], number: int, job: Job, like: TiledJob, has_old_tiles: bool
+        self, study: dict[str, object], number: int, job: Job, like: TiledJob, has_old_tiles: bool
     ) -> Iterator[tuple[dict[str, Any], Runs]]:
         # Before version 4 the settings, and so the names, were without the defaults.
         names = tuple(f"-of-{_digest(x)}" for x in (study, without_defaults(study)))
@@ -283,12 +283,12 @@ def _read_plan(path: pathlib.Path) -> dict[str, Any]:
     return {"settings": settings} if settings else {}
 
 
-def _changed(saved: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+def _changed(saved: dict[str, object], settings: dict[str, object]) -> list[str]:
     """An earlier version did not save all of these."""
     return [name for name in saved if any(differences(saved[name], settings[name]))]
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -21,7 +21,7 @@ _REMEDY = "repeat the sweep, which writes it again from the saved runs"
 
 
 def write_study(
-    folder: pathlib.Path, study: "StudyTree", settings: dict[str, Any], opens_as_tree: bool
+    folder: pathlib.Path, study: "StudyTree", settings: dict[str, object], opens_as_tree: bool
 ) -> None:
     children, arrays = {}, {}
     for index, child in enumerate(study.children):
