@@ -17,7 +17,7 @@ _PARAMETER = re.compile(
     r"(.+?)-(?:loc|scale|df|logits|log_mu|total_count|beta_[lr]|(?:spline|quantile)_\w+_\d+"
     r"|(?:mu|std|lambda|weight|probs|total_count)-\d+)"
 )
-_OF_ISSUE = re.compile(r"h|(\w+_)?(horizon|lead|steps?|ahead)([_ ]?\w+)?|fold|window", re.I)
+_OF_ISSUE = re.compile(r"h|(\w+_)?(horizon\w*|lead(time)?|steps?|ahead)([_ ]\w+)?|fold|window", re.I)
 _NO_MODEL = re.compile(r"cutoff|origin|issued|index|level_\d|Unnamed: \d+", re.I)
 _COUNTER = re.compile(f"{_OF_ISSUE.pattern}|{_NO_MODEL.pattern}", re.I)
 
@@ -45,7 +45,7 @@ def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | No
     is_named = np.array([bool(_COUNTER.fullmatch(name)) for name in names], bool)
     for at, (name, column) in enumerate(table.items()):
         may_count = column.dtype.kind in ("iuf" if is_named[at] else "iu")
-        if not may_count or names[at] in known or (column % 1 > 0).any() or not column.count():
+        if not may_count or names[at] in known or (column % 1 > 0).any():
             continue
         counts, others = column.value_counts(), ~is_named & (np.arange(len(names)) != at)
         low, high = counts.index.min(), counts.index.max()
@@ -79,7 +79,7 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
         is_named = _OF_ISSUE.fullmatch(name) or name.lower() in ("origin", "issued")
         is_whole = values.dtype.kind != "f" or (values % 1 == 0).all()
         tells = is_whole and is_named and [*values] not in ([], [0], [1])
-        if values.dtype.kind in "OM" and len(values) > 1:
+        if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
                 other, ticks = ticks_of(name, column)
                 tells = tells or (other == kind and (ticks < times).all())

@@ -93,6 +93,14 @@ def test_counters_are_told_by_their_values():
     assert experts_of(frame[::2].reset_index()) == ["H", "b", "c"]
 
 
+def test_a_column_keeps_its_part_however_few_rows_a_later_call_has():
+    frame = SHOP.assign(H=[10.5, 1, 1], b=Y + 4, fold=[1, 57, 58])
+    start = ol.combine_long(frame[:1], learner=HEDGE)
+    for rows in frame[:0], frame[1:2], frame[2:]:
+        start = ol.combine_long(rows, learner=HEDGE, start=start)
+        assert list(start.weights) == ["H", "b"]
+
+
 def test_an_hour_is_no_expert():
     days = pd.Index(["03/06/2025", "13/06/2025"], name="Fecha").repeat(2)
     columns = {"Hora": [22, 23] * 2, "norte": [61, 58, 70, 65], "sur": [67, 66, 74, 71]}

@@ -101,6 +101,7 @@ def four_steps_ahead():
         ("horizon", 4, {"series": ["unique_id", "horizon"]}),
         ("gap", 4 * DAY, {"experts": [*"abc"]}),
         ("made_on", table()[1].index - 4 * DAY, {"experts": [*"abc"]}),
+        ("made_on", DAYS[0], {"experts": [*"abc"]}),
         ("made_on", (table()[1].index - 4 * DAY).astype(str), {}),
     ],
 )
