@@ -102,7 +102,8 @@ def seeds(seeds: int = 1024, rounds: int = 4000, experts: int = 16) -> Rows:
 @jax.jit
 def _plain_scan(learner: ol.Learner, tables: jax.Array) -> jax.Array:
     def step(state: Any, row: jax.Array) -> tuple[Any, jax.Array]:
-        return learner.update(state, row), learner.score(state, row).loss
+        move = learner.move(state)
+        return learner.learn_from(state, move, row), learner.game.score(move, row).loss
 
     start = learner.init(tables.shape[2], jax.random.key(0))
     return jax.vmap(lambda table: baselines.scanned(step, start, table))(tables)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from olearn_jax import (
     adversaries,
+    against,
     bandits,
     comparators,
     curvature,
@@ -16,7 +17,7 @@ from olearn_jax import (
 from olearn_jax._analysis.audit import Audit, WorstCase, audit, worst_case
 from olearn_jax._analysis.tuning import Tuned, tune
 from olearn_jax._analysis.zero_sum import Equilibrium, zero_sum
-from olearn_jax._core.bound import Bound, Movement
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.grid import grid
 from olearn_jax._core.module import field
@@ -70,6 +71,7 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
 from olearn_jax._sweep.store.study_file import load_study
 from olearn_jax._sweep.sweep import compare, sweep
+from olearn_jax.against import Movement
 
 if _TYPE_CHECKING:
     from olearn_jax._analysis.conformance import check_learner
@@ -140,6 +142,7 @@ __all__ = [
     "WeightedMajority",
     "WorstCase",
     "adversaries",
+    "against",
     "as_optax",
     "audit",
     "bandits",

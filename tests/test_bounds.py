@@ -154,18 +154,39 @@ def test_an_attained_bound_gets_no_warning_in_float64(x64):
 
 
 @pytest.mark.parametrize(
-    ("members", "chooser", "shift", "released"),
-    [
-        ([ol.Hedge(0.1), ol.AggregatingAlgorithm(1.0)], ol.Squint(), 0, 23.80),
-        ([ol.Hedge(0.01), ol.Delayed(ol.Hedge(0.5), 1)], ol.AdaHedge(), 0, 70.38),
-        ([ol.Hedge(0.01), ol.Squint()], ol.AdaHedge(), -0.5, 69.87),
-    ],
-    ids=["mix loss", "delay", "unit span"],
+    ("best", "shift"),
+    [(ol.Delayed(ol.Hedge(0.5), 1), 0), (ol.Squint(), -0.5)],
+    ids=["delay", "span"],
 )
-def test_an_extended_theorem_lowers_only_a_pools_tightest_bound(members, chooser, shift, released):
-    table = np.random.default_rng(0).random((50, 2)) + shift
-    bound = ol.run(ol.Pool(members, chooser), table).bound
-    assert bound.tightest < bound.value == pytest.approx(released, abs=0.005)
+def test_a_pools_bound_goes_through_its_best_member(best, shift):
+    table, members = np.random.default_rng(0).random((50, 2)) + shift, [ol.Hedge(0.01), best]
+    played = [ol.run(x, table, record="losses") for x in members]
+    chosen = ol.run(ol.AdaHedge(), np.transpose([x.history["losses"] for x in played]))
+    bound = ol.run(ol.Pool(members, ol.AdaHedge()), table).bound
+    assert bound.valid and bound.value == pytest.approx(chosen.bound.value + played[1].bound.value)
+
+
+def test_soft_bayes_has_a_smaller_bound_against_the_best_asset_alone():
+    learner, market = ol.SoftBayes(0.1), np.tile([[2, 0.5], [0.5, 2]], (200, 1))
+    result = ol.run(learner, market)
+    np.testing.assert_allclose(result.bound.tightest, np.log(2) / 0.1)
+    mixed = ol.run(learner, market, comparator=ol.comparators.BestMixture()).bound
+    study = ol.sweep(learner, market, comparator=ol.comparators.BestMixture())
+    found = (
+        mixed.tightest,
+        study["tightest_bound"],
+        learner.bound_against(result.state, [0.5, 0.5]).tightest,
+    )
+    np.testing.assert_allclose(found, np.log(2) / 0.1 + 2 * 400 / 9, 1e-6)
+
+
+def test_results_and_bounds_print_their_numbers_and_nothing_private():
+    result = ol.run(ol.Squint(), np.float32([[0, 3], [3, 0]]))
+    assert repr(result.bound).startswith(
+        f"Bound(value={result.bound.value:.6g}, valid=False, reason='the losses"
+    )
+    assert repr(result).startswith("Result(loss=") and repr(result.bound) in repr(result)
+    assert repr(ol.Context(hint=np.float32([0.1, 2]))) == "Context(hint=[0.1, 2])"
 
 
 def test_the_tests_treat_that_warning_as_an_error():
@@ -181,10 +202,3 @@ def test_beta_is_the_factor_of_a_mistake():
     assert result.expected_regret == pytest.approx(1 / 2 + 1 / 3 + 4 / 5 - 1)
     with pytest.raises(ValueError, match="eta, or beta"):
         ol.Hedge(0.1, beta=0.5)
-
-
-def test_a_subclass_may_have_a_beta_of_its_own():
-    class Tagged(ol.Hedge):
-        beta: float = 3.0
-
-    assert ol.run(Tagged(0.1), RANDOM).regret == ol.run(ol.Hedge(0.1), RANDOM).regret

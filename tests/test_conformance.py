@@ -59,9 +59,19 @@ class Unnormalised(Softmax):
         return jnp.exp(-self.eta * totals)
 
 
+class AfterTheLosses(ol.Game):
+    def score(self, move, losses):
+        return super().score(move.with_weights(jax.nn.softmax(-move.state - losses)), losses)
+
+
 class Peeking(Softmax):
-    def score(self, totals, losses, context):
-        return super().score(totals + losses, losses, context)
+    game = AfterTheLosses()
+
+
+class Proving(Softmax):
+    init = lambda self, size, key=None: {"proof": jnp.zeros(size)}  # noqa: E731
+    predict = lambda self, state: jax.nn.softmax(-self.eta * state["proof"])  # noqa: E731
+    update = lambda self, state, losses: {"proof": state["proof"] + losses}  # noqa: E731
 
 
 class Detached(Softmax):
@@ -96,6 +106,7 @@ def test_a_users_learner_conforms():
         (Restless(0.5), "traced anew"),
         (Unnormalised(0.5), "sum to 1"),
         (Peeking(0.5), "Cover's identity"),
+        (Proving(0.5), "without its state's `proof`"),
         (Detached(0.5), "finite differences"),
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 import pytest
 import xarray as xr
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import olearn_jax as ol
 from olearn_jax._core import tracing
@@ -413,29 +413,3 @@ def test_check_learner_notices_mixed_lanes(monkeypatch):
     monkeypatch.setattr(kernel_tiles, "_groups", swapped)
     with pytest.raises(AssertionError, match="sweep on kernel"):
         ol.check_learner(ol.Hedge(0.5))
-
-
-@pytest.mark.parametrize(
-    "learner",
-    [ol.Hedge(0.5), ol.FollowTheLeader(), ol.Convex(ol.AggregatingAlgorithm(), forecast_loss)],
-)
-def test_states_along_still_equals_update(learner):
-    table = ADVISED if learner.feedback == "outcome" else Table(TABLES[0, :9])
-    table = jax.tree.map(np.float32, table)
-    rounds = jnp.asarray(table.outcomes), ol.Context(table.advice)
-    states = learner.states_along(learner.init(3), *rounds)
-    assert learner.additive
-    chex.assert_trees_all_close(
-        jax.tree.map(lambda x: x[-1], states), ol.run(learner, table).state, atol=1e-5
-    )
-
-
-@pytest.mark.slow
-def test_the_engines_never_read_states_along():
-    class Untrue(ol.Hedge):
-        def states_along(self, *_):
-            raise AssertionError
-
-    losses = [ol.sweep(Untrue(0.1), Bernoulli(3), rounds=5000, engine=x)["loss"] for x in BOTH]
-    assert_allclose(*losses, 1e-5)
-    assert_array_equal(ol.run(Untrue(0.1), Bernoulli(3), rounds=5000).rounds, 5000)

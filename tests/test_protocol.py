@@ -65,7 +65,7 @@ class Even:
 
 VARIANTS = [
     (mixin, module, learner)
-    for learner in (ol.Hedge(1.0), ol.Squint(), ol.Specialists(ol.AggregatingAlgorithm()))
+    for learner in (ol.Hedge(1.0), ol.Squint(), ol.AggregatingAlgorithm())
     for mixin, module in ((Idle, "mine"), (Even, "mine"), (Idle, "olearn_jax.mine"))
 ]
 
@@ -80,7 +80,6 @@ def test_a_mixin_changes_the_rule_and_loses_the_theorem(variant):
     result, study = ol.run(mine, table), ol.sweep(mine, table)
     assert_allclose([result.regret, study["regret"]], 5000 * each, 1e-4)
     assert not (result.bound.valid or study["valid"] or mine.bound(result.state).valid)
-    assert mixin is Even or not mine.additive
     assert_allclose(
         actions(ol.Convex(mine, Square()), Table(OUTCOMES, advice=LOSSES)), LOSSES.mean(1), 1e-5
     )
@@ -115,14 +114,113 @@ def test_a_theorem_is_inherited_only_with_its_rule():
 
 def test_a_subclass_of_a_reduction_may_change_the_weights():
     class Greedy(ol.Convex):
-        def weights(self, state, context=None):
-            return jax.nn.one_hot(super().weights(state, context).argmax(), 3)
+        def reweigh(self, own, weights, context):
+            return jax.nn.one_hot(weights.argmax(), 3)
 
     losses = (LOSSES - OUTCOMES[:, None]) ** 2
     leaders = (losses.cumsum(0) - losses).argmin(1)
     result = ol.run(Greedy(ol.Hedge(), Square()), Table(OUTCOMES, advice=LOSSES))
     assert_allclose(result.loss, losses[np.arange(20), leaders].sum(), 1e-5)
     assert not result.bound.valid
+
+
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        *((ol.Convex, name) for name in ("predict", "weights", "log_weights", "update")),
+        *((ol.Hedge, name) for name in ("score", "regret", "tracking_bound", "move", "learn_from")),
+        (ol.Pool, "lift_bound"),
+        (ol.bandits.UCB1, "log_weights"),
+    ],
+)
+def test_an_override_that_would_never_be_called_is_refused_where_it_is_defined(base, name):
+    with pytest.raises(TypeError, match=f"Mine.{name}"):
+        type("Mine", (base,), {name: lambda self, *_: None})
+
+
+def test_the_protocol_is_small_and_public():
+    members = [name for name in dir(ol.Learner) if not name.startswith("__")]
+    assert len(set(members) - set(dir(ol.losses.Loss))) <= 18
+    assert not [name for name in members if name.startswith("_")]
+
+
+class ByMoves(ol.Learner):
+    """Prod, as the pair of methods that engines call."""
+
+    def init(self, size, key=None):
+        return jnp.zeros(size)
+
+    def move(self, scores, context):
+        return ol.Move(scores, context, weights := jax.nn.softmax(scores), weights)
+
+    def learn_from(self, scores, move, losses):
+        return scores + jnp.log1p(0.5 * (move.weights @ losses - losses))
+
+
+def test_predict_and_update_follow_from_move_and_learn_from():
+    ours, plain = ByMoves(), Prod()
+    states = (x.update(x.init(3), LOSSES[0]) for x in (ours, plain))
+    assert_allclose(ours.predict(next(states)), plain.predict(next(states)), 1e-6)
+    assert_allclose(actions(ours), actions(plain), 1e-6)
+
+
+class Passing(ol.Reduction):
+    def lift_bound(self, own, bound):
+        return bound
+
+
+class Halving(ol.Reduction):
+    def translate(self, own, move, losses):
+        return losses / 2, own
+
+    def lift_bound(self, own, bound):
+        return bound.times(2)
+
+
+class HalvingEachRound(Halving):
+    lifts_every_bound = True
+
+
+def test_a_users_reduction_keeps_the_bounds_that_ours_do():
+    inner = ol.FixedShare(0.5, 0.01)
+    outers = Passing(inner), ol.Rescaled(inner, 0, 1), HalvingEachRound(inner), Halving(inner)
+    states = [x.update(x.init(3), LOSSES[0]) for x in outers]
+    against = ol.against
+    for rival in ol.Movement(1, 1.0), against.Interval(1, 1), against.Rank(2), np.full(3, 1 / 3):
+        passed, rescaled, halved, undeclared = (
+            x.bound_against(state, rival) for x, state in zip(outers, states, strict=True)
+        )
+        assert passed.valid and halved.valid and passed.value == pytest.approx(rescaled.value)
+        assert undeclared.valid == (not isinstance(rival, ol.Movement | against.Interval))
+    found = [
+        ol.run(x, LOSSES, comparator=ol.comparators.BestSequence(2)) for x in (outers[0], inner)
+    ]
+    assert found[0].bound.valid and found[0].bound.value == found[1].bound.value
+
+
+def test_a_bound_against_a_point_needs_a_theorem_that_covers_it():
+    def reason(learner, point):
+        return learner.bound_against(learner.init(2), point).reason
+
+    assert reason(ol.Hedge(1.0), [0.5, 0.5]) == reason(ol.AggregatingAlgorithm(), [0, 1]) == ""
+    assert "single experts" in reason(ol.AggregatingAlgorithm(), [0.5, 0.5])
+    assert "single experts" in reason(ol.Convex(ol.Hedge(1.0), Square()), [0.5, 0.5])
+    for learner in ol.GradientDescent(Ball(1)), ol.MetaGrad(Ball(1), horizon=9):
+        assert "outside" in reason(learner, [1, 1]) and not reason(learner, [0.6, 0.8])
+
+
+def test_a_users_learner_may_have_the_theorems_that_a_reduction_asks_for():
+    class Patient(ByMoves):
+        current_rate = lambda self, state: 0.5  # noqa: E731
+        delayed_bound = lambda self, state, delay, pending: ol.Bound(7.0 * delay)  # noqa: E731
+        second_order_bound = lambda self, state, squares, weighted, _: ol.Bound(weighted)  # noqa: E731
+
+    class Changed(Patient):
+        learn_from = lambda self, scores, move, losses: scores  # noqa: E731
+
+    assert ol.run(ol.Delayed(Patient(), 2), LOSSES).bound.value == 14
+    assert not ol.Delayed(Changed(), 2).bound(ol.Delayed(Changed(), 2).init(3)).valid
+    assert ol.run(ol.bandits.ImportanceWeighted(Patient(), 1.0), LOSSES).bound.value == 30 + 60
 
 
 class Smoothed(ol.Reduction):
@@ -311,6 +409,8 @@ class Prod(ol.Learner):
 
 def test_a_late_outcome_is_learnt_at_the_weights_played():
     class Aware(Prod):
+        takes_late_outcomes = True
+
         def update(self, scores, losses, context):
             weights = self.predict(scores if context.played is None else context.played)
             return scores + jnp.log1p(self.eta * (weights @ losses - losses))
@@ -320,7 +420,8 @@ def test_a_late_outcome_is_learnt_at_the_weights_played():
         played.append(mass / mass.sum())
         if t >= 2:
             mass = mass * (1 + 0.5 * (played[t - 2] @ LOSSES[t - 2] - LOSSES[t - 2]))
-    assert_allclose(actions(ol.Delayed(Aware(), 2)), played, 1e-5)
+    for learner in Aware(), ByMoves():
+        assert_allclose(actions(ol.Delayed(learner, 2)), played, 1e-5)
 
 
 def test_an_update_that_needs_no_weights_says_that_it_takes_late_outcomes():
@@ -349,11 +450,11 @@ class Heedless(Prod):
 
 
 def test_an_outcome_that_may_be_late_and_is_not_is_no_cause_for_refusal():
-    class Passing(Heedless):
+    class Handing(Heedless):
         def update(self, scores, losses, context):
             return super().update(scores, losses, context)
 
-    assert_allclose(*(ol.combine(FRAME, SERIES, learner=x).weights for x in (Passing(), Prod())))
+    assert_allclose(*(ol.combine(FRAME, SERIES, learner=x).weights for x in (Handing(), Prod())))
 
 
 def test_an_update_that_cannot_see_a_delay_is_refused():
@@ -386,6 +487,8 @@ def test_an_update_that_cannot_see_a_delay_is_refused():
 
 
 class Stateless(ol.Learner):
+    takes_late_outcomes = True
+
     def init(self, size, key=None):
         return ()
 

@@ -59,7 +59,10 @@ def test_a_saved_state_goes_on(expression):
         state = ol.load_state(release.FOLDER / file, calls.build(expression))
         # 0.1.0 gave this no bound, though a theorem holds.
         is_withheld = release is stored_0_1 and "Delayed(Hedge" in expression
-        assert_as_released(release, file, go_on(state), but=["bound"] * is_withheld)
+        found = go_on(state)
+        if expression == "FlipFlop()":  # Its constant was 4.64, where its paper has 3.73.
+            found["bound"] += 0.91 * np.ptp(calls.TABLES["losses"].outcomes, axis=1).max()
+        assert_as_released(release, file, found, but=["bound"] * is_withheld)
 
 
 @pytest.mark.parametrize("expression", sampled(stored_0_2.IN_FLOAT64, 5))

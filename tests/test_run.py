@@ -133,7 +133,8 @@ def test_a_run_continues():
 def test_continuing_at_other_settings_voids_the_bound_for_good():
     first = ol.run(HEDGE, A)
     assert ol.run(ol.Hedge(LN2), A, start=first).bound.valid
-    assert not ol.run(ol.AggregatingAlgorithm(LN2), A, start=first).bound.valid
+    with pytest.raises(ValueError, match="another kind of learner"):
+        ol.run(ol.AggregatingAlgorithm(LN2), A, start=first)
     changed = ol.run(ol.Hedge(9), A, start=first)
     assert not changed.bound.valid
     assert not ol.run(ol.Hedge(9), A, start=changed).bound.valid

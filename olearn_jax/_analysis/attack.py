@@ -88,7 +88,7 @@ class Attack(Record):
     @property
     def copies(self) -> int:
         """A bandit's play depends on its draws, so a position has a run for each of some seeds."""
-        return _COPIES if self.learner.game._is_partial else 1
+        return _COPIES if self.learner.game.is_partial else 1
 
     def _each(self, function: Callable) -> Callable:
         return function if self.copies == 1 else jax.vmap(function)
@@ -110,8 +110,8 @@ class Attack(Record):
             bound = jax.vmap(self.claimed, (None, None, 0))(
                 position.rounds, position.totals.min(), position.carry.state
             ).mean()
-        elif self.by_ratio and own.kind == "likely":
-            regret = bound + jnp.quantile(summary.regret - own.value, 1 - own.delta[0])
+        elif self.by_ratio and own.delta is not None:
+            regret = bound + jnp.quantile(summary.regret - own.value, 1 - jnp.max(own.delta))
         return Evaluation(_ratio(regret, bound) if self.by_ratio else regret, regret, bound)
 
     def _read(self, position: Position) -> Evaluation:
@@ -124,7 +124,7 @@ class Attack(Record):
             ]
         elif self.by_ratio and not own.in_expectation:
             regrets = jnp.append(regrets, summary.expert_regret)  # type: ignore[arg-type]
-            bounds = jnp.append(bounds, jnp.where(own.valid, own.per_expert, jnp.inf))
+            bounds = jnp.append(bounds, jnp.where(own.valid, own.each, jnp.inf))
         objectives = _ratio(regrets, bounds) if self.by_ratio else regrets
         return Evaluation(*(x[objectives.argmax()] for x in (objectives, regrets, bounds)))
 

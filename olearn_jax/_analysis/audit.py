@@ -11,7 +11,7 @@ import numpy as np
 
 from olearn_jax._analysis.attack import TOLERANCE, Attack, RunSoFar
 from olearn_jax._analysis.search import DEFAULT_BUDGET, checked_request, search
-from olearn_jax._engine.evidence import is_refuted
+from olearn_jax._engine.chance_bounds import is_refuted
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.sweep import sweep
@@ -57,7 +57,7 @@ def worst_case(
     """
     experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)
     table, evaluation = search(Attack(learner, experts), rounds, budget, seed)
-    if learner.game._is_partial:
+    if learner.game.is_partial:
         regrets, bounds, _ = _on_other_seeds(learner, table, None)
         return WorstCase(table, float(regrets[-1]), float(bounds[-1]), regrets, bounds)
     regret = float(run(learner, table).expected_regret)
@@ -130,7 +130,7 @@ def audit(
     claim = bound if bound is None or callable(bound) else lambda run: bound
     with jax.enable_x64(True):
         attack = Attack(learner, experts, by_ratio=True, anytime=anytime, claim=claim)
-        if is_partial := learner.game._is_partial:
+        if is_partial := learner.game.is_partial:
             _require_claim(learner, experts, claim)
         # A few seeds can pass a true bound by chance, so a bandit's search never stops early.
         enough = 1e30 if is_partial else _BROKEN
@@ -150,7 +150,7 @@ def audit(
 
 
 def _require_claim(learner: Learner, experts: int, claim: Any) -> None:
-    own = jax.eval_shape(lambda: learner._own_bound(learner.init(experts, jax.random.key(0))))
+    own = jax.eval_shape(lambda: learner.bound(learner.init(experts, jax.random.key(0))))
     if claim is None and own.kind == "iid":
         raise ValueError(
             f"{type(learner).__name__}'s bound is for independent losses, and an audit searches "

@@ -9,17 +9,19 @@ from typing import Any
 import chex
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from olearn_jax._core.context import Context
+from olearn_jax._core.context import Context, with_sleepers
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import unchecked_replace
+from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
-from olearn_jax._protocol.guards import cause_of_nan
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import cause_of_nan
 from olearn_jax._sweep.sweep import sweep
 from olearn_jax.adversaries._table import Table, as_adversary
 from olearn_jax.comparators import Surrogate
@@ -73,7 +75,7 @@ def check_learner(
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
             _check_reference(learner, table, result, reference(table))
-        if learner.game._is_partial:
+        if learner.game.is_partial:
             _check_feedback(learner, table, result)
         else:
             _check_bound(results)
@@ -105,14 +107,14 @@ def _context_of(table: Table) -> Context:
     return Context(table.advice, table.awake, table.hint, table.features)
 
 
-def _round_of(table: Table, t: int) -> tuple[np.ndarray, Context]:
+def _round_of(table: Table, t: int) -> tuple[jax.Array, Context]:
     outcome, context = jax.tree.map(lambda x: x[t], (table.outcomes, _context_of(table)))
     return outcome, context
 
 
 def _first_state(learner: Learner, table: Table) -> Any:
     return learner.init(
-        table.size or learner._size_in(*_round_of(table, 0)), as_key(split_seed(0)[1])
+        table.size or learner.game.size_of(*_round_of(table, 0)), as_key(split_seed(0)[1])
     )
 
 
@@ -191,8 +193,8 @@ def _check_batches(learner: Learner, table: Table) -> Result:
 
 def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, results: Result) -> None:
     """Each engine, and each way in which the kernel arranges runs, against `vmap` of `run`."""
-    expected = {"loss": results.loss, "regret": results.regret, "bound": results.bound.value}
-    expected["valid"] = results.bound.valid
+    found = results.loss, results.regret, results.bound.value, results.bound.valid
+    expected = dict(zip(("loss", "regret", "bound", "valid"), map(np.asarray, found), strict=True))
 
     def check_sweep(engine: str, outcomes: Any, rows: np.ndarray) -> None:
         study = sweep(
@@ -221,8 +223,9 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
     check_sweep("kernel", table.outcomes, np.zeros(1, int))
     alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions", comparator=_ONLINE)
     for name in ("loss", "regret"):
-        found = getattr(alone, name)
-        _require_close(f"run and vmap(run) differ in the {name}", found, expected[name][0, 0])
+        _require_close(
+            f"run and vmap(run) differ in the {name}", getattr(alone, name), expected[name][0, 0]
+        )
     _require_close(
         "run and vmap(run) differ in the actions",
         alone.history["actions"],
@@ -233,7 +236,11 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
 def _check_reference(
     learner: Learner, table: Table, result: Result, expected: Mapping[str, Any]
 ) -> None:
-    found = {"actions": result.history["actions"], "loss": result.loss, "regret": result.regret}
+    found: dict[str, ArrayLike] = {
+        "actions": result.history["actions"],
+        "loss": result.loss,
+        "regret": result.regret,
+    }
     found |= {"surrogate_regret": result.surrogate_regret, "bound": result.bound.value}
     if not expected or not found.keys() >= expected.keys():
         raise ValueError(f"the reference must return a dict with any of {', '.join(found)}")
@@ -249,7 +256,7 @@ def _check_bound(results: Result) -> None:
         void | (results.expected_regret <= bound.tightest + _TOLERANCE), "it exceeds its bound"
     )
     if results.expert_regret is not None and not bound.in_expectation:
-        kept = results.expert_regret <= bound.per_expert + _TOLERANCE
+        kept = results.expert_regret <= bound.each + _TOLERANCE
         _require(void | kept.all(-1), "it exceeds its bound against some expert")
 
 
@@ -274,17 +281,20 @@ def _check_feedback(learner: Any, table: Table, result: Result) -> None:
 def _check_steps(learner: Learner, table: Table, result: Result) -> None:
     @jax.jit
     def step(state: Any, outcome: jax.Array, context: Context) -> tuple[Any, jax.Array]:
+        state = with_blank_proofs(without_proofs(state))
         return learner.update(state, outcome, context), learner.predict(state, context)
 
     state, actions = jax.jit(lambda: _first_state(learner, table))(), []
     for t in range(table.rounds):
         outcome, context = _round_of(table, t)
         if "awake" in learner.reads and context.given() == ():
-            context = Context(awake=1.0 - np.isnan(outcome))
+            context = with_sleepers(context, outcome)
         state, action = step(state, outcome, context)
         actions.append(action)
     _require_close(
-        "step by step, it plays otherwise than in run", np.array(actions), result.history["actions"]
+        "step by step and without its state's `proof`, it plays otherwise than in run",
+        np.array(actions),
+        result.history["actions"],
     )
 
 

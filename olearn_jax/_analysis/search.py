@@ -12,7 +12,7 @@ from olearn_jax._analysis.beam import beam_search
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine.checks import SEEDS, require_learner
-from olearn_jax._protocol.guards import refuse_grids
+from olearn_jax._protocol.refusals import refuse_grids
 
 DEFAULT_BUDGET = 20_000_000
 _MOST_CELLS = 1_000_000

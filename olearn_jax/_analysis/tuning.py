@@ -17,8 +17,8 @@ from olearn_jax._engine import checks, precision
 from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, cannot_be_had
 from olearn_jax._engine.run import run
-from olearn_jax._protocol.guards import refuse_bandit, refuse_grids
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import refuse_bandit, refuse_grids
 from olearn_jax._sweep.plan import arguments
 from olearn_jax._sweep.plan.axes import Design, Job
 from olearn_jax._sweep.sweep import sweep

@@ -20,8 +20,8 @@ from olearn_jax._core.tracing import compiled, holds_users_code
 from olearn_jax._engine import checks, precision
 from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.guards import refuse_grids, users_weigher
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import refuse_grids, unproved_weigher
 from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.sets import Simplex
 
@@ -87,7 +87,7 @@ def _checked_play(
     found = _play_all(row, column, matrix, jnp.uint32(seed), rounds=rounds)
     if is_concrete(found) and jnp.isnan(found.gap).any():
         first = jnp.isnan(found.gap_curve).reshape(-1, rounds).any(0).argmax() + 1
-        suspect = users_weigher((row, column))
+        suspect = unproved_weigher(row, column)
         cause = f", or else {suspect}'s are negative or do not sum to 1" if suspect else ""
         raise ValueError(f"a learner's weights are NaN in round {first}{cause}")
     return found

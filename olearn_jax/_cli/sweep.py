@@ -21,7 +21,6 @@ from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
 from olearn_jax._cli.terminal import say
 from olearn_jax._core.module import fill_grids
 from olearn_jax._core.random import as_key
-from olearn_jax._core.tracing import leaves_read
 from olearn_jax._sweep.plan.arguments import Options
 from olearn_jax._sweep.playing import play_study
 from olearn_jax._sweep.store.folder import has_checkpoints
@@ -162,10 +161,16 @@ def sweep(
 
 
 def _is_random(learner: ol.Learner, size: int) -> bool:
-    """Whether anything of its key reaches its state."""
+    """Whether it draws its action, or has no such state without a key."""
     first = fill_grids(learner, lambda _, grid: grid.values[0])
-    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-    return any(leaves_read(partial(first.init, size), key))
+    start, key = (
+        partial(jax.eval_shape, partial(first.init, size)),
+        jax.eval_shape(as_key, np.zeros(2, np.uint32)),
+    )
+    try:
+        return first.game.samples or start(None) != start(key)
+    except (TypeError, ValueError, AttributeError):
+        return True
 
 
 def _by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Built]:

@@ -1,14 +1,15 @@
 """What a learner knows before it moves."""
 
-import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import as_float, weighted_mean
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import PyTree, Record
+from olearn_jax._core.truth import Truth
 
+State = TypeVar("State")
 READERS = {
     "advice": "wrap it in ol.Convex, ol.ExpConcave, ol.Mixable or ol.GradientTrick",
     "awake": "wrap it in ol.Specialists",
@@ -25,25 +26,31 @@ class Context(Record):
         awake: How awake each expert is, in [0, 1], of shape (K,).
         hint: A guess of the coming losses, of shape (K,).
         features: The features of the object to predict, of shape (d,).
-        played: Only for `update` and `score`, when an outcome arrives late: the learner's state
+        played: Only for `update`, when an outcome arrives late: the learner's state
             when it made that round's move. The outcome is then taken at that move.
         paid: Only for `update`: the move's dot loss, if a reduction has it. A rule that takes
             regrets from it gives a sleeper a regret of exactly 0, not one of rounding size.
+        log_advice: ln of advice that is probabilities, if those may underflow.
     """
 
-    advice: Any = None
-    awake: Any = None
-    hint: Any = None
-    features: Any = None
-    played: Any = None
-    paid: Any = None
-    _truth: Any = dataclasses.field(default=None, repr=False)  # No learner is shown this.
-    _log_advice: Any = dataclasses.field(default=None, repr=False)  # If the advice may underflow.
-    _delay: str = field(default="certain", static=True)  # As in `Move`, if `played` is given.
+    advice: Array | None = None
+    awake: Array | None = None
+    hint: Array | None = None
+    features: Array | None = None
+    played: PyTree = None
+    paid: Array | None = None
+    log_advice: Array | None = None
+    _truth: Truth | None = None  # No learner is shown this.
 
     def given(self) -> tuple[str, ...]:
         """The names of the arrays that are present."""
         return tuple(name for name in READERS if getattr(self, name) is not None)
+
+    def needed(self, name: str) -> Array:
+        """One of those arrays, which the round must have."""
+        if (values := getattr(self, name)) is None:
+            raise ValueError(f"this learner needs {name}= in ol.adversaries.Table or ol.Context")
+        return values
 
 
 EMPTY = Context()
@@ -57,8 +64,8 @@ def as_arrays(context: Context | None) -> Context:
     return context.replace(**{name: as_float(getattr(context, name)) for name in context.given()})
 
 
-def played_state(state: Any, context: Context) -> Any:
-    """The state from which the move now being scored was made."""
+def played_state(state: State, context: Context) -> State:
+    """The state from which the move now being learnt from was made."""
     return state if context.played is None else context.played
 
 
@@ -102,7 +109,7 @@ def with_sleepers(context: Context, outcome: Array) -> Context:
     return context.replace(awake=present(outcome)) if is_unmarked else context
 
 
-def size_of(outcome: Any, context: Context) -> int:
+def size_of(outcome: Array, context: Context) -> int:
     """The number of experts or dimensions that a round implies."""
     values = next(x for x in (context.advice, context.features, outcome) if x is not None)
     if not jnp.shape(values):

@@ -13,6 +13,7 @@ import numpy as np
 
 from olearn_jax._core.grid import Grid, labels_of
 from olearn_jax._core.masks import unmasked
+from olearn_jax._core.printing import shown
 from olearn_jax._core.ranges import SIMPLEX, require_count, require_within
 
 Scalar: TypeAlias = float | jax.Array
@@ -63,7 +64,8 @@ class Module:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        # A record keeps the `__repr__` that it inherits.
+        dataclasses.dataclass(frozen=True, eq=False, repr=not hasattr(cls, "_IS_RECORD"))(cls)
         # Not register_dataclass: on JAX 0.10.2 classes with equal field names share a jit cache.
         unflatten = functools.partial(_unflatten, cls)
         jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, unflatten, _flatten)
@@ -90,7 +92,7 @@ class Module:
     def check(self) -> None:
         """Raise if the fields do not fit together. It never sees a grid, but may see tracers."""
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed, checked as a new one is."""
         copy = dataclasses.replace(self, **changes)  # type: ignore[type-var]
         if kept := {name: x for name, x in field_labels(self).items() if name not in changes}:
@@ -116,12 +118,6 @@ def is_stated(module: Module, name: str, about: str) -> bool:
 
 def fields(module: Module) -> tuple[dataclasses.Field, ...]:
     return dataclasses.fields(module)  # type: ignore[arg-type]
-
-
-def own_value(module: Module, owner: type[Module], name: str) -> Any:
-    """A field that `owner` gained late, or its default if a subclass has its own of that name."""
-    spec = next(x for x in fields(owner) if x.name == name)  # type: ignore[arg-type]
-    return getattr(module, name) if spec in fields(module) else spec.default
 
 
 def walk(node: Any, path: Path = (), static: bool = False) -> Iterator[tuple[Path, Any, bool]]:
@@ -352,6 +348,11 @@ def _unflatten(cls: type, structure: Any, children: Any) -> Any:
 class Record(Module):
     """A module that holds computed values, and so stores them as they come, unchecked."""
 
+    _IS_RECORD = True
+
     def __post_init__(self) -> None:
         static = tuple(spec.name for spec in fields(self) if spec.metadata.get("static"))
         object.__setattr__(self, "_static", static)
+
+    def __repr__(self) -> str:
+        return shown(type(self).__name__, {x.name: getattr(self, x.name) for x in fields(self)})

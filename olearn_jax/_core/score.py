@@ -20,8 +20,10 @@ class Score(NamedTuple):
 
     Attributes:
         loss: What the learner paid. NaN marks the round as bad.
-        charge: The learner's term of the regret.
-        rivals: The comparators' statistics: any pytree that the game's `regret` can read.
+        charge: The learner's side of the regret: what it paid, less any number that is taken off
+            `rivals` too.
+        rivals: The other side: what each expert paid, or any pytree of statistics that the game's
+            `regret` can read.
         expected: For a learner that samples, the score's expectation over this round's draw.
     """
 

@@ -52,7 +52,8 @@ def in_precision(state: Summing, dtype: Any) -> Summing:
     """A first state in a game's precision, which may be float32 while JAX's default is float64."""
 
     def has_sums(part: Any) -> bool:
-        return type(part).__module__.startswith("olearn_jax.") and hasattr(part, "lost")
+        is_tuple = hasattr(part, "_fields") and isinstance(getattr(part, "lost", None), dict)
+        return is_tuple and part.lost.keys() <= set(part._fields)
 
     def with_room(part: Any) -> Any:
         if not has_sums(part):

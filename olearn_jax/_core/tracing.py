@@ -13,7 +13,6 @@ import contextvars
 import enum
 import functools
 import hashlib
-import itertools
 import os
 import pathlib
 import threading
@@ -95,23 +94,6 @@ def is_tracing() -> bool:
             return current is not jax.extend.core.find_top_trace(())
     except _CHANGED_IN_JAX:
         return True
-
-
-def leaves_read(function: Callable, tree: Any) -> list[bool]:
-    """For each leaf, whether the function's result is computed from it."""
-
-    def inputs_read(closed: Any, are_wanted: list[bool]) -> list[bool]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        live = set(map(id, itertools.compress(jaxpr.outvars, are_wanted)))
-        for equation in reversed(jaxpr.eqns):
-            if any(are_wanted := [id(x) in live for x in equation.outvars]):
-                called = equation.primitive.name == "jit" and equation.params.get("jaxpr")
-                are_read = inputs_read(called, are_wanted) if called else itertools.repeat(True)
-                live.update(map(id, itertools.compress(equation.invars, are_read)))
-        return [id(x) in live for x in jaxpr.invars]
-
-    traced = jax.make_jaxpr(function)(tree)
-    return inputs_read(traced, [True] * len(traced.out_avals))
 
 
 def is_users(written: Callable) -> bool:

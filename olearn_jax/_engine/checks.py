@@ -36,7 +36,7 @@ def require_comparator(comparator: Any, *learners: Learner) -> None:
             f"expected a comparator such as ol.comparators.BestMixture(), not {comparator!r}"
         )
     for learner in learners if comparator is not None else ():
-        if why := learner.game._why_no_comparator:
+        if why := learner.game.why_no_comparator:
             raise ValueError(why)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import is_stated
+from olearn_jax._core.module import Scalar, is_stated
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.match import loss_rounding
@@ -26,6 +25,7 @@ from olearn_jax._engine.solving import (
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
+from olearn_jax.against import Movement, Point
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._fixed import most_prefixes, require_convex
@@ -66,7 +66,10 @@ def against_solution(
         Assumption.OWN_DOMAIN: is_covered | (is_in_domain == 1),
     }
     failures = sum(xp.where(is_met, 0, int(assumption)) for assumption, is_met in holds.items())
+    # Where a mixture can beat the learner's own comparator, only the main theorem covers it.
+    is_main = comparator.mixes and not game.is_surrogate
     return {
+        "tightest_bound": kept["bound" if is_main else "tightest_bound"],
         "regret": regret.astype(own.dtype),
         "expected_regret": expected.astype(own.dtype),
         "valid": kept["valid"] & (failures == 0),
@@ -78,6 +81,7 @@ def kept_of(played: Result) -> dict[str, Any]:
     """One run's online results, by the names of a sweep's report."""
     kept = {name: getattr(played, name) for name in ("loss", "regret", "expected_regret")}
     kept |= {"loss_rounding": loss_rounding(played._rest.totals)}
+    kept |= {"bound": played.bound.value, "tightest_bound": played.bound.tightest}
     kept |= {"valid": played.bound.valid, "failures": played.bound._failed}
     return jax.tree.map(_arrays_for(kept).asarray, kept)
 
@@ -158,7 +162,7 @@ def require_attainable(
         return
     loss, (outcome, context) = measure.solved_game(learner).loss, round_shapes(adversary, dtype)
     require_convex(loss)
-    size = adversary.size or learner._size_in(outcome, context)
+    size = adversary.size or learner.game.size_of(outcome, context)
     most = _MOST_NUMBERS // size // (10 if isinstance(loss, TWO_PIECES) else 1)
     is_too_wide = size > _MOST_COORDINATES and loss is not None and not measure.is_pooled
     if rounds > most or is_too_wide:
@@ -171,7 +175,7 @@ def require_attainable(
 
 
 def require_experts(learner: Learner) -> None:
-    if learner.game._why_no_comparator:
+    if learner.game.why_no_comparator:
         raise ValueError(f"the experts of {type(learner).__name__} are not kept after the game")
 
 
@@ -190,19 +194,14 @@ def require_best_point(measure: Measure, best: Any, kept: dict) -> None:
 
 
 def has_bound_at_point(learner: Learner, comparator: Comparator | None) -> bool:
-    """Whether the learner, or the one inside it, has a tighter bound at the comparator's point."""
-    is_fixed = type(comparator) in (BestPoint, BestMixture)
-    if not is_fixed or type(learner)._bound_at is Learner._bound_at:
-        return False
-    inner = getattr(learner, "learner", None)
-    return not isinstance(inner, Learner) or has_bound_at_point(inner, comparator)
+    return type(comparator) in (BestPoint, BestMixture) and learner.game.bounds_each_point
 
 
-def tightest_at(learner: Learner, result: Result, point: np.ndarray) -> Array:
+def tightest_at(learner: Learner, result: Result, point: np.ndarray) -> Scalar:
     if not np.all(are_in_domain(learner.game, point[None])):
         return result.bound.tightest
-    at_point = learner._bound_at(result.state, jnp.asarray(point, result.loss.dtype))
-    return jnp.fmin(result.bound.tightest, at_point.value)
+    at_point = learner.bound_against(result.state, Point(jnp.asarray(point, result.loss.dtype)))
+    return jnp.fmin(result.bound.tightest, at_point.tightest)
 
 
 def compared(
@@ -216,7 +215,9 @@ def compared(
     require_best_point(measure, solved.loss, kept)
     given = comparator.movement(rounds), Solved(*(x[0] for x in solved)), kept
     found = jax.tree.map(jnp.asarray, against_solution(comparator, game, *given))
-    bound = played.bound.replace(valid=found["valid"], _failed=found["failures"])
+    bound = played.bound.replace(
+        valid=found["valid"], _failed=found["failures"], _tighter=found["tightest_bound"]
+    )
     if not measure.is_default and has_bound_at_point(learner, comparator):
         bound = bound.replace(_tighter=tightest_at(learner, played, best.whole.point))
     regrets = found["regret"], found["expected_regret"], played.expert_regret

@@ -92,7 +92,7 @@ def _part_of(name: str) -> str:
 def _with_traced_loss(setup: Setup) -> Setup:
     """The learner's function is replaced by what it computes now, in the solver's precision."""
     (outcome, context), loss = round_shapes(setup.adversary, setup.dtype), setup.learner.game.loss
-    size = setup.adversary.size or setup.learner._size_in(outcome, context)
+    size = setup.adversary.size or setup.learner.game.size_of(outcome, context)
     action = (size,) if (values := inputs(context)) is None else values.shape[1:]
     with jax.enable_x64(True):
         shapes = (jax.ShapeDtypeStruct(x, np.float64) for x in (action, outcome.shape))

@@ -130,7 +130,7 @@ def marks_for(learner: Learner, adversary: Adversary) -> tuple[str, ...]:
     if adversary._gives_relatives:
         require_portfolio(learner)
     has_gaps = adversary._OFFERS_TRUTH and learner.feedback == "losses"
-    wanted = {"sleepers": "awake" in learner.reads, "truth": has_gaps or learner.game._is_partial}
+    wanted = {"sleepers": "awake" in learner.reads, "truth": has_gaps or learner.game.is_partial}
     return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
 

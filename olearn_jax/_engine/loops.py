@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import devices, kernel_stages, xla_loops
@@ -20,6 +19,7 @@ from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Plan, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.against import Movement
 
 _ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
 

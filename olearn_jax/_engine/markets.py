@@ -3,7 +3,6 @@
 import numpy as np
 
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary, Sleepy, Table
 from olearn_jax.losses import Dot, LogWealth, Mix
@@ -22,7 +21,7 @@ def require_portfolio(learner: Learner) -> None:
     """A game of the user's own says for itself what it makes of an outcome."""
     game = learner.game
     pays_outcomes = learner.feedback != "outcome" or type(game.loss) in (Dot, Mix)
-    if pays_outcomes and not holds_users_code(game):
+    if pays_outcomes and (game.pays_dot_or_mix or learner.feedback == "outcome"):
         raise TypeError(
             f"{type(learner).__name__} would take a market's price relatives for losses, and buy "
             "what falls. Give a portfolio, such as ol.GradientTrick(ol.Hedge(), "

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound, CountedMovement, Movement
+from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Record, cast_floats, field, with_integers_of
 from olearn_jax._core.random import as_key, split_seed
@@ -17,14 +17,15 @@ from olearn_jax._core.sums import in_precision
 from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
-from olearn_jax._engine.facts import Facts
+from olearn_jax._engine.hidden_losses import HiddenLosses
 from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.guards import has_nan
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import Round, game_of, play_round
+from olearn_jax._protocol.refusals import has_nan
+from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.against import Movement, Rank
 from olearn_jax.comparators import Solution
 
 
@@ -55,16 +56,13 @@ class Movements(NamedTuple):
 
     rounds: Any
     so_far: Movement
-    distinct: Any
 
 
 def movement_by(t: Any, movement: Movement | Movements | None) -> Movement | None:
     if not isinstance(movement, Movements):
         return movement
     index = jnp.searchsorted(movement.rounds[:-1], t) if len(movement.rounds) > 1 else 0
-    found = CountedMovement(*(jnp.asarray(x)[index] for x in movement.so_far))
-    found.distinct = jnp.asarray(movement.distinct)[index]
-    return found
+    return Movement(*(jnp.asarray(x)[index] for x in movement.so_far))
 
 
 class Match(Record):
@@ -81,7 +79,7 @@ class Match(Record):
 
     def start(self, seed: Any, drawn: Drawn, size: int | None, records: Records) -> Carry:
         """The learner's side of the carry before round 1. It reads only the shapes of `drawn`."""
-        key, size = as_key(split_seed(seed)[1]), size or self.learner._size_in(*drawn)
+        key, size = as_key(split_seed(seed)[1]), size or self.learner.game.size_of(*drawn)
         if holds_users_code(self.learner):
             keyed_shapes(lambda learner, key: [learner.init(size, key)], self.learner, key)
         state = in_precision(self.learner.init(size, key), self.dtype)
@@ -93,7 +91,7 @@ class Match(Record):
 
         score, _ = keyed_shapes(alone, self.learner, state, (), drawn)
         totals, truth = Sum.zeros_like(score), drawn[1]._truth
-        facts = None if truth is None else Facts.start(truth, self.dtype)
+        facts = None if truth is None else HiddenLosses.start(truth, self.dtype)
         bad_round = jnp.int32(0) if records.finds_nan else None
         if trackers := self._trackers(records.rival, totals):
             require_room_to_play(records.rival, trackers, drawn)
@@ -102,9 +100,9 @@ class Match(Record):
     def _trackers(self, rival: Any, totals: Sum) -> tuple:
         if rival is None:
             return ()
-        learner, each = self.learner, game_of(self.learner).regret(totals)[1]
-        is_advised = learner.game._is_partial and "advice" in learner.reads
-        is_pooled = "member" in learner.comparator
+        learner, each = self.learner, self.learner.game.regret(totals)[1]
+        is_advised = learner.game.is_partial and "advice" in learner.reads
+        is_pooled = "member" in learner.game.comparator
         if each is None or (rival._NEEDS_WEIGHTS and (is_advised or is_pooled)):
             raise ValueError(
                 f"{type(rival).__name__} needs a learner that plays weights on its experts, which "
@@ -143,7 +141,7 @@ class Match(Record):
         return after._replace(bad_round=jnp.where(is_first, t + 1, carry.bad_round)), round
 
     def _tracked(self, trackers: tuple, round: Round, score: Score) -> tuple:
-        game = game_of(self.learner)
+        game = self.learner.game
         played = round.action if game.outcomes == "losses" else round.weights
         return tuple(
             tracker.after(round.t, game.regret(Sum(own, Sum.zeros_like(own).high))[1], weights)
@@ -153,7 +151,7 @@ class Match(Record):
         )
 
     def summary(self, carry: Carry, movement: Movement | None = None) -> Summary:
-        game, (high, low), solution = game_of(self.learner), carry.totals, None
+        game, (high, low), solution = self.learner.game, carry.totals, None
         regret, expert_regret = expected, expected_each = game.regret(carry.totals)
         if high.expected is not None:
             expected, expected_each = game.regret(Sum(high.expected, low.expected))
@@ -166,15 +164,13 @@ class Match(Record):
         if value.ndim:
             raise ValueError(f"a bound's value must be one number, not of shape {value.shape}")
         if expert_regret is not None and movement is None and not carry.trackers:
-            each = value if bound.per_expert is None else bound.per_expert
-            each = jnp.broadcast_to(each, expert_regret.shape).astype(self.dtype)
+            each = jnp.broadcast_to(bound.each, expert_regret.shape).astype(self.dtype)
         tightest = jnp.asarray(bound.tightest, self.dtype)
-        bound = bound._assuming({Assumption.NO_NAN: ~jnp.isnan(value) & ~is_bad(carry)})
+        bound = bound.provided({Assumption.NO_NAN: ~jnp.isnan(value) & ~is_bad(carry)})
         bound = bound.replace(
             value=value,
             per_expert=each,
             _tighter=tightest,
-            _extended=None,
             _failed=bound._failures.astype(jnp.int32),
         )
         gaps = None if carry.facts is None else carry.facts.pseudo_regret
@@ -185,12 +181,12 @@ class Match(Record):
         if carry.trackers:
             # The worst interval or swap is chosen after the draws, so no bound on a mean covers it.
             rival = carry.trackers[0].rival
-            is_covered = rival.rank is not None or not learner.game._samples
-            bound = learner._bound_against(state, rival) if is_covered else NO_THEOREM
+            is_covered = isinstance(rival, Rank) or not learner.game.samples
+            bound = learner.bound_against(state, rival) if is_covered else NO_THEOREM
         elif movement is None:
-            bound = learner._own_bound(state)
+            bound = learner.bound(state)
         else:
-            bound = learner.tracking_bound(state, movement)
+            bound = learner.bound_against(state, movement)
         if not isinstance(bound, Bound):
             raise TypeError(f"{type(learner).__name__}'s bound must be returned as ol.Bound(value)")
         if carry.facts is None:

@@ -18,7 +18,7 @@ from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import Round, game_of, make_move
+from olearn_jax._protocol.rounds import Round
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator, Surrogate
 from olearn_jax.comparators._online import Online
@@ -50,12 +50,12 @@ class Measure:
 
     def __init__(self, learner: Learner, asked: Comparator | None) -> None:
         self._asked, linearised = asked, _linearised_games(learner)
-        self.has_surrogate = bool(linearised) or learner.game._curvature is not None
+        self.has_surrogate = bool(linearised) or learner.game.curvature is not None
         self.corrects = self.has_surrogate and not isinstance(asked, Surrogate)
         self.is_default = self.corrects and asked is None
         self.is_pooled = any(hasattr(getattr(x, "reduction", 0), "chooser") for x in linearised)
 
-        given, own = as_played(asked), learner.comparator.removesuffix(_LINEARISED)
+        given, own = as_played(asked), learner.game.comparator.removesuffix(_LINEARISED)
         sums_best_point = own == "best point" and not learner.game.is_surrogate
         self.is_least_squares = asked is None and sums_best_point
         self.online = given if isinstance(given, Online) else None
@@ -77,10 +77,10 @@ class Measure:
 
     def experts_game(self, learner: Learner) -> Game:
         """The game whose experts the online regret is against."""
-        return _linearised_games(learner)[-1] if self.is_pooled else game_of(learner)
+        return _linearised_games(learner)[-1] if self.is_pooled else learner.game
 
     def solved_game(self, learner: Learner) -> Game:
-        return self.experts_game(learner) if self.is_default else game_of(learner)
+        return self.experts_game(learner) if self.is_default else learner.game
 
     def needs_play(self, adversary: Adversary) -> bool:
         """Whether the adversary's draws and the totals are not enough, so that rounds are kept."""
@@ -126,7 +126,7 @@ class _MembersForecasts(Record):
     learner: Learner
 
     def __call__(self, round: Round) -> Array:
-        move = make_move(self.learner, round.state, round.context)
+        move = self.learner.move(round.state, round.context)
         for _ in _linearised_games(self.learner)[1:]:
             move = move.inner
-        return jnp.where(jnp.isnan(round.action).any(), jnp.nan, move.context.advice)
+        return jnp.where(jnp.isnan(round.action).any(), jnp.nan, move.context.needed("advice"))

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.module import Record, cast_floats, field, unchecked_replace
-from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.printing import shown
 from olearn_jax._core.score import Sum
 from olearn_jax._engine.draws import Drawn, has_state
 from olearn_jax._engine.match import Carry, Match, movement_by
 from olearn_jax._engine.measure import cannot_be_had
 from olearn_jax._engine.records import Records
-from olearn_jax._engine.saving import from_named_leaves, is_added, named_leaves
+from olearn_jax._engine.saving import from_named_leaves, named_leaves
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.comparators import Solution
 
@@ -148,15 +147,14 @@ class Result(Record):
         return unchecked_replace(self, history=dict(self.history))
 
     def __repr__(self) -> str:
+        parts: dict[str, object] = {"loss": self.loss}
         try:
-            regret = f"regret={self.regret}, comparator={self.comparator}"
+            parts |= {"regret": self.regret, "comparator": self.comparator}
+            parts |= {"expected_regret": self.expected_regret} if self.bound.in_expectation else {}
         except ValueError:
-            regret = f"surrogate_regret={self.surrogate_regret}"
-        parts = [f"loss={self.loss}", regret, f"rounds={self.rounds}"]
-        parts += [f"bound={self.bound.value}", f"valid={self.bound.valid}"]
-        if np.ndim(valid := self.bound.valid) == 0 and is_concrete(valid) and not valid:
-            parts.append(f"reason={self.bound.reason!r}")
-        return f"Result({', '.join(parts)})"
+            parts["surrogate_regret"] = self.surrogate_regret
+        parts |= {"pseudo_regret": self.pseudo_regret, "rounds": self.rounds, "bound": self.bound}
+        return shown("Result", parts | {"history": list(self.history) or None})
 
 
 class Progress(NamedTuple):
@@ -174,12 +172,12 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
     trackers = rest.trackers if fresh.trackers else ()
     carry = Carry(start.state, rest.memory, rest.totals, process, start.bad_round, facts, trackers)
     ours, theirs = map(named_leaves, (fresh, carry))
+    # Only float32 keeps what rounding has lost, and a game may go on in the other precision.
     shapes = [
-        {k: jnp.shape(x) for k, x in each.items() if not is_added(k)} for each in (ours, theirs)
+        {k: jnp.shape(x) for k, x in each.items() if ".lost[" not in k} for each in (ours, theirs)
     ]
     if shapes[0] != shapes[1]:
         raise ValueError("start= comes from another kind of learner, or another number of experts")
-    # Learners may share a state but for what only one's bound needs, as Hedge and its mix form do.
     carry = from_named_leaves(fresh, {k: theirs.get(k, x) for k, x in ours.items()}, "start=")
     return Progress(carry, start.rounds)
 
@@ -213,7 +211,7 @@ def concluded(
     """The result, without its history."""
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
     summary = match.summary(carry, movement_by(done, movement))
-    bound = summary.bound._assuming({Assumption.SAME_SETTINGS: is_unchanged})
+    bound = summary.bound.provided({Assumption.SAME_SETTINGS: is_unchanged})
     return Result(
         loss=summary.loss,
         surrogate_regret=summary.regret,
@@ -221,7 +219,7 @@ def concluded(
         _regrets=Regrets(
             summary.regret, summary.expected_regret, summary.expert_regret, bound, summary.solution
         ),
-        comparator=match.learner.comparator,
+        comparator=match.learner.game.comparator,
         state=carry.state,
         rounds=done,
         history={},

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from olearn_jax._core.context import Context
+from olearn_jax._core.context import EMPTY
 from olearn_jax._core.module import cast_floats
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine import comparing, devices, loops, solving
@@ -86,7 +86,9 @@ class Review:
     def _experts_sequence(self) -> Sequence:
         if not self.measure.is_pooled:
             return self._sequence
-        return Sequence(self._sequence.outcomes, Context(advice=self._kept(MEMBERS)), None, None)
+        return Sequence(
+            self._sequence.outcomes, EMPTY.replace(advice=self._kept(MEMBERS)), None, None
+        )
 
     @functools.cached_property
     def _sequence(self) -> Sequence:

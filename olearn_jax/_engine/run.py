@@ -22,8 +22,8 @@ from olearn_jax._engine.result import WITHOUT_ROUNDS, Result, resumed_process
 from olearn_jax._engine.result_checks import as_report, warn_of_results
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.xla_loops import first_index
-from olearn_jax._protocol.guards import cause_of_nan, refuse_grids
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import cause_of_nan, refuse_grids
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import as_adversary
 from olearn_jax.comparators import Comparator
@@ -151,7 +151,7 @@ def _played(
     if not measure.corrects:
         return result, played
     unsolved = [] if is_solved else ["regret", "expected_regret", "solution"]
-    unsolved += ["bound"] * (not is_solved and learner.game._curvature is not None)
+    unsolved += ["bound"] * (not is_solved and learner.game.curvature is not None)
     unsolved += ["expert_regret"] * (regrets.expert_regret is not None)
     return result.replace(_unsolved=tuple(unsolved)), played
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from olearn_jax._core.storage import describe, differences, read_archive, spelt, write_archive
 from olearn_jax._engine.checks import require_learner
-from olearn_jax._engine.state_migrations import GAINED, migrated_leaves
+from olearn_jax._engine.state_migrations import migrated_leaves
 from olearn_jax._protocol.learner import Learner
 
 _KIND, _VERSION = "learner state", 3
@@ -68,11 +67,6 @@ def migrated(
 def float64_start(learner: Learner, size: int) -> object:
     with jax.enable_x64(True):
         return learner.init(size, jax.random.key(0))
-
-
-def is_added(name: str) -> bool:
-    """Whether a leaf is one that earlier states lack. No rule needs those to go on."""
-    return any(re.search(f"{x.ending}$", name) for x in GAINED)
 
 
 def named_leaves(state: Any) -> dict[str, Any]:

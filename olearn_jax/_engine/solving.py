@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import is_stated, unchecked_replace
 from olearn_jax._core.ranges import is_concrete
@@ -20,6 +19,7 @@ from olearn_jax._engine.draws import Draws, checksum, has_state
 from olearn_jax._engine.match import Movements
 from olearn_jax._protocol.games import Game
 from olearn_jax.adversaries import Adversary
+from olearn_jax.against import Movement
 from olearn_jax.comparators import BestExpert, BestPoint, Comparator, Moving
 from olearn_jax.comparators._base import Prefixes
 from olearn_jax.comparators._hindsight import in_float64, project_each
@@ -60,10 +60,7 @@ def for_seed(
 def movements_of(comparator: Comparator, ends: np.ndarray, dtype: Any) -> Movements | None:
     if (so_far := comparator._movements(ends)) is None:
         return None
-    is_ours = is_stated(comparator, "_distinct", "solve")
-    distinct = (type(comparator) if is_ours else Comparator)._distinct(comparator, ends)
-    *moved, distinct = (np.asarray(x, dtype) for x in (*so_far, distinct))
-    return Movements(ends.astype(np.int32), Movement(*moved), distinct)
+    return Movements(ends.astype(np.int32), Movement._make(np.asarray(x, dtype) for x in so_far))
 
 
 def follows_adversary(comparator: Comparator) -> bool:

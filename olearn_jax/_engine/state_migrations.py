@@ -1,14 +1,15 @@
 """How a state that an earlier release saved becomes one of today.
 
 This serves every file that holds states: those of `save_state`, combinations and unfinished runs.
-A leaf is named by its path, such as "state.inner.behind". When a state gains or loses one, add a
-line to `GAINED` or `DROPPED`. A leaf that is renamed needs both.
+A leaf is named by its path, such as "state.inner.behind". When one moves, or a state gains or loses
+one, add a line to `MOVED`, `GAINED` or `DROPPED`.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 
@@ -27,13 +28,35 @@ class Gained(NamedTuple):
     beside: str | None = None
 
 
+# A part of today's name, and what an earlier release may have had in its place.
+MOVED = (
+    *((r"\.proof", old) for old in (".seen", ".rates", ".sums", "")),
+    *((r"\.proof$", f".{old}") for old in ("on_time", "farthest", "was_kept", "were_timely")),
+    (r"(?<!seen)\.rounds$", ".seen.rounds"),
+    (r"\.proof\.sums\.high\['(\w+)'\]$", r".\1"),
+    (r"\.proof\.sums\.low", ".lost"),
+    (r"\.own\.proof\.(high|in_domain)$", ".own"),
+    (r"\.own\.proof\.low$", ".lost['own']"),
+    (r"\.own\.proof\.margin$", ".margin"),
+    (r"\.own\.proof$", ".rounding"),
+    (r"\.own\.proof\.high$", ".own.widths"),
+    (r"\.own\.proof\.low$", ".own.lost['widths']"),
+    (r"\.proof\.sums(\.\w+)\['products'\]$", r".moments\1[0]"),
+    (r"\.proof\.sums(\.\w+)\['sides'\]$", r".moments\1[1]"),
+    (r"\.own\.members", ".members"),
+    (r"\.inner\b", ".chooser"),
+)
 # A line may read the leaves that those before it make.
 GAINED = (
-    Gained(r"\.(leader_loss|squared_spans)", np.inf, ".seen.widest_span"),  # So no tighter bound.
-    Gained(r"\.were_timely", False, ".is_filled"),  # So no bound, as before.
-    # The sums of the checks of assumptions, and the place in a queue's ring.
-    Gained(r"\.(own\.(probed|convex_margin|curved_margin|oldest)|margin|rounding)", 0),
+    # With these there is no tighter bound, and no bound for a delay.
+    Gained(r"\.sums\.high\['(leader_loss|squared_spans)'\]", np.inf, ".widest_span"),
+    Gained(r"\.proof", False, ".is_filled"),
+    # The sums of the checks of assumptions, the place in a queue's ring, and a key that is unused.
+    Gained(r"\.own\.(proof(\.(probed|convex_margin|curved_margin|margin))?|oldest|key_data)", 0),
+    Gained(r"\.sums\.high\['rounding'\]", 0, ".longest"),
+    # What rounding has lost.
     Gained(r"\.lost\['(\w+)'\]", 0, r".\1"),
+    Gained(r"\.low(\['\w+'\]|)", 0, r".high\1"),
 )
 # The endings of the leaves that earlier states have, and that nothing reads any more.
 DROPPED = (r"\.moments\.(high|low)\[[01]\]", r"\.own\.(lost\[')?(squares|products)('\])?")
@@ -48,29 +71,35 @@ FirstLeaves = Callable[[int], Mapping[str, np.ndarray]]
 
 
 def migrated_leaves(
-    saved: Mapping[str, np.ndarray], wanted: Mapping[str, Any], first: FirstLeaves
+    saved: Mapping[str, np.ndarray],
+    wanted: Mapping[str, np.ndarray | jax.ShapeDtypeStruct],
+    first: FirstLeaves,
 ) -> dict[str, np.ndarray]:
     """The saved leaves with those that are known to have been gained, and without those dropped.
 
     `wanted` has the dtypes and the ranks of one state's leaves. The saved ones may be a batch.
     `first` tells the settings that a state now holds, such as a ridge.
     """
-    leaves = dict(saved)
-    for name in wanted.keys() - saved.keys():
+    sources = {name: _earlier_name(name, saved) for name in wanted}
+    leaves = {name: x for name, x in saved.items() if name not in sources.values()}
+    for name, source in sources.items():
+        if source is not None:
+            was_count = source != name and saved[source].dtype.kind != wanted[name].dtype.kind
+            leaves[name] = saved[source].astype(wanted[name].dtype) if was_count else saved[source]
+    for name in wanted.keys() - leaves.keys():
         found = _second_order_leaves(name, saved, first).items()
         leaves |= {at: np.asarray(x, wanted[at].dtype) for at, x in found if at in wanted}
-    lacking = wanted.keys() - leaves.keys()
     for ending, value, beside in GAINED:
-        for name in lacking:
+        for name in wanted.keys() - leaves.keys():
             if not (match := re.search(f"{ending}$", name)):
                 continue
             stem, like = name[: match.start()], wanted[name]
             if beside is None:
-                for other in [x for x in saved if x.startswith(stem) and x in wanted][:1]:
-                    batch = saved[other].shape[: saved[other].ndim - wanted[other].ndim]
+                for other in [x for x in leaves if x.startswith(stem) and x in wanted][:1]:
+                    batch = leaves[other].shape[: leaves[other].ndim - wanted[other].ndim]
                     leaves[name] = np.full((*batch, *like.shape), value, like.dtype)
-            elif (source := leaves.get(stem + match.expand(beside))) is not None:
-                made = value(source) if callable(value) else np.full(source.shape, value)
+            elif (sibling := leaves.get(stem + match.expand(beside))) is not None:
+                made = value(sibling) if callable(value) else np.full(sibling.shape, value)
                 leaves[name] = np.asarray(made, like.dtype)
     dropped = {x for x in leaves.keys() - wanted.keys() for y in DROPPED if re.search(f"{y}$", x)}
     return {name: x for name, x in leaves.items() if name not in dropped}
@@ -83,9 +112,11 @@ def _second_order_leaves(
     if not (match := re.fullmatch(r"(.*?)(\.fit\.gram|\.grams?)\.root", name)):
         return {}
     stem, gram = match.groups()
-    own = {at.removeprefix(stem): x for at, x in saved.items() if at.startswith(stem)}
-    if (places := next((x for x in _SUMS[gram] if x[0] in own), None)) is None:
+    earlier = {x: _earlier_name(stem + x[0], saved) for x in _SUMS[gram]}
+    if (places := next((x for x, at in earlier.items() if at), None)) is None:
         return {}
+    old_stem = str(earlier[places]).removesuffix(places[0])
+    own = {at.removeprefix(old_stem): x for at, x in saved.items() if at.startswith(old_stem)}
     eps = np.finfo(own[places[0]].dtype).eps
     products, *sides = (own[x].astype(float) for x in places)
     start = np.asarray(first(products.shape[-1])[name[name.index("state") :]])[..., :1, :1]
@@ -109,3 +140,15 @@ def _inverse_root(matrix: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarra
     values, axes = np.linalg.eigh(np.nan_to_num(matrix / lengths / lengths.mT))
     values = np.maximum(values, eps)[..., None]
     return axes.mT / np.sqrt(values) / lengths, np.log(values * lengths.mT**2).sum((-2, -1))
+
+
+def _earlier_name(name: str, saved: Collection[str]) -> str | None:
+    tried, names = set(), [name]
+    for candidate in names:  # It grows, by one more move at a time.
+        if candidate in saved:
+            return candidate
+        for part, old in MOVED if candidate not in tried else ():
+            found = re.finditer(part, candidate)
+            names += [candidate[: x.start()] + x.expand(old) + candidate[x.end() :] for x in found]
+        tried.add(candidate)
+    return None

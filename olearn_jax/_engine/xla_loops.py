@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.module import cast_floats, select
 from olearn_jax._core.tracing import compiled, trace
 from olearn_jax._engine import checks, devices
@@ -19,6 +18,7 @@ from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.against import Movement
 
 _LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
 _SECONDS_IN_A_SLICE, _MOST_GROWTH, _HISTORY_BYTES = 0.1, 16, 2**22

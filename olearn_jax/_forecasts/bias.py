@@ -64,5 +64,5 @@ class Debiased(Rule):
     def admit(self, state: Shifts, count: int) -> Shifts:
         return state._replace(inner=self.rule.admit(state.inner, count))
 
-    def require_late_outcomes(self, state: Shifts, row: Row) -> None:
-        self.rule.require_late_outcomes(state.inner, row)
+    def require_late_outcomes(self) -> None:
+        self.rule.require_late_outcomes()

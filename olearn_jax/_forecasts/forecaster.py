@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Path, value_at, with_leaves
+from olearn_jax._core.module import Path, value_at, with_integers_of, with_leaves
+from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._forecasts.probabilities import for_loss, is_on_probabilities
 from olearn_jax._forecasts.steps import Row, Rule
@@ -18,24 +19,17 @@ from olearn_jax._learners.reductions.pool import Pool
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.rescaled import Rescaled
 from olearn_jax._learners.reductions.specialists import Specialists
-from olearn_jax._protocol.guards import refuse_bandit, refuse_grids
-from olearn_jax._protocol.learner import Learner, open_fields
-from olearn_jax._protocol.rounds import make_move, play_round
+from olearn_jax._protocol.defaults import open_fields
+from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import refuse_bandit, refuse_grids, require_late_outcomes
 from olearn_jax.losses import Square
 
 # Memories of about all, 100, 20 and 5 rounds. Saved runs of the default depend on these.
 DISCOUNTS = (1.0, 0.99, 0.95, 0.8)
 
 
-class _Untested(GradientTrick):
-    """`combine` reports no bound, so it need not test a user's loss for convexity."""
-
-    def init_own(self, size: int, key: Any) -> tuple:
-        return ()
-
-
 class Forecaster(Rule):
-    """A learner that takes advice and outcomes. Its state is the learner's."""
+    """A learner that takes advice and outcomes. Its state is the learner's, without proofs."""
 
     learner: Learner
 
@@ -44,27 +38,29 @@ class Forecaster(Rule):
         return self.learner.game.loss
 
     def init(self, experts: int, key: Array) -> Any:
-        return self.learner.init(experts, key)
+        return without_proofs(self.learner.init(experts, key))
 
     def forecast(self, state: Any, row: Row) -> tuple[Array, Array]:
-        move = make_move(self.learner, state, self._round(row, jnp.zeros(()))[0])
+        move = self.learner.move(with_blank_proofs(state), self._round(row, jnp.zeros(()))[0])
         return move.action[1] if move.action.ndim == row.advice.ndim else move.action, move.weights
 
     def learn(self, now: Any, then: Any, row: Row, outcome: Array) -> Any:
         context, outcome = self._round(row, outcome)
-        found = play_round(self.learner, 0, now, context, lambda _: (outcome, ()), played=(then,))
-        return found[0].next_state
+        now, then = with_blank_proofs((now, then))
+        move = self.learner.move(then, context)
+        # A learner that takes no late outcomes is given none, and one program serves for the rest.
+        move = move.late() if self.learner.takes_late_outcomes else move
+        return without_proofs(with_integers_of(now, self.learner.learn_from(now, move, outcome)))
 
     def admit(self, state: Any, count: int) -> Any:
-        return self.learner.admit(state, count)
+        return without_proofs(self.learner.admit(with_blank_proofs(state), count))
 
-    def require_late_outcomes(self, state: Any, row: Row) -> None:
-        context, outcome = self._round(row, jnp.zeros(()))
-        self.learner.update(state, outcome, context.replace(played=state))
+    def require_late_outcomes(self) -> None:
+        require_late_outcomes(self.learner)
 
     def _round(self, row: Row, outcome: Array) -> tuple[Context, Array]:
         advice, outcome = for_loss(self.loss, row.advice, outcome)
-        awake = row.awake if "awake" in self.learner.reads else None
+        awake = jnp.asarray(row.awake) if "awake" in self.learner.reads else None
         return Context(advice=advice, awake=awake), outcome
 
 
@@ -77,7 +73,7 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
         if learner.feedback == "outcome":
             return _as_it_is(learner, loss, gradient)
     loss = Square() if loss is None else loss
-    reduction: Any = _Untested if gradient else Convex
+    reduction: Any = GradientTrick if gradient else Convex
     if is_on_probabilities(loss):
         learner = AggregatingAlgorithm() if learner is None else learner
         if learner.mix_rate is not None or type(learner) is AggregatingAlgorithm:
@@ -85,7 +81,7 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
     if learner is None:
         members = [
             kind(Specialists(MLPoly(scale_free=True, discount=discount)), loss)
-            for kind in ((_Untested, Convex) if gradient else (Convex,))
+            for kind in ((GradientTrick, Convex) if gradient else (Convex,))
             for discount in DISCOUNTS
         ]
         return Pool(members, reduction(MLPoly(scale_free=True), loss))  # type: ignore

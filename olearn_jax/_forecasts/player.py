@@ -84,7 +84,7 @@ class Player:
         rows, schedule, everyone = self.rows, self.schedule, np.arange(len(self.schedule.last))
         was_late = self._was_late()
         if was_late.any():
-            steps.require_late_outcomes(self._rules_of(0), coming.take(0), self.packing)
+            self._rules_of(0).require_late_outcomes()
         asked = np.flatnonzero((schedule.sources != NONE) & forecasts).astype(np.int32)
         held, carried, kept_series, kept_states = self._to_keep()
         learnt = schedule.learnt

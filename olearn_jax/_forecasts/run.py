@@ -10,7 +10,7 @@ import pandas as pd
 
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import devices
-from olearn_jax._engine.saving import from_named_leaves, migrated
+from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._forecasts import steps
 from olearn_jax._forecasts.continuing import of_series, require_seen, with_outcomes
 from olearn_jax._forecasts.frames import shown
@@ -237,7 +237,11 @@ class Run:
             states = packing.pack(jax.device_get(fresh))[None]
             if saved:
                 like = jax.tree.unflatten(packing.structure, packing.leaves)
-                old = from_named_leaves(like, migrated(saved, like, lambda _: fresh), EARLIER)
+                # Earlier releases also kept what only theorems read.
+                leaves, wanted = migrated(saved, like, lambda _: fresh), named_leaves(like)
+                old = from_named_leaves(
+                    like, {k: leaves[k] for k in leaves.keys() & wanted}, EARLIER
+                )
                 if count := self._new_experts:
                     old = jax.device_get(steps.admit(rule, old, count=count, packing=packing))
                 states = np.vstack(

@@ -43,10 +43,10 @@ def _default_until_version_3() -> object:
     rule = {"type": "MLPoly", "scale_free": True}
     members = [
         around(kind, {"type": "Specialists", "learner": rule | {"discount": discount}})
-        for kind in ("_Untested", "Convex")
+        for kind in ("GradientTrick", "Convex")
         for discount in (1.0, 0.99, 0.95, 0.8)
     ]
-    return {"type": "Pool", "learners": members, "chooser": around("_Untested", rule)}
+    return {"type": "Pool", "learners": members, "chooser": around("GradientTrick", rule)}
 
 
 def _as_version_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Archive:

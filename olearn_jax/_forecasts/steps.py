@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from olearn_jax._core.module import PyTree, Record
 from olearn_jax._core.random import as_key, split_seed
-from olearn_jax._core.tracing import compiled, holds_users_code, trace
+from olearn_jax._core.tracing import compiled, trace
 
 
 class Row(NamedTuple):
@@ -42,7 +42,7 @@ class Rule(Record):
     def admit(self, state: PyTree, count: int) -> PyTree:
         return state
 
-    def require_late_outcomes(self, state: PyTree, row: Row) -> None:
+    def require_late_outcomes(self) -> None:
         """Raise if it cannot learn an outcome from another state than the current one."""
 
 
@@ -112,16 +112,6 @@ def start(rule: Rule, seed: Array, experts: int) -> PyTree:
 def admit(rule: Rule, states: PyTree, count: int, packing: Packing) -> PyTree:
     """For a batch of stored states."""
     return _stored(jax.vmap(lambda state: rule.admit(state, count))(packing.with_keys(states)))
-
-
-def require_late_outcomes(rule: Rule, row: Row, packing: Packing) -> None:
-    """Let a user's `update` that cannot tell a late outcome from a timely one say so."""
-
-    def update(rule: Rule, row: Row) -> None:
-        rule.require_late_outcomes(packing.with_keys([*map(jnp.zeros_like, packing.leaves)]), row)
-
-    if holds_users_code(rule):
-        jax.eval_shape(update, rule, row)
 
 
 def learn_chunk(

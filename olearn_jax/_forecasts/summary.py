@@ -129,7 +129,7 @@ class Record(NamedTuple):
         with jax.enable_x64(True):
             given, outcomes = map(np.asarray, for_loss(accounts.loss, advice, accounts.outcomes))
         try:
-            best = comparator.solve(Game(accounts.loss), outcomes, Context(advice=given))
+            best = comparator.solve(Game(accounts.loss), outcomes, Context().replace(advice=given))
         except ValueError as error:  # The loss is not convex, or not defined at all weights.
             return _NOTHING, f"left out: {error}"
         forecasts = np.einsum("k,tk...->t...", np.asarray(best.point), advice)

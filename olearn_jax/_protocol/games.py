@@ -1,14 +1,16 @@
 """A round's move, and the games that score it. A game that one family plays is in its file."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import jax
 from jax import Array
 
-from olearn_jax._core.context import Context, combined
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Assumptions
+from olearn_jax._core.context import Context, combined, size_of
 from olearn_jax._core.logspace import mix_loss, safe_log, weighted_mean
-from olearn_jax._core.module import Record, Scalar, field, fields, unchecked_replace
+from olearn_jax._core.module import PyTree, Record, Scalar, field, fields, unchecked_replace
 from olearn_jax._core.score import (
     Score,
     Sum,
@@ -17,12 +19,15 @@ from olearn_jax._core.score import (
     paid_score,
     regret_to_experts,
 )
+from olearn_jax._core.truth import Truth
 from olearn_jax.losses import Mix
+from olearn_jax.sets import ConvexSet, Simplex
 
+State = TypeVar("State")
 _MIX = Mix()
 
 
-class Move(Record):
+class Move(Record, Generic[State]):
     """What a learner decided in one round. It is made once, then scored and learnt from.
 
     Attributes:
@@ -31,46 +36,52 @@ class Move(Record):
         weights: The weights, or the point, behind the action.
         action: What it played.
         inner: For a reduction, the inner learner's move.
+        own: What else the learner's own game or update reads.
+        exact_log_weights: ln of the weights up to a constant, if they may underflow.
+        log_action: Likewise ln of an action of probabilities.
+        paid: The dot loss of the move, if a reduction has it, as in `Context.paid`.
+        is_late: Whether its outcome is learnt after other moves were made.
     """
 
-    state: Any
+    state: State
     context: Context
     weights: Array
     action: Array
-    inner: Any = None
-    _log_weights: Array | None = None
-    _extra: Any = None  # What else the learner's own game or update reads.
-    _paid: Array | None = None  # As `Context.paid`.
-    _delay: str | None = field(default=None, static=True)  # "possible" or "certain", if any.
+    inner: PyTree = None
+    own: PyTree = field(default=None, kw_only=True)
+    exact_log_weights: Array | None = field(default=None, kw_only=True)
+    log_action: Array | None = field(default=None, kw_only=True)
+    paid: Array | None = field(default=None, kw_only=True)
+    is_late: bool = field(default=False, static=True, kw_only=True)
 
     @property
     def log_weights(self) -> Array:
         """ln of the weights, up to a constant. It is exact where they underflow."""
-        return safe_log(self.weights) if self._log_weights is None else self._log_weights
+        return safe_log(self.weights) if self.exact_log_weights is None else self.exact_log_weights
 
-    def _with_weights(self, weights: Array, log_weights: Array | None = None) -> "Move":
-        return self.replace(weights=weights, action=weights, _log_weights=log_weights)
+    def replace(self, **changes: object) -> Self:
+        """A copy with some fields changed. New weights or a new action drop their logarithms."""
+        logarithms = {"exact_log_weights": "weights", "log_action": "action"}
+        stale = {name: None for name, of in logarithms.items() if of in changes}
+        return unchecked_replace(self, **stale | changes)
 
-    def _playing(self, other: "Move") -> "Move":
+    def with_weights(self, weights: Array, log_weights: Array | None = None) -> Self:
+        """The move that plays these weights, and has them as its action."""
+        return self.replace(weights=weights, action=weights, exact_log_weights=log_weights)
+
+    def playing(self, other: "Move") -> Self:
         """This move with the weights and the action of another."""
-        return self._with_weights(other.weights, other._log_weights).replace(action=other.action)
+        names = "weights", "action", "exact_log_weights", "log_action"
+        return self.replace(**{name: getattr(other, name) for name in names})
 
-    def _delayed(self, delay: str) -> "Move":
-        """This move and those inside it, marked as learnt from in a later round."""
-
-        def mark(part: Any) -> Any:
-            return part._delayed(delay) if isinstance(part, Move) else part
-
-        parts = self.inner, self._extra
-        inner, extra = jax.tree.map(mark, parts, is_leaf=lambda part: isinstance(part, Move))
-        return self.replace(inner=inner, _extra=extra, _delay=delay)
-
-    @property
-    def _update_context(self) -> Context:
-        """The context that `update` gets."""
-        if self._delay is None:
-            return self.context.replace(played=None, paid=self._paid)
-        return self.context.replace(played=self.state, paid=self._paid, _delay=self._delay)
+    def late(self) -> Self:
+        """This move and those inside it, for an outcome that is learnt in a later round."""
+        inner, own = jax.tree.map(
+            lambda part: part.late() if isinstance(part, Move) else part,
+            (self.inner, self.own),
+            is_leaf=lambda part: isinstance(part, Move),
+        )
+        return self.replace(inner=inner, own=own, is_late=True)
 
 
 class Game(Record):
@@ -86,37 +97,53 @@ class Game(Record):
             and not only against single experts.
         is_surrogate: Whether the theorem is about the learner's own `regret`, and reaches a fixed
             comparator only because regret against that is no larger.
+        bounds_each_point: Whether the learner's `bound_against` a point is tighter than its
+            `bound`, so that a result should ask for it.
+        why_no_comparator: If the game allows no `comparator=`, the message that says so.
     """
 
     loss: Callable[[Array, Array], Array] | None = None
-    domain: Any = None
+    domain: ConvexSet | None = None
     covers_mixtures: bool = field(default=True, static=True)
     is_surrogate: bool = field(default=True, static=True)
-    _why_no_comparator: str | None = field(default=None, static=True)
+    bounds_each_point: bool = field(default=False, static=True)
+    why_no_comparator: str | None = field(default=None, static=True)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        writer = next(x for x in cls.__mro__ if {"score", "pays_dot_or_mix"} & vars(x).keys())
+        if "pays_dot_or_mix" not in vars(writer):
+            cls.pays_dot_or_mix = False  # type: ignore[assignment, method-assign]
 
     def score(self, move: Move, outcome: Array, /) -> Score:
         """The `Score` of a round."""
         return dot_score(move.action, outcome)
 
-    def _feedback(self, move: Move, outcome: Array, /) -> Any:
-        """What the learner is told of the outcome. With full information, that is all of it."""
-        return outcome
-
-    def _log_action(self, move: Move) -> Array | None:
-        """ln of an action of probabilities, if the game knows it even where those underflow."""
-        return None
-
-    def _assumes(self, outcome: Array, context: Context, truth: Any, /) -> dict:
-        """What a theorem needs of a round, and a learner with partial feedback cannot check."""
-        return {}
-
     def regret(self, totals: Sum) -> tuple[Array, Array | None]:
-        """The regret, and that against each expert if there are experts, from summed scores."""
+        """The regret, and that against each expert if there are experts.
+
+        `totals.value` is the sum of the rounds' scores.
+        """
         return regret_to_experts(totals)
 
     def loss_of(self, point: Array, outcome: Array, context: Context) -> Array:
         """What a fixed point pays in one round."""
         return (self.loss or weighted_mean)(combined(point, context), outcome)
+
+    def size_of(self, outcome: Array, context: Context) -> int:
+        """The size for `init` that a round implies."""
+        return size_of(outcome, context)
+
+    def covers(self, point: Array) -> Assumptions:
+        """What a bound against the best fixed expert or point needs, to hold against this one."""
+        return {
+            Assumption.OWN_DOMAIN: (self.domain or Simplex()).contains(point),
+            Assumption.EXPERTS_ONLY: self.covers_mixtures or (point != 0).sum() == 1,
+        }
+
+    def assumes(self, outcome: Array, context: Context, truth: Truth, /) -> Assumptions:
+        """What a theorem needs of a round, and a learner with partial feedback cannot check."""
+        return {}
 
     @property
     def outcomes(self) -> str:
@@ -129,37 +156,30 @@ class Game(Record):
         return "best expert"
 
     @property
-    def _samples(self) -> bool:
+    def samples(self) -> bool:
         """Whether the action is drawn from the weights."""
         return False
 
     @property
-    def _is_partial(self) -> bool:
-        """Whether the learner is told only a part of the outcome."""
+    def is_partial(self) -> bool:
+        """Whether the learner is told only a part of the outcome, as a bandit is."""
         return False
 
     @property
-    def _scores_any_weights(self) -> bool:
-        """Whether a reduction may put other weights in a move before it is scored."""
-        return self.outcomes != "outcome"
-
-    @property
-    def _curvature(self) -> tuple[str, Scalar] | None:
-        """What `regret` assumes of the losses behind the gradients, beyond convexity."""
+    def curvature(self) -> tuple[str, Scalar] | None:
+        """The "strong convexity" or "exp-concavity" that `regret` assumes, and its constant."""
         return None
 
     @property
-    def _pays_dot_or_mix(self) -> bool:
-        """Whether a bound in this game is about the loss that a reduction's proof takes it for."""
-        return type(self).score in (Game.score, MixGame.score)
+    def pays_dot_or_mix(self) -> bool:
+        """Whether a move pays its dot or mix loss, as the proofs of reductions take it to.
 
-    @property
-    def _needs_distribution(self) -> bool:
-        """Whether its regret means nothing for weights that are not probabilities."""
-        return self.outcomes == "losses" and self._pays_dot_or_mix
+        A class that overrides `score` does not inherit this.
+        """
+        return True
 
     @classmethod
-    def _like(cls, game: "Game", **changes: Any) -> Self:
+    def like(cls, game: "Game", **changes: Any) -> Self:
         """A game of this class in which a comparator pays what it pays in another."""
         return cls(**{x.name: getattr(game, x.name) for x in fields(Game())} | changes)
 
@@ -168,6 +188,8 @@ class MixGame(Game):
     """Weights on experts under the mix loss, -(1/eta) ln sum_k w_k exp(-eta l_k)."""
 
     eta: Scalar = field(kw_only=True)
+
+    pays_dot_or_mix = True
 
     @classmethod
     def at(cls, eta: Scalar) -> Self:

@@ -5,62 +5,69 @@ it in the MRO and changes that rule makes it stale, be that a subclass or a mixi
 """
 
 import inspect
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from olearn_jax._protocol.guards import GUARDS
-
-
-def _writers(kind: type, name: str) -> list[int]:
-    """The places in the MRO of the classes that write a member, apart from what `settle` set."""
-    return [
-        place
-        for place, base in enumerate(kind.__mro__)
-        if name in vars(base) and name not in vars(base).get("_settled", ())
-    ]
+_PLAIN = {"move": ("predict", "weights", "log_weights"), "learn_from": ("update",)}
+_RULE = "init", "game", "mix_rate", "current_rate", *_PLAIN, *sum(_PLAIN.values(), ())
+_NEVER_CALLED = {
+    "score": "a Game with that method, as its `game`",
+    "regret": "a Game with that method, as its `game`",
+    "tracking_bound": "bound_against(state, rival), which gets an ol.Movement",
+}
 
 
-def _first_writer(kind: type, names: Iterable[str]) -> int:
-    return min(place for name in names for place in _writers(kind, name))
+def writers(kind: type, *names: str) -> list[int]:
+    """The places in the MRO, before `Learner`, of the classes that write any of these."""
+    written = [vars(x).keys() - vars(x).get("_settled", ()) for x in kind.__mro__]
+    root = max(place for place, members in enumerate(written) if "learn_from" in members)
+    return [place for place in range(root) if not written[place].isdisjoint(names)]
 
 
-def precedes(kind: type, names: Iterable[str], others: Iterable[str]) -> bool:
-    """Whether one of `names` is written earlier in the MRO than all the `others` are."""
-    return _first_writer(kind, names) < _first_writer(kind, others)
+def is_stale(kind: type, name: str, rule: Iterable[str] | None = None) -> bool:
+    """Whether the rule has changed since a member was written. To fill in a rule is no change."""
+    rule = (*_RULE, *getattr(kind, "_HOOKS", ())) if rule is None else rule
+    written = min(writers(kind, name), default=0), max(writers(kind, "predict", "move"), default=0)
+    return any(place < min(written) for place in writers(kind, *rule))
 
 
-def _is_stale(kind: type, members: Iterable[str], rule: Iterable[str]) -> bool:
-    def changes(name: str) -> bool:
-        # To fill in what a base class left abstract changes no rule.
-        *written, _ = _writers(kind, name if name in GUARDS else "predict")
-        return any(place > _first_writer(kind, [name]) for place in written)
-
-    return any(precedes(kind, [name], members) and changes(name) for name in rule)
+def states(learner: object, name: str) -> bool:
+    """Whether a learner has an optional theorem or declaration, and that is about its own rule."""
+    return bool(getattr(learner, name, None)) and not is_stale(type(learner), name)
 
 
-def settle(kind: Any, root: Any) -> None:
-    """Put guards around a new class's rule, and `root`'s defaults in place of what is stale."""
-    is_stale = {
-        "bound": _is_stale(kind, ["bound", *kind._PROOF], kind._RULE),
-        "tracking_bound": _is_stale(kind, ["tracking_bound", *kind._PROOF], kind._RULE),
-        "_bound_at": _is_stale(kind, ["_bound_at", *kind._PROOF], [*kind._RULE, "bound"]),
-        "_bound_against": _is_stale(kind, ["_bound_against", *kind._PROOF], [*kind._RULE, "bound"]),
-        "_second_order_bound": _is_stale(kind, ["_second_order_bound"], [*kind._RULE, "bound"]),
-        "_delayed_bound": _is_stale(kind, ["_delayed_bound"], [*kind._RULE, "bound"]),
-        "_IGNORES_SHIFTS": _is_stale(kind, ["_IGNORES_SHIFTS"], kind._RULE),
-        "takes_late_outcomes": _is_stale(kind, ["takes_late_outcomes"], ["update"]),
-        "additive": _is_stale(kind, ["additive"], ["update"]),
-        "log_weights": kind.weights is root.weights
-        and _is_stale(kind, ["log_weights"], ["predict"]),
-    }
-    changes = {}
-    for name in *is_stale, *GUARDS:
-        owner = root if is_stale.get(name) else kind.__mro__[_first_writer(kind, [name])]
-        member = vars(owner)[name]
-        if name in GUARDS and owner is not root and (owner is kind or not issubclass(owner, root)):
-            member = GUARDS[name](getattr(owner, name))
-        if member is not inspect.getattr_static(kind, name):
-            changes[name] = member
-    kind._settled = changes.keys() - vars(kind).keys()
-    for name, member in changes.items():
+def settle(kind: type, root: type, guards: dict[str, Callable]) -> None:
+    """Put guards around a new class's rule, and the defaults in place of what is stale."""
+    _refuse_uncalled(kind)
+    stale = {name for name in ("bound", "bound_against", "ignores_shifts") if is_stale(kind, name)}
+    stale |= {name for name, plain in _PLAIN.items() if is_stale(kind, name, plain)}
+    if is_stale(kind, "takes_late_outcomes", ["update"]):
+        stale.add("takes_late_outcomes")
+    if is_stale(kind, "log_weights", ["weights" if writers(kind, "weights") else "predict"]):
+        stale.add("log_weights")
+
+    # Those of `Reduction` and `Bandit` look at their hooks, and so hold for any rule.
+    base = next((x for x in kind.__mro__ if "_HOOKS" in vars(x)), root)
+    changes = {name: inspect.getattr_static(base, name) for name in stale}
+    for name in {*guards, "bound", "ignores_shifts", "takes_late_outcomes"} - stale:
+        owner = next((kind.__mro__[place] for place in writers(kind, name)), root)
+        is_bare = name in guards and (owner is kind or not issubclass(owner, root))
+        changes[name] = guards[name](getattr(owner, name)) if is_bare else vars(owner)[name]
+    changes = {k: x for k, x in changes.items() if x is not inspect.getattr_static(kind, k)}
+    for name, member in (changes | {"_settled": changes.keys() - vars(kind).keys()}).items():
         setattr(kind, name, member)
+
+
+def _refuse_uncalled(kind: type) -> None:
+    for name, instead in _NEVER_CALLED.items():
+        if inspect.isfunction(getattr(kind, name, None)):
+            raise TypeError(f"{kind.__name__}.{name} would never be called; write {instead}")
+    for name, plain in _PLAIN.items():
+        own, others = writers(kind, name), writers(kind, *plain)
+        if own and others and own[0] not in writers(kind, plain[0]):
+            first, second = (kind.__mro__[x[0]] for x in (own, others))
+            other = next(x for x in plain if x in vars(second))
+            raise TypeError(
+                f"{kind.__name__} has {first.__name__}.{name} and {second.__name__}.{other}, but "
+                f"an engine would call only {name}. Override the one that the parent class "
+                "writes or, for a reduction or a bandit learner, the methods in its documentation"
+            )

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Module, field, own_value, unchecked_replace
+from olearn_jax._core.module import Module, field, unchecked_replace
 from olearn_jax._core.random import shuffled
 from olearn_jax.adversaries._base import Adversary
 
@@ -54,7 +54,7 @@ class Table(Adversary):
                 "the outcomes must be a table with a row for each round, or an adversary such as "
                 f"ol.adversaries.Bernoulli(experts=10, gap=0.1), not {self.outcomes!r}"
             )
-        if (shuffle := own_value(self, Table, "shuffle")) not in (False, True):
+        if (shuffle := self.shuffle) not in (False, True):
             raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
         if shuffle and self.outcomes.ndim == 3 and not self._context().given():
             raise ValueError("to shuffle each of several tables, give Table(ol.grid(tables), ...)")
@@ -76,7 +76,7 @@ class Table(Adversary):
         return jax.tree.map(lambda rows: jnp.take(rows, row, axis=0, mode="clip"), rounds)
 
     def prepare(self, key: Array) -> Self:
-        if not own_value(self, Table, "shuffle"):
+        if not self.shuffle:
             return self
         return unchecked_replace(self, _order=jax.random.key_data(key))
 

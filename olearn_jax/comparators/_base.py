@@ -4,10 +4,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Module, Record, grids
 from olearn_jax._protocol.games import Game
+from olearn_jax.against import Movement
 from olearn_jax.comparators._hindsight import first_rounds
 
 
@@ -91,10 +91,6 @@ class Comparator(Module):
     def _name_for(self, own: str) -> str:
         """The name of a regret against it, given that of the learner's own comparator."""
         return self.name
-
-    def _distinct(self, ends: np.ndarray) -> np.ndarray:
-        """How many distinct points it may play in those rounds."""
-        return np.full(len(ends), np.inf)
 
     def _most_prefixes(self, game: Game, context: Context) -> float:
         """For how many rounds one game can afford to solve every prefix."""

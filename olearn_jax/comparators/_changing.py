@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from olearn_jax._core.bound import Movement
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import field
 from olearn_jax._protocol.games import Game
+from olearn_jax.against import Movement
 from olearn_jax.comparators._base import Comparator, Prefixes, Solution
 from olearn_jax.comparators._hindsight import Hindsight, project_each, require_defined
 
@@ -59,7 +59,7 @@ class BestSequence(Comparator):
 class Moving(Comparator):
     """A point of the learner's domain for each round. The regret against it is dynamic regret.
 
-    The learner's bound is then its `tracking_bound`, for their switches and their `path_length`.
+    The learner's bound is then that against a `Movement` with their switches and path length.
 
     Args:
         points: An array of shape (T, d). By default it follows the path of the adversary, for each
@@ -102,6 +102,7 @@ class Moving(Comparator):
         return Movement(float(np.diff(self._path, axis=0).any(1).sum()), self.path_length)
 
     def _distinct(self, ends: np.ndarray) -> np.ndarray:
+        """How many different points it plays in the first rounds up to each end."""
         changes = np.flatnonzero(np.diff(self._path, axis=0, prepend=np.nan).any(1))
         firsts = changes[np.unique(self._path[changes], axis=0, return_index=True)[1]]
         return np.searchsorted(np.sort(firsts), ends)
@@ -109,10 +110,10 @@ class Moving(Comparator):
     def _movements(self, ends: np.ndarray) -> Movement:
         whole = self.movement(int(ends[-1]))
         steps = np.diff(self._path, axis=0, prepend=self._path[:1])
-        so_far = steps.any(1).cumsum(), np.linalg.norm(steps, axis=1).cumsum()
+        so_far = np.array([steps.any(1), np.linalg.norm(steps, axis=1)]).cumsum(1)[:, ends - 1]
         if type(self).movement is not Moving.movement:
-            return Movement(*(np.full(len(ends), x, float) for x in whole))
-        return Movement(*(x[ends - 1].astype(float) for x in so_far))
+            return Movement._make(np.full(len(ends), x, float) for x in whole)
+        return Movement._make([*so_far, self._distinct(ends)])
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         past, points = Hindsight(game, outcomes, context), self._path

@@ -167,7 +167,7 @@ def require_defined(losses: np.ndarray) -> np.ndarray:
 
 def require_complete(outcomes: np.ndarray, context: Context) -> None:
     gaps = [np.isnan(x) for x in (outcomes, inputs(context)) if x is not None]
-    gaps += [] if context.awake is None else [context.awake != 1]
+    gaps += [] if context.awake is None else [np.not_equal(context.awake, 1)]
     if rounds := [np.argwhere(gap)[0, 0] + 1 for gap in gaps if gap.any()]:
         raise ValueError(
             f"round {min(rounds)} has a sleeping expert or a NaN, and a comparator must play in "

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.bound import Rival
 from olearn_jax._core.module import Record, field, select
 from olearn_jax._core.score import Sum
+from olearn_jax.against import Interval, Rank, Rival, Swap
 from olearn_jax.comparators._base import Comparator
 from olearn_jax.comparators._hindsight import on_host
 
@@ -127,7 +127,7 @@ class _Intervals(Tracker):
 
     @property
     def rival(self) -> Rival:
-        return Rival(interval=(self.worst[1][0], self.worst[1][1]))
+        return Interval(self.worst[1][0], self.worst[1][1])
 
 
 class RankedExpert(Online):
@@ -158,7 +158,7 @@ class _Rank(Tracker):
 
     @property
     def rival(self) -> Rival:
-        return Rival(rank=self.rank)
+        return Rank(self.rank)
 
 
 class BestSwap(Online):
@@ -188,4 +188,4 @@ class _Swaps(Tracker):
 
     @property
     def rival(self) -> Rival:
-        return Rival(swaps=True)
+        return Swap()

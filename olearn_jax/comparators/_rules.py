@@ -1,7 +1,6 @@
 """What a fixed point pays in a game, which is all that a comparator needs to know of it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 from jax import Array
@@ -9,12 +8,11 @@ from jax import Array
 from olearn_jax._core.context import Context, combined
 from olearn_jax._core.module import Module, field
 from olearn_jax._core.score import Score, Sum
-from olearn_jax._core.tracing import is_users
+from olearn_jax._learners.reductions.base import InnerGame
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.rounds import WrittenGame
 
 
-def nested_games(game: Any) -> Iterator[Game]:
+def nested_games(game: Game | None) -> Iterator[Game]:
     """A game, and those of the learners inside a reduction."""
     while isinstance(game, Game):
         yield game
@@ -29,10 +27,9 @@ def rules_of(game: Game) -> Game:
     for own in nested_games(game):
         if own.loss is not game.loss:  # A reduction that holds a loss says what is paid.
             break
-        if is_users(type(own).loss_of):
+        if type(own).loss_of is not Game.loss_of:
             return StatedRules(loss, game.domain, source=own)
-        scorer = own.learner if type(own) is WrittenGame else own
-        if loss is None and is_users(type(scorer).score):
+        if loss is None and not own.pays_dot_or_mix and type(own).score is not InnerGame.score:
             return ScoredRules(loss, game.domain, source=own)
     return Game(loss, game.domain)
 

@@ -20,7 +20,7 @@ class Loss(Module):
 
     Nothing is taken on trust from a parent class. Unless the class that defines `__call__` also
     sets `convex = True`, `GradientTrick` tests convexity in every round. The other reductions check
-    in every round that a user's loss keeps its promise.
+    in every round that a loss keeps its promise, unless its own class sets `is_proved = True`.
     """
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -115,3 +115,8 @@ class Loss(Module):
                 "not serve, so it must define substitute_log"
             )
         return weighted_mean(softmax(log_weights), advice)
+
+
+def is_proved(loss: object) -> bool:
+    """Whether a loss's own class vouches for its constants. No subclass inherits that."""
+    return vars(type(loss)).get("is_proved", False)

@@ -35,6 +35,8 @@ class Hinge(_OfMargin):
     The label 0 is read as -1, and any other gives NaN. Convex, but not exp-concave or mixable.
     """
 
+    is_proved = True
+
     convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -54,6 +56,8 @@ class Logistic(_OfMargin):
     advice at x, the substitution is a = m(-1) - m(+1): at eta = 1, the log-odds of the mean
     probability.
     """
+
+    is_proved = True
 
     convex = True
 
@@ -80,6 +84,8 @@ class Logistic(_OfMargin):
 
 class ZeroOne(Loss):
     """1 if the predicted label is not the outcome, and 0 if it is. Not convex, and not mixable."""
+
+    is_proved = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)

@@ -24,6 +24,8 @@ class Hellinger(Loss):
     unbounded near 0 and 1; autodiff gives a large finite one there, of the right sign.
     """
 
+    is_proved = True
+
     convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:

@@ -42,6 +42,8 @@ class Brier(_OnClasses):
     substitution of Vovk and Zhdanov is the projection of -m/2 on the simplex.
     """
 
+    is_proved = True
+
     convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -76,6 +78,8 @@ class Log(_OnClasses):
     Aggregating Algorithm Bayes' rule.
     """
 
+    is_proved = True
+
     convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -95,6 +99,8 @@ class Entropic(_OnClasses):
 
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
+
+    is_proved = True
 
     convex = True
 

@@ -42,6 +42,8 @@ class Square(_OnInterval):
         a = (low + high)/2 + (m(low) - m(high)) / (2 D)
     """
 
+    is_proved = True
+
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
@@ -79,6 +81,8 @@ class Square(_OnInterval):
 class Absolute(_OnInterval):
     """|a - x| on [low, high], with slope 0 at a = x. Convex, but not exp-concave or mixable."""
 
+    is_proved = True
+
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
@@ -99,6 +103,8 @@ class Pinball(_OnInterval):
     Its slope at a = x is -tau. Convex, but not exp-concave or mixable.
     """
 
+    is_proved = True
+
     tau: Scalar = field(within="(0, 1)")
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
@@ -117,6 +123,8 @@ class Pinball(_OnInterval):
 
 class Percentage(Loss):
     """|a - x| / |x|, which is not finite at x = 0. Convex, but not exp-concave or mixable."""
+
+    is_proved = True
 
     convex = True
 

@@ -24,6 +24,8 @@ class Dot(_OfWeights):
     It is linear, so convex but not exp-concave or mixable.
     """
 
+    is_proved = True
+
     convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
@@ -36,6 +38,8 @@ class Mix(_OfWeights):
     It is eta-exp-concave and eta-mixable, with the mean as its substitution. The weights are
     scaled to sum to 1, so the gradient in w_k is (1 - exp(eta (mix - l_k))) / eta.
     """
+
+    is_proved = True
 
     eta: Scalar = field(default=1.0, within="(0, inf)")
 
@@ -64,6 +68,8 @@ class LogWealth(_OfWeights):
 
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
+
+    is_proved = True
 
     convex = True
 

@@ -49,7 +49,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 class Heavy(ol.Hedge):
     def update(self, state, losses):
-        jax.debug.callback(lambda t: t == 1 and print("playing", flush=True), state.seen.rounds)
+        jax.debug.callback(lambda t: t == 1 and print("playing", flush=True), state.rounds)
         spectrum = jnp.linalg.eigvalsh(jnp.cos(jnp.arange(9e4).reshape(300, 300) * losses.sum()))
         return super().update(state, losses + 1e-9 * spectrum[:2])
 

@@ -49,8 +49,3 @@ def test_a_run_is_right_and_never_stale_without_a_part_of_jax(change, monkeypatc
         SETTINGS["rate"] = rate
         regret = ol.run(Branching(), np.array([[0, 1], [0, 1]], np.float32)).regret
         assert regret == pytest.approx(0.5 + 1 / (1 + np.exp(rate)))
-
-
-def test_a_result_depends_only_on_what_reaches_it_through_jit():
-    first = jax.jit(lambda x, y: (x + 1, y + 1))
-    assert tracing.leaves_read(lambda pair: first(*pair)[0], (1.0, 2.0)) == [True, False]

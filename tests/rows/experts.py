@@ -126,7 +126,7 @@ def flip_flop(table):
         regime ^= int(leaves)
         leader_regret += hedge_round(np.inf, totals, row)[1]
     # In 24 rounds, the bound through Follow the Leader is the smaller.
-    return dot_game(np.array(played), losses, 5.64 * leader_regret + 4.64 * widest(losses))
+    return dot_game(np.array(played), losses, 5.64 * leader_regret + 3.73 * widest(losses))
 
 
 def optimistic(table):

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, Movement, or_no_theorem
+from olearn_jax._core.bound import Bound, or_no_theorem
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import log_sum_exp, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
-from olearn_jax._learners.bandits.base import Bandit, BanditState
+from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range
 from olearn_jax._learners.bandits.importance_weighted import estimates
 from olearn_jax._learners.experts.cumulative import softmax_with_prior
 from olearn_jax._protocol.games import Move
+from olearn_jax.against import FIXED, Movement, Rival
 
 
 class LogWeights(NamedTuple):
@@ -52,6 +53,8 @@ class ClassicExp3(Bandit):
     gamma: Scalar = field(within="(0, 1]")
     alpha: Scalar = field(default=0.0, within="[0, 1]")
 
+    sums_to_one = True
+
     def init_own(self, size: int, key: Array | None) -> LogWeights:
         return LogWeights(jnp.zeros(size), nothing_lost(logs=jnp.zeros(size)))
 
@@ -72,11 +75,16 @@ class ClassicExp3(Bandit):
         return add_to(own, logs=growth - own.logs.max())
 
     def bound(self, state: BanditState) -> Bound:
-        return self.tracking_bound(state, Movement(0, 0.0))
+        return self._against(state, FIXED)
 
-    def tracking_bound(self, state: BanditState, movement: Movement) -> Bound:
+    def bound_against(self, state: BanditState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._against(state, rival)
+        return super().bound_against(state, rival)
+
+    def _against(self, state: BanditState, movement: Movement) -> Bound:
         size, t, stretches = state.own.logs.size, state.t, movement.switches + 1
         sharing = stretches * (math.log(size) - safe_log(self.alpha)) + math.e * self.alpha * t
         cost = size * jnp.where(self.alpha > 0, sharing, math.log(size)) / self.gamma
-        bound = self._theorem(state, cost + (math.e - 1) * self.gamma * t, "mean")
+        bound = in_range(state, cost + (math.e - 1) * self.gamma * t, "mean")
         return or_no_theorem((self.alpha > 0) | (stretches == 1), bound)

@@ -1,26 +1,27 @@
 """Exponential weights on estimated losses: Exp3, Exp3-IX, Exp3.S and Exp4."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, Movement
+from olearn_jax._core.bound import Assumptions, Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product, weighted_mean
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, above_least
 from olearn_jax._core.truth import Truth
-from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState
+from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, in_range
 from olearn_jax._learners.bandits.importance_weighted import Estimated, Estimating, estimates
 from olearn_jax._learners.experts.fixed_share import FixedShare
 from olearn_jax._learners.experts.hedge import Hedge, HedgeState
+from olearn_jax._learners.experts.hedge_bounds import Rates
 from olearn_jax._learners.learning_rates import Schedule, over_rate
 from olearn_jax._protocol.games import Game, Move
+from olearn_jax.against import FIXED, Movement, Rival
 from olearn_jax.schedules import InverseSqrt
 
 
@@ -68,7 +69,7 @@ class Exp3(_OnHedge):
     """
 
     def bound(self, state: BanditState) -> Bound:
-        return self._in_the_mean(state, None)
+        return self._in_the_mean(state, FIXED)
 
 
 class Exp3IX(_OnHedge):
@@ -100,18 +101,20 @@ class Exp3IX(_OnHedge):
     delta: Scalar = field(default=0.05, within="(0, 1)", kw_only=True)
 
     def _gamma(self, own: Estimated) -> Scalar:
-        return self._expert_learner(own.arms.shape[1])._learning_rate(own.inner) / 2
+        return self._expert_learner(own.arms.shape[1]).current_rate(own.inner) / 2
 
     def bound(self, state: BanditState) -> Bound:
         arms = state.own.arms.shape[1]
-        return _likely(self, state, self._expert_learner(arms), state.own.inner, arms)
+        return _likely(self.delta, state, self._expert_learner(arms), state.own.inner, arms)
 
 
-def _likely(bandit: Any, state: BanditState, hedge: Hedge, inner: HedgeState, arms: Any) -> Bound:
-    (last, total, never_rose), delta = hedge._rates_so_far(inner), bandit.delta
-    cost = over_rate(jnp.log(2 * inner.behind.size**2 / delta), last)
-    bound = bandit._theorem(state, cost + arms * total + jnp.log(2 / delta), "likely", delta=delta)
-    return bound._assuming({Assumption.FALLING_RATES: never_rose})
+def _likely(
+    delta: Scalar, state: BanditState, hedge: Hedge, inner: HedgeState, arms: Scalar
+) -> Bound:
+    rates = Rates.of(hedge, inner)
+    cost = over_rate(jnp.log(2 * inner.behind.size**2 / delta), rates.last)
+    bound = in_range(state, cost + arms * rates.total + jnp.log(2 / delta), "likely", delta=delta)
+    return bound.provided(rates.were_falling)
 
 
 class Exp3S(Estimating):
@@ -155,15 +158,20 @@ class Exp3S(Estimating):
         return 0.0 if self.delta is None else self.eta / 2
 
     def bound(self, state: BanditState) -> Bound:
-        return self.tracking_bound(state, Movement(0, 0.0))
+        return self._against(state, FIXED)
 
-    def tracking_bound(self, state: BanditState, movement: Movement) -> Bound:
+    def bound_against(self, state: BanditState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._against(state, rival)
+        return super().bound_against(state, rival)
+
+    def _against(self, state: BanditState, movement: Movement) -> Bound:
         if self.delta is None:
             return self._in_the_mean(state, movement)
         arms, luck = state.own.arms.shape[1], jnp.log(2 / self.delta)
-        cost = self._expert_learner(arms)._cost(state.own.inner, 1 / arms, movement.switches)
+        cost = self._expert_learner(arms)._cost(state.own.inner.proof, 1 / arms, movement.switches)
         value = 2 * cost + over_rate(luck, self.eta) + self.eta * arms * state.t + luck
-        return self._theorem(state, value, "likely", delta=self.delta)
+        return in_range(state, value, "likely", delta=self.delta)
 
 
 class Advised(NamedTuple):
@@ -207,12 +215,13 @@ class Exp4(Bandit):
     delta: Scalar | None = field(default=None, within="(0, 1)", kw_only=True)
 
     reads = ("advice",)
+    sums_to_one = True
 
     def init_own(self, size: int, key: Array | None) -> Advised:
         return Advised(Hedge(self.eta).init(size), jnp.zeros(()))
 
     def choose(self, own: Advised, context: Context) -> Array:
-        if np.shape(context.advice)[:-1] != own.inner.behind.shape:
+        if context.advice is None or context.advice.shape[:-1] != own.inner.behind.shape:
             raise ValueError(
                 "Exp4 needs each expert's probabilities of the arms: give advice= of shape "
                 "(rounds, experts, arms) in ol.adversaries.Table, or (experts, arms) in ol.Context"
@@ -221,17 +230,17 @@ class Exp4(Bandit):
 
     def learn(self, own: Advised, move: Move, arm: Array, loss: Array) -> Advised:
         hedge = Hedge(self.eta)
-        gamma = 0.0 if self.delta is None else hedge._learning_rate(own.inner) / 2
-        losses = product(move.context.advice, estimates(move, loss, gamma)).sum(1)
+        gamma = 0.0 if self.delta is None else hedge.current_rate(own.inner) / 2
+        losses = product(move.context.needed("advice"), estimates(move, loss, gamma)).sum(1)
         return Advised(hedge.update(own.inner, losses), jnp.full_like(own.arms, move.action.size))
 
     def bound(self, state: BanditState) -> Bound:
         hedge, (inner, arms) = Hedge(self.eta), state.own
         if self.delta is not None:
-            return _likely(self, state, hedge, inner, arms)
-        weighted = arms * hedge._rates_so_far(inner)[1]
-        bound = hedge._second_order_bound(inner, arms * state.t, weighted, None)
-        return self._theorem(state, bound.value, "mean")._along_with(bound)
+            return _likely(self.delta, state, hedge, inner, arms)
+        weighted = arms * Rates.of(hedge, inner).total
+        bound = hedge.second_order_bound(inner, arms * state.t, weighted, FIXED)
+        return in_range(state, bound.value, "mean").along_with(bound)
 
     @property
     def game(self) -> Game:
@@ -241,13 +250,15 @@ class Exp4(Bandit):
 class AdvisedGame(BanditGame):
     """Expert j loses x_j.l."""
 
+    pays_dot_or_mix = True
+
     def score(self, move: Move, losses: Array, /) -> Score:
         score, rivals = (
             super().score(move, losses),
-            product(move.context.advice, above_least(losses)[1]).sum(1),
+            product(move.context.needed("advice"), above_least(losses)[1]).sum(1),
         )
         return score._replace(rivals=rivals, expected=score.expected._replace(rivals=rivals))  # type: ignore[union-attr]
 
-    def _assumes(self, losses: Array, context: Context, truth: Truth) -> dict[Assumption, Any]:
+    def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:
         is_advice = jax.vmap(lambda x: (x >= 0).all() & (abs(x.sum() - 1) < 1e-5))(context.advice)
-        return super()._assumes(losses, context, truth) | {Assumption.IN_DOMAIN: is_advice.all()}
+        return {**super().assumes(losses, context, truth), Assumption.IN_DOMAIN: is_advice.all()}

@@ -8,7 +8,7 @@ from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
-from olearn_jax._learners.bandits.base import BanditState, at_least
+from olearn_jax._learners.bandits.base import BanditState, at_least, in_range
 from olearn_jax._learners.bandits.indices import Counting, Counts
 from olearn_jax._learners.learning_rates import Schedule, scheduled
 from olearn_jax._protocol.games import Move
@@ -43,7 +43,8 @@ class ExploreThenCommit(Counting):
 
     each: Scalar = field(within="[1, 2e9]")
 
-    _NEEDS_KEY = False
+    needs_key = False
+    sums_to_one = True
 
     def choose(self, own: Counts, context: Context) -> Array:
         explores = own.plays.min() < jnp.round(self.each)
@@ -59,9 +60,7 @@ class ExploreThenCommit(Counting):
     def iid_bound(self, state: BanditState, means: Array) -> Bound:
         each, gaps = jnp.round(self.each), means - means.min()
         committed = jnp.maximum(state.t - each * gaps.size, 0)
-        return self._theorem(
-            state, (gaps * (each + committed * jnp.exp(-each * gaps**2))).sum(), "iid"
-        )
+        return in_range(state, (gaps * (each + committed * jnp.exp(-each * gaps**2))).sum(), "iid")
 
 
 class EpsilonGreedy(Counting):
@@ -94,6 +93,8 @@ class EpsilonGreedy(Counting):
 
     epsilon: "Scalar | Schedule" = field(within="[0, 1]")
 
+    sums_to_one = True
+
     def _epsilon(self, played: Array) -> Array:
         return jnp.minimum(scheduled(self.epsilon, played), 1) + 0 * played
 
@@ -116,4 +117,4 @@ class EpsilonGreedy(Counting):
 
         zero = Sum.zeros_like(state.t)
         _, total = lax.fori_loop(0, -(-state.rounds // _ROUNDS_AT_ONCE), add_stretch, (zero, zero))
-        return self._theorem(state, total.value, "iid")
+        return in_range(state, total.value, "iid")

@@ -1,27 +1,44 @@
 """The reduction from bandit feedback to expert advice."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement
+from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product, ratio
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
-from olearn_jax._learners.bandits.base import Bandit, BanditState
+from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._protocol.games import Move
+from olearn_jax._protocol.inheritance import states
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of, learn, make_move
+from olearn_jax.against import FIXED, Movement, Rival
+
+
+class HasSecondOrderBound(Protocol):
+    """An expert learner whose regret on estimates is small in the mean."""
+
+    def current_rate(self, state: PyTree) -> Scalar:
+        """The learning rate eta_t of the coming round."""
+
+    def second_order_bound(
+        self, state: PyTree, squares: Array, weighted: Array, movement: Movement
+    ) -> Bound:
+        """For losses that are not negative, from the sums of q = w.l^2 and of eta_t q."""
+
+
+def _of_second_order(learner: Learner) -> HasSecondOrderBound | None:
+    return cast(HasSecondOrderBound, learner) if states(learner, "second_order_bound") else None
 
 
 class Estimated(NamedTuple):
-    inner: Any
-    sums: Sum
+    inner: PyTree
+    proof: Sum
     """Of all estimates, of q = sum_k p_k e_k^2, and of q times the learning rate."""
     arms: Array
     """Zeros, which say how many arms there are."""
@@ -35,6 +52,8 @@ def estimates(move: Move, loss: Array, gamma: Scalar) -> Array:
 
 class Estimating(Bandit):
     """Plays an expert learner's weights, and tells it importance-weighted losses."""
+
+    sums_to_one = True
 
     def _expert_learner(self, arms: int) -> Learner:
         raise NotImplementedError
@@ -52,7 +71,7 @@ class Estimating(Bandit):
         )
 
     def choose(self, own: Estimated, context: Context) -> Array:
-        return make_move(self._inner(own), own.inner, context).weights
+        return self._inner(own).move(own.inner, context).weights
 
     def learn(self, own: Estimated, move: Move, arm: Array, loss: Array) -> Estimated:
         inner, e = self._inner(own), estimates(move, loss, self._gamma(own))
@@ -62,38 +81,37 @@ class Estimating(Bandit):
             if self._delta is not None
             else jnp.full_like(loss, e.size)
         )
-        weighted = (
-            product(inner._learning_rate(own.inner), q) if inner._has_second_order else 0 * loss
-        )
+        rated = _of_second_order(inner)
+        weighted = 0 * loss if rated is None else product(rated.current_rate(own.inner), q)
         told = e * self._unit(own) if inner.assumes_unit_losses else e
-        after = learn(inner, own.inner, make_move(inner, own.inner, move.context), told)
-        return own._replace(inner=after, sums=own.sums.add(jnp.stack([e.sum(), q, weighted])))
+        after = inner.learn_from(own.inner, inner.move(own.inner, move.context), told)
+        return own._replace(inner=after, proof=own.proof.add(jnp.stack([e.sum(), q, weighted])))
 
-    def _inner(self, own: Estimated) -> Any:
+    def _inner(self, own: Estimated) -> Learner:
         return self._expert_learner(own.arms.shape[1])
 
     def _unit(self, own: Estimated) -> Scalar:
         """The factor that brings the estimates into [0, 1], for a rule that needs that."""
         return self._gamma(own) if self._inner(own).assumes_unit_losses else 1.0
 
-    def _of_estimates(self, own: Estimated, movement: Movement | None) -> Bound:
+    def _of_estimates(self, own: Estimated, movement: Movement) -> Bound:
         """The inner learner's sure bound on its regret for the estimates."""
-        inner, (_, squares, weighted) = self._inner(own), own.sums.value
-        if inner._has_second_order:
-            return inner._second_order_bound(own.inner, squares, weighted, movement)
-        if not game_of(inner)._pays_dot_or_mix:
+        inner, (_, squares, weighted) = self._inner(own), own.proof.value
+        if (rated := _of_second_order(inner)) is not None:
+            return rated.second_order_bound(own.inner, squares, weighted, movement)
+        if not inner.game.pays_dot_or_mix:
             return NO_THEOREM
         bound = (
             inner.bound(own.inner)
-            if movement is None
-            else inner.tracking_bound(own.inner, movement)
+            if movement is FIXED
+            else inner.bound_against(own.inner, movement)
         )
         return bound.times(1 / self._unit(own))
 
-    def _in_the_mean(self, state: BanditState, movement: Movement | None) -> Bound:
+    def _in_the_mean(self, state: BanditState, movement: Movement) -> Bound:
         inner, own = self._of_estimates(state.own, movement), state.own
         bias = product(self._gamma(own), own.arms.shape[1] * state.t)
-        return self._theorem(state, inner.value + bias, "mean")._along_with(inner)
+        return in_range(state, inner.value + bias, "mean").along_with(inner)
 
 
 class ImportanceWeighted(Estimating):
@@ -107,8 +125,9 @@ class ImportanceWeighted(Estimating):
 
     B is of second order, in Q = sum_t sum_k p_k e_k^2, for `Hedge`, `AggregatingAlgorithm`,
     `FixedShare` and `AdaHedge`. The mean of Q is at most K T, which the first bound uses in its
-    place: for `AdaHedge` it is 2 sqrt(K T ln K) + 2. Any other learner gives its usual bound. One
-    that needs losses in [0, 1] is given gamma e.
+    place: for `AdaHedge` it is 2 sqrt(K T ln K) + 2. Your own learner can have such a bound, with
+    the methods `current_rate` and `second_order_bound` that those have. Any other gives its usual
+    bound, and one that needs losses in [0, 1] is given gamma e.
 
     Args:
         learner: An expert learner.
@@ -140,7 +159,7 @@ class ImportanceWeighted(Estimating):
         if (
             not isinstance(inner, Learner)
             or inner.feedback != "losses"
-            or inner.game._samples
+            or inner.game.samples
             or "awake" in inner.reads
         ):
             raise TypeError(
@@ -153,20 +172,20 @@ class ImportanceWeighted(Estimating):
             raise ValueError(f"{why} needs estimates of limited size; give a positive gamma")
 
     def _expert_learner(self, arms: int) -> Learner:
-        return self.learner if self.learner._has_second_order else dot_scored(self.learner)
+        return dot_scored(self.learner) if _of_second_order(self.learner) is None else self.learner
 
     def _gamma(self, own: Estimated) -> Scalar:
         return self.gamma
 
     def bound(self, state: BanditState) -> Bound:
         if self.delta is None:
-            return self._in_the_mean(state, None)
-        inner, own = self._of_estimates(state.own, None), state.own
+            return self._in_the_mean(state, FIXED)
+        inner, own = self._of_estimates(state.own, FIXED), state.own
         luck = jnp.log(own.arms.shape[1] / self.delta) / (2 * self.gamma)
-        value = inner.value + self.gamma * own.sums.value[0] + luck
-        return self._theorem(state, value, "likely", delta=self.delta)._along_with(inner)
+        value = inner.value + self.gamma * own.proof.value[0] + luck
+        return in_range(state, value, "likely", delta=self.delta).along_with(inner)
 
-    def tracking_bound(self, state: BanditState, movement: Movement) -> Bound:
-        if self.delta is None:
-            return self._in_the_mean(state, movement)
-        return super().tracking_bound(state, movement)
+    def bound_against(self, state: BanditState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement) and self.delta is None:
+            return self._in_the_mean(state, rival)
+        return super().bound_against(state, rival)

@@ -14,7 +14,7 @@ from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import divergence
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
-from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, over_gaps
+from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, in_range, over_gaps
 from olearn_jax._protocol.games import Move
 
 _SHARE = np.geomspace(0.004, 0.7, 24)
@@ -67,7 +67,8 @@ class Counting(Bandit):
 class IndexPolicy(Counting):
     """Plays each arm once, and then the least index, and draws among arms that tie."""
 
-    _NEEDS_KEY = False
+    needs_key = False
+    sums_to_one = True
 
     def _indices(self, own: Counts) -> Array:
         raise NotImplementedError
@@ -116,7 +117,7 @@ class UCB1(IndexPolicy):
         log_t, constant = jnp.log(jnp.maximum(state.t, 1)), 1 + math.pi**2 / 3
         value = over_gaps(8 * log_t, gaps) + constant * gaps.sum()
         without_gaps = jnp.sqrt(8 * gaps.size * state.t * log_t) + constant * gaps.size
-        return self._theorem(state, value, "iid", _tighter=without_gaps)
+        return in_range(state, value, "iid").or_tighter(without_gaps)
 
 
 class MOSS(IndexPolicy):
@@ -155,9 +156,9 @@ class MOSS(IndexPolicy):
         if self.horizon is None:
             return NO_THEOREM
         gaps = means - means.min()
-        bound = self._theorem(state, 19.5 * jnp.sqrt(gaps.size * self.horizon) + gaps.sum(), "iid")
+        bound = in_range(state, 19.5 * jnp.sqrt(gaps.size * self.horizon) + gaps.sum(), "iid")
         fits = (state.t <= self.horizon) & (gaps.size <= self.horizon)
-        return bound._assuming({Assumption.HORIZON: fits})
+        return bound.provided({Assumption.HORIZON: fits})
 
 
 class KLUCB(IndexPolicy):
@@ -192,7 +193,7 @@ class KLUCB(IndexPolicy):
 
     plain: bool = field(default=False, static=True, kw_only=True)
 
-    _REFUSES_OTHER_LOSSES = True
+    refuses_other_losses = True
 
     def _level(self, t: Array) -> Array:
         return jnp.log(jnp.maximum(t - 1, 2)) if self.plain else jnp.log1p(t * jnp.log(t) ** 2)
@@ -222,7 +223,7 @@ class KLUCB(IndexPolicy):
             return jnp.minimum(least, plays), None
 
         least, _ = lax.scan(at_shares, jnp.inf + means, jnp.asarray(_SHARES, means.dtype))
-        return self._theorem(state, jnp.where(means > best, gaps * least, 0).sum(), "iid")
+        return in_range(state, jnp.where(means > best, gaps * least, 0).sum(), "iid")
 
 
 def _log_lower_bound(mean: Array, level: Array) -> Array:

@@ -6,14 +6,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.context import Context, as_arrays
 from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.sums import Lost, add_to, nothing_lost
+from olearn_jax._core.score import Sum
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, at_least
 from olearn_jax._learners.convex.gram import Ridge
+from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax.sets._geometry import dot, rounding
 
@@ -24,8 +25,8 @@ _NO_COMPARATOR = (
 
 class Regression(NamedTuple):
     fit: Ridge
-    widths: Array
-    lost: Lost
+    proof: Sum
+    """The sum of the widths played."""
 
 
 class LinUCB(Bandit):
@@ -72,11 +73,11 @@ class LinUCB(Bandit):
     beta: Scalar | None = field(default=None, within="[0, inf)", kw_only=True)
 
     reads = ("features",)
-    assumes_unit_losses = _NEEDS_KEY = False
+    assumes_unit_losses = needs_key = False
+    sums_to_one = True
 
     def init_own(self, size: int, key: Array | None) -> Regression:
-        widths = jnp.zeros(())
-        return Regression(Ridge.start(size, self.ridge), widths, nothing_lost(widths=widths))
+        return Regression(Ridge.start(size, self.ridge), empty_sum())
 
     def indices(self, state: BanditState, context: Context) -> Array:
         """Each arm's index for the coming round."""
@@ -89,8 +90,10 @@ class LinUCB(Bandit):
         return at_least(jnp.where(indices <= indices.min() + slack, indices.min(), indices))
 
     def learn(self, own: Regression, move: Move, arm: Array, loss: Array) -> Regression:
-        x, (_, widths) = move.context.features[arm], self._means_and_widths(own, move.context)
-        return add_to(own, widths=widths[arm])._replace(fit=own.fit.add(x, loss))
+        _, widths = self._means_and_widths(own, move.context)
+        return Regression(
+            own.fit.add(_features(move.context)[arm], loss), own.proof.add(widths[arm])
+        )
 
     def bound(self, state: BanditState) -> Bound:
         if self.beta is not None:
@@ -98,12 +101,16 @@ class LinUCB(Bandit):
         gain = state.own.fit.gram.log_det
         value = self._beta(gain) * jnp.sqrt(8 * state.t * gain)
         return Bound(
-            value, kind="likely", delta=self.delta, _tighter=2 * state.own.widths, _of_gaps=True
+            value,
+            kind="likely",
+            delta=self.delta,
+            _tighter=2 * state.own.proof.value,
+            _of_gaps=True,
         )
 
     @property
     def game(self) -> Game:
-        return LinearBanditGame(learner=self, _why_no_comparator=_NO_COMPARATOR)
+        return LinearBanditGame(learner=self, why_no_comparator=_NO_COMPARATOR)
 
     def _beta(self, gain: Scalar) -> Scalar:
         if self.beta is not None:
@@ -112,30 +119,32 @@ class LinUCB(Bandit):
 
     def _means_and_widths(self, own: Regression, context: Context) -> tuple[Array, Array]:
         gram, coefficients = own.fit.gram, own.fit.coefficients
-        if self._size_in(None, context) != coefficients.size:
+        if (features := _features(context)).shape[1] != coefficients.size:
             raise ValueError(
                 f"LinUCB was started for {coefficients.size} features, which init takes as its size"
             )
-        widths = self._beta(gram.log_det) * safe_sqrt(gram.leverage(context.features))
-        return dot(context.features, coefficients), widths
-
-    def _size_in(self, outcome: object, context: Context) -> int:
-        if len(getattr(context.features, "shape", ())) != 2:
-            raise ValueError(
-                "LinUCB needs each arm's features: play ol.adversaries.LinearArms, or give "
-                "features= of shape (rounds, arms, d) in a Table, or (arms, d) in ol.Context"
-            )
-        return context.features.shape[1]
+        widths = self._beta(gram.log_det) * safe_sqrt(gram.leverage(features))
+        return dot(features, coefficients), widths
 
 
 class LinearBanditGame(BanditGame):
     learner: LinUCB = field(kw_only=True)
 
-    def _assumes(
-        self, losses: Array, context: Context, truth: Truth
-    ) -> dict[Assumption, bool | Array]:
+    def size_of(self, outcome: Array, context: Context) -> int:
+        return _features(context).shape[1]
+
+    def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:
         if truth.linear is None:
             return {Assumption.LINEAR: False}
         (radius, noise), learner = truth.linear, self.learner
         fits = (radius <= learner.radius) & (noise <= learner.noise)
         return {Assumption.LINEAR: fits & (jnp.ptp(truth.means) <= 2 * learner._beta(0.0))}
+
+
+def _features(context: Context) -> Array:
+    if context.features is None or context.features.ndim != 2:
+        raise ValueError(
+            "LinUCB needs each arm's features: play ol.adversaries.LinearArms, or give "
+            "features= of shape (rounds, arms, d) in a Table, or (arms, d) in ol.Context"
+        )
+    return context.features

@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlog1py
 
-from olearn_jax._core.context import Context
+from olearn_jax._core.context import EMPTY, Context
+from olearn_jax._core.module import is_stated
 from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score, dot_score
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState
 from olearn_jax._learners.reductions.randomised import RandomStream
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.inheritance import precedes
 
 # Each posterior is cut at so many standard deviations, and each piece has so many nodes.
 _CUTS, _NODES = np.array([-20, -10, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 10, 20]), 6
@@ -46,7 +46,7 @@ class Thompson(Bandit):
           Analysis. <https://arxiv.org/abs/1205.4217>
     """
 
-    _REFUSES_OTHER_LOSSES = True
+    refuses_other_losses = True
 
     def init_own(self, size: int, key: Array | None) -> Array:
         return jnp.ones((2, size), jnp.int32)
@@ -62,16 +62,18 @@ class Thompson(Bandit):
     def game(self) -> Game:
         return UnweightedGame()
 
-    def _make_move(self, state: BanditState, context: Context) -> Move:
-        if precedes(type(self), ["choose"], ["_make_move"]):
-            return super()._make_move(state, context)
-        shapes = state.own.astype(state.farthest.dtype)
+    def move(self, state: BanditState, context: Context = EMPTY) -> Move:
+        if not is_stated(self, "move", "choose"):
+            return super().move(state, context)
+        shapes = state.own.astype(state.proof.dtype)
         ones, zeros = _gammas(state.stream, shapes.ravel()).reshape(shapes.shape)
         action = jnp.arange(ones.size) == (ones / zeros).argmin()
         return Move(state, context, _chances_of_least(*shapes), action.astype(ones.dtype))
 
 
 class UnweightedGame(BanditGame):
+    pays_dot_or_mix = True
+
     def score(self, move: Move, losses: Array, /) -> Score:
         return dot_score(move.action, losses)
 

@@ -9,7 +9,7 @@ from olearn_jax._core.bound import Bound, or_no_theorem
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import ratio
 from olearn_jax._core.module import field
-from olearn_jax._learners.bandits.base import Bandit, BanditState, over_gaps
+from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range, over_gaps
 from olearn_jax._learners.experts.cumulative import CumulativeState, add_losses
 from olearn_jax._protocol.games import Move
 
@@ -51,6 +51,8 @@ class TsallisINF(Bandit):
 
     reduced_variance: bool = field(default=False, static=True, kw_only=True)
 
+    sums_to_one = True
+
     def init_own(self, size: int, key: Array | None) -> Totals:
         return Totals(CumulativeState.start(size), jnp.zeros((), jnp.int32))
 
@@ -81,7 +83,7 @@ class TsallisINF(Bandit):
         size, t = state.own.estimates.behind.size, jnp.maximum(state.t, 1)
         root = jnp.sqrt(size * t)
         value = 2 * root + 14 * size * jnp.log(t) + 16 if self.reduced_variance else 4 * root + 1
-        return self._theorem(state, value, "mean")
+        return in_range(state, value, "mean")
 
     def iid_bound(self, state: BanditState, means: Array) -> Bound:
         log_t, size, gaps = jnp.log(jnp.maximum(state.t, 1)), means.size, means - means.min()
@@ -90,4 +92,4 @@ class TsallisINF(Bandit):
         else:
             value = over_gaps(4 * log_t + 12, gaps) + 4 * log_t + 8
         value += 2 / jnp.where(gaps > 0, gaps, jnp.inf).min() + 1.5 * size**0.5
-        return or_no_theorem((gaps == 0).sum() == 1, self._theorem(state, value, "iid"))
+        return or_no_theorem((gaps == 0).sum() == 1, in_range(state, value, "iid"))

@@ -1,6 +1,6 @@
 """AdaGrad."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array, lax
 from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_sqrt
-from olearn_jax._core.module import Scalar, field, own_value
+from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point, require_bounded
@@ -39,7 +39,7 @@ class Squares(NamedTuple):
 class AdaGradState(NamedTuple):
     point: Array
     squares: Squares
-    seen: Seen
+    proof: Seen
 
 
 class AdaGrad(PointLearner[AdaGradState]):
@@ -75,6 +75,8 @@ class AdaGrad(PointLearner[AdaGradState]):
     diagonal: bool = field(default=False, static=True, kw_only=True)
     scale: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
 
+    takes_late_outcomes = True
+
     def check(self) -> None:
         super().check()
         require_bounded(self)
@@ -84,10 +86,9 @@ class AdaGrad(PointLearner[AdaGradState]):
             )
 
     def _diameters(self, like: Array) -> Array:
-        box: Any = self.domain
-        return (
-            jnp.asarray(box.high - box.low, like.dtype) if self.diagonal else diameter_of(box, like)
-        )
+        if self.diagonal and isinstance(self.domain, Box):
+            return jnp.asarray(self.domain.high - self.domain.low, like.dtype)
+        return diameter_of(self.domain, like)
 
     def init(self, size: int, key: Array | None = None) -> AdaGradState:
         total = empty_sum(size) if self.diagonal else empty_sum()
@@ -102,13 +103,12 @@ class AdaGrad(PointLearner[AdaGradState]):
     ) -> AdaGradState:
         squares = state.squares.add(abs(gradient) if self.diagonal else norm(gradient))
         step = self._diameters(gradient) * _share(gradient, 2**0.5 * squares.root)
-        point = self.domain.project(state.point - own_value(self, AdaGrad, "scale") * step)
-        return AdaGradState(point, squares, state.seen.add(gradient, context))
+        point = self.domain.project(state.point - self.scale * step)
+        return AdaGradState(point, squares, state.proof.add(gradient, context))
 
     def bound(self, state: AdaGradState) -> Bound:
         value = 2**0.5 * (self._diameters(state.point) * state.squares.root).sum()
-        scale = own_value(self, AdaGrad, "scale")
-        return theorem((scale + 1 / scale) / 2 * value, state.seen.were_timely)
+        return theorem((self.scale + 1 / self.scale) / 2 * value, state.proof.were_timely)
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, Movement, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.gradient_descent import DescentState, GradientDescent
 from olearn_jax._learners.experts.hedge import Hedge, HedgeState
+from olearn_jax.against import FIXED, Movement, Rival
 
 
 class AderState(NamedTuple):
@@ -79,12 +80,17 @@ class Ader(HorizonLearner[AderState]):
         return AderState(master.update(state.master, losses), descend(rates, state.descents))
 
     def bound(self, state: AderState) -> Bound:
-        return self.tracking_bound(state, Movement(0, 0.0))
+        return self._against(state, FIXED)
 
-    def tracking_bound(self, state: AderState, movement: Movement) -> Bound:
+    def bound_against(self, state: AderState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._against(state, rival)
+        return super().bound_against(state, rival)
+
+    def _against(self, state: AderState, movement: Movement) -> Bound:
         rates, master = self._parts(state.descents.point[0])
-        each = jax.vmap(lambda eta, own: self._copy(eta).tracking_bound(own, movement))
+        each = jax.vmap(lambda eta, own: self._copy(eta).bound_against(own, movement))
         own, above = each(rates, state.descents), master.bound(state.master)
         return theorem(
-            (own.value + above.per_expert).min(), {Assumption.ON_TIME: own.valid.all()}
-        )._along_with(above)
+            (own.value + above.each).min(), {Assumption.ON_TIME: jnp.all(own.valid)}
+        ).along_with(above)

@@ -1,13 +1,14 @@
 """The game of online convex programming."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.module import Path, Scalar, field
+from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum, above_least
 from olearn_jax._learners.convex.geometry import require_bounded
 from olearn_jax._protocol.games import Game, Move
@@ -41,8 +42,11 @@ class PointLearner(Learner[State]):
 
 
 class LinearGame(Game):
+    domain: ConvexSet = field(kw_only=True)
+
     outcomes = "gradient"
     comparator = "best point"
+    pays_dot_or_mix = True
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         if isinstance(self.domain, Simplex):  # A constant added to a round must cost no digits.
@@ -65,11 +69,15 @@ class HorizonLearner(PointLearner[State]):
     horizon: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
 
+    takes_late_outcomes = horizon_may_vary = True
+
     def check(self) -> None:
         super().check()
         require_bounded(self)
 
-    def _copies(self, last_index: Callable[[Any, Any], Any], like: Array) -> tuple[Any, Array]:
+    def _copies(
+        self, last_index: Callable[[Scalar, ModuleType], Scalar], like: Array
+    ) -> tuple[Array | np.ndarray, Array]:
         """The indices i from 0, and the prior on them, which is proportional to 1 / (i+1)(i+2).
 
         `last_index` takes the horizon and NumPy or its like. Under `Doubling` the horizon changes
@@ -82,10 +90,7 @@ class HorizonLearner(PointLearner[State]):
             last = most = np.ceil(last_index(self.horizon, np))
         else:
             last, most = jnp.ceil(last_index(self.horizon, jnp) - 1e-5), last_index(2.0**31, np)
-        i = np.arange(np.ceil(most) + 1)
+        i = np.arange(math.ceil(most) + 1.0)
         masses = (i <= last) / ((i + 1) * (i + 2))
         i = i - (i > last) * (i - last)
         return i, jnp.asarray(masses / masses.sum(), like.dtype)
-
-    def _fields_for(self, source: str) -> list[Path]:
-        return [("horizon",)] if source == "horizon" else super()._fields_for(source)

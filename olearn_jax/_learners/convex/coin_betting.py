@@ -20,9 +20,9 @@ from olearn_jax.sets._geometry import norm
 class BettingState(NamedTuple):
     wealth: Array
     coins: Sum
-    rounding: Array
-    """How far rounding may have moved the total loss, in units of G."""
-    seen: Seen
+    rounds: Array
+    proof: Seen
+    """With how far rounding may have moved the total loss, in units of G."""
 
 
 class CoinBetting(PointLearner[BettingState]):
@@ -62,9 +62,12 @@ class CoinBetting(PointLearner[BettingState]):
     lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
     wealth: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
 
+    takes_late_outcomes = True
+
     def init(self, size: int, key: Array | None = None) -> BettingState:
-        zero = jnp.zeros(())
-        return BettingState(zero + self.wealth, empty_sum(size), zero, Seen.start())
+        return BettingState(
+            jnp.zeros(()) + self.wealth, empty_sum(size), jnp.int32(0), Seen.start("rounding")
+        )
 
     def predict(self, state: BettingState, context: Context = EMPTY) -> Array:
         return first_point(self.domain, state.coins.high) + state.wealth * _fraction(state)
@@ -75,13 +78,12 @@ class CoinBetting(PointLearner[BettingState]):
         coin = -gradient / jnp.maximum(self.lipschitz, norm(gradient))
         wealth = state.wealth * (1 + (coin * _fraction(state)).sum())
         wealth = jnp.where(wealth < jnp.inf, wealth, jnp.nan)
-        rounding = state.rounding + 4 * jnp.finfo(wealth.dtype).eps * state.wealth
-        return BettingState(
-            wealth, state.coins.add(coin), rounding, state.seen.add(gradient, context)
-        )
+        rounding = 4 * jnp.finfo(wealth.dtype).eps * state.wealth
+        proof = state.proof.add(gradient, context, rounding=rounding)
+        return BettingState(wealth, state.coins.add(coin), state.rounds + 1, proof)
 
     def bound(self, state: BettingState) -> Bound:
-        r, t = radius_of(self.domain, state.coins.high), state.seen.t
+        r, t = radius_of(self.domain, state.coins.high), state.proof.t
 
         def excess(r: Array) -> Array:
             growth = jnp.logaddexp(0, jnp.log(24.0) + 2 * jnp.log(product(t, r) / self.wealth))
@@ -89,11 +91,11 @@ class CoinBetting(PointLearner[BettingState]):
 
         # The regret is at most eps - W + r |sum c|, which must leave room for the rounding. Without
         # a radius it is infinite, and the loss is judged as on the unit ball.
-        near = jnp.where(r == jnp.inf, 1, r)
-        has_room = near * norm(state.coins.value) + state.rounding <= excess(near) + state.wealth
-        holds = state.seen.were_within(self.lipschitz) | {Assumption.FORTUNE: has_room}
+        near, rounding = jnp.where(r == jnp.inf, 1, r), state.proof.sums.value["rounding"]
+        has_room = near * norm(state.coins.value) + rounding <= excess(near) + state.wealth
+        holds = state.proof.were_within(self.lipschitz) | {Assumption.FORTUNE: has_room}
         return theorem(self.lipschitz * (excess(r) + self.wealth), holds)
 
 
 def _fraction(state: BettingState) -> Array:
-    return state.coins.value / (state.seen.t + 1)
+    return state.coins.value / (state.rounds + 1).astype(state.wealth.dtype)

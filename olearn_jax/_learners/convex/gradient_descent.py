@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, Movement, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
@@ -20,28 +19,35 @@ from olearn_jax._learners.convex.geometry import (
     radius_of,
     require_bounded,
 )
-from olearn_jax._learners.convex.tally import Rates, Seen, require_one_tuning
-from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled, sum_of_rates
+from olearn_jax._learners.convex.tally import Steps, require_one_tuning
+from olearn_jax._learners.learning_rates import Schedule, scheduled, sum_of_rates
 from olearn_jax._protocol.games import Game, Move
+from olearn_jax.against import Movement, Rival
 from olearn_jax.sets._geometry import norm
 
 
 class DescentState(NamedTuple):
     point: Array
-    rates: Rates
-    seen: Seen
+    rounds: Array
+    proof: Steps
     lost: Lost
+
+    @property
+    def t(self) -> Array:
+        return self.rounds.astype(self.point.dtype)
 
 
 class Descent(PointLearner[DescentState]):
     """x <- Proj(x - eta_t g). Subclasses give the rate and the bound."""
+
+    takes_late_outcomes = True
 
     def _learning_rate(self, state: DescentState) -> Scalar:
         raise NotImplementedError
 
     def init(self, size: int, key: Array | None = None) -> DescentState:
         point = first_point(self.domain, jnp.zeros(size))
-        return DescentState(point, Rates.start(), Seen.start(), nothing_lost(point=point))
+        return DescentState(point, jnp.int32(0), Steps.start(), nothing_lost(point=point))
 
     def predict(self, state: DescentState, context: Context = EMPTY) -> Array:
         return state.point
@@ -53,8 +59,8 @@ class Descent(PointLearner[DescentState]):
         moved = add_to(state, point=-eta * gradient)
         return moved._replace(
             point=self.domain.project(moved.point),
-            rates=state.rates.add(eta, norm(gradient)),
-            seen=state.seen.add(gradient, context),
+            rounds=state.rounds + 1,
+            proof=state.proof.add(gradient, context, eta, norm(gradient)),
         )
 
 
@@ -93,40 +99,36 @@ class GradientDescent(Descent):
 
     def check(self) -> None:
         super().check()
-        require_one_tuning(self)
+        require_one_tuning(self, self.eta, self.lipschitz)
         if self.eta is None:
             require_bounded(self, ", or give eta")
 
     def _learning_rate(self, state: DescentState) -> Scalar:
         if self.eta is not None:
-            return scheduled(self.eta, state.seen.t)
+            return scheduled(self.eta, state.t)
         lipschitz = 1 if self.lipschitz is None else self.lipschitz
-        return diameter_of(self.domain, state.point) / (lipschitz * jnp.sqrt(state.seen.t + 1))
+        return diameter_of(self.domain, state.point) / (lipschitz * jnp.sqrt(state.t + 1))
 
     def bound(self, state: DescentState) -> Bound:
         distance = diameter_of if self.eta is None or callable(self.eta) else radius_of
-        return _bound(state, distance(self.domain, state.point) ** 2)
+        return state.proof.bound(distance(self.domain, state.point) ** 2 / 2)
 
-    def tracking_bound(self, state: DescentState, movement: Movement) -> Bound:
+    def bound_against(self, state: DescentState, rival: Rival) -> Bound:
+        if not isinstance(rival, Movement):
+            return super().bound_against(state, rival)
         diameter = diameter_of(self.domain, state.point)
-        return _bound(state, diameter**2 + 2 * product(diameter, movement.path_length))
+        return state.proof.bound(diameter**2 / 2 + product(diameter, rival.path_length))
 
-    def _delayed_bound(self, state: DescentState, delay: int, pending: Array) -> Bound:
+    def delayed_bound(self, state: DescentState, delay: int, pending: Array) -> Bound:
         """Each point played is at most `delay` steps from where it would be without the delay."""
-        seen, rates = state.seen, state.rates
+        steps, seen = state.proof, state.proof.seen
         if callable(self.eta):
             total, _ = sum_of_rates(self.eta, seen.rounds, seen.t.dtype)
         else:
-            total = product(rates.last, seen.t) * (2 if self.eta is None else 1)
+            total = product(steps.last, seen.t) * (2 if self.eta is None else 1)
         late = product(diameter_of(self.domain, state.point), jax.vmap(norm)(pending).sum())
-        on_time = state._replace(seen=seen._replace(on_time=jnp.array(True)))
+        on_time = state._replace(proof=steps._replace(seen=seen._replace(on_time=jnp.array(True))))
         return self.bound(on_time).plus(delay * total * seen.longest * seen.longest + late)
-
-
-def _bound(state: DescentState, squared_distance: Array) -> Bound:
-    rates = state.rates
-    value = over_rate(squared_distance / 2, rates.last) + rates.cost.value
-    return theorem(value, state.seen.were_timely | {Assumption.FALLING_RATES: rates.never_rose})
 
 
 class StronglyConvexDescent(Descent):
@@ -159,10 +161,10 @@ class StronglyConvexDescent(Descent):
     strong_convexity: Scalar = field(within="(0, inf)")
 
     def _learning_rate(self, state: DescentState) -> Scalar:
-        return 1 / (self.strong_convexity * (state.seen.t + 1))
+        return 1 / (self.strong_convexity * (state.t + 1))
 
     def bound(self, state: DescentState) -> Bound:
-        return theorem(state.rates.cost.value, state.seen.were_timely)
+        return theorem(state.proof.cost.value, state.proof.seen.were_timely)
 
     @property
     def game(self) -> Game:
@@ -175,7 +177,8 @@ class StronglyConvexGame(LinearGame):
     mu: Scalar = field(kw_only=True)
 
     comparator = "best point with curvature"
-    _curvature = property(lambda self: ("strong convexity", self.mu))
+    pays_dot_or_mix = True
+    curvature = property(lambda self: ("strong convexity", self.mu))
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         x = move.action - first_point(self.domain, gradient)

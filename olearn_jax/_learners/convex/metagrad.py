@@ -16,6 +16,8 @@ from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
+from olearn_jax._protocol.games import Game
+from olearn_jax.against import Point, Rival
 
 
 class Moments(NamedTuple):
@@ -33,7 +35,7 @@ class MetaGradState(NamedTuple):
     grams: Gram
     """Each copy's A_i."""
     moments: Sum
-    seen: Seen
+    proof: Seen
 
 
 class MetaGrad(HorizonLearner[MetaGradState]):
@@ -110,17 +112,26 @@ class MetaGrad(HorizonLearner[MetaGradState]):
             points,
             grams,
             state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r)),
-            state.seen.add(gradient, context),
+            state.proof.add(gradient, context),
         )
 
     def bound(self, state: MetaGradState) -> Bound:
-        return self._bound_at(state, self.domain.extreme_point(-state.moments.value.gradient))
+        return self._at(state, self.domain.extreme_point(-state.moments.value.gradient))
 
-    def _bound_at(self, state: MetaGradState, best: Array) -> Bound:
+    def bound_against(self, state: MetaGradState, rival: Rival) -> Bound:
+        if isinstance(rival, Point):
+            return self._at(state, rival.point).provided(self.game.covers(rival.point))
+        return super().bound_against(state, rival)
+
+    @property
+    def game(self) -> Game:
+        return super().game.replace(bounds_each_point=True)
+
+    def _at(self, state: MetaGradState, best: Array) -> Bound:
         total = state.moments.value
         (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
         u = (best - first_point(self.domain, best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()
-        costs = (u * u).sum() / 2 + master.bound(state.master).per_expert + state.grams.log_det / 2
+        costs = (u * u).sum() / 2 + master.bound(state.master).each + state.grams.log_det / 2
         least = (rates * jnp.maximum(variance, 0) + costs / rates).min()
-        return theorem(self.lipschitz * diameter * least, state.seen.were_within(self.lipschitz))
+        return theorem(self.lipschitz * diameter * least, state.proof.were_within(self.lipschitz))

@@ -11,15 +11,14 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
-from olearn_jax._learners.convex.tally import Rates, Seen
+from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import over_rate
 
 
 class MirrorState(NamedTuple):
     dual: Array
     """The gradient of psi at the point. Entropic weights themselves would underflow."""
-    rates: Rates
-    seen: Seen
+    proof: Steps
     lost: Lost
 
 
@@ -58,13 +57,15 @@ class MirrorDescent(PointLearner[MirrorState]):
     eta: Scalar = field(within="[0, inf)")
     regulariser: str = field(default="euclidean", static=True, kw_only=True)
 
+    takes_late_outcomes = True
+
     def check(self) -> None:
         super().check()
         require_regulariser(self)
 
     def init(self, size: int, key: Array | None = None) -> MirrorState:
         zeros = jnp.zeros(size)
-        return MirrorState(zeros, Rates.start(), Seen.start(), nothing_lost(dual=zeros))
+        return MirrorState(zeros, Steps.start(), nothing_lost(dual=zeros))
 
     def predict(self, state: MirrorState, context: Context = EMPTY) -> Array:
         return REGULARISERS[self.regulariser].point(self.domain, state.dual)
@@ -77,12 +78,11 @@ class MirrorDescent(PointLearner[MirrorState]):
         moved = add_to(state, dual=step - psi.offset(state.dual + step))
         return moved._replace(
             dual=psi.projected_dual(self.domain, moved.dual),
-            rates=state.rates.add(self.eta, psi.dual_norm(gradient)),
-            seen=state.seen.add(gradient, context),
+            proof=state.proof.add(gradient, context, self.eta, psi.dual_norm(gradient)),
         )
 
     def bound(self, state: MirrorState) -> Bound:
         psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual)
         return theorem(
-            over_rate(psi_range, self.eta) + state.rates.cost.value, state.seen.were_timely
+            over_rate(psi_range, self.eta) + state.proof.cost.value, state.proof.seen.were_timely
         )

@@ -29,7 +29,7 @@ class NewtonState(NamedTuple):
     """(gamma D)^2 A = I + sum h h', with h = gamma D g, which has no units."""
     products: Sum
     """sum h h', for the projections."""
-    seen: Seen
+    proof: Seen
 
 
 class OnlineNewtonStep(PointLearner[NewtonState]):
@@ -69,6 +69,8 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
     exp_concavity: Scalar = field(within="(0, inf)")
     lipschitz: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
 
+    takes_late_outcomes = True
+
     def check(self) -> None:
         super().check()
         require_bounded(self)
@@ -96,11 +98,11 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
             self.domain, target, gram, lambda: plus_identity(state.products.value + jnp.outer(h, h))
         )
         products = state.products.add(jnp.outer(h, h))
-        return NewtonState(point, gram, products, state.seen.add(gradient, context))
+        return NewtonState(point, gram, products, state.proof.add(gradient, context))
 
     def bound(self, state: NewtonState) -> Bound:
         value = (1 + state.gram.log_det) / (2 * self._gamma(state.point))
-        return theorem(value, state.seen.were_within(self.lipschitz))
+        return theorem(value, state.proof.were_within(self.lipschitz))
 
     @property
     def game(self) -> Game:
@@ -113,7 +115,8 @@ class ExpConcaveGame(LinearGame):
     learner: OnlineNewtonStep = field(kw_only=True)
 
     comparator = "best point with curvature"
-    _curvature = property(lambda self: ("exp-concavity", self.learner.exp_concavity))
+    pays_dot_or_mix = True
+    curvature = property(lambda self: ("exp-concavity", self.learner.exp_concavity))
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         gamma = self.learner._gamma(gradient)

@@ -16,20 +16,20 @@ from optax.contrib import ScheduleFreeState
 
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio
-from olearn_jax._core.module import Scalar, cast_floats, field, own_value
+from olearn_jax._core.module import Scalar, cast_floats, field
 from olearn_jax._core.tracing import call_method
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point
 from olearn_jax._learners.convex.optax_settings import as_settings
 from olearn_jax._learners.learning_rates import Schedule
-from olearn_jax._protocol.guards import refuse_bandit
 from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol.refusals import refuse_bandit
 from olearn_jax.sets import ConvexSet
 
 
 class OptaxState(NamedTuple):
     point: Array
-    inner: Any
+    inner: optax.OptState
     slow: Array | None = None
     """The slow parameters of `optax.lookahead`."""
 
@@ -68,9 +68,11 @@ class FromOptax(PointLearner[OptaxState]):
     eta: "Scalar | Schedule | None" = field(default=None, within="[0, inf)")
     settings: Any = field(default=None, kw_only=True)
 
+    takes_late_outcomes = True
+
     def __post_init__(self) -> None:
-        if (given := own_value(self, FromOptax, "settings")) is not None:
-            vars(self)["settings"] = as_settings("FromOptax's settings", given)
+        if self.settings is not None:
+            vars(self)["settings"] = as_settings("FromOptax's settings", self.settings)
         super().__post_init__()
 
     def check(self) -> None:
@@ -92,7 +94,7 @@ class FromOptax(PointLearner[OptaxState]):
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return dict(own_value(self, FromOptax, "settings") or {})
+        return dict(self.settings or {})
 
     @property
     def _built(self) -> optax.GradientTransformation:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
@@ -14,15 +14,15 @@ from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax.against import Movement, Rival
 from olearn_jax.sets._geometry import norm
 
 
 class OptimisticDescentState(NamedTuple):
     anchor: Array
     last: Array
-    cost: Array
-    """The sum of (eta / 2) |g - m|^2."""
-    seen: Seen
+    proof: Seen
+    """With the sum of (eta / 2) |g - m|^2."""
     lost: Lost
 
 
@@ -59,11 +59,11 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
     eta: Scalar = field(within="[0, inf)")
 
     reads = ("hint",)
+    takes_late_outcomes = True
 
     def init(self, size: int, key: Array | None = None) -> OptimisticDescentState:
-        start, zero = first_point(self.domain, jnp.zeros(size)), jnp.zeros(())
-        lost = nothing_lost(anchor=start, cost=zero)
-        return OptimisticDescentState(start, jnp.zeros(size), zero, Seen.start(), lost)
+        start, proof = first_point(self.domain, jnp.zeros(size)), Seen.start("cost")
+        return OptimisticDescentState(start, jnp.zeros(size), proof, nothing_lost(anchor=start))
 
     def predict(self, state: OptimisticDescentState, context: Context = EMPTY) -> Array:
         return self.domain.project(state.anchor - self.eta * _guess(state, context))
@@ -72,17 +72,22 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
         self, state: OptimisticDescentState, gradient: Array, /, context: Context = EMPTY
     ) -> OptimisticDescentState:
         error = norm(gradient - _guess(played_state(state, context), context))
-        after = add_to(state, anchor=-self.eta * gradient, cost=self.eta * error * error / 2)
-        seen = state.seen.add(gradient, context)
-        return after._replace(anchor=self.domain.project(after.anchor), last=gradient, seen=seen)
+        proof = state.proof.add(gradient, context, cost=self.eta * error * error / 2)
+        after = add_to(state, anchor=-self.eta * gradient)
+        return after._replace(anchor=self.domain.project(after.anchor), last=gradient, proof=proof)
 
     def bound(self, state: OptimisticDescentState) -> Bound:
-        return self.tracking_bound(state, Movement(0, 0.0))
+        return self._against(state, 0.0)
 
-    def tracking_bound(self, state: OptimisticDescentState, movement: Movement) -> Bound:
-        diameter = diameter_of(self.domain, state.anchor)
-        reach = diameter**2 / 2 + product(diameter, movement.path_length)
-        return theorem(over_rate(reach, self.eta) + state.cost, state.seen.were_timely)
+    def bound_against(self, state: OptimisticDescentState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._against(state, rival.path_length)
+        return super().bound_against(state, rival)
+
+    def _against(self, state: OptimisticDescentState, path_length: Scalar) -> Bound:
+        diameter, cost = diameter_of(self.domain, state.anchor), state.proof.sums.value["cost"]
+        reach = diameter**2 / 2 + product(diameter, path_length)
+        return theorem(over_rate(reach, self.eta) + cost, state.proof.were_timely)
 
 
 def _guess(state: OptimisticDescentState, context: Context) -> Array:

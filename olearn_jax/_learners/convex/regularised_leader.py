@@ -5,22 +5,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import require_bounded
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
-from olearn_jax._learners.convex.tally import Rates, Seen, empty_sum, require_one_tuning
-from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
+from olearn_jax._learners.convex.tally import Steps, empty_sum, require_one_tuning
+from olearn_jax._learners.learning_rates import Schedule, scheduled
 
 
 class LeaderState(NamedTuple):
     gradients: Sum
-    rates: Rates
-    seen: Seen
+    rounds: Array
+    proof: Steps
 
 
 class FollowTheRegularisedLeader(PointLearner[LeaderState]):
@@ -61,10 +60,12 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
     lipschitz: Scalar | None = field(default=None, within="(0, inf)", kw_only=True)
     regulariser: str = field(default="euclidean", static=True, kw_only=True)
 
+    takes_late_outcomes = True
+
     def check(self) -> None:
         super().check()
         require_regulariser(self)
-        require_one_tuning(self)
+        require_one_tuning(self, self.eta, self.lipschitz)
         if self.eta is None:
             require_bounded(self, ", or give eta")
 
@@ -72,13 +73,14 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
         return REGULARISERS[self.regulariser].range(self.domain, state.gradients.high)
 
     def _learning_rate(self, state: LeaderState) -> Scalar:
+        played = state.rounds.astype(state.gradients.high.dtype)
         if self.eta is not None:
-            return scheduled(self.eta, state.seen.t)
+            return scheduled(self.eta, played)
         lipschitz = 1 if self.lipschitz is None else self.lipschitz
-        return jnp.sqrt(self._range(state) / (state.seen.t + 1)) / lipschitz
+        return jnp.sqrt(self._range(state) / (played + 1)) / lipschitz
 
     def init(self, size: int, key: Array | None = None) -> LeaderState:
-        return LeaderState(empty_sum(size), Rates.start(), Seen.start())
+        return LeaderState(empty_sum(size), jnp.int32(0), Steps.start())
 
     def predict(self, state: LeaderState, context: Context = EMPTY) -> Array:
         dual = -self._learning_rate(state) * state.gradients.value
@@ -87,15 +89,9 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
     def update(
         self, state: LeaderState, gradient: Array, /, context: Context = EMPTY
     ) -> LeaderState:
-        psi = REGULARISERS[self.regulariser]
-        return LeaderState(
-            state.gradients.add(psi.centred(gradient)),
-            state.rates.add(self._learning_rate(state), psi.dual_norm(gradient)),
-            state.seen.add(gradient, context),
-        )
+        psi, eta = REGULARISERS[self.regulariser], self._learning_rate(state)
+        proof = state.proof.add(gradient, context, eta, psi.dual_norm(gradient))
+        return LeaderState(state.gradients.add(psi.centred(gradient)), state.rounds + 1, proof)
 
     def bound(self, state: LeaderState) -> Bound:
-        value = over_rate(self._range(state), state.rates.last) + state.rates.cost.value
-        return theorem(
-            value, state.seen.were_timely | {Assumption.FALLING_RATES: state.rates.never_rose}
-        )
+        return state.proof.bound(self._range(state))

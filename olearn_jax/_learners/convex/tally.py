@@ -1,14 +1,16 @@
 """What the bounds need to know about the gradients and the rates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.score import Sum
+from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax.sets._geometry import norm, rounding
 
 
@@ -17,20 +19,25 @@ def empty_sum(*shape: int) -> Sum:
 
 
 class Seen(NamedTuple):
-    """What a learner has seen of the gradients. One that is not finite leaves a NaN here."""
+    """The `proof` of a point learner's state. A gradient that is not finite leaves a NaN here."""
 
     rounds: Array
     longest: Array
     on_time: Array
+    sums: Sum
+    """The further sums that one learner's theorem needs, by name."""
 
     @classmethod
-    def start(cls) -> "Seen":
-        return cls(jnp.zeros((), jnp.int32), jnp.zeros(()), jnp.ones((), bool))
+    def start(cls, *sums: str, **arrays: Array) -> "Seen":
+        zero = jnp.zeros(())
+        empty = Sum.zeros_like(dict.fromkeys(sums, zero) | arrays)
+        return cls(jnp.zeros((), jnp.int32), zero, jnp.ones((), bool), empty)
 
-    def add(self, gradient: Array, context: Context) -> "Seen":
+    def add(self, gradient: Array, context: Context, **terms: Array) -> "Seen":
         length = lax.stop_gradient(norm(gradient))
         longest = jnp.where(length < jnp.inf, jnp.maximum(self.longest, length), jnp.nan)
-        return Seen(self.rounds + 1, longest, self.on_time & (context.played is None))
+        on_time = self.on_time & (context.played is None)
+        return Seen(self.rounds + 1, longest, on_time, self.sums.add(terms))
 
     @property
     def t(self) -> Array:
@@ -46,25 +53,35 @@ class Seen(NamedTuple):
         return self.were_timely | {Assumption.LIPSCHITZ: is_short}
 
 
-class Rates(NamedTuple):
-    """The last rate, whether none was above the one before it, and sum_t eta_t |g_t|^2 / 2."""
+class Steps(NamedTuple):
+    """The `proof` of a rule that steps along the gradient, at the learning rates eta_t."""
 
+    seen: Seen
     last: Array
+    """The last learning rate."""
     never_rose: Array
     cost: Sum
+    """sum_t eta_t |g_t|^2 / 2, in the rule's own norm."""
 
     @classmethod
-    def start(cls) -> "Rates":
-        return cls(jnp.array(jnp.inf, jnp.zeros(()).dtype), jnp.ones((), bool), empty_sum())
+    def start(cls) -> "Steps":
+        last = jnp.array(jnp.inf, jnp.zeros(()).dtype)
+        return cls(Seen.start(), last, jnp.ones((), bool), empty_sum())
 
-    def add(self, eta: Scalar, length: Array) -> "Rates":
+    def add(self, gradient: Array, context: Context, eta: Scalar, length: Array) -> "Steps":
         rate = jnp.asarray(eta, self.last.dtype)
         never_rose = self.never_rose & (rate <= self.last * (1 + rounding(rate)))
-        return Rates(rate, never_rose, self.cost.add(rate * length * length / 2))
+        cost = self.cost.add(rate * length * length / 2)
+        return Steps(self.seen.add(gradient, context), rate, never_rose, cost)
+
+    def bound(self, reach: Scalar) -> Bound:
+        """reach / eta_T + cost, for learning rates that never rose."""
+        holds = self.seen.were_timely | {Assumption.FALLING_RATES: self.never_rose}
+        return theorem(over_rate(reach, self.last) + self.cost.value, holds)
 
 
-def require_one_tuning(learner: Any) -> None:
-    if learner.eta is not None and learner.lipschitz is not None:
+def require_one_tuning(learner: object, eta: object, lipschitz: object) -> None:
+    if eta is not None and lipschitz is not None:
         raise ValueError(
             f"{type(learner).__name__} takes eta, or lipschitz to tune it, but not both"
         )

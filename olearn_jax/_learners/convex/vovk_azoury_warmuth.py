@@ -22,9 +22,8 @@ from olearn_jax.sets import Box
 
 class RegressionState(NamedTuple):
     fit: Ridge
-    moments: Sum
-    """sum z z' and sum y z, for the bound."""
-    seen: Seen
+    proof: Seen
+    """With the sums of z z' and of y z."""
 
 
 class VovkAzouryWarmuth(Learner[RegressionState]):
@@ -63,10 +62,11 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
     ridge: Scalar = field(default=1.0, within="(0, inf)")
 
     reads = ("advice", "features")
+    takes_late_outcomes = True
 
     def init(self, size: int, key: Array | None = None) -> RegressionState:
-        zeros = jnp.zeros((size, size)), jnp.zeros(size)
-        return RegressionState(Ridge.start(size, self.ridge), Sum.zeros_like(zeros), Seen.start())
+        proof = Seen.start(products=jnp.zeros((size, size)), sides=jnp.zeros(size))
+        return RegressionState(Ridge.start(size, self.ridge), proof)
 
     def weights(self, state: RegressionState, context: Context = EMPTY) -> Array:
         gram, before = state.fit.gram, state.fit.coefficients
@@ -74,9 +74,9 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
         return before - gram.gain(z) * (z * before).sum()
 
     def predict(self, state: RegressionState, context: Context = EMPTY) -> Array:
-        return self._make_move(state, context).action
+        return VovkAzouryWarmuth.move(self, state, context).action
 
-    def _make_move(self, state: RegressionState, context: Context) -> Move:
+    def move(self, state: RegressionState, context: Context = EMPTY) -> Move:
         # Counting z shrinks ridge regression's forecast by this factor.
         shrinkage = 1 + state.fit.gram.leverage(_features(state, context))
         forecast = combined(state.fit.coefficients, context) / shrinkage
@@ -86,18 +86,19 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
         self, state: RegressionState, outcome: Array, /, context: Context = EMPTY
     ) -> RegressionState:
         z = _features(state, context)
-        moments = state.moments.add(_moments(z, outcome))
-        return RegressionState(state.fit.add(z, outcome), moments, state.seen.add(outcome, context))
+        products, sides = _moments(z, outcome)
+        proof = state.proof.add(outcome, context, products=products, sides=sides)
+        return RegressionState(state.fit.add(z, outcome), proof)
 
     def bound(self, state: RegressionState) -> Bound:
-        products, b = state.moments.value
+        products, b = (state.proof.sums.value[name] for name in ("products", "sides"))
         best, unexplained, rank = least_squares(products, b)
-        noise = 8 * jnp.finfo(b.dtype).eps * state.seen.longest * jnp.sqrt(state.seen.t * b.size)
-        value = self.ridge * (best**2).sum() + state.seen.longest**2 * state.fit.gram.log_det
+        noise = 8 * jnp.finfo(b.dtype).eps * state.proof.longest * jnp.sqrt(state.proof.t * b.size)
+        value = self.ridge * (best**2).sum() + state.proof.longest**2 * state.fit.gram.log_det
         is_resolved = unexplained <= noise
         if b.dtype != jnp.float64:  # Its noise would hide a date that varies in its sixth digit.
-            is_resolved &= rank >= jnp.minimum(state.seen.rounds, (products.diagonal() > 0).sum())
-        return theorem(value, state.seen.were_timely | {Assumption.CONDITIONING: is_resolved})
+            is_resolved &= rank >= jnp.minimum(state.proof.rounds, (products.diagonal() > 0).sum())
+        return theorem(value, state.proof.were_timely | {Assumption.CONDITIONING: is_resolved})
 
     @property
     def game(self) -> Game:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, Movement, Tally, or_no_theorem, squares_fit, theorem
+from olearn_jax._core.bound import Bound, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio, weighted_mean
 from olearn_jax._core.score import above_least
@@ -17,6 +17,8 @@ from olearn_jax._learners.experts.cumulative import (
     exponents,
     softmax_with_prior,
 )
+from olearn_jax._learners.experts.tally import Tally
+from olearn_jax.against import Movement
 
 _PHI, _ALPHA = 2.37, 1.243
 
@@ -24,8 +26,7 @@ _PHI, _ALPHA = 2.37, 1.243
 class AdaHedgeState(NamedTuple):
     behind: Array
     gap: Array
-    variance: Array
-    seen: Tally
+    proof: Tally
     lost: Lost
 
 
@@ -53,42 +54,39 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
           You Must. <https://arxiv.org/abs/1301.0534>
     """
 
-    _IGNORES_SHIFTS = True
+    ignores_shifts = True
 
     def init(self, size: int, key: Array | None = None) -> AdaHedgeState:
-        sums = {"behind": jnp.zeros(size), "gap": jnp.zeros(()), "variance": jnp.zeros(())}
-        return AdaHedgeState(**sums, seen=Tally.start(), lost=nothing_lost(**sums))
+        sums = {"behind": jnp.zeros(size), "gap": jnp.zeros(())}
+        return AdaHedgeState(**sums, proof=Tally.start("variance"), lost=nothing_lost(**sums))
 
-    def _learning_rate(self, state: AdaHedgeState) -> Array:
+    def current_rate(self, state: AdaHedgeState) -> Array:
         return ratio(math.log(state.behind.size), state.gap)
 
     def predict(self, state: AdaHedgeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self._learning_rate(state), state.behind), None)
+        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
 
     def update(
         self, state: AdaHedgeState, losses: Array, /, context: Context = EMPTY
     ) -> AdaHedgeState:
         after, advance = add_losses(state, losses)
-        gap, variance = _gap(
-            self._learning_rate(state), state.behind, after.behind, advance, losses
-        )
-        return add_to(after, gap=gap, variance=variance)._replace(
-            seen=state.seen.add(losses, context)
-        )
+        gap, variance = _gap(self.current_rate(state), state.behind, after.behind, advance, losses)
+        proof = state.proof.add(losses, context, variance=variance)
+        return add_to(after, gap=gap)._replace(proof=proof)
 
     def bound(self, state: AdaHedgeState) -> Bound:
-        log_size, span = math.log(state.behind.size), state.seen.widest_span
-        value = 2 * jnp.sqrt(state.variance * log_size) + span * (4 / 3 * log_size + 2)
-        return theorem(value, state.seen.were_finite | squares_fit(span)).replace(
-            _tighter=2 * state.gap
+        log_size, span = math.log(state.behind.size), state.proof.widest_span
+        value = 2 * jnp.sqrt(state.proof.total("variance") * log_size) + span * (
+            4 / 3 * log_size + 2
         )
+        return theorem(value, state.proof.were_finite | squares_fit(span)).or_tighter(2 * state.gap)
 
-    def _second_order_bound(
-        self, state: AdaHedgeState, squares: Array, weighted: Array, movement: Movement | None
+    def second_order_bound(
+        self, state: AdaHedgeState, squares: Array, weighted: Array, movement: Movement
     ) -> Bound:
         """A round's gap is at most eta q / 2, and at most its dot loss, which must be at most 1."""
         bound = Bound(2 * jnp.sqrt(squares * math.log(state.behind.size)) + 2)
-        return or_no_theorem(movement is None or movement.switches == 0, bound)
+        return movement.implied_by(bound)
 
 
 class FlipFlopState(NamedTuple):
@@ -96,12 +94,9 @@ class FlipFlopState(NamedTuple):
     is_hedging: Array
     leading_gap: Array
     hedging_gap: Array
-    leader_regret: Array
-    """The regret that Follow the Leader would have had."""
-    best_excess: Array
-    """The best expert's loss minus the sum of the rounds' least losses."""
-    spans: Array
-    seen: Tally
+    proof: Tally
+    """With the regret that Follow the Leader would have had, the best expert's loss less the
+    rounds' least losses, and the rounds' spans."""
     lost: Lost
 
 
@@ -112,8 +107,8 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
     follows the leader again when D1 > 1.243 D0. For finite losses, with S the widest span of any
     round, the regret is at most the smaller of
 
-        5.64 R(Follow the Leader) + 4.64 S
-        5.64 sqrt(S Q ln K) + S (35.53 ln K + 7.78 sqrt(ln K) + 7.54)
+        5.64 R(Follow the Leader) + 3.73 S
+        5.64 sqrt(S Q ln K) + S (35.53 ln K + 5.64 sqrt(ln K) + 6.64)
 
     where Q = (H - L*)(L* - L) / (H - L), L* is the best expert's loss, and H and L sum the rounds'
     highest and lowest losses.
@@ -128,51 +123,57 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
 
     References:
         - De Rooij, van Erven, Grunwald and Koolen (2014). Follow the Leader If You Can, Hedge If
-          You Must. <https://arxiv.org/abs/1301.0534>
+          You Must, Corollary 16. <https://jmlr.org/papers/v15/rooij14a.html>
     """
 
-    _IGNORES_SHIFTS = True
+    ignores_shifts = True
 
     def init(self, size: int, key: Array | None = None) -> FlipFlopState:
-        names = "leading_gap", "hedging_gap", "leader_regret", "best_excess", "spans"
-        sums = {"behind": jnp.zeros(size)} | dict.fromkeys(names, jnp.zeros(()))
+        sums = {
+            "behind": jnp.zeros(size),
+            "leading_gap": jnp.zeros(()),
+            "hedging_gap": jnp.zeros(()),
+        }
+        proof = Tally.start("leader_regret", "best_excess", "spans")
         return FlipFlopState(
-            **sums, is_hedging=jnp.array(False), seen=Tally.start(), lost=nothing_lost(**sums)
+            **sums, is_hedging=jnp.array(False), proof=proof, lost=nothing_lost(**sums)
         )
 
-    def _learning_rate(self, state: FlipFlopState) -> Array:
+    def current_rate(self, state: FlipFlopState) -> Array:
         hedging = ratio(math.log(state.behind.size), state.hedging_gap)
         return jnp.where(state.is_hedging, hedging, jnp.inf)
 
     def predict(self, state: FlipFlopState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self._learning_rate(state), state.behind), None)
+        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
 
     def update(
         self, state: FlipFlopState, losses: Array, /, context: Context = EMPTY
     ) -> FlipFlopState:
         after, advance = add_losses(state, losses)
-        gap, _ = _gap(self._learning_rate(state), state.behind, after.behind, advance, losses)
-        leaders, (_, excess) = state.behind == 0, above_least(losses)
-        leaders_loss = jnp.where(leaders, excess, 0).sum() / leaders.sum(dtype=excess.dtype)
+        gap, _ = _gap(self.current_rate(state), state.behind, after.behind, advance, losses)
         after = add_to(
             after,
             leading_gap=jnp.where(state.is_hedging, 0, gap),
             hedging_gap=jnp.where(state.is_hedging, gap, 0),
-            leader_regret=leaders_loss - advance,
-            best_excess=advance,
-            spans=excess.max(),
         )
         d0, d1 = after.leading_gap, after.hedging_gap
         is_hedging = jnp.where(state.is_hedging, d1 <= _ALPHA * d0, d0 > _PHI / _ALPHA * d1)
-        return after._replace(is_hedging=is_hedging, seen=state.seen.add(losses, context))
+
+        leaders, (_, excess) = state.behind == 0, above_least(losses)
+        regret = jnp.where(leaders, excess, 0).sum() / leaders.sum(dtype=excess.dtype) - advance
+        terms = {"leader_regret": regret, "best_excess": advance, "spans": excess.max()}
+        return after._replace(
+            is_hedging=is_hedging, proof=state.proof.add(losses, context, **terms)
+        )
 
     def bound(self, state: FlipFlopState) -> Bound:
-        log_size, span = math.log(state.behind.size), state.seen.widest_span
-        q = state.best_excess * jnp.maximum(1 - ratio(state.best_excess, state.spans), 0)
-        constant = 35.53 * log_size + 7.78 * math.sqrt(log_size) + 7.54
+        log_size, span = math.log(state.behind.size), state.proof.widest_span
+        sums = state.proof.sums.value
+        q = sums["best_excess"] * jnp.maximum(1 - ratio(sums["best_excess"], sums["spans"]), 0)
+        constant = 35.53 * log_size + 5.64 * math.sqrt(log_size) + 6.64
         as_hedge = 5.64 * jnp.sqrt(span) * jnp.sqrt(q * log_size) + span * constant
-        as_leader = 5.64 * state.leader_regret + 4.64 * span
-        return theorem(jnp.minimum(as_hedge, as_leader), state.seen.were_finite)
+        as_leader = 5.64 * sums["leader_regret"] + 3.73 * span
+        return theorem(jnp.minimum(as_hedge, as_leader), state.proof.were_finite)
 
 
 def _gap(

@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Rival
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import field
 from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.cumulative import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax.against import Rank, Rival
 
 
 class AdaNormalHedge(ExponentialRegretRule):
@@ -33,7 +34,7 @@ class AdaNormalHedge(ExponentialRegretRule):
         regret 1.7, bound 55.0
 
     References:
-        - Luo and Schapire (2015). Achieving All with No Parameters: AdaNormalHedge.
+        - Luo and Schapire (2015). Achieving All with No Parameters: AdaNormalHedge, Lemma 6.
           <https://arxiv.org/abs/1502.05934>
     """
 
@@ -50,12 +51,12 @@ class AdaNormalHedge(ExponentialRegretRule):
     def bound(self, state: RegretState) -> Bound:
         return self._bound(state, state.spread, prior_or_uniform(self.prior, state.regret))
 
-    def _bound_against(self, state: RegretState, rival: Rival) -> Bound:
-        if rival.rank is None:
-            return super()._bound_against(state, rival)
-        return self._bound(state, *self._mean_of_best(state, rival.rank))
+    def bound_against(self, state: RegretState, rival: Rival) -> Bound:
+        if isinstance(rival, Rank):
+            return self._bound(state, *self._mean_of_best(state, rival.rank))
+        return super().bound_against(state, rival)
 
     def _bound(self, state: RegretState, spread: Array, mass: Array) -> Bound:
         prior = prior_or_uniform(self.prior, state.regret)
         b = 1 + 1.5 * (prior * (1 + jnp.log1p(state.spread))).sum()
-        return state.seen.if_unit_span(jnp.sqrt(product(3 * spread, jnp.log(b / mass))))
+        return state.proof.if_unit_span(jnp.sqrt(product(3 * spread, jnp.log(b / mass))))

@@ -1,24 +1,24 @@
 """What the learners that act on cumulative losses share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import finite_rate, safe_log, weighted_mean
-from olearn_jax._core.module import Scalar
+from olearn_jax._core.module import PyTree, Scalar
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost, with_total
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._protocol.learner import Learner, State
 
 
 class CumulativeState(NamedTuple):
     behind: Array
     """Each expert's total loss minus the leader's. Totals themselves would outgrow float32."""
-    seen: Tally
+    proof: Tally
     lost: Lost
 
     @classmethod
@@ -56,7 +56,7 @@ def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> tup
     return jnp.where(least == jnp.inf, behind, totals - least), least
 
 
-def add_losses(state: Any, losses: Array, prior: Array | None = None) -> tuple[Any, Array]:
+def add_losses(state: PyTree, losses: Array, prior: Array | None = None) -> tuple[PyTree, Array]:
     """The state with L + l, and how much the leader's total grew beyond the least loss."""
     excess = with_lost(state, "behind", above_least(losses)[1])
     behind, advance = fall_behind(state.behind, excess, prior)
@@ -106,16 +106,18 @@ def _supported(values: Array, prior: Array) -> Array:
 
 
 class ExponentialWeights(Learner[State]):
-    """A learner that plays w ~ prior exp(-eta L), and whose state has `behind` and `seen`."""
+    """A learner that plays w ~ prior exp(-eta L), and whose state has `behind` and `proof`."""
 
-    def _learning_rate(self, state: State) -> Scalar:
+    takes_late_outcomes = sums_to_one = True
+
+    def current_rate(self, state: State) -> Scalar:
         raise NotImplementedError
 
-    def log_weights(self, state: Any, context: Context = EMPTY) -> Array:
+    def log_weights(self, state: PyTree, context: Context = EMPTY) -> Array:
         prior = getattr(self, "prior", None)
-        return exponential_log_weights(self._learning_rate(state), state.behind, prior)
+        return exponential_log_weights(self.current_rate(state), state.behind, prior)
 
-    def admit(self, state: Any, count: int) -> Any:
+    def admit(self, state: PyTree, count: int) -> State:
         require_no_prior(getattr(self, "prior", None))
         behind = admit_behind(state.behind, self.predict(state), count)
-        return grown(state, behind=behind)._replace(seen=state.seen.voided())
+        return grown(state, behind=behind)._replace(proof=state.proof.voided())

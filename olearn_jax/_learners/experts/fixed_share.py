@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, Movement, Rival, Tally, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
@@ -21,8 +21,10 @@ from olearn_jax._learners.experts.cumulative import (
     require_no_prior,
     require_prior_size,
 )
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
+from olearn_jax.against import Interval, Movement, Rival
 
 # float32 underflows at exp(-87).
 _FAINT_EXPONENT = 40
@@ -31,14 +33,8 @@ _FAINT_EXPONENT = 40
 class ShareState(NamedTuple):
     weights: Array
     behind: Array
-    seen: Tally
+    proof: Tally
     lost: Lost
-
-
-def _minus_one(factors: Array, powers: Array) -> Array:
-    """exp(powers) - 1 from the exponentials, since `expm1` would cost as much again."""
-    series = powers * (1 + powers * (1 / 2 + powers * (1 / 6)))
-    return jnp.where(abs(powers) < 1 / 64, series, factors - 1)
 
 
 class FixedShare(Learner[ShareState]):
@@ -78,7 +74,7 @@ class FixedShare(Learner[ShareState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    _IGNORES_SHIFTS = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
 
     def init(self, size: int, key: Array | None = None) -> ShareState:
         require_prior_size(self.prior, size)
@@ -101,7 +97,7 @@ class FixedShare(Learner[ShareState]):
         terms = jnp.where(afresh, prior, state.weights) * factors
         kept = (1 - self.alpha) / (total := terms.sum())
         weights = kept * terms + self.alpha * prior
-        after = after._replace(weights=weights, seen=state.seen.add(losses, context))
+        after = after._replace(weights=weights, proof=state.proof.add(losses, context))
         if state.lost["weights"] is None:
             return after
         # float32 rounds a factor near 1 the same way in every round, so it sums small changes.
@@ -125,50 +121,49 @@ class FixedShare(Learner[ShareState]):
     def mix_rate(self) -> Scalar | None:
         return self.eta if self.mix else None
 
-    def bound(self, state: ShareState) -> Bound:
-        prior = prior_or_uniform(self.prior, state.weights)
-        return self._against(state, prior, 0)
-
-    def tracking_bound(self, state: ShareState, movement: Movement) -> Bound:
-        least = prior_or_uniform(self.prior, state.weights).min()
-        return self._against(state, least, movement.switches)
-
-    def _bound_against(self, state: ShareState, rival: Rival) -> Bound:
-        """On an interval, the expert begins with at least the share of its prior."""
-        if rival.interval is None:
-            return super()._bound_against(state, rival)
-        (first, last), seen = rival.interval, state.seen
-        p = prior_or_uniform(self.prior, state.weights).min()
-        on_interval = state._replace(seen=seen._replace(rounds=last - first + 1))
-        entry = jnp.where(first > 1, over_rate(0 - safe_log(self.alpha), self.eta), 0)
-        return self._against(on_interval, p, 0).plus(entry)
-
-    def _second_order_bound(
-        self, state: ShareState, squares: Array, weighted: Array, movement: Movement | None
-    ) -> Bound:
-        least = prior_or_uniform(self.prior, state.weights).min()
-        switches = 0 if movement is None else movement.switches
-        return Bound(self._cost(state, least, switches) + weighted / 2)
-
-    def _learning_rate(self, state: ShareState) -> Scalar:
+    def current_rate(self, state: ShareState) -> Scalar:
         return self.eta
 
-    def _cost(self, state: ShareState, p: Scalar, switches: Scalar) -> Array:
-        steps = jnp.maximum(state.seen.t - 1, 0)
+    def bound(self, state: ShareState) -> Bound:
+        return self._against(state.proof, prior_or_uniform(self.prior, state.weights), 0)
+
+    def bound_against(self, state: ShareState, rival: Rival) -> Bound:
+        least = prior_or_uniform(self.prior, state.weights).min()
+        if isinstance(rival, Movement):
+            return self._against(state.proof, least, rival.switches)
+        if isinstance(rival, Interval):  # The expert begins with at least the share of its prior.
+            on_interval = state.proof._replace(rounds=jnp.asarray(rival.last - rival.first + 1))
+            entry = jnp.where(rival.first > 1, over_rate(0 - safe_log(self.alpha), self.eta), 0)
+            return self._against(on_interval, least, 0).plus(entry)
+        return super().bound_against(state, rival)
+
+    def second_order_bound(
+        self, state: ShareState, squares: Array, weighted: Array, movement: Movement
+    ) -> Bound:
+        least = prior_or_uniform(self.prior, state.weights).min()
+        return Bound(self._cost(state.proof, least, movement.switches) + weighted / 2)
+
+    def _cost(self, seen: Tally, p: Scalar, switches: Scalar) -> Array:
+        steps = jnp.maximum(seen.t - 1, 0)
         m = jnp.minimum(switches, steps)
         stay, switch = jnp.log1p(-self.alpha * (1 - p)), safe_log(self.alpha * p)
         return over_rate(0 - safe_log(p) - product(m, switch) - product(steps - m, stay), self.eta)
 
-    def _against(self, state: ShareState, p: Array, switches: Scalar) -> Bound:
-        seen, cost = state.seen, self._cost(state, p, switches)
+    def _against(self, seen: Tally, p: Array, switches: Scalar) -> Bound:
+        cost = self._cost(seen, p, switches)
         if self.mix:
             return theorem(cost, seen.were_timely)
-        gaps = product(product(self.eta, seen.widest_span), product(seen.t, seen.widest_span)) / 8
-        return theorem(cost + gaps, seen.were_finite)
+        return theorem(cost + seen.hoeffding(product(self.eta, seen.t)), seen.were_finite)
 
     def admit(self, state: ShareState, count: int) -> ShareState:
         require_no_prior(self.prior)
         old = state.weights.size
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
-        return grown(state, weights=weights, behind=behind)._replace(seen=state.seen.voided())
+        return grown(state, weights=weights, behind=behind)._replace(proof=state.proof.voided())
+
+
+def _minus_one(factors: Array, powers: Array) -> Array:
+    """exp(powers) - 1 from the exponentials, since `expm1` would cost as much again."""
+    series = powers * (1 + powers * (1 / 2 + powers * (1 / 6)))
+    return jnp.where(abs(powers) < 1 / 64, series, factors - 1)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
 from olearn_jax._core.sums import Lost, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import add_losses
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._protocol.learner import Learner
 
 
 class LeaderState(NamedTuple):
     behind: Array
-    changes: Array
-    seen: Tally
+    proof: Tally
     lost: Lost
 
 
@@ -40,29 +40,27 @@ class FollowTheLeader(Learner[LeaderState]):
           You Must. <https://arxiv.org/abs/1301.0534>
     """
 
-    additive = _IGNORES_SHIFTS = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
 
     def init(self, size: int, key: Array | None = None) -> LeaderState:
         zeros = jnp.zeros(size)
-        return LeaderState(
-            zeros, jnp.zeros((), jnp.int32), Tally.start(), nothing_lost(behind=zeros)
-        )
+        return LeaderState(zeros, Tally.start("changes"), nothing_lost(behind=zeros))
 
     def predict(self, state: LeaderState, context: Context = EMPTY) -> Array:
         return normalise(_leads(state.behind).astype(state.behind.dtype))
 
     def update(self, state: LeaderState, losses: Array, /, context: Context = EMPTY) -> LeaderState:
         after, _ = add_losses(state, losses)
-        changes = state.changes + (_leads(state.behind) & ~_leads(after.behind)).any()
-        return after._replace(changes=changes, seen=state.seen.add(losses, context))
+        change = (_leads(state.behind) & ~_leads(after.behind)).any().astype(after.behind.dtype)
+        return after._replace(proof=state.proof.add(losses, context, changes=change))
 
     def bound(self, state: LeaderState) -> Bound:
-        changes = state.changes.astype(state.behind.dtype)
-        return theorem(product(state.seen.widest_span, changes), state.seen.were_finite)
+        seen = state.proof
+        return theorem(product(seen.widest_span, seen.total("changes")), seen.were_finite)
 
     def admit(self, state: LeaderState, count: int) -> LeaderState:
         return grown(state, behind=jnp.pad(state.behind, (0, count)))._replace(
-            seen=state.seen.voided()
+            proof=state.proof.voided()
         )
 
 

@@ -3,25 +3,15 @@
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import (
-    Bound,
-    Movement,
-    Rival,
-    Tally,
-    or_no_theorem,
-    span_of,
-    squares_fit,
-    theorem,
-)
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.logspace import product, safe_log
-from olearn_jax._core.module import Scalar, field, own_value
-from olearn_jax._core.sums import Lost, add_to, nothing_lost
+from olearn_jax._core.logspace import safe_log
+from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.sums import Lost, nothing_lost
+from olearn_jax._learners.experts import hedge_bounds
 from olearn_jax._learners.experts.cumulative import (
     CumulativeState,
     ExponentialWeights,
@@ -31,16 +21,16 @@ from olearn_jax._learners.experts.cumulative import (
     softmax_with_prior,
     surprisal,
 )
-from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled, sum_of_rates
+from olearn_jax._learners.experts.tally import Tally, span_of
+from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
+from olearn_jax.against import Movement, Rank, Rival
 
 
 class HedgeState(NamedTuple):
     behind: Array
-    """Each expert's total loss minus the leader's."""
-    seen: Tally
-    leader_loss: Array
-    """The leader's total loss, with each round's counted from that round's least."""
-    squared_spans: Array
+    """Each expert's total loss L minus the leader's, which gives the same weights."""
+    rounds: Array
+    proof: Tally
     lost: Lost
 
 
@@ -93,111 +83,56 @@ class Hedge(ExponentialWeights[HedgeState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
     beta: Scalar | None = field(default=None, within="[0, 1]", kw_only=True)
 
-    additive = _IGNORES_SHIFTS = True
+    ignores_shifts = True
 
     def init(self, size: int, key: Array | None = None) -> HedgeState:
         require_prior_size(self.prior, size)
-        zeros, zero = jnp.zeros(size), jnp.zeros(())
-        lost = nothing_lost(behind=zeros, leader_loss=zero, squared_spans=zero)
-        return HedgeState(zeros, Tally.start(), zero, zero, lost)
+        zeros, proof = jnp.zeros(size), Tally.start("leader_loss", "squared_spans")
+        return HedgeState(zeros, jnp.zeros((), jnp.int32), proof, nothing_lost(behind=zeros))
 
     def predict(self, state: HedgeState, context: Context = EMPTY) -> Array:
-        """w_k ~ prior_k exp(-eta L_k). `behind` is L less the leader's, which gives the same w."""
-        return softmax_with_prior(exponents(self._learning_rate(state), state.behind), self.prior)
+        """w_k ~ prior_k exp(-eta L_k)."""
+        return softmax_with_prior(exponents(self.current_rate(state), state.behind), self.prior)
 
     def update(self, state: HedgeState, losses: Array, /, context: Context = EMPTY) -> HedgeState:
         """L_k <- L_k + l_k."""
-        state, advance = add_losses(state, losses, self.prior)
-        state = add_to(state, leader_loss=advance, squared_spans=span_of(losses) ** 2)
-        return state._replace(seen=state.seen.add(losses, context))
+        state, least = add_losses(state, losses, self.prior)
+        proof = state.proof.add(
+            losses, context, leader_loss=least, squared_spans=span_of(losses) ** 2
+        )
+        return state._replace(rounds=state.rounds + 1, proof=proof)
 
-    def bound(self, state: HedgeState) -> Bound:
-        (last, total, never_rose), span = self._rates_so_far(state), state.seen.widest_span
-        each = self._cost(state, last) + product(product(total, span), span) / 8
-        bound = theorem(each, state.seen.were_finite | {Assumption.FALLING_RATES: never_rose})
-        return bound.replace(_tighter=self._tighter(state, last))
-
-    def check(self) -> None:
-        tuned = self.horizon is not None or self.span is not None
-        if (self.eta is not None) + (self._beta is not None) + tuned > 1:
-            raise ValueError("Hedge takes only one of these: eta, or beta, or horizon and span")
-
-    def _learning_rate(self, state: HedgeState) -> Scalar:
+    def current_rate(self, state: HedgeState) -> Scalar:
+        """The learning rate of the coming round."""
+        played = state.rounds.astype(state.behind.dtype)
         if self.eta is not None:
-            return scheduled(self.eta, state.seen.t)
-        if self._beta is not None:
-            return 0 - safe_log(self._beta)
-        rounds = 2 * (state.seen.t + 1) if self.horizon is None else self.horizon
+            return scheduled(self.eta, played)
+        if self.beta is not None:
+            return 0 - safe_log(self.beta)
+        rounds = 2 * (played + 1) if self.horizon is None else self.horizon
         span = 1 if self.span is None else self.span
         return math.sqrt(8 * math.log(state.behind.size)) / (span * rounds**0.5)
 
-    @property
-    def _beta(self) -> Scalar | None:
-        return own_value(self, Hedge, "beta")
+    def check(self) -> None:
+        tuned = self.horizon is not None or self.span is not None
+        if (self.eta is not None) + (self.beta is not None) + tuned > 1:
+            raise ValueError("Hedge takes only one of these: eta, or beta, or horizon and span")
 
-    @property
-    def _rate_is_fixed(self) -> bool:
-        given = self.eta, self._beta, self.horizon
-        return not callable(self.eta) and any(x is not None for x in given)
+    def bound(self, state: HedgeState) -> Bound:
+        return hedge_bounds.usual(self, state)
 
-    def _cost(self, state: HedgeState, eta: Scalar) -> Array:
-        return over_rate(surprisal(self.prior, state.behind), eta)
+    def bound_against(self, state: HedgeState, rival: Rival) -> Bound:
+        if isinstance(rival, Rank) and self.prior is None:
+            return hedge_bounds.at_rank(self, state, rival.rank)
+        return super().bound_against(state, rival)
 
-    def _rates_so_far(self, state: HedgeState) -> tuple[Scalar, Array, Array | bool]:
-        """eta_T, the sum of eta_t, and whether eta_t never rose."""
-        seen = state.seen
-        before_last = seen._replace(rounds=jnp.maximum(seen.rounds - 1, 0))
-        last = self._learning_rate(state._replace(seen=before_last))
-        if callable(self.eta):
-            return last, *sum_of_rates(self.eta, seen.rounds, state.behind.dtype)
-        # The default rates fall as 1 / sqrt(t), so they sum to at most 2 T eta_T.
-        return last, product(last, seen.t) * (1 if self._rate_is_fixed else 2), True
-
-    def _first_rate(self, state: HedgeState) -> Scalar:
-        return self._learning_rate(state._replace(seen=Tally.start()))
-
-    def _tighter(self, state: HedgeState, last: Scalar) -> Array:
-        """The least of the bounds in the squared spans and in the best expert's loss."""
-        cost, span = self._cost(state, last), state.seen.widest_span
-        squares = jnp.where(squares_fit(span)[Assumption.PRECISION], state.squared_spans, jnp.inf)
-        by_spans = cost.max() + product(self._first_rate(state), squares) / 8
-        if not self._rate_is_fixed:
-            return by_spans
-        # `excess` is x / (1 - exp(-x)) - 1. It rises with x, so a floor on x keeps the bound true,
-        # and for a small x its series avoids the cancellation.
-        x = jnp.maximum(product(last, span), 1e-4)
-        excess = jnp.where(x < 0.1, x / 2 + x * x / 12, x / -jnp.expm1(-x) - 1)
-        by_prior = product(surprisal(self.prior, cost), span) / -jnp.expm1(-x)
-        each = jnp.where(x < 0.1, cost * (1 + excess), by_prior)
-        each += product(excess, state.leader_loss + state.behind)
-        return jnp.fmin(by_spans, (state.behind - state.behind.min() + each).min())
-
-    def _bound_against(self, state: HedgeState, rival: Rival) -> Bound:
-        """Against the uniform distribution on the best j experts, ln(K / j) replaces ln K."""
-        if rival.rank is None or self.prior is not None:
-            return super()._bound_against(state, rival)
-        (last, total, _), span = self._rates_so_far(state), state.seen.widest_span
-        cost = over_rate(math.log(state.behind.size / rival.rank), last)
-        bound, value = self.bound(state), cost + product(product(total, span), span) / 8
-        return bound.replace(value=value, per_expert=None, _tighter=bound.tightest)
-
-    def _second_order_bound(
-        self, state: HedgeState, squares: Array, weighted: Array, movement: Movement | None
+    def second_order_bound(
+        self, state: HedgeState, squares: Array, weighted: Array, movement: Movement
     ) -> Bound:
-        last, _, never_rose = self._rates_so_far(state)
-        bound = theorem(
-            self._cost(state, last).max() + weighted / 2, {Assumption.FALLING_RATES: never_rose}
-        )
-        return or_no_theorem(movement is None or movement.switches == 0, bound)
+        return movement.implied_by(hedge_bounds.of_second_order(self, state, weighted))
 
-    def _delayed_bound(self, state: HedgeState, delay: int, pending: Array) -> Bound:
-        """Its weights are within eta d S / 4, in total variation, of those without the delay."""
-        (last, total, never_rose), span = self._rates_so_far(state), state.seen.widest_span
-        total += 0 if self._rate_is_fixed else delay * self._first_rate(state)
-        each = self._cost(state, last) + product(product(total, span), span) * (1 + 2 * delay) / 8
-        each += jax.vmap(span_of)(pending).sum()
-        finite = jnp.isfinite(span) & jnp.isfinite(pending).all()
-        return theorem(each, {Assumption.FINITE: finite, Assumption.FALLING_RATES: never_rose})
+    def delayed_bound(self, state: HedgeState, delay: int, pending: Array) -> Bound:
+        return hedge_bounds.with_delay(self, state, delay, pending)
 
 
 class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
@@ -226,7 +161,7 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     eta: Scalar | None = field(default=None, within="[0, inf]", from_loss="learning_rate")
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
-    additive = _IGNORES_SHIFTS = True
+    ignores_shifts = True
 
     def init(self, size: int, key: Array | None = None) -> CumulativeState:
         require_prior_size(self.prior, size)
@@ -238,23 +173,21 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
     ) -> CumulativeState:
-        return add_losses(state, losses, self.prior)[0]._replace(
-            seen=state.seen.add(losses, context)
-        )
+        state, _ = add_losses(state, losses, self.prior)
+        return state._replace(proof=state.proof.add(losses, context))
 
     def bound(self, state: CumulativeState) -> Bound:
         each = over_rate(surprisal(self.prior, state.behind), self.mix_rate)
-        return theorem(each, state.seen.were_timely)
+        return theorem(each, state.proof.were_timely)
 
-    def _second_order_bound(
-        self, state: CumulativeState, squares: Array, weighted: Array, movement: Movement | None
+    def second_order_bound(
+        self, state: CumulativeState, squares: Array, weighted: Array, movement: Movement
     ) -> Bound:
-        bound = Bound(self.bound(state).value + weighted / 2)
-        return or_no_theorem(movement is None or movement.switches == 0, bound)
+        return movement.implied_by(Bound(self.bound(state).value + weighted / 2))
 
     @property
     def mix_rate(self) -> Scalar:
         return 1.0 if self.eta is None else self.eta
 
-    def _learning_rate(self, state: CumulativeState) -> Scalar:
+    def current_rate(self, state: CumulativeState) -> Scalar:
         return self.mix_rate

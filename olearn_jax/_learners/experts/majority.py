@@ -7,18 +7,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, Tally, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, require_vector
 from olearn_jax._core.logspace import normalise, product, safe_log
 from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Score, paid_score
-from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
+from olearn_jax._core.score import Score, Sum, paid_score
+from olearn_jax._core.sums import nothing_lost
 from olearn_jax._learners.experts.cumulative import (
+    CumulativeState,
     ExponentialWeights,
     add_losses,
     exponents,
     softmax_with_prior,
 )
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
@@ -27,7 +29,8 @@ from olearn_jax.losses import ZeroOne
 
 class MajorityState(NamedTuple):
     mistakes: Array
-    on_time: Array
+    proof: Array
+    """Whether every label was on time."""
 
 
 class WeightedMajority(Learner[MajorityState]):
@@ -60,6 +63,7 @@ class WeightedMajority(Learner[MajorityState]):
     beta: Scalar = field(default=0.5, within="[0, 1)")
 
     reads = ("advice",)
+    takes_late_outcomes = True
 
     def init(self, size: int, key: Array | None = None) -> MajorityState:
         return MajorityState(jnp.zeros(size, jnp.int32), jnp.array(True))
@@ -76,13 +80,13 @@ class WeightedMajority(Learner[MajorityState]):
         self, state: MajorityState, label: Array, /, context: Context = EMPTY
     ) -> MajorityState:
         mistakes = state.mistakes + (_advice(state, context) != label)
-        return MajorityState(mistakes, state.on_time & (context.played is None))
+        return MajorityState(mistakes, state.proof & (context.played is None))
 
     def bound(self, state: MajorityState) -> Bound:
         each = state.mistakes.astype(jnp.result_type(self.beta))
         cost = product(each, -safe_log(self.beta)) + math.log(each.size)
         regrets = cost / jnp.log(2 / (1 + self.beta)) - each
-        return theorem(regrets, {Assumption.ON_TIME: state.on_time}).replace(value=regrets.min())
+        return theorem(regrets, {Assumption.ON_TIME: state.proof}).replace(value=regrets.min())
 
     def weights(self, state: MajorityState, context: Context = EMPTY) -> Array:
         return normalise(self._masses(state))
@@ -101,10 +105,10 @@ class VotingGame(Game):
     outcomes = "outcome"
 
     def score(self, move: Move, label: Array, /) -> Score:
-        labels = jnp.append(move.context.advice, label)
+        labels = jnp.append(advice := move.context.needed("advice"), label)
         is_binary = ((labels == 1) | (labels == 0)).all() | (abs(labels) == 1).all()
         paid = jnp.where(is_binary, (move.action != label).astype(label.dtype), jnp.nan)
-        return paid_score(paid, (move.context.advice != label).astype(label.dtype))
+        return paid_score(paid, (advice != label).astype(label.dtype))
 
 
 def _advice(state: MajorityState, context: Context) -> Array:
@@ -117,14 +121,7 @@ def _advice(state: MajorityState, context: Context) -> Array:
     return context.advice
 
 
-class ProductState(NamedTuple):
-    behind: Array
-    totals: Array
-    seen: Tally
-    lost: Lost
-
-
-class MultiplicativeWeights(ExponentialWeights[ProductState]):
+class MultiplicativeWeights(ExponentialWeights[CumulativeState]):
     """The linear update, w ~ w (1 - eta l).
 
     For losses in [0, 1], with L* the best expert's loss, R <= eta L* + ln K / eta. `Hedge`, whose
@@ -150,25 +147,30 @@ class MultiplicativeWeights(ExponentialWeights[ProductState]):
 
     assumes_unit_losses = True
 
-    def init(self, size: int, key: Array | None = None) -> ProductState:
+    def init(self, size: int, key: Array | None = None) -> CumulativeState:
         zeros = jnp.zeros(size)
-        return ProductState(zeros, zeros, Tally.start(), nothing_lost(behind=zeros, totals=zeros))
+        return CumulativeState(zeros, Tally.start(totals=zeros), nothing_lost(behind=zeros))
 
-    def _learning_rate(self, state: ProductState) -> Scalar:
+    def current_rate(self, state: CumulativeState) -> Scalar:
         return 1.0  # `behind` sums -ln(1 - eta l), which holds eta.
 
-    def predict(self, state: ProductState, context: Context = EMPTY) -> Array:
+    def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
         return softmax_with_prior(exponents(1.0, state.behind), None)
 
     def update(
-        self, state: ProductState, losses: Array, /, context: Context = EMPTY
-    ) -> ProductState:
+        self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
+    ) -> CumulativeState:
         after, _ = add_losses(state, -jnp.log1p(-self.eta * losses))
-        return add_to(after, totals=losses)._replace(seen=state.seen.add(losses, context))
+        return after._replace(proof=state.proof.add(losses, context, totals=losses))
 
-    def bound(self, state: ProductState) -> Bound:
-        each = self.eta * state.totals + over_rate(math.log(state.totals.size), self.eta)
-        return theorem(each, state.seen.were_in_unit_interval).replace(value=each.min())
+    def bound(self, state: CumulativeState) -> Bound:
+        each = self.eta * state.proof.total("totals") + over_rate(
+            math.log(state.behind.size), self.eta
+        )
+        return theorem(each, state.proof.were_in_unit_interval).replace(value=each.min())
 
-    def admit(self, state: ProductState, count: int) -> ProductState:
-        return grown(super().admit(state, count), totals=jnp.pad(state.totals, (0, count)))
+    def admit(self, state: CumulativeState, count: int) -> CumulativeState:
+        state = super().admit(state, count)
+        return state._replace(
+            proof=state.proof._replace(sums=Sum.zeros_like({"totals": state.behind}))
+        )

@@ -48,9 +48,9 @@ class AdaptMLProd(ExponentialRegretRule):
 
     def bound(self, state: RegretState) -> Bound:
         size, log_size = state.spread.size, _log_size(state.spread)
-        c = 3 * log_size + jnp.log1p(size * (1 + jnp.log1p(state.seen.t)) / (2 * math.e))
+        c = 3 * log_size + jnp.log1p(size * (1 + jnp.log1p(state.proof.t)) / (2 * math.e))
         each = c * jnp.sqrt((1 + state.spread) / log_size) + 2 * c
-        return state.seen.if_unit_span(each)
+        return state.proof.if_unit_span(each)
 
 
 class BOA(ExponentialRegretRule):
@@ -106,11 +106,11 @@ class BOA(ExponentialRegretRule):
     def bound(self, state: RegretState) -> Bound:
         v, log_size = state.spread, _log_size(state.spread)
         if self.eta is None:
-            b = 1 + jnp.log(jnp.maximum(state.seen.t / (4 * log_size), 1)) / 2
+            b = 1 + jnp.log(jnp.maximum(state.proof.t / (4 * log_size), 1)) / 2
             each = 2 * jnp.sqrt(v * log_size) + 0.5 + (log_size + jnp.log(b)) / _rates(v)
         else:
             each = self.eta * v + surprisal(self.prior, v) / self.eta
-        return state.seen.if_unit_span(each)
+        return state.proof.if_unit_span(each)
 
 
 def _log_size(like: Array) -> float:

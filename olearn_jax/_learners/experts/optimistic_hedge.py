@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Tally, squares_fit, theorem
+from olearn_jax._core.bound import Bound, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
+from olearn_jax._core.sums import Lost, grown, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
@@ -22,6 +22,7 @@ from olearn_jax._learners.experts.cumulative import (
     softmax_with_prior,
     surprisal,
 )
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
 
@@ -29,8 +30,7 @@ from olearn_jax._protocol.learner import Learner
 class OptimisticState(NamedTuple):
     behind: Array
     last: Array
-    surprise: Array
-    seen: Tally
+    proof: Tally
     lost: Lost
 
 
@@ -63,14 +63,12 @@ class OptimisticHedge(Learner[OptimisticState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
     reads = ("hint",)
-    _IGNORES_SHIFTS = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
 
     def init(self, size: int, key: Array | None = None) -> OptimisticState:
         require_prior_size(self.prior, size)
-        zeros, zero = jnp.zeros(size), jnp.zeros(())
-        return OptimisticState(
-            zeros, zeros, zero, Tally.start(), nothing_lost(behind=zeros, surprise=zero)
-        )
+        zeros = jnp.zeros(size)
+        return OptimisticState(zeros, zeros, Tally.start("surprise"), nothing_lost(behind=zeros))
 
     def predict(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return softmax_with_prior(exponents(self.eta, self._foreseen(state, context)), self.prior)
@@ -80,13 +78,15 @@ class OptimisticHedge(Learner[OptimisticState]):
     ) -> OptimisticState:
         _, excess = above_least(losses)
         error = excess - _guess(played_state(state, context), context)
-        after = add_to(add_losses(state, losses, self.prior)[0], surprise=jnp.ptp(error) ** 2)
-        return after._replace(last=excess, seen=state.seen.add(losses, context))
+        proof = state.proof.add(losses, context, surprise=jnp.ptp(error) ** 2)
+        return add_losses(state, losses, self.prior)[0]._replace(last=excess, proof=proof)
 
     def bound(self, state: OptimisticState) -> Bound:
         cost = over_rate(surprisal(self.prior, state.behind), self.eta)
-        each = cost + product(self.eta, state.surprise) / 8
-        return theorem(each, state.seen.were_finite | squares_fit(state.seen.widest_span, self.eta))
+        each = cost + product(self.eta, state.proof.total("surprise")) / 8
+        return theorem(
+            each, state.proof.were_finite | squares_fit(state.proof.widest_span, self.eta)
+        )
 
     def log_weights(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return exponential_log_weights(self.eta, self._foreseen(state, context), self.prior)
@@ -97,7 +97,7 @@ class OptimisticHedge(Learner[OptimisticState]):
     def admit(self, state: OptimisticState, count: int) -> OptimisticState:
         require_no_prior(self.prior)
         behind, last = (admit_behind(x, self.predict(state), count) for x in state[:2])
-        return grown(state, behind=behind)._replace(last=last, seen=state.seen.voided())
+        return grown(state, behind=behind)._replace(last=last, proof=state.proof.voided())
 
 
 def _guess(state: OptimisticState, context: Context) -> Array:

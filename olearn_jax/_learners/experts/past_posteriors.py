@@ -6,22 +6,25 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Movement, Tally, theorem
+from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import exponents
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
+from olearn_jax.against import FIXED, Movement, Rival
 
 
 class PastState(NamedTuple):
     weights: Array
     past: Array
     """The sum of the posteriors so far, the uniform one included."""
-    seen: Tally
+    rounds: Array
+    proof: Tally
     lost: Lost
 
 
@@ -61,34 +64,42 @@ class MixingPastPosteriors(Learner[PastState]):
     alpha: Scalar = field(within="(0, 1)")
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    _IGNORES_SHIFTS = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
 
     def init(self, size: int, key: Array | None = None) -> PastState:
         uniform = jnp.zeros(size) + 1 / size
-        return PastState(uniform, uniform, Tally.start(), nothing_lost(past=uniform))
+        return PastState(uniform, uniform, jnp.int32(0), Tally.start(), nothing_lost(past=uniform))
 
     def predict(self, state: PastState, context: Context = EMPTY) -> Array:
         return state.weights
 
     def update(self, state: PastState, losses: Array, /, context: Context = EMPTY) -> PastState:
         posterior = normalise(state.weights * jnp.exp(exponents(self.eta, above_least(losses)[1])))
-        weights = (1 - self.alpha) * posterior + self.alpha * state.past / (state.seen.t + 1)
+        rounds = state.rounds + 1
+        weights = (1 - self.alpha) * posterior + self.alpha * state.past / rounds.astype(
+            state.past.dtype
+        )
         return add_to(state, past=posterior)._replace(
-            weights=weights, seen=state.seen.add(losses, context)
+            weights=weights, rounds=rounds, proof=state.proof.add(losses, context)
         )
 
     def bound(self, state: PastState) -> Bound:
-        return self.tracking_bound(state, Movement(0, 0.0))
+        return self._against(state, FIXED)
 
-    def tracking_bound(self, state: PastState, movement: Movement) -> Bound:
-        seen, steps = state.seen, jnp.maximum(state.seen.t - 1, 0)
+    def bound_against(self, state: PastState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._against(state, rival)
+        return super().bound_against(state, rival)
+
+    def _against(self, state: PastState, movement: Movement) -> Bound:
+        seen, steps = state.proof, jnp.maximum(state.proof.t - 1, 0)
         m, stay = jnp.minimum(movement.switches, steps), -jnp.log1p(-self.alpha)
-        distinct = jnp.minimum(getattr(movement, "distinct", jnp.inf), m + 1)
+        distinct = jnp.minimum(movement.distinct, m + 1)
         switch = jnp.maximum(jnp.log(jnp.maximum(steps, 1) / self.alpha), stay)
         cost = distinct * math.log(state.weights.size) + m * switch + (steps - m) * stay
         if self.mix:
             return theorem(over_rate(cost, self.eta), seen.were_timely)
-        gaps = product(product(self.eta, seen.widest_span), product(seen.t, seen.widest_span)) / 8
+        gaps = seen.hoeffding(product(self.eta, seen.t))
         return theorem(over_rate(cost, self.eta) + gaps, seen.were_finite)
 
     @property

@@ -45,7 +45,7 @@ class RegretMatching(RegretRule):
         return state._replace(regret=self._score(state)) if self.plus else state
 
     def bound(self, state: RegretState) -> Bound:
-        holds = state.seen.were_finite | squares_fit(state.seen.widest_span)
+        holds = state.proof.were_finite | squares_fit(state.proof.widest_span)
         return theorem(jnp.sqrt(state.spread.sum()), holds)
 
 
@@ -100,5 +100,5 @@ class MLPoly(RegretRule):
     def bound(self, state: RegretState) -> Bound:
         if self.scale_free:
             return NO_THEOREM
-        each = jnp.sqrt(state.spread.size * (1 + jnp.log1p(state.seen.t)) * (1 + state.spread))
-        return or_no_theorem(self.discount == 1, state.seen.if_unit_span(each))
+        each = jnp.sqrt(state.spread.size * (1 + jnp.log1p(state.proof.t)) * (1 + state.spread))
+        return or_no_theorem(self.discount == 1, state.proof.if_unit_span(each))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Tally
 from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._core.logspace import normalise, safe_log, softmax, weighted_mean
 from olearn_jax._core.score import above_least
@@ -15,6 +14,7 @@ from olearn_jax._learners.experts.cumulative import (
     require_no_prior,
     require_prior_size,
 )
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
 
@@ -26,15 +26,14 @@ class RegretState(NamedTuple):
     """V_k, the sum of r_k^2, or the rule's own variant of it."""
     largest: Array
     """The largest r_k^2 so far, for the rules that keep it."""
-    seen: Tally
+    proof: Tally
     lost: Lost
 
 
 class RegretRule(Learner[RegretState]):
     """Plays w ~ score(R, V), or the prior if every score is 0."""
 
-    assumes_unit_losses = True
-    _IGNORES_SHIFTS = True
+    assumes_unit_losses = ignores_shifts = takes_late_outcomes = sums_to_one = True
 
     @property
     def _prior(self) -> Array | None:
@@ -58,13 +57,15 @@ class RegretRule(Learner[RegretState]):
     def update(self, state: RegretState, losses: Array, /, context: Context = EMPTY) -> RegretState:
         return self._after(state, self.predict(played_state(state, context)), losses, context)
 
-    def _learn_from_move(self, state: RegretState, move: Move, losses: Array) -> RegretState:
-        return self._after(state, move.weights, losses, move._update_context)
+    def learn_from(self, state: RegretState, move: Move, losses: Array, /) -> RegretState:
+        """As `update`, which would work out the weights again."""
+        context = Context(played=move.state if move.is_late else None, paid=move.paid)
+        return self._after(state, move.weights, losses, context)
 
     def _after(self, state: RegretState, w: Array, losses: Array, context: Context) -> RegretState:
         _, excess = above_least(losses)
         r = weighted_mean(w, excess) - excess if context.paid is None else context.paid - losses
-        return self._accumulate(state, r)._replace(seen=state.seen.add(losses, context))
+        return self._accumulate(state, r)._replace(proof=state.proof.add(losses, context))
 
     def _mean_of_best(self, state: RegretState, rank: int) -> tuple[Array, Array]:
         """The mean of V over the best experts, and their prior's geometric mean times the rank."""
@@ -75,26 +76,27 @@ class RegretRule(Learner[RegretState]):
     def admit(self, state: RegretState, count: int) -> RegretState:
         require_no_prior(self._prior)
         regret, spread = (jnp.pad(x, (0, count)) for x in (state.regret, state.spread))
-        return grown(state, regret=regret, spread=spread)._replace(seen=state.seen.voided())
+        return grown(state, regret=regret, spread=spread)._replace(proof=state.proof.voided())
 
 
 class ExponentialRegretRule(RegretRule):
     """Plays w ~ prior * score(R, V), for a score that only its logarithm can hold."""
 
-    _IGNORES_SHIFTS = True
+    ignores_shifts = sums_to_one = True
 
     def _log_score(self, state: RegretState) -> Array:
         raise NotImplementedError
 
     def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
-        return self._make_move(state, context).weights
+        return softmax(self._logits(state), self._prior)
 
     def log_weights(self, state: RegretState, context: Context = EMPTY) -> Array:
-        return self._log_score(state) + (0 if self._prior is None else safe_log(self._prior))
+        return self._logits(state)
 
-    def _make_move(self, state: RegretState, context: Context) -> Move:
-        # A subclass that overrides `predict` has the default `log_weights`, which would call it.
-        kind = type(self) if self._has_log_weights else ExponentialRegretRule
-        logs = kind.log_weights(self, state, context)
-        weights = softmax(logs, self._prior)
-        return Move(state, context, weights, weights, _log_weights=logs)
+    def move(self, state: RegretState, context: Context = EMPTY) -> Move:
+        """Both of those, from one evaluation of the score."""
+        weights = softmax(logits := self._logits(state), self._prior)
+        return Move(state, context, weights, weights, exact_log_weights=logits)
+
+    def _logits(self, state: RegretState) -> Array:
+        return self._log_score(state) + (0 if self._prior is None else safe_log(self._prior))

@@ -7,11 +7,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import erfc
 
-from olearn_jax._core.bound import Bound, Rival
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import field
 from olearn_jax._learners.experts.cumulative import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax.against import Rank, Rival
 
 # Where |R| + V is below this the closed form cancels, and eight nodes give all of float64's digits.
 _NEAR_ZERO = 2
@@ -55,16 +56,16 @@ class Squint(ExponentialRegretRule):
     def bound(self, state: RegretState) -> Bound:
         return _bound(state, state.spread, prior_or_uniform(self.prior, state.regret))
 
-    def _bound_against(self, state: RegretState, rival: Rival) -> Bound:
-        if rival.rank is None or self.prior is not None:
-            return super()._bound_against(state, rival)
-        return _bound(state, *self._mean_of_best(state, rival.rank))
+    def bound_against(self, state: RegretState, rival: Rival) -> Bound:
+        if isinstance(rival, Rank) and self.prior is None:
+            return _bound(state, *self._mean_of_best(state, rival.rank))
+        return super().bound_against(state, rival)
 
 
 def _bound(state: RegretState, spread: Array, prior: Array) -> Bound:
-    odds = (0.5 + jnp.log1p(state.seen.t)) / prior
+    odds = (0.5 + jnp.log1p(state.proof.t)) / prior
     leading = product(jnp.sqrt(2 * spread), 1 + jnp.sqrt(2 * jnp.log(odds.clip(1))))
-    return state.seen.if_unit_span(leading + 5 * jnp.log1p(2 * odds))
+    return state.proof.if_unit_span(leading + 5 * jnp.log1p(2 * odds))
 
 
 def log_integral(r: Array, v: Array) -> Array:

@@ -57,6 +57,8 @@ class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     beta: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
     delta: Scalar = field(default=0.125, within="(0, inf)", kw_only=True)
 
+    takes_late_outcomes = True
+
     def init(self, size: int, key: Array | None = None) -> PortfolioNewtonState:
         uniform = jnp.zeros(size) + 1 / size
         return PortfolioNewtonState(uniform, Ridge.start(size), empty_sum(size, size))

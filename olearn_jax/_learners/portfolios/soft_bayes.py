@@ -13,12 +13,13 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax.against import Movement, Point, Rival
 
 
 class SoftBayesState(NamedTuple):
     log_weights: Array
     """Weights themselves would underflow, and never recover."""
-    seen: Seen
+    proof: Seen
     lost: Lost
 
 
@@ -31,7 +32,8 @@ class SoftBayes(Portfolio[SoftBayesState]):
 
         R <= ln K / eta + K T eta / (1 - eta)
 
-    `regret` is against the best asset unless `comparators.BestMixture` is asked for.
+    `regret` is against the best asset unless `comparators.BestMixture` is asked for. Against that
+    asset the first term is enough, which `bound.tightest` uses.
 
     Args:
         eta: The learning rate.
@@ -54,6 +56,8 @@ class SoftBayes(Portfolio[SoftBayesState]):
 
     eta: Scalar | None = field(default=None, within="[0, 1)")
     horizon: Scalar | None = field(default=None, within="[1, inf)", kw_only=True)
+
+    takes_late_outcomes = True
 
     def check(self) -> None:
         if self.eta is not None and self.horizon is not None:
@@ -89,10 +93,21 @@ class SoftBayes(Portfolio[SoftBayesState]):
             jnp.logaddexp(jnp.log1p(-eta), safe_log(eta) + jnp.maximum(gain, 0)),
         )
         after = add_to(state, log_weights=step - log_sum_exp(before + step))
-        return after._replace(seen=state.seen.add(relatives, context))
+        return after._replace(proof=state.proof.add(relatives, context))
 
     def bound(self, state: SoftBayesState) -> Bound:
         size = state.log_weights.size
+        return self._against_all(state).or_tighter(ratio(math.log(size), self._learning_rate(size)))
+
+    def bound_against(self, state: SoftBayesState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return rival.implied_by(self._against_all(state))
+        if isinstance(rival, Point):
+            return self._against_all(state).provided(self.game.covers(rival.point))
+        return super().bound_against(state, rival)
+
+    def _against_all(self, state: SoftBayesState) -> Bound:
+        size = state.log_weights.size
         eta = self._learning_rate(size)
-        value = ratio(math.log(size), eta) + size * state.seen.t * eta / (1 - eta)
-        return theorem(value, state.seen.were_timely)
+        value = ratio(math.log(size), eta) + size * state.proof.t * eta / (1 - eta)
+        return theorem(value, state.proof.were_timely)

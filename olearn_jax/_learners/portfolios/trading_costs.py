@@ -7,7 +7,7 @@ from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import normalise
-from olearn_jax._core.module import Path, Scalar, field
+from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
@@ -48,7 +48,8 @@ class TradingCosts(Reduction):
 
     rate: Scalar = field(within="[0, 0.5)")
 
-    _LIFTS_TRACKING = True
+    lifts_every_bound = True
+    passes_on = ()  # A restart would forget the holdings, so `Doubling` goes inside.
 
     def check(self) -> None:
         super().check()
@@ -86,15 +87,14 @@ class TradingCosts(Reduction):
         account = state.own._replace(holdings=jnp.pad(state.own.holdings, (0, count)))
         return Nested(self.learner.admit(state.inner, count), account)
 
-    def _fields_for(self, source: str) -> list[Path]:
-        return []  # A restart would forget the holdings, so `Doubling` goes inside.
-
     @property
     def game(self) -> Game:
-        return CostlyGame._like(self.learner.game, reduction=self)
+        return CostlyGame.like(self.learner.game, reduction=self)
 
 
 class CostlyGame(InnerGame):
+    reduction: TradingCosts = field(kw_only=True)
+
     def score(self, move: Move, relatives: Array, /) -> Score:
         _, cost = self.reduction._trade(move.state.own, move.action)
         return _charged(super().score(move, relatives), cost)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,9 @@ class UniversalPortfolio(Portfolio[UniversalState]):
 
     resolution: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     samples: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
-    portfolios: Any = field(default=None, within="[0, 1]", array=True, kw_only=True)
+    portfolios: Array | None = field(default=None, within="[0, 1]", array=True, kw_only=True)
+
+    takes_late_outcomes = True
 
     def check(self) -> None:
         if sum(x is not None for x in (self.resolution, self.samples, self.portfolios)) > 1:
@@ -71,7 +73,7 @@ class UniversalPortfolio(Portfolio[UniversalState]):
         if not is_table or (is_concrete(rows) and abs(np.asarray(rows).sum(1) - 1).max() > 1e-5):
             raise ValueError("UniversalPortfolio's portfolios must be rows that each sum to 1")
 
-    def _members(self, size: int, key: Array | None) -> Any:
+    def _members(self, size: int, key: Array | None) -> Array | np.ndarray:
         if self.portfolios is not None:
             if self.portfolios.shape[1] != size:
                 raise ValueError(

@@ -1,6 +1,6 @@
 """Prediction with expert advice: three ways to turn weights into an action."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +8,17 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound, Rival
+from olearn_jax._core.bound import Assumptions, Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import log_sum_exp, may_underflow, mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, dot_score, paid_score
-from olearn_jax._core.tracing import holds_users_code
-from olearn_jax._learners.reductions.base import Reduction
+from olearn_jax._learners.reductions.base import (
+    Reduction,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import awake_levels, dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
@@ -25,9 +28,11 @@ from olearn_jax._learners.reductions.with_loss import (
     with_advice,
     with_forecast,
 )
+from olearn_jax._protocol.defaults import open_fields, with_default
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner, open_fields, with_default
+from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Absolute, Hinge, Logistic, Loss, Pinball, Square
+from olearn_jax.losses._base import is_proved
 
 # A learning rate typed as the constant, or rounded to float32, counts as the constant.
 _RATE_ROUNDING = 1 + 1e-6
@@ -38,7 +43,7 @@ _LEAST_CREDIT = 1e-3
 class AdviceGame(Game):
     """The learner and each expert pay a loss L(action, outcome) for an action of their own."""
 
-    plays_mean: bool = field(default=False, static=True, kw_only=True)
+    loss: Loss = field()
 
     outcomes = "outcome"
 
@@ -49,32 +54,24 @@ class AdviceGame(Game):
     def _learners_loss(self, move: Move, outcome: Array) -> Array:
         # Where nobody is awake the action is NaN, which must not reach the gradient.
         direct = self._pay(if_anyone(move, move.action, 0), outcome)
-        return self._refined(direct, self._log_action(move), outcome)
+        return self._refined(direct, move.log_action, outcome)
 
     def _experts_losses(self, move: Move, outcome: Array) -> Array:
         def pay(action: Array, log_action: Array | None) -> Array:
             direct = nan_if_any_nan(self._pay(action, outcome), action)
             return self._refined(direct, log_action, outcome)
 
-        return jax.vmap(pay)(move.context.advice, move.context._log_advice)
-
-    def _log_action(self, move: Move) -> Array | None:
-        if not (self.plays_mean and self.loss._takes_logarithms):  # type: ignore[union-attr]
-            return None
-        log_weights, logs = if_anyone(move, move.log_weights, 0), move.context._log_advice
-        logs = safe_log(move.context.advice) if logs is None else logs
-        return jax.vmap(log_sum_exp, 1)(log_weights[:, None] + logs) - log_sum_exp(log_weights)
+        return jax.vmap(pay)(move.context.needed("advice"), move.context.log_advice)
 
     def _refined(self, direct: Array, log_action: Array | None, outcome: Array) -> Array:
         """A loss from the action's logarithm, which advice outside the loss's domain lacks."""
-        loss: Any = self.loss
-        if log_action is None or not loss._takes_logarithms:
+        if log_action is None or not self.loss._takes_logarithms:
             return direct
-        exact = loss._of_logarithms(log_action, outcome)
+        exact = self.loss._of_logarithms(log_action, outcome)
         return jnp.where(jnp.isnan(exact + direct), direct, exact)
 
     def _pay(self, action: Array, outcome: Array) -> Array:
-        loss = jnp.asarray(self.loss(action, outcome))  # type: ignore[misc]
+        loss = jnp.asarray(self.loss(action, outcome))
         if loss.ndim:
             raise ValueError(
                 f"the loss of an action of shape {action.shape} on an outcome of shape "
@@ -83,27 +80,29 @@ class AdviceGame(Game):
         return nan_if_any_nan(loss.astype(action.dtype), outcome)
 
 
-class Checked(NamedTuple):
-    """The state for a user's loss, whose convexity and constants nobody has proved."""
+class Promise(NamedTuple):
+    """What the proof needs of the rounds so far."""
 
-    inner: Any
-    own: Array
-    margin: Array
-    """What the inner learner has paid beyond the actions' losses. The proof needs it to be >= 0."""
+    in_domain: Array
+    margin: Array | None
+    """For a loss that nobody has proved: what the inner learner paid beyond the actions' losses."""
+
+    @property
+    def was_kept(self) -> Assumptions:
+        is_kept = self.margin is None or ~(self.margin < 0)
+        return {Assumption.IN_DOMAIN: self.in_domain, Assumption.KEPT_PROMISE: is_kept}
 
 
 class AdviceReduction(Reduction):
     """Runs the inner learner on the experts' own losses, l_k = L(advice_k, outcome).
 
     If the action never loses more than the inner learner pays, the inner bound carries over. The
-    action is the weighted mean of the advice, unless a subclass has a better one. The reduction's
-    own state says whether all data was in the loss's domain.
+    action is the weighted mean of the advice, unless a subclass has a better one.
     """
 
     loss: Loss
 
     mix_rate = None
-    _LIFTS_TRACKING = True
 
     def __post_init__(self) -> None:
         store_loss(self)
@@ -111,50 +110,42 @@ class AdviceReduction(Reduction):
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses")
+        require_feedback(self, "losses")
 
-    def init_own(self, size: int, key: Array | None) -> Array:
-        return jnp.array(True)
+    def init_own(self, size: int, key: Array | None) -> OnlyProof[Promise]:
+        return OnlyProof(Promise(jnp.array(True), None if is_proved(self.loss) else jnp.zeros(())))
 
-    def init(self, size: int, key: Array | None = None) -> Any:
-        state = super().init(size, key)
-        return Checked(*state, jnp.zeros(())) if holds_users_code(self.loss) else state
-
-    def _learn_from_move(self, state: Any, move: Move, outcome: Array) -> Any:
-        after = super()._learn_from_move(state, move, outcome)
-        if not isinstance(state, Checked):
-            return after
-        return Checked(*after, state.margin + self._margin(*jax.lax.stop_gradient((move, outcome))))
-
-    def _lifted(self, state: Any, inner: Bound) -> Bound:
-        bound = super()._lifted(state, inner)
-        if not isinstance(state, Checked):
-            return bound
-        return bound._assuming({Assumption.KEPT_PROMISE: ~(state.margin < 0)})
-
-    def _bound_against(self, state: Any, rival: Rival) -> Bound:
-        """A user's loss is held to its promise only in total, and not on each interval."""
-        is_unproved = isinstance(state, Checked) and rival.interval is not None
-        return NO_THEOREM if is_unproved else super()._bound_against(state, rival)
-
-    def _with_action(self, move: Move) -> Move:
+    def act(self, move: Move) -> Move:
         move = with_advice(move, self)
-        return with_forecast(move, weighted_mean(move.weights, move.context.advice))
+        move = with_forecast(move, self._forecast(move))
+        if not self.loss._takes_logarithms:
+            return move
+        log_weights, logs = if_anyone(move, move.log_weights, 0), move.context.log_advice
+        logs = safe_log(move.context.needed("advice")) if logs is None else logs
+        log_mean = jax.vmap(log_sum_exp, 1)(log_weights[:, None] + logs) - log_sum_exp(log_weights)
+        return move.replace(log_action=log_mean)
 
-    def translate(self, in_domain: Array, move: Move, outcome: Array, /) -> tuple[Array, Array]:
-        game, advice = self.game, move.context.advice
-        losses = game._experts_losses(move, outcome)
-        holds = self.loss.admits_outcome(outcome) & self._admits(advice)
-        return losses, in_domain & if_anyone(move, holds, True)
+    def _forecast(self, move: Move) -> Array:
+        return weighted_mean(move.weights, move.context.needed("advice"))
+
+    def translate(
+        self, own: OnlyProof[Promise], move: Move, outcome: Array, /
+    ) -> tuple[Array, OnlyProof[Promise]]:
+        in_domain, margin = own.proof
+        holds = self.loss.admits_outcome(outcome) & self._admits(move.context.needed("advice"))
+        if margin is not None:
+            margin += self._margin(*jax.lax.stop_gradient((move, outcome)))
+        promise = Promise(in_domain & if_anyone(move, holds, True), margin)
+        return self.game._experts_losses(move, outcome), OnlyProof(promise)
 
     def _admits(self, advice: Array) -> Array:
         return jax.vmap(self.loss.admits_action)(advice).all()
 
     def _margin(self, move: Move, outcome: Array) -> Array:
         """What the inner learner paid beyond the action's loss, give or take their rounding."""
-        game, advice = jax.lax.stop_gradient(self.game), move.context.advice
+        game, advice = jax.lax.stop_gradient(self.game), move.context.needed("advice")
         losses = game._experts_losses(move, outcome)
-        eta, eps = self._inner().mix_rate, jnp.finfo(losses.dtype).eps
+        eta, eps = self.inner_learner().mix_rate, jnp.finfo(losses.dtype).eps
         if eta is None:
             paid = dot_score(move.weights, losses).loss
         else:
@@ -170,10 +161,12 @@ class AdviceReduction(Reduction):
         is_lost = may_underflow(move.weights) & (move.log_weights > -jnp.inf) & (losses < jnp.inf)
         return if_anyone(move, jnp.where((own == jnp.inf) & is_lost.any(), jnp.nan, margin), 0)
 
-    def _within_domain(self, in_domain: Array, bound: Bound) -> Bound:
-        return bound._assuming({Assumption.IN_DOMAIN: in_domain})
+    @property
+    def lifts_every_bound(self) -> bool | None:
+        """A loss that is not proved is held to its promise only in total."""
+        return None if is_proved(self.loss) else False
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)
 
     @property
@@ -182,11 +175,7 @@ class AdviceReduction(Reduction):
 
     @property
     def game(self) -> AdviceGame:
-        return AdviceGame(self.loss, covers_mixtures=False, plays_mean=not self._writes("predict"))
-
-    @property
-    def additive(self) -> bool:
-        return self.learner.additive
+        return AdviceGame(self.loss, covers_mixtures=False)
 
 
 class Convex(AdviceReduction):
@@ -213,14 +202,12 @@ class Convex(AdviceReduction):
           <https://doi.org/10.1017/CBO9780511546921>
     """
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         span = jnp.where(jnp.isfinite(self.loss.span), self.loss.span, 1.0)
         return dot_scored(with_default(self.learner, "span", span))
 
-    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
-        return self._within_domain(in_domain, bound)._assuming(
-            {Assumption.CONVEX: self.loss.convex}
-        )
+    def lift_bound(self, own: OnlyProof[Promise], bound: Bound) -> Bound:
+        return bound.provided(own.proof.was_kept).provided({Assumption.CONVEX: self.loss.convex})
 
     def _admits(self, advice: Array) -> Array:
         is_convex_everywhere = type(self.loss) in (Square, Absolute, Pinball, Hinge, Logistic)
@@ -256,14 +243,15 @@ class ExpConcave(AdviceReduction):
         if open_fields(self.learner, "learning_rate"):
             _require_curvature(self.loss, self.loss.exp_concavity, "exp-concave")
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return with_default(self.learner, "learning_rate", self.loss.exp_concavity)
 
-    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
-        eta = _mix_rate(self._inner(), self.loss.exp_concavity)
+    def lift_bound(self, own: OnlyProof[Promise], bound: Bound) -> Bound:
+        eta = _mix_rate(self.inner_learner(), self.loss.exp_concavity)
         fits = eta <= self.loss.exp_concavity * _RATE_ROUNDING
-        holds = {Assumption.RATE_FITS_LOSS: fits, Assumption.CONVEX: self.loss.convex}
-        return self._within_domain(in_domain, bound)._assuming(holds)
+        return bound.provided(own.proof.was_kept).provided(
+            {Assumption.RATE_FITS_LOSS: fits, Assumption.CONVEX: self.loss.convex}
+        )
 
 
 class Mixable(AdviceReduction):
@@ -294,18 +282,20 @@ class Mixable(AdviceReduction):
         super().check()
         _require_curvature(self.loss, self.loss.mixability, "mixable")
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return with_default(self.learner, "learning_rate", self.loss.mixability)
 
-    def _with_action(self, move: Move) -> Move:
-        move, eta = with_advice(move, self), _mix_rate(self._inner(), self.loss.mixability)
-        log_weights = if_anyone(move, move.log_weights, 0)
-        return with_forecast(move, self.loss.substitute_log(log_weights, move.context.advice, eta))
+    def _forecast(self, move: Move) -> Array:
+        eta = _mix_rate(self.inner_learner(), self.loss.mixability)
+        return self.loss.substitute_log(
+            if_anyone(move, move.log_weights, 0), move.context.needed("advice"), eta
+        )
 
-    def lift_bound(self, in_domain: Array, bound: Bound) -> Bound:
-        eta = _mix_rate(self._inner(), self.loss.mixability)
-        fits = eta <= self.loss.mixability * _RATE_ROUNDING
-        return self._within_domain(in_domain, bound)._assuming({Assumption.RATE_FITS_LOSS: fits})
+    def lift_bound(self, own: OnlyProof[Promise], bound: Bound) -> Bound:
+        eta = _mix_rate(self.inner_learner(), self.loss.mixability)
+        return bound.provided(own.proof.was_kept).provided(
+            {Assumption.RATE_FITS_LOSS: eta <= self.loss.mixability * _RATE_ROUNDING}
+        )
 
     def _admits(self, advice: Array) -> Array:
         """Vovk's substitution needs only the outcomes to be in the interval."""

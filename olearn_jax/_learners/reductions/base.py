@@ -1,188 +1,194 @@
 """The base class of reductions: learners that pass each round on to an inner learner."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement, Rival
-from olearn_jax._core.context import EMPTY, Context, played_state, with_sleepers
-from olearn_jax._core.logspace import softmax
-from olearn_jax._core.module import Path, Scalar, field
+from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.context import EMPTY, Context
+from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.score import Score, Sum
+from olearn_jax._protocol.defaults import SOURCES
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.guards import checked, refuse_bandit
-from olearn_jax._protocol.inheritance import precedes
+from olearn_jax._protocol.inheritance import states, writers
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import act, game_of, learn, make_move
+from olearn_jax._protocol.refusals import refuse_bandit
+from olearn_jax.against import Interval, Point, Rival, Swap
 
 INSIDE_IMPORTANCE_WEIGHTED = "wrap an expert learner, and put ol.bandits.ImportanceWeighted outside"
 
 
 class Nested(NamedTuple):
-    inner: Any
-    own: Any = ()
-
-
-class InnerGame(Game):
-    """The inner learner's game, in which the reduction's move is scored."""
-
-    reduction: Any = field(kw_only=True)
-
-    @property
-    def inner(self) -> Game:
-        return game_of(self.reduction._inner())
-
-    def score(self, move: Move, outcome: Array, /) -> Score:
-        inner = game_of(self.reduction._inner(move.state.own))
-        return inner.score(move.inner._playing(move), outcome)
-
-    def _log_action(self, move: Move) -> Array | None:
-        return self.inner._log_action(move.inner._playing(move))
-
-    def regret(self, totals: Sum) -> tuple[Array, Array | None]:
-        return self.inner.regret(totals)
-
-    outcomes = property(lambda self: self.inner.outcomes)
-    comparator = property(lambda self: self.inner.comparator)
-    _pays_dot_or_mix = property(lambda self: self.inner._pays_dot_or_mix)
-    _curvature = property(lambda self: self.inner._curvature)
-    _samples = property(lambda self: self.inner._samples)
-    _scores_any_weights = property(lambda self: self.inner._scores_any_weights)
+    inner: PyTree
+    own: PyTree = ()
 
 
 class Reduction(Learner[Nested]):
     """A learner around a learner, which turns the inner learner's bound into its own.
 
-    A subclass writes any of `init_own`, `reweigh`, `translate` and `lift_bound`. Its state has two
-    parts, `inner` and `own`. Its moves are scored in the inner learner's game, on the outcomes as
-    they were before `translate`.
+    Its state has two parts, `inner` and `own`. Most subclasses write only some of `init_own`,
+    `reweigh`, `translate` and `lift_bound`. A round goes through these steps:
+
+        move:        propose, then reweigh, then act
+        learn_from:  translate, then tell
+
+    Its moves are scored in the inner learner's game, on the outcomes before `translate`.
 
     Args:
         learner: The inner learner.
+
+    Attributes:
+        passes_on: Which of a loss's "span" and "learning_rate", and of a "horizon", reach the inner
+            learner from a reduction outside this one.
+        takes_bandits: Whether the inner learner may be a bandit learner.
     """
 
     learner: Learner
 
-    _RULE: ClassVar = (*Learner._RULE, "init_own", "reweigh", "translate")
-    _PROOF: ClassVar = ("lift_bound",)
-    _LIFTS_TRACKING: ClassVar = False  # Whether `lift_bound` holds for moving comparators too.
-    _TAKES_BANDITS: ClassVar = False
+    passes_on: ClassVar[tuple[str, ...]] = SOURCES
+    takes_bandits: ClassVar[bool] = False
+    _HOOKS: ClassVar = (
+        *("init_own", "inner_learner", "inner_context"),
+        *("propose", "reweigh", "act", "translate", "tell"),
+    )
 
-    def init_own(self, size: int, key: Array | None) -> Any:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if min(writers(cls, "lift_bound")) < min(bounds := writers(cls, "bound")) < max(bounds):
+            raise TypeError(f"{cls.__name__}.lift_bound would never be called; override bound")
+
+    def init_own(self, size: int, key: Array | None) -> PyTree:
         """The reduction's own part of the first state."""
         return ()
 
-    def reweigh(self, own: Any, weights: Array, context: Context) -> Array:
-        """The weights to play, given the inner learner's."""
+    def inner_learner(self, own: PyTree = None) -> Learner:
+        """The inner learner as it is run. `own` is None where there is no state yet."""
+        return self.learner
+
+    def inner_context(self, context: Context) -> Context:
+        """What the inner learner knows before it moves."""
+        return context
+
+    def propose(self, state: Nested, context: Context) -> Move:
+        """A move with the inner learner's weights, which has that learner's move as `inner`."""
+        inner = self.inner_learner(state.own).move(state.inner, self.inner_context(context))
+        return Move(state, context, inner.weights, inner.action, inner).playing(inner)
+
+    def reweigh(self, own: PyTree, weights: Array, context: Context) -> Array:
+        """The weights to play, given those that were proposed."""
         return weights
 
-    def translate(self, own: Any, move: Move, outcome: Array, /) -> tuple[Array, Any]:
+    def act(self, move: Move) -> Move:
+        """The move with the action that follows from its weights."""
+        inner = self.inner_learner(move.state.own)
+        if move.weights is move.inner.weights or not isinstance(inner, Reduction):
+            return move
+        return move.playing(inner.act(move.inner.playing(move)))
+
+    def translate(self, own: PyTree, move: Move, outcome: Array, /) -> tuple[Array, PyTree]:
         """What to tell the inner learner of a round, and the reduction's own next state."""
         return outcome, own
 
-    def lift_bound(self, own: Any, bound: Bound) -> Bound:
+    def tell(self, state: Nested, move: Move, outcome: Array, /) -> Nested:
+        """The state once the inner learner is told that. Its `own` is the next one already."""
+        inner = move.inner.replace(paid=move.paid)
+        after = self.inner_learner(state.own).learn_from(state.inner, inner, outcome)
+        return Nested(after, state.own)
+
+    def lift_bound(self, own: PyTree, bound: Bound) -> Bound:
         """The reduction's bound, given the inner learner's. By default it has none."""
         return NO_THEOREM
 
-    # A round, in terms of those four.
+    @property
+    def lifts_every_bound(self) -> bool | None:
+        """Whether the proof of `lift_bound` holds round by round, and so against every comparator.
 
-    def _inner(self, own: Any = None) -> Learner:
-        """The inner learner as it is run."""
-        return self.learner
+        None takes that to be so if `lift_bound` leaves the bound's value alone. False says that it
+        holds only in total, which rules out intervals too.
+        """
+        return None
 
-    def _inner_context(self, context: Context) -> Context:
-        return context
-
-    def _inner_weights(self, state: Nested, context: Context) -> Move:
-        inner = make_move(self._inner(state.own), state.inner, self._inner_context(context))
-        return Move(state, context, inner.weights, inner.action, inner, inner._log_weights)
-
-    def _weigh(self, state: Nested, context: Context) -> Move:
-        move = self._inner_weights(state, context.replace(played=None, paid=None))
-        weights = self.reweigh(state.own, move.weights, move.context)
-        return move if weights is move.weights else move._with_weights(weights)
-
-    def _with_action(self, move: Move) -> Move:
-        if move.weights is move.inner.weights:
-            return move
-        return move._playing(act(self._inner(move.state.own), move.inner._playing(move)))
-
-    def _make_move(self, state: Nested, context: Context) -> Move:
-        return self._with_action(self._weigh(state, context))
-
-    def _learn_from_move(self, state: Nested, move: Move, feedback: Array) -> Nested:
-        if not isinstance(translated := self.translate(state.own, move, feedback), tuple):
-            raise TypeError(f"{type(self).__name__}.translate must return (outcome, own)")
-        outcome, own = translated
-        is_as_paid = outcome is feedback and move.weights is move.inner.weights
-        return self._tell(state, own, move if is_as_paid else move.replace(_paid=None), outcome)
-
-    def _tell(self, state: Nested, own: Any, move: Move, outcome: Array) -> Nested:
-        """The state once the inner learner is told a translated outcome."""
-        inner = move.inner.replace(_paid=move._paid)
-        return Nested(learn(self._inner(own), state.inner, inner, outcome), own)
-
-    # The public protocol, in terms of that.
-
-    def check(self) -> None:
-        if not isinstance(self.learner, Learner):
-            raise TypeError(
-                f"{type(self).__name__} wraps a learner, such as ol.Hedge(eta=0.1), "
-                f"not {self.learner!r}"
-            )
-        if not self._TAKES_BANDITS:
-            refuse_bandit(self.learner, type(self).__name__, INSIDE_IMPORTANCE_WEIGHTED)
-        if self._writes("reweigh") and not game_of(self.learner)._scores_any_weights:
-            raise TypeError(
-                f"{type(self).__name__} changes the weights, but {type(self.learner).__name__} "
-                "scores its own moves; wrap the learner that takes the losses or the gradients"
-            )
+    # The learner's protocol, in terms of those.
 
     def init(self, size: int, key: Array | None = None) -> Nested:
         own = self.init_own(size, key)
-        return Nested(self._inner(own).init(size, key), own)
+        return Nested(self.inner_learner(own).init(size, key), own)
 
-    def predict(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._with_action(self._as_written("predict", state, context)).action
+    def move(self, state: Nested, context: Context = EMPTY) -> Move:
+        move = self.propose(state, context)
+        weights = self.reweigh(state.own, move.weights, move.context)
+        return self.act(move if weights is move.weights else move.with_weights(weights))
 
-    def update(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Nested:
-        move = self._played("update", state, outcome, context).replace(_paid=context.paid)
-        move = move if context.played is None else move._delayed(context._delay)
-        return self._learn_from_move(state, move, self.game._feedback(move, outcome))
-
-    @checked
-    def score(self, state: Nested, outcome: Array, /, context: Context = EMPTY) -> Score:
-        return self.game.score(self._played("score", state, outcome, context), outcome)
-
-    @checked
-    def weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._as_written("weights", state, context).weights
-
-    @checked
-    def log_weights(self, state: Nested, context: Context = EMPTY) -> Array:
-        return self._weigh(state, context).log_weights
+    def learn_from(self, state: Nested, move: Move, outcome: Array, /) -> Nested:
+        if not isinstance(translated := self.translate(state.own, move, outcome), tuple):
+            raise TypeError(f"{type(self).__name__}.translate must return (outcome, own)")
+        told, own = translated
+        is_as_paid = told is outcome and move.weights is move.inner.weights
+        move = move if is_as_paid else move.replace(paid=None)
+        return self.tell(Nested(state.inner, own), move, told)
 
     def bound(self, state: Nested) -> Bound:
-        return self._lifted(state, self._inner(state.own).bound(state.inner))
+        # A class that changes the rule vouches for an inherited `lift_bound` by writing `bound`.
+        if not states(self, "lift_bound") and type(self).bound is Reduction.bound:
+            return NO_THEOREM
+        return self._lifted(state.own, self.inner_learner(state.own).bound(state.inner))
 
-    def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
-        if not self._LIFTS_TRACKING:
-            return super().tracking_bound(state, movement)
-        return self._lifted(state, self._inner(state.own).tracking_bound(state.inner, movement))
+    def bound_against(self, state: Nested, rival: Rival) -> Bound:
+        learner, kind = self.inner_learner(state.own), type(self)
+        is_liftable = kind.bound is Reduction.bound and states(self, "lift_bound")
+        if isinstance(rival, Swap):  # Other weights have other swaps.
+            is_liftable &= kind.reweigh is Reduction.reweigh and "awake" not in self.reads
+        if isinstance(rival, Interval):
+            is_liftable &= self.lifts_every_bound is not False
+        if isinstance(rival, Point):
+            is_liftable &= self.game.covers_mixtures and learner.game.covers_mixtures
+        if is_liftable:
+            bound = self._lifted(state.own, inner := learner.bound_against(state.inner, rival))
+            is_declared = self.lifts_every_bound and (
+                min(writers(kind, "lifts_every_bound")) <= min(writers(kind, "lift_bound"))
+            )
+            if is_declared or bound.value is inner.value:
+                return bound
+        return super().bound_against(state, rival)
 
-    def _bound_at(self, state: Nested, point: Array) -> Bound:
-        if not self._LIFTS_TRACKING:
-            return self.bound(state)
-        return self._lifted(state, self._inner(state.own)._bound_at(state.inner, point))
-
-    def _bound_against(self, state: Nested, rival: Rival) -> Bound:
-        # Among sleepers other weights are played, and they have other swaps.
-        if not self._LIFTS_TRACKING or (rival.swaps and "awake" in self.reads):
-            return super()._bound_against(state, rival)
-        return self._lifted(state, self._inner(state.own)._bound_against(state.inner, rival))
+    def _lifted(self, own: PyTree, inner: Bound) -> Bound:
+        """Whatever `lift_bound` says, what the inner bound assumes is assumed still."""
+        if not (isinstance(self.game, InnerGame) or self.learner.game.pays_dot_or_mix):
+            return NO_THEOREM
+        if not isinstance(bound := self.lift_bound(own, inner), Bound):
+            raise TypeError(f"{type(self).__name__}.lift_bound must return an ol.Bound")
+        if bound.value is not inner.value and bound.per_expert is inner.per_expert:
+            bound = bound.replace(per_expert=None)
+        if inner.kind == "likely":  # A change of units keeps it, and a proof on means does not.
+            return bound.along_with(inner) if self.game.is_partial else NO_THEOREM
+        return bound.along_with(inner).replace(
+            in_expectation=bound.in_expectation or inner.in_expectation
+        )
 
     def admit(self, state: Nested, count: int) -> Nested:
-        return state._replace(inner=self._inner(state.own).admit(state.inner, count))
+        return state._replace(inner=self.inner_learner(state.own).admit(state.inner, count))
+
+    def check(self) -> None:
+        name = type(self).__name__
+        if not isinstance(self.learner, Learner):
+            raise TypeError(
+                f"{name} wraps a learner, such as ol.Hedge(eta=0.1), not {self.learner!r}"
+            )
+        if not self.takes_bandits:
+            refuse_bandit(self.learner, name, INSIDE_IMPORTANCE_WEIGHTED)
+        if type(self).reweigh is not Reduction.reweigh and self.learner.feedback == "outcome":
+            raise TypeError(
+                f"{name} changes the weights, but {type(self.learner).__name__} "
+                "scores its own moves; wrap the learner that takes the losses or the gradients"
+            )
+
+    @property
+    def game(self) -> Game:
+        return InnerGame.like(self.inner_learner().game, reduction=self)
+
+    @property
+    def mix_rate(self) -> Scalar | None:
+        return self.inner_learner().mix_rate
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -193,82 +199,53 @@ class Reduction(Learner[Nested]):
         return self.learner.assumes_unit_losses
 
     @property
-    def mix_rate(self) -> Scalar | None:
-        return self._inner().mix_rate
+    def takes_late_outcomes(self) -> bool:
+        return self.learner.takes_late_outcomes
+
+
+class InnerGame(Game):
+    """The inner learner's game, in which the reduction's move is scored."""
+
+    reduction: Reduction = field(kw_only=True)
 
     @property
-    def game(self) -> Game:
-        return InnerGame._like(self._inner().game, reduction=self)
+    def inner(self) -> Game:
+        return self.reduction.inner_learner().game
 
-    def _fields_for(self, source: str) -> list[Path]:
-        inner = [("learner", *path) for path in self.learner._fields_for(source)]
-        return super()._fields_for(source) + inner
+    def score(self, move: Move, outcome: Array, /) -> Score:
+        inner = self.reduction.inner_learner(move.state.own).game
+        return inner.score(move.inner.playing(move), outcome)
 
-    def _lifted(self, state: Nested, inner: Bound) -> Bound:
-        """Unless `lift_bound` says otherwise, what the inner bound assumes is assumed still."""
-        if not (isinstance(self.game, InnerGame) or game_of(self.learner)._pays_dot_or_mix):
-            return NO_THEOREM
-        bound = self.lift_bound(state.own, inner)
-        if not isinstance(bound, Bound):
-            raise TypeError(f"{type(self).__name__}.lift_bound must return an ol.Bound")
-        if bound.value is not inner.value and bound.per_expert is inner.per_expert:
-            bound = bound.replace(per_expert=None)
-        in_expectation = bound.in_expectation or inner.in_expectation
-        bound = bound._along_with(inner)
-        return (
-            bound.replace(in_expectation=in_expectation) if inner.kind != "likely" else NO_THEOREM
+    def regret(self, totals: Sum) -> tuple[Array, Array | None]:
+        return self.inner.regret(totals)
+
+    def size_of(self, outcome: Array, context: Context) -> int:
+        return self.inner.size_of(outcome, context)
+
+    outcomes = property(lambda self: self.inner.outcomes)
+    comparator = property(lambda self: self.inner.comparator)
+    samples = property(lambda self: self.inner.samples)
+    is_partial = property(lambda self: self.inner.is_partial)
+    curvature = property(lambda self: self.inner.curvature)
+    pays_dot_or_mix = property(lambda self: self.inner.pays_dot_or_mix)
+
+
+def require_feedback(reduction: Reduction, *kinds: str, or_draws: bool = False) -> None:
+    learner = reduction.learner
+    outer, inner = type(reduction).__name__, type(learner).__name__
+    if learner.feedback not in kinds:
+        fix = f"; put {outer} inside {inner}" if isinstance(learner, Reduction) else ""
+        raise TypeError(
+            f"{outer} wraps a learner that takes {' or '.join(kinds)}, which {inner} does not{fix}"
         )
+    if learner.game.samples and not or_draws:
+        raise TypeError(f"{outer} would ignore the draws of {inner}; put Randomised outermost")
 
-    def _require_feedback(self, *kinds: str, or_draws: bool = False) -> None:
-        outer, inner = type(self).__name__, type(self.learner).__name__
-        fix = f"; put {outer} inside {inner}" if isinstance(self.learner, Reduction) else ""
-        if self.learner.feedback not in kinds:
-            kind = " or ".join(kinds)
-            raise TypeError(
-                f"{outer} wraps a learner that takes {kind}, which {inner} does not{fix}"
-            )
-        if self.learner.game._samples and not or_draws:
-            raise TypeError(f"{outer} would ignore the draws of {inner}; put Randomised outermost")
 
-    # A subclass may override `weights`, `log_weights` or `predict`. The public methods that it
-    # inherits then use what those return, in place of that part of the move.
+def refuse_sleepers(reduction: Reduction) -> None:
+    if "awake" in reduction.learner.reads:
+        raise TypeError(f"put {type(reduction).__name__} inside Specialists, not around it")
 
-    def _writes(self, name: str) -> bool:
-        return getattr(type(self), name) is not getattr(Reduction, name)
 
-    def _defers(self, caller: str, name: str) -> bool:
-        """A subclass with a state of its own gives `super()` a state that it cannot read itself."""
-        is_foreign = self._writes(caller) and precedes(
-            type(self), ["init"], ["lift_bound", "_tell"]
-        )
-        return name != caller and self._writes(name) and not is_foreign
-
-    def _as_written(self, caller: str, state: Nested, context: Context) -> Move:
-        move, log_weights = self._weigh(state, context), None
-        if self._defers(caller, "log_weights"):
-            log_weights = self.log_weights(state, context)
-            move = move._with_weights(softmax(log_weights, fallback=0), log_weights)
-        if self._defers(caller, "weights"):
-            move = move._with_weights(self.weights(state, context), log_weights)
-        return move
-
-    def _played(self, caller: str, state: Nested, outcome: Array, context: Context) -> Move:
-        state = played_state(state, context)
-        context = with_sleepers(context, outcome) if "awake" in self.reads else context
-        move = self._with_action(self._as_written(caller, state, context))
-        if not self._defers(caller, "predict"):
-            return move
-        action = self.predict(state, context)
-        is_weights = caller == "score" and self._predicts_weights
-        return move._with_weights(action) if is_weights else move.replace(action=action)
-
-    @property
-    def _predicts_weights(self) -> bool:
-        is_unstated = self._writes("predict") and not self._writes("weights")
-        return is_unstated and self.feedback != "outcome" and not self.game._samples
-
-    @property
-    def _has_log_weights(self) -> bool:
-        return self._writes("log_weights") or not (
-            self._predicts_weights or self._writes("weights")
-        )
+# A reduction that leaves the losses in their units ignores shifts if the learner inside it does.
+AS_THE_INNER_IGNORES_SHIFTS = property(lambda self: self.learner.ignores_shifts)

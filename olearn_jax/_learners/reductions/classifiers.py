@@ -1,14 +1,12 @@
 """A finite family of classifiers as experts."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction, require_feedback
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.with_loss import nan_if_any_nan
 from olearn_jax._protocol.games import Game, Move
@@ -52,7 +50,7 @@ class Classifiers(Reduction):
     def check(self) -> None:
         super().check()
         if "advice" not in self.learner.reads:
-            self._require_feedback("losses")
+            require_feedback(self, "losses")
         if not isinstance(self.family, Family):
             raise TypeError(f"expected a family such as ol.families.Stumps(8), not {self.family!r}")
 
@@ -64,7 +62,7 @@ class Classifiers(Reduction):
             )
         return super().init(count, key)
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         features = context.features
         if features is None or features.ndim != 1:
             raise ValueError(
@@ -80,7 +78,7 @@ class Classifiers(Reduction):
     def lift_bound(self, own: tuple, bound: Bound) -> Bound:
         return bound
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         is_bare = self.learner.feedback == "losses"
         return Randomised(self.learner, ZeroOne()) if is_bare else self.learner
 
@@ -90,7 +88,7 @@ class Classifiers(Reduction):
     @property
     def game(self) -> Game:
         why = "the regret of Classifiers is against the family's best; drop comparator="
-        return LabelGame(reduction=self, _why_no_comparator=why)
+        return LabelGame(reduction=self, why_no_comparator=why)
 
 
 class LabelGame(InnerGame):

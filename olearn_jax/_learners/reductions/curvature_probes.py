@@ -6,12 +6,12 @@ it can miss a failure, but over many rounds seldom one that matters.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from olearn_jax._core.module import Scalar
 from olearn_jax._core.random import as_key, uniform
 from olearn_jax.sets import ConvexSet
 from olearn_jax.sets._geometry import norm, unit
@@ -27,7 +27,7 @@ def probe(
     point: Array,
     gradient: Array,
     domain: ConvexSet,
-    curvature: tuple[str, Any] | None,
+    curvature: tuple[str, Scalar] | None,
     t: Array,
 ) -> tuple[Array, Array]:
     """The round's margins of convexity and of curvature. A test fails if their sum is negative.

@@ -1,30 +1,42 @@
 """Outcomes that arrive late."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement, Rival
-from olearn_jax._core.context import EMPTY
-from olearn_jax._core.module import field, select
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.module import PyTree, field, select
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Nested,
+    Reduction,
+    refuse_sleepers,
+    require_feedback,
+)
 from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import learn, make_move
+from olearn_jax._protocol.inheritance import states
+from olearn_jax.against import Rival
+
+
+class ToleratesDelay(Protocol):
+    """A learner with a theorem for late outcomes."""
+
+    def delayed_bound(self, state: PyTree, delay: int, pending: Array) -> Bound:
+        """Its guarantee if every outcome came `delay` rounds late, and these are still to come."""
 
 
 class Queue(NamedTuple):
     """The last rounds, in a ring, so that a round moves only its own entry."""
 
-    played: Any
+    played: PyTree
     feedback: Array
     is_filled: Array
-    were_timely: Array
+    proof: Array
     """Whether all outcomes up to this one were late by no more than the delay."""
-    oldest: Any = None
+    oldest: PyTree = None
     """The place of the oldest entry."""
 
 
@@ -36,7 +48,8 @@ class Delayed(Reduction):
 
     Two learners have a bound with a delay d. For `Hedge`, the term in S^2 grows by the factor
     1 + 2 d, and for `GradientDescent` the bound grows by d G^2 sum_t eta_t, with G the longest
-    gradient. Each of the last d rounds adds the most regret that it can have.
+    gradient. Each of the last d rounds adds the most regret that it can have. Your own
+    learner gets a bound here from a method `delayed_bound(state, delay, pending)`.
 
     Example:
         >>> import olearn_jax as ol
@@ -56,14 +69,12 @@ class Delayed(Reduction):
     delay: int = field(within="[0, 100000]", static=True)
 
     reads = ()
-    _LIFTS_TRACKING = True
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses", "gradient")
-        if "awake" in self.learner.reads:
-            raise TypeError("put Delayed inside Specialists, not around it")
+        require_feedback(self, "losses", "gradient")
+        refuse_sleepers(self)
 
     def init_own(self, size: int, key: Array | None) -> Queue:
         first = Queue(
@@ -72,38 +83,33 @@ class Delayed(Reduction):
         ring = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.delay, *jnp.shape(x))), first)
         return ring._replace(oldest=jnp.zeros((), jnp.int32))
 
-    def _tell(self, state: Nested, queue: Queue, move: Move, feedback: Array) -> Nested:
+    def tell(self, state: Nested, move: Move, feedback: Array, /) -> Nested:
         if self.delay == 0:
-            return super()._tell(state, queue, move, feedback)
-        ring, oldest = queue._replace(oldest=None), queue.oldest
+            return super().tell(state, move, feedback)
+        ring, oldest = state.own._replace(oldest=None), state.own.oldest
         due = jax.tree.map(lambda x: x[oldest], ring)
-        late = make_move(self.learner, due.played, EMPTY)._delayed("certain")
-        learnt = learn(self.learner, state.inner, late, due.feedback)
-        newest = Queue(
-            move.inner.state,
-            feedback,
-            jnp.array(True),
-            queue.were_timely[oldest - 1] & (move._delay is None),
+        learnt = self.learner.learn_from(
+            state.inner, self.learner.move(due.played).late(), due.feedback
         )
+        is_timely = ring.proof[oldest - 1] & (not move.is_late)
+        newest = Queue(move.inner.state, feedback, jnp.array(True), is_timely)
         ring = jax.tree.map(lambda x, last: x.at[oldest].set(last), ring, newest)
         inner = select(due.is_filled, learnt, state.inner)
         return Nested(inner, ring._replace(oldest=(oldest + 1) % self.delay))
 
-    def lift_bound(self, own: Queue, bound: Bound) -> Bound:
-        return NO_THEOREM if self.delay else bound
-
     def bound(self, state: Nested) -> Bound:
         if not self.delay:
-            return super().bound(state)
-        bound = self.learner._delayed_bound(state.inner, self.delay, state.own.feedback)
-        bound = bound._assuming({Assumption.ON_TIME: state.own.were_timely.all()})
-        return bound.replace(_extended=True)
+            return self.learner.bound(state.inner)
+        if not states(self.learner, "delayed_bound"):
+            return NO_THEOREM
+        learner = cast(ToleratesDelay, self.learner)
+        bound = learner.delayed_bound(state.inner, self.delay, state.own.feedback)
+        return bound.provided({Assumption.ON_TIME: state.own.proof.all()})
 
-    def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
-        return (Learner if self.delay else Reduction).tracking_bound(self, state, movement)
-
-    def _bound_against(self, state: Nested, rival: Rival) -> Bound:
-        return (Learner if self.delay else Reduction)._bound_against(self, state, rival)
+    def bound_against(self, state: Nested, rival: Rival) -> Bound:
+        if self.delay:
+            return super().bound_against(state, rival)
+        return self.learner.bound_against(state.inner, rival)
 
     def admit(self, state: Nested, count: int) -> Nested:
         raise ValueError("Delayed cannot admit new experts: its queue has no losses for them")

@@ -1,25 +1,29 @@
 """The dot loss among the awake experts, and the reduction from the mix loss to it."""
 
-from typing import Any, NamedTuple
-
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound, Tally
+from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.logspace import product, weighted_mean
-from olearn_jax._core.score import Score, dot_score, paid_score
-from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
-from olearn_jax._learners.reductions.base import Reduction
+from olearn_jax._core.module import PyTree
+from olearn_jax._core.proofs import OnlyProof
+from olearn_jax._core.score import Score, Sum, dot_score, paid_score
+from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Nested,
+    Reduction,
+)
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
 
 
 class SleepingGame(Game):
     """The dot loss, with the regret against each expert counted in the rounds that it is awake."""
 
-    _pays_dot_or_mix = True
+    pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
         return dot_score_among(move.action, losses, move.context.awake)
@@ -60,14 +64,6 @@ def dot_score_among(weights: Array, losses: Array, awake: Array | None) -> Score
     return score._replace(loss=least + score.loss)
 
 
-class Squares(NamedTuple):
-    """The inner state, and the sum of the squared spans: if experts sleep, one for each."""
-
-    inner: Any
-    own: Array
-    lost: Lost
-
-
 class DotScored(Reduction):
     """Charges a mix-loss learner the dot loss, which is at most eta s^2 / 8 more in a round whose
     losses span s. So the bound on R_k grows by that much for each of k's own rounds.
@@ -75,42 +71,44 @@ class DotScored(Reduction):
 
     mix_rate = None
     game = SleepingGame()
-    _LIFTS_TRACKING = True
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    lifts_every_bound = True
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
 
-    def init(self, size: int, key: Array | None = None) -> Any:
-        zeros = jnp.zeros(size if "awake" in self.reads else ())
-        return Squares(self.learner.init(size, key), zeros, nothing_lost(own=zeros))
+    def init_own(self, size: int, key: Array | None) -> OnlyProof[Sum]:
+        """The sum of the squared spans: if experts sleep, one for each."""
+        return OnlyProof(Sum.zeros_like(jnp.zeros(size if "awake" in self.reads else ())))
 
-    def _tell(self, state: Any, own: Array, move: Move, losses: Array) -> Any:
+    def translate(
+        self, own: OnlyProof[Sum], move: Move, losses: Array, /
+    ) -> tuple[Array, OnlyProof[Sum]]:
         awake = awake_levels(move)
         least, most = awake_range(losses, awake)
         span = jnp.where(most == jnp.inf, jnp.inf, most - least)
         # A square that would underflow counts as the least number that does not.
         square = jnp.where(span > 0, jnp.maximum(span**2, jnp.finfo(span.dtype).tiny), span)
-        state = add_to(state, own=product(awake, square) if own.ndim else square)
-        return state._replace(inner=super()._tell(state, own, move, losses).inner)
+        return losses, OnlyProof(
+            own.proof.add(product(awake, square) if own.proof.high.ndim else square)
+        )
 
-    def lift_bound(self, squares: Array, bound: Bound) -> Bound:
-        extra = product(jnp.asarray(self.learner.mix_rate), squares) / 8
-        return bound.plus(extra)._assuming({Assumption.FINITE: jnp.isfinite(squares).all()})
+    def lift_bound(self, own: OnlyProof[Sum], bound: Bound) -> Bound:
+        extra = product(jnp.asarray(self.learner.mix_rate), squares := own.proof.value) / 8
+        return bound.plus(extra).provided({Assumption.FINITE: jnp.isfinite(squares).all()})
 
-    def admit(self, state: Any, count: int) -> Any:
-        squares = jnp.pad(state.own, (0, count)) if state.own.ndim else state.own
-        return grown(state, own=squares)._replace(inner=self.learner.admit(state.inner, count))
+    def admit(self, state: Nested, count: int) -> Nested:
+        own = jax.tree.map(lambda x: jnp.pad(x, (0, count)) if x.ndim else x, state.own)
+        return Nested(self.learner.admit(state.inner, count), own)
 
 
-def dot_bound(learner: Learner, state: Any) -> Bound:
+def dot_bound(learner: Learner, state: PyTree) -> Bound:
     """The same lemma from the widest span alone, for a learner that was not wrapped."""
-    seen = getattr(state, "seen", None)
-    if not game_of(learner)._pays_dot_or_mix or not (
-        learner.mix_rate is None or type(seen) is Tally
-    ):
+    if not learner.game.pays_dot_or_mix:
         return NO_THEOREM
-    if learner.mix_rate is None or seen is None:
+    if learner.mix_rate is None:
         return learner.bound(state)
-    gaps = product(product(learner.mix_rate, seen.widest_span), product(seen.t, seen.widest_span))
-    return learner.bound(state).plus(gaps / 8)._assuming(seen.were_finite).replace(_extended=True)
+    if not isinstance(seen := getattr(state, "proof", None), Tally):
+        return NO_THEOREM
+    gaps = seen.hoeffding(product(learner.mix_rate, seen.t))
+    return learner.bound(state).plus(gaps).provided(seen.were_finite)
 
 
 def dot_scored(learner: Learner) -> Learner:

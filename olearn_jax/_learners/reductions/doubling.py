@@ -1,30 +1,47 @@
 """The doubling trick."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.bound import Bound, Flag, theorem
 from olearn_jax._core.context import size_of
-from olearn_jax._core.module import Path, cast_floats, select, value_at, with_leaves
+from olearn_jax._core.module import (
+    Path,
+    Scalar,
+    cast_floats,
+    value_at,
+    with_integers_of,
+    with_leaves,
+)
 from olearn_jax._core.random import as_key, subkey
-from olearn_jax._core.tracing import leaves_read
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._core.sums import in_precision
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Nested,
+    Reduction,
+)
+from olearn_jax._protocol.defaults import fields_for
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
+
+
+class Earlier(NamedTuple):
+    """The sum of the bounds of the epochs that have ended, and whether all were valid."""
+
+    earlier: Scalar
+    was_valid: Flag
 
 
 class Epoch(NamedTuple):
     horizon: Array
     played: Array
-    earlier: Array
-    """The sum of the bounds of the epochs that have ended."""
-    was_valid: Array
-    key_data: Array | None = None
-    """For a learner that samples, the key of the next epoch."""
+    key_data: Array
+    """The key of the next epoch, for a learner that samples."""
+    proof: Earlier
 
 
 class Doubling(Reduction):
@@ -50,7 +67,8 @@ class Doubling(Reduction):
           <https://doi.org/10.1017/CBO9780511546921>
     """
 
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    passes_on = ("span",)
 
     def check(self) -> None:
         super().check()
@@ -64,43 +82,41 @@ class Doubling(Reduction):
             raise ValueError("Doubling sets several horizons here, so leave them all out")
 
     def init_own(self, size: int, key: Array | None) -> Epoch:
-        following = None if key is None or not self._uses_key(size, key) else _next_key_data(key)
-        rounds, zero = jnp.zeros((), jnp.int32), jnp.zeros(())
-        return Epoch(zero + self._first_horizon, rounds, zero, jnp.array(True), following)
+        following = jnp.zeros(2, jnp.uint32) if key is None else _next_key_data(key)
+        zero, proof = jnp.zeros(()), Earlier(jnp.zeros(()), jnp.array(True))
+        return Epoch(zero + self._first_horizon, jnp.int32(0), following, proof)
 
-    def _inner(self, own: Epoch | None = None) -> Learner:
+    def inner_learner(self, own: Epoch | None = None) -> Learner:
         horizon = self._first_horizon if own is None else own.horizon
         return with_leaves(self.learner, dict.fromkeys(self._horizons, horizon))
 
-    def _tell(self, state: Nested, epoch: Epoch, move: Move, outcome: Array) -> Nested:
-        epoch = epoch._replace(played=epoch.played + 1)
-        going = super()._tell(state, epoch, move, outcome)
-        bound = Reduction.bound(self, going)
-        key = None if epoch.key_data is None else as_key(epoch.key_data)
-        following = None if key is None else _next_key_data(key)
-        after = Epoch(2 * epoch.horizon, 0 * epoch.played, bound.value, bound.valid, following)
-        fresh = self._inner(after).init(size_of(move.weights, move.context), key)
-        restarted = Nested(cast_floats(fresh, epoch.horizon.dtype), after)
-        return select(epoch.played == epoch.horizon.astype(jnp.int32), restarted, going)
+    def tell(self, state: Nested, move: Move, outcome: Array, /) -> Nested:
+        epoch = state.own._replace(played=state.own.played + 1)
+        going = cast_floats(
+            super().tell(Nested(state.inner, epoch), move, outcome), epoch.horizon.dtype
+        )
+
+        def restarted() -> Nested:
+            bound, key = self.bound(going), as_key(epoch.key_data)
+            proof = Earlier(bound.value, jnp.asarray(bound.valid))
+            after = Epoch(2 * epoch.horizon, 0 * epoch.played, _next_key_data(key), proof)
+            fresh = self.inner_learner(after).init(size_of(move.weights, move.context), key)
+            return with_integers_of(going, in_precision(Nested(fresh, after), epoch.horizon.dtype))
+
+        return lax.cond(epoch.played == epoch.horizon.astype(jnp.int32), restarted, lambda: going)
 
     def lift_bound(self, epoch: Epoch, bound: Bound) -> Bound:
-        value = epoch.earlier + jnp.where(epoch.played > 0, bound.value, 0)
-        return theorem(value, {Assumption.EVERY_EPOCH: epoch.was_valid})
+        value = epoch.proof.earlier + jnp.where(epoch.played > 0, bound.value, 0)
+        return theorem(value, {Assumption.EVERY_EPOCH: epoch.proof.was_valid})
 
     @property
     def _horizons(self) -> list[Path]:
-        return self.learner._fields_for("horizon")
+        return fields_for(self.learner, "horizon")
 
     @property
-    def _first_horizon(self) -> Any:
+    def _first_horizon(self) -> Scalar:
         given = value_at(self.learner, self._horizons[0])
         return 1.0 if given is None else given * 1.0
-
-    def _uses_key(self, size: int, key: Array) -> bool:
-        return leaves_read(lambda key: self._inner().init(size, key), key)[0]
-
-    def _fields_for(self, source: str) -> list[Path]:
-        return super()._fields_for(source) if source == "span" else []
 
 
 def _next_key_data(key: Array) -> Array:

@@ -1,7 +1,7 @@
 """The gradient trick."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,14 @@ from jax import Array, lax
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, combined, inputs
+from olearn_jax._core.module import field
+from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import InnerGame, Reduction
+from olearn_jax._learners.reductions.base import (
+    InnerGame,
+    Reduction,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.curvature_probes import probe
 from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
@@ -74,7 +80,6 @@ class GradientTrick(Reduction):
     loss: Loss
 
     mix_rate = None
-    _LIFTS_TRACKING = True
 
     def __post_init__(self) -> None:
         store_loss(self)
@@ -82,49 +87,49 @@ class GradientTrick(Reduction):
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses", "gradient")
+        require_feedback(self, "losses", "gradient")
 
-    def _with_action(self, move: Move) -> Move:
+    def act(self, move: Move) -> Move:
         if move.context.advice is None:
             return move.replace(action=combined(move.weights, move.context))
         move = with_advice(move, self)
         return with_forecast(move, combined(move.weights, move.context))
 
-    def init_own(self, size: int, key: Array | None) -> Probes | tuple:
-        is_known = self.loss._is_known_convex and self._inner().game._curvature is None
-        return () if is_known else Probes(jnp.zeros((), jnp.uint32), jnp.zeros(()), jnp.zeros(()))
+    def init_own(self, size: int, key: Array | None) -> OnlyProof[Probes | None]:
+        is_known = self.loss._is_known_convex and self.inner_learner().game.curvature is None
+        return OnlyProof(None if is_known else Probes(jnp.uint32(0), jnp.zeros(()), jnp.zeros(())))
 
-    def translate(self, own: Any, move: Move, outcome: Array, /) -> tuple[Array, Any]:
+    def translate(self, own: OnlyProof, move: Move, outcome: Array, /) -> tuple[Array, OnlyProof]:
         _, gradient = _loss_and_gradient(self.loss, move, outcome)
-        if own:
-            own = self._probed(own, *lax.stop_gradient((move, outcome, gradient)))
+        if own.proof:
+            own = OnlyProof(self._probed(own.proof, *lax.stop_gradient((move, outcome, gradient))))
         return gradient, own
 
-    def lift_bound(self, own: Any, bound: Bound) -> Bound:
-        convex, curved = (own.convex_margin, own.curved_margin) if own else (0, 0)
+    def lift_bound(self, own: OnlyProof, bound: Bound) -> Bound:
+        _, convex, curved = own.proof or (0, 0, 0)
         holds = {
             Assumption.ABOVE_TANGENTS: (convex >= 0) & self.loss.convex,
             Assumption.CURVED: curved >= 0,
         }
-        return bound._assuming(holds)
+        return bound.provided(holds)
 
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
-        game = lax.stop_gradient(self._inner()).game
+        game = lax.stop_gradient(self.inner_learner()).game
         domain = game.domain or Simplex()
         loss_of = _loss_of(lax.stop_gradient(self.loss), move, outcome)
-        convex, curved = probe(loss_of, move.weights, gradient, domain, game._curvature, own.probed)
+        convex, curved = probe(loss_of, move.weights, gradient, domain, game.curvature, own.probed)
         # A function of fewer numbers than the domain has dimensions is flat in some direction.
         is_flat = move.action.size < move.weights.size - isinstance(domain, Simplex)
-        if is_flat and game._curvature is not None and game._curvature[0] == "strong convexity":
+        if is_flat and game.curvature is not None and game.curvature[0] == "strong convexity":
             curved = jnp.full_like(curved, -jnp.inf)
         convex = jnp.where(self.loss._is_known_convex, 0, convex)
         convex, curved = (if_anyone(move, x, 0) for x in (convex, curved))
         return Probes(own.probed + 1, own.convex_margin + convex, own.curved_margin + curved)
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return dot_scored(self.learner)
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)
 
     @property
@@ -133,22 +138,20 @@ class GradientTrick(Reduction):
 
     @property
     def game(self) -> Game:
-        return LinearisedGame._like(self._inner().game, loss=self.loss, reduction=self)
+        return LinearisedGame.like(self.inner_learner().game, loss=self.loss, reduction=self)
 
 
 class LinearisedGame(InnerGame):
     """The learner pays the convex loss, and its regret is the inner game's on the gradients."""
 
+    loss: Loss = field()
+
     outcomes = "outcome"
-    _scores_any_weights = False
 
     def score(self, move: Move, outcome: Array, /) -> Score:
         loss, gradient = _loss_and_gradient(self.loss, move, outcome)
         linear = super().score(move.replace(action=move.weights), gradient)
         return linear._replace(loss=jnp.where(jnp.isnan(linear.loss), jnp.nan, loss))
-
-    def _log_action(self, move: Move) -> None:
-        return None
 
     @property
     def comparator(self) -> str:
@@ -162,12 +165,12 @@ def _without_sleepers(move: Move, outcome: Array) -> Array:
     return jnp.where(awake == 0, 0, outcome) if is_gapped else outcome
 
 
-def _loss_of(loss: Any, move: Move, outcome: Array) -> Callable[[Array], Array]:
+def _loss_of(loss: Loss, move: Move, outcome: Array) -> Callable[[Array], Array]:
     """The round's loss as a function of the weights."""
     return lambda weights: loss(combined(weights, move.context), _without_sleepers(move, outcome))
 
 
-def _loss_and_gradient(loss: Any, move: Move, outcome: Array) -> tuple[Array, Array]:
+def _loss_and_gradient(loss: Loss, move: Move, outcome: Array) -> tuple[Array, Array]:
     value, pull_back = jax.vjp(_loss_of(loss, move, outcome), move.weights)
     value = if_anyone(move, value, 0)
     (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,12 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, present
 from olearn_jax._core.logspace import log_sum_exp, may_underflow, safe_log
+from olearn_jax._core.module import PyTree, field
 from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import InnerGame
+from olearn_jax._learners.reductions.base import (
+    InnerGame,
+    Nested,
+)
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
     above_least_awake,
@@ -24,7 +28,9 @@ from olearn_jax._learners.reductions.dot_loss import (
 )
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of
+
+if TYPE_CHECKING:
+    from olearn_jax._learners.reductions.pool import Pool
 
 _ROUNDING_STEPS = 16
 _MOST_ROUNDING = 0.01  # As a share of the bound.
@@ -33,7 +39,7 @@ _MOST_ROUNDING = 0.01  # As a share of the bound.
 class Members:
     """Runs a pool's members. Neighbours that differ only in their numbers are one batch."""
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: "Pool") -> None:
         self.pool, self.learners, self.chooser = pool, pool.learners, pool.chooser
         self.sleep = "awake" in pool.reads
 
@@ -54,7 +60,7 @@ class Members:
         )
 
     def init(self, size: int, key: Array | None) -> tuple:
-        def start(learner: Learner, index: Array) -> Any:
+        def start(learner: Learner, index: Array) -> PyTree:
             return learner.init(size, None if key is None else jax.random.fold_in(key, index))
 
         ends = [0, *itertools.accumulate(map(len, self._batches()))]
@@ -76,12 +82,12 @@ class ExpertMembers(Members):
         each = jax.vmap(normalised)(stacked(move.log_weights for move in moves))
         return jax.vmap(log_sum_exp, 1)(normalised(chosen.log_weights)[:, None] + each)
 
-    def action(self, move: Move) -> Array:
-        return move.weights
+    def act(self, move: Move) -> Move:
+        return move
 
     def outcome(self, move: Move, losses: Array) -> tuple[Array, Array | None]:
         """The members' losses and, if they keep the round's offset, how much that blurs them."""
-        weights, awake = stacked(each.weights for each in move._extra), awake_levels(move)
+        weights, awake = stacked(each.weights for each in move.own), awake_levels(move)
         least, excess = above_least_awake(losses, awake)
         paid = jax.vmap(awake_dot, (0, None, None))(weights, excess, awake)
         widest = jnp.nan_to_num(awake_range(excess, awake)[1], posinf=0)
@@ -94,32 +100,29 @@ class ExpertMembers(Members):
 
     @property
     def keeps_offsets(self) -> bool:
-        return not self.chooser._IGNORES_SHIFTS
+        return not self.chooser.ignores_shifts
 
     def anyone(self, context: Context) -> Array:
         return jnp.array(True) if context.awake is None else context.awake.any()
 
-    def bound(self, state: Any) -> Bound:
+    def bound(self, state: Nested) -> Bound:
         if self.sleep:
             return NO_THEOREM
 
-        def limits(learner: Learner, own: Any) -> tuple[Array, Array]:
+        def limits(learner: Learner, own: PyTree) -> Array:
             bound = dot_bound(learner, own)
             no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(own)))
-            each = jnp.where(bound.valid, _per_expert(bound), jnp.inf) + no_regret
-            return each, jnp.where(bound._is_extended, jnp.inf, each)
+            return jnp.where(bound.valid, bound.each, jnp.inf) + no_regret
 
-        def least(rows: Iterable[Array]) -> Array:
-            return (jnp.reshape(_per_expert(chosen), (-1, 1)) + stacked(rows)).min(0)
-
-        chosen = dot_bound(self.chooser, state.chooser)
-        of_all, of_plain = map(least, zip(*self.each(limits, state.members), strict=True))
-        has_plain = (of_plain < jnp.inf).any()
-        holds = {Assumption.ANY_MEMBER: (of_all < jnp.inf).any()}
-        if state.rounding is not None:
-            holds[Assumption.PRECISION] = ~(state.rounding > _MOST_ROUNDING * of_all.max())
-        bound = theorem(jnp.where(has_plain, of_plain, of_all), holds)
-        return bound.replace(_tighter=of_all.max(), _extended=~has_plain)._along_with(chosen)
+        chosen, of_members = (
+            dot_bound(self.chooser, state.inner),
+            self.each(limits, state.own.members),
+        )
+        each = (jnp.reshape(chosen.each, (-1, 1)) + stacked(of_members)).min(0)
+        holds = {Assumption.ANY_MEMBER: (each < jnp.inf).any()}
+        if state.own.proof is not None:
+            holds[Assumption.PRECISION] = ~(state.own.proof > _MOST_ROUNDING * each.max())
+        return theorem(each, holds).along_with(chosen)
 
 
 class ForecastMembers(Members):
@@ -130,19 +133,20 @@ class ForecastMembers(Members):
     def advice(self, moves: tuple[Move, ...], context: Context) -> Context:
         forecasts = jnp.where(self.anyone(context), stacked(move.action for move in moves), 0)
         advice = _tied(forecasts, abs(forecasts[0]))
-        exact = self.each(lambda member, move: game_of(member)._log_action(move), moves)
+        exact = [move.log_action for move in moves]
         if all(x is None for x in exact):
             return Context(advice=advice)
         pairs = zip(exact, moves, strict=True)
         logs = stacked(safe_log(move.action) if x is None else x for x, move in pairs)
         is_needed = may_underflow(advice) & self.anyone(context)
-        return Context(advice=advice, _log_advice=jnp.where(is_needed, logs, safe_log(advice)))
+        return Context(advice=advice, log_advice=jnp.where(is_needed, logs, safe_log(advice)))
 
     def log_weights(self, chosen: Move, moves: tuple[Move, ...]) -> None:
         return None
 
-    def action(self, move: Move) -> Array:
-        return jnp.where(self.anyone(move.context), move.inner.action, jnp.nan)
+    def act(self, move: Move) -> Move:
+        action = jnp.where(self.anyone(move.context), move.inner.action, jnp.nan)
+        return move.replace(action=action, log_action=move.inner.log_action)
 
     def outcome(self, move: Move, outcome: Array) -> tuple[Array, None]:
         return outcome, None
@@ -152,24 +156,24 @@ class ForecastMembers(Members):
             return jnp.array(True)
         return (present(context.advice) * (1 if context.awake is None else context.awake)).any()
 
-    def bound(self, state: Any) -> Bound:
-        return self.chooser.bound(state.chooser)
+    def bound(self, state: Nested) -> Bound:
+        return self.chooser.bound(state.inner)
 
     @property
     def game(self) -> Game:
-        return ChoosersGame._like(self.learners[0].game, is_surrogate=True, reduction=self.pool)
+        return ChoosersGame.like(self.learners[0].game, is_surrogate=True, reduction=self.pool)
 
 
 class ChoosersGame(InnerGame):
     """The chooser's game, in which the experts are the members."""
 
+    reduction: "Pool" = field(kw_only=True)
+
     def score(self, move: Move, outcome: Array, /) -> Score:
         anyone = self.reduction._members.anyone(move.context)
-        chosen = move.inner.replace(action=jnp.where(anyone, move.action, move.inner.action))
+        action = jnp.where(anyone, move.action, move.inner.action)
+        chosen = move.inner.replace(action=action, log_action=move.log_action)
         return jax.tree.map(lambda x: jnp.where(anyone, x, 0), self.inner.score(chosen, outcome))
-
-    def _log_action(self, move: Move) -> Array | None:
-        return self.inner._log_action(move.inner)
 
     @property
     def comparator(self) -> str:
@@ -180,10 +184,6 @@ class ChoosersGame(InnerGame):
 def stacked(batches: Iterable[Array]) -> Array:
     """A row for each member."""
     return jnp.concatenate(list(batches))
-
-
-def _per_expert(bound: Bound) -> Array:
-    return bound.value if bound.per_expert is None else bound.per_expert
 
 
 def _tied(rows: Array, size: Array) -> Array:

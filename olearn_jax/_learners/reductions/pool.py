@@ -1,8 +1,7 @@
 """Choosing among learners, or among the settings of one, as the rounds go by."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +10,25 @@ from jax import Array
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import Path, select
-from olearn_jax._learners.reductions.base import INSIDE_IMPORTANCE_WEIGHTED, Reduction
+from olearn_jax._core.module import select
+from olearn_jax._learners.reductions.base import (
+    INSIDE_IMPORTANCE_WEIGHTED,
+    Nested,
+    Reduction,
+)
 from olearn_jax._learners.reductions.members import ExpertMembers, ForecastMembers, stacked
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.guards import refuse_bandit
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import learn, make_move
+from olearn_jax._protocol.refusals import refuse_bandit
 
 
-class PoolState(NamedTuple):
+class Pooled(NamedTuple):
+    """A pool's own state."""
+
     members: tuple
     """For each run of neighbours that differ only in their numbers, their states, stacked."""
-    chooser: Any
-    rounding: Array | None = None
+    proof: Array | None
     """For a chooser that is told the losses' offset, what that has blurred of their differences."""
-
-    @property
-    def inner(self) -> Any:
-        return self.chooser
-
-    @property
-    def own(self) -> tuple:
-        return self.members
 
 
 class Pool(Reduction):
@@ -45,8 +40,6 @@ class Pool(Reduction):
     its bound against member i and B_ik that member's against expert k, R_k <= min_i C_i + B_ik.
     A member or a chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
     There is no such bound if the members let experts sleep; put `Specialists` around the pool.
-    Members that pay the mix loss, are delayed, or assume losses in [0, 1] and saw others count in
-    `bound.tightest`, and in `bound.value` only if no other member has a valid bound.
 
     Members that hold a loss, such as `GradientTrick` and `Convex`, need a chooser that holds it
     too. Their actions are its advice, and `regret` and `bound` are its own: against the members.
@@ -73,8 +66,9 @@ class Pool(Reduction):
 
     learner: ClassVar = property(lambda self: self.chooser)  # type: ignore[misc]  # No field.
     mix_rate = None
-    _IGNORES_SHIFTS = property(
-        lambda self: all(x._IGNORES_SHIFTS for x in (*self.learners, self.chooser))
+    sums_to_one = True
+    ignores_shifts = property(
+        lambda self: all(x.ignores_shifts for x in (*self.learners, self.chooser))
     )
 
     def check(self) -> None:
@@ -85,7 +79,7 @@ class Pool(Reduction):
         everyone = *self.learners, self.chooser
         for learner in everyone:
             refuse_bandit(learner, "Pool", INSIDE_IMPORTANCE_WEIGHTED)
-        kinds = {"outcome" if x.game._samples else x.feedback for x in everyone}
+        kinds = {"outcome" if x.game.samples else x.feedback for x in everyone}
         if "gradient" in kinds:
             raise TypeError("wrap each of Pool's learners, and its chooser, in ol.GradientTrick")
         if kinds != {self.chooser.feedback}:
@@ -96,48 +90,49 @@ class Pool(Reduction):
         if len({"awake" in learner.reads for learner in self.learners}) > 1:
             raise TypeError("either all of Pool's learners let experts sleep, or none does")
 
-    def init(self, size: int, key: Array | None = None) -> Any:
+    def init_own(self, size: int, key: Array | None) -> Pooled:
+        blurred = jnp.zeros(()) if self._members.keeps_offsets else None
+        return Pooled(self._members.init(size, key), blurred)
+
+    def init(self, size: int, key: Array | None = None) -> Nested:
         count = len(self.learners)
         last_key = None if key is None else jax.random.fold_in(key, count)
-        rounding = jnp.zeros(()) if self._members.keeps_offsets else None
-        chooser = self.chooser.init(count, last_key)
-        return PoolState(self._members.init(size, key), chooser, rounding)
+        return Nested(self.chooser.init(count, last_key), self.init_own(size, key))
 
-    def _inner_weights(self, state: Any, context: Context) -> Move:
+    def propose(self, state: Nested, context: Context) -> Move:
         members = self._members
-        moves = members.each(lambda member, own: make_move(member, own, context), state.members)
-        chosen = make_move(self.chooser, state.chooser, members.advice(moves, context))
+        moves = members.each(lambda member, own: member.move(own, context), state.own.members)
+        chosen = self.chooser.move(state.inner, members.advice(moves, context))
         weights = weighted_mean(chosen.weights, stacked(move.weights for move in moves))
-        log_weights = members.log_weights(chosen, moves)
-        return Move(state, context, weights, weights, chosen, log_weights, _extra=moves)
+        logs = members.log_weights(chosen, moves)
+        return Move(state, context, weights, weights, chosen, own=moves, exact_log_weights=logs)
 
-    def _with_action(self, move: Move) -> Move:
-        return move.replace(action=self._members.action(move))
+    def act(self, move: Move) -> Move:
+        return self._members.act(move)
 
-    def _tell(self, state: Any, own: tuple, move: Move, outcome: Array) -> Any:
-        members = self._members
-        own = members.each(functools.partial(learn, outcome=outcome), own, move._extra)
-        told, blurred = members.outcome(move, outcome)
-        chooser = learn(self.chooser, state.chooser, move.inner, told)
-        chooser = select(members.anyone(move.context), chooser, state.chooser)
-        return PoolState(own, chooser, None if blurred is None else state.rounding + blurred)
+    def tell(self, state: Nested, move: Move, outcome: Array, /) -> Nested:
+        members, (states, blurred) = self._members, state.own
+        states = members.each(
+            lambda x, own, made: x.learn_from(own, made, outcome), states, move.own
+        )
+        told, blur = members.outcome(move, outcome)
+        chooser = self.chooser.learn_from(state.inner, move.inner, told)
+        chooser = select(members.anyone(move.context), chooser, state.inner)
+        return Nested(chooser, Pooled(states, None if blur is None else blurred + blur))
 
-    def bound(self, state: Any) -> Bound:
+    def bound(self, state: Nested) -> Bound:
         return self._members.bound(state)
 
-    def admit(self, state: Any, count: int) -> Any:
-        members = self._members.each(lambda member, own: member.admit(own, count), state.members)
-        return state._replace(members=members)
+    def admit(self, state: Nested, count: int) -> Nested:
+        members = self._members.each(
+            lambda member, own: member.admit(own, count), state.own.members
+        )
+        return Nested(state.inner, state.own._replace(members=members))
 
     @property
     def _members(self) -> ExpertMembers | ForecastMembers:
         kind = ExpertMembers if self.chooser.feedback == "losses" else ForecastMembers
         return kind(self)
-
-    def _fields_for(self, source: str) -> list[Path]:
-        places = {("learners", str(n)): x for n, x in enumerate(self.learners)}
-        places[("chooser",)] = self.chooser  # type: ignore[index]
-        return [(*at, *path) for at, x in places.items() for path in x._fields_for(source)]
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -147,6 +142,10 @@ class Pool(Reduction):
     @property
     def assumes_unit_losses(self) -> bool:
         return any(learner.assumes_unit_losses for learner in (*self.learners, self.chooser))
+
+    @property
+    def takes_late_outcomes(self) -> bool:
+        return all(learner.takes_late_outcomes for learner in (*self.learners, self.chooser))
 
     @property
     def game(self) -> Game:

@@ -1,6 +1,6 @@
 """Learners that follow one expert, drawn at random."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,11 @@ from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.advice import AdviceGame
-from olearn_jax._learners.reductions.base import Reduction
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Reduction,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import dot_score_among, dot_scored
 from olearn_jax._learners.reductions.with_loss import (
     experts_context,
@@ -34,7 +38,7 @@ class RandomStream(NamedTuple):
 class SampledGame(Game):
     """The outcomes are the experts' losses, and the action is 1 for the expert drawn."""
 
-    _samples = _pays_dot_or_mix = True
+    samples = pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
         return _sampled_score(move, move.action, losses)
@@ -49,13 +53,13 @@ class SampledGame(Game):
 class SampledAdviceGame(AdviceGame):
     """The action is the advice of the expert drawn, and a loss function scores it."""
 
-    _samples = True
+    samples = True
 
     def score(self, move: Move, outcome: Array, /) -> Score:
-        return _sampled_score(move, move._extra, self._experts_losses(move, outcome))
+        return _sampled_score(move, move.own, self._experts_losses(move, outcome))
 
     def _follow(self, move: Move, drawn: Array, owner: Learner) -> Move:
-        move = with_advice(move, owner).replace(_extra=drawn)
+        move = with_advice(move, owner).replace(own=drawn)
         return with_forecast(move, weighted_mean(drawn, move.context.advice))
 
 
@@ -91,8 +95,7 @@ class Randomised(Reduction):
     loss: Loss | None = None
 
     mix_rate = None
-    _LIFTS_TRACKING = True
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
 
     def __post_init__(self) -> None:
         if self.loss is not None:
@@ -101,37 +104,35 @@ class Randomised(Reduction):
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses")
+        require_feedback(self, "losses")
 
     def init_own(self, size: int, key: Array | None) -> RandomStream:
         if key is None:
             raise ValueError("Randomised samples, so it needs a key: init(size, jax.random.key(0))")
         return RandomStream(jax.random.key_data(key)[:2], jnp.zeros((), jnp.uint32))
 
-    def _with_action(self, move: Move) -> Move:
-        return self._game._follow(move, draw_one(move.weights, move.state.own), self)
+    def act(self, move: Move) -> Move:
+        return self.game._follow(move, draw_one(move.weights, move.state.own), self)
 
-    def translate(self, own: RandomStream, move: Move, outcome: Array, /) -> tuple[Array, Any]:
-        return self._game._experts_losses(move, outcome), own._replace(rolls=own.rolls + 1)
+    def translate(
+        self, own: RandomStream, move: Move, outcome: Array, /
+    ) -> tuple[Array, RandomStream]:
+        return self.game._experts_losses(move, outcome), own._replace(rolls=own.rolls + 1)
 
     def lift_bound(self, own: RandomStream, bound: Bound) -> Bound:
         return bound.replace(in_expectation=True)
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return dot_scored(self.learner)
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)
 
     @property
-    def _game(self) -> SampledGame | SampledAdviceGame:
+    def game(self) -> SampledGame | SampledAdviceGame:
         if self.loss is None:
             return SampledGame()
         return SampledAdviceGame(self.loss, covers_mixtures=False)
-
-    @property
-    def game(self) -> Game:
-        return self._game
 
     @property
     def reads(self) -> tuple[str, ...]:

@@ -1,26 +1,34 @@
 """Losses moved into [0, 1]."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Path, Scalar, field
+from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.truth import Truth
-from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
+from olearn_jax._learners.reductions.base import (
+    InnerGame,
+    Nested,
+    Reduction,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import awake_levels, awake_range, dot_scored
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
+from olearn_jax.against import Means, Rival
 
 
 class Range(NamedTuple):
     width: Array
-    was_kept: Array
+    proof: Array
+    """Whether every loss was in the range."""
 
 
 class Rescaled(Reduction):
@@ -57,12 +65,13 @@ class Rescaled(Reduction):
 
     mix_rate = None
     assumes_unit_losses = False
-    _LIFTS_TRACKING = _TAKES_BANDITS = True
-    _IGNORES_SHIFTS = property(lambda self: self.low is None)
+    lifts_every_bound = takes_bandits = True
+    passes_on = ("horizon",)  # The inner losses are no longer in the units of a loss outside.
+    ignores_shifts = property(lambda self: self.low is None)
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses", or_draws=True)
+        require_feedback(self, "losses", or_draws=True)
         if (self.low is None) != (self.high is None):
             raise ValueError("Rescaled takes both low and high, or neither")
         if self.low is None and self._is_bandit:
@@ -75,8 +84,8 @@ class Rescaled(Reduction):
     def init_own(self, size: int, key: Array | None) -> Range:
         return Range(jnp.zeros(()), jnp.array(True))
 
-    def _tell(self, state: Nested, own: Range, move: Move, losses: Array) -> Nested:
-        awake = move.action if self._is_bandit else awake_levels(move)
+    def tell(self, state: Nested, move: Move, losses: Array, /) -> Nested:
+        own, awake = state.own, move.action if self._is_bandit else awake_levels(move)
         least, most = awake_range(losses, awake)
         if self.low is None or self.high is None:
             low, width, kept = least, jnp.maximum(own.width, most - least), jnp.array(True)
@@ -84,7 +93,7 @@ class Rescaled(Reduction):
             low, width = jnp.asarray(self.low), jnp.asarray(self._width, losses.dtype)
             kept = ~awake.any() | ((least >= low) & (most <= self.high))
 
-        if self.low is not None and self.learner._IGNORES_SHIFTS:
+        if self.low is not None and self.learner.ignores_shifts:
             # Subtracting a distant `low` would round the differences away.
             low = jnp.where(jnp.isfinite(least), least, low)
 
@@ -92,43 +101,42 @@ class Rescaled(Reduction):
             moved = (values - low) / jnp.where(width == 0, 1, width)
             return jnp.where(kept & (moved > 1), 1, moved)
 
-        move = move.replace(_paid=None if move._paid is None else rescale(move._paid))
-        return super()._tell(state, Range(width, own.was_kept & kept), move, rescale(losses))
+        move = move.replace(paid=None if move.paid is None else rescale(move.paid))
+        return super().tell(
+            Nested(state.inner, Range(width, own.proof & kept)), move, rescale(losses)
+        )
 
     def lift_bound(self, own: Range, bound: Bound) -> Bound:
         if self.low is None:
             return NO_THEOREM
-        return bound.times(self._width)._assuming({Assumption.GIVEN_RANGE: own.was_kept})
+        return bound.times(self._width).provided({Assumption.GIVEN_RANGE: own.proof})
 
     @property
     def game(self) -> Game:
         kind = RescaledBanditGame if self._is_bandit else InnerGame
-        return kind._like(self._inner().game, reduction=self)
+        return kind.like(self.inner_learner().game, reduction=self)
 
     @property
     def _width(self) -> Scalar:
         return 0.0 if self.low is None or self.high is None else self.high - self.low
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return dot_scored(self.learner)
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         if context.hint is None:
             return context
         if self.low is None:
             raise ValueError("Rescaled needs low and high to rescale a hint")
         return context.replace(hint=(context.hint - self.low) / self._width)
 
-    def _fields_for(self, source: str) -> list[Path]:
-        """The inner learner's losses are no longer in the loss's units."""
-        return super()._fields_for(source) if source == "horizon" else []
-
     # Around a bandit learner.
 
-    def observe(self, state: Nested, arm: Any, loss: Any, context: Context | None = None) -> Nested:
+    def observe(
+        self, state: Nested, arm: ArrayLike, loss: ArrayLike, context: Context | None = None
+    ) -> Nested:
         """As `bandits.Bandit.observe`, for a loss in the data's units."""
-        bandit: Any = self.learner
-        if not self._is_bandit:
+        if not hasattr(bandit := self.learner, "observe") or not self._is_bandit:
             raise TypeError("observe is for a bandit learner; give update every expert's loss")
         unit = self._in_unit_range(as_float(loss))
         inner, (width, was_kept) = bandit.observe(state.inner, arm, unit, context), state.own
@@ -137,38 +145,23 @@ class Rescaled(Reduction):
 
     @property
     def _is_bandit(self) -> bool:
-        return self.learner.game._is_partial
+        return self.learner.game.is_partial
 
     def _in_unit_range(self, losses: Array) -> Array:
         moved = (losses - jnp.asarray(self.low)) / self._width
         return jnp.where(losses <= jnp.asarray(self.high), jnp.minimum(moved, 1), moved)
 
-    def _lifted(self, state: Nested, inner: Bound) -> Bound:
-        """A change of units keeps each of a bandit's kinds of bound."""
-        if self._is_bandit:
-            return self.lift_bound(state.own, inner)
-        return super()._lifted(state, inner)
-
-    def _own_bound(self, state: Nested) -> Bound:
-        if not self._is_bandit or self._writes("bound"):
-            return self.bound(state)
-        return self._lifted(state, self.learner._own_bound(state.inner))
-
-    def _with_means(self, state: Nested, bound: Bound, means: Array, is_steady: Any) -> Bound:
-        if not self._is_bandit or self._writes("bound"):
-            return bound
-        inner, means = self.learner._own_bound(state.inner), self._in_unit_range(means)
-        return self._lifted(state, self.learner._with_means(state.inner, inner, means, is_steady))
-
-    def _size_in(self, outcome: Any, context: Context) -> int:
-        return self.learner._size_in(outcome, context)
+    def bound_against(self, state: Nested, rival: Rival) -> Bound:
+        if isinstance(rival, Means) and self._is_bandit:
+            rival = rival._replace(means=self._in_unit_range(rival.means))
+        return super().bound_against(state, rival)
 
 
 class RescaledBanditGame(InnerGame):
     """The bandit's game, whose assumptions are about the rescaled losses."""
 
-    _is_partial = True
+    reduction: Rescaled = field(kw_only=True)
 
-    def _assumes(self, losses: Array, context: Context, truth: Truth) -> dict[Assumption, Any]:
+    def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:
         unit = self.reduction._in_unit_range(losses)
-        return self.inner._assumes(unit, context, truth.replace(linear=None))
+        return self.inner.assumes(unit, context, truth.replace(linear=None))

@@ -1,17 +1,20 @@
 """Sleeping experts."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, require_vector
 from olearn_jax._core.logspace import mix_loss, safe_log, softmax, weighted_mean
-from olearn_jax._core.module import select
+from olearn_jax._core.module import Scalar, select
 from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Nested,
+    Reduction,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
     above_least_awake,
@@ -21,7 +24,6 @@ from olearn_jax._learners.reductions.dot_loss import (
 )
 from olearn_jax._learners.reductions.randomised import SampledGame
 from olearn_jax._protocol.games import Game, MixGame, Move
-from olearn_jax._protocol.rounds import make_move
 
 
 class Specialists(Reduction):
@@ -51,42 +53,42 @@ class Specialists(Reduction):
           <https://jmlr.org/papers/v8/blum07a.html>
     """
 
-    _LIFTS_TRACKING = True
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    sums_to_one = True
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses", or_draws=True)
+        require_feedback(self, "losses", or_draws=True)
         if "awake" in self.learner.reads:
             raise TypeError("the inner learner already lets experts sleep; use Specialists once")
 
-    def _inner_weights(self, state: Nested, context: Context) -> Move:
-        move = super()._inner_weights(state, context)
+    def propose(self, state: Nested, context: Context) -> Move:
+        move = super().propose(state, context)
         chosen = current = move.log_weights
         if context.awake is not None:
             require_vector("awake", context.awake, current)
             chosen = level = safe_log(context.awake)
             for logits in (self._prior(move.inner) + level, current + level):
                 chosen = jnp.where((logits != -jnp.inf).any(), logits, chosen)
-        return move._with_weights(softmax(chosen, fallback=0), chosen)
+        return move.with_weights(softmax(chosen, fallback=0), chosen)
 
     def _prior(self, inner: Move) -> Array:
         """The bound holds whatever is played here, so a learner that samples gets a fixed key."""
         first = self.learner.init(inner.weights.size, as_key(jnp.zeros(2, jnp.uint32)))
-        return make_move(self.learner, first, inner.context).log_weights.astype(inner.weights.dtype)
+        return self.learner.move(first, inner.context).log_weights.astype(inner.weights.dtype)
 
-    def _tell(self, state: Nested, own: Any, move: Move, losses: Array) -> Nested:
+    def tell(self, state: Nested, move: Move, losses: Array, /) -> Nested:
         awake, eta = awake_levels(move), self.mix_rate
-        losses = above_least_awake(losses, awake)[1] if self._IGNORES_SHIFTS else losses
+        losses = above_least_awake(losses, awake)[1] if self.ignores_shifts else losses
         paid = awake_dot(move.weights, losses, awake) if eta is None else _mixed(move, losses, eta)
-        move = move.replace(_paid=paid if eta is None else None)
-        after = super()._tell(state, own, move, _completed(losses, paid, awake))
+        move = move.replace(paid=paid if eta is None else None)
+        after = super().tell(state, move, _completed(losses, paid, awake))
         return select((awake != 0).any(), after, state)
 
     def lift_bound(self, own: tuple, bound: Bound) -> Bound:
         return bound
 
-    def _inner_context(self, context: Context) -> Context:
+    def inner_context(self, context: Context) -> Context:
         if context.hint is None or context.awake is None:
             return context.replace(awake=None)
         awake = context.awake
@@ -101,12 +103,12 @@ class Specialists(Reduction):
     def game(self) -> Game:
         inner = self.learner.game
         if self.mix_rate is not None:
-            return SleepingMixGame._like(inner, eta=self.mix_rate)
-        return (SampledGame if inner._samples else SleepingGame)._like(inner)
+            return SleepingMixGame.like(inner, eta=self.mix_rate)
+        return (SampledGame if inner.samples else SleepingGame).like(inner)
 
 
 class SleepingMixGame(MixGame):
-    _pays_dot_or_mix = True
+    pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
         least, excess = above_least_awake(losses, awake_levels(move))
@@ -114,7 +116,7 @@ class SleepingMixGame(MixGame):
         return score._replace(loss=least + score.loss)
 
 
-def _mixed(move: Move, losses: Array, eta: Any) -> Array:
+def _mixed(move: Move, losses: Array, eta: Scalar) -> Array:
     is_awake = awake_levels(move) != 0
     log_weights = jnp.where(is_awake.any(), move.log_weights, 0)
     return mix_loss(log_weights, jnp.where(is_awake, losses, 0), eta)

@@ -1,37 +1,51 @@
 """Small regret on every interval."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound, Movement, Rival
-from olearn_jax._core.context import EMPTY, Context
+from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import normalise, product, weighted_mean
-from olearn_jax._core.module import Path, Scalar, cast_floats, field, select, with_leaves
+from olearn_jax._core.module import PyTree, Scalar, cast_floats, field, select, with_leaves
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, in_precision, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame
 from olearn_jax._learners.convex.geometry import diameter_of
-from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
+from olearn_jax._learners.reductions.base import (
+    Nested,
+    Reduction,
+    refuse_sleepers,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import dot_scored
+from olearn_jax._protocol.defaults import open_fields
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner, open_fields
-from olearn_jax._protocol.rounds import game_of, learn, make_move
+from olearn_jax._protocol.learner import Learner
+from olearn_jax.against import Interval, Movement, Rival
+from olearn_jax.sets import ConvexSet, Simplex
+
+
+class Finished(NamedTuple):
+    """Of the runs that have ended: the largest bound at each length, and the failed assumptions."""
+
+    largest_bound: Array
+    failed: Array
 
 
 class Bets(NamedTuple):
-    """Each array has an entry for each length of interval."""
+    """The wealth and the coins have an entry for each length of interval."""
 
     wealth: Array
     coins: Array
-    largest_bound: Array
-    """The largest bound of a finished run."""
     rounds: Array
-    failed: Array
+    proof: Finished
     lost: Lost
 
 
@@ -76,49 +90,48 @@ class StronglyAdaptive(Reduction):
     levels: int = field(default=20, within="[1, 31]", static=True, kw_only=True)
 
     mix_rate = None
+    sums_to_one = True
+    passes_on = ()
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses", "gradient")
-        if "awake" in self.learner.reads:
-            raise TypeError("put StronglyAdaptive inside Specialists, not around it")
+        require_feedback(self, "losses", "gradient")
+        refuse_sleepers(self)
         if self._is_on_experts and self.lipschitz is not None:
             raise ValueError("lipschitz is for convex sets; put ol.Rescaled around it for experts")
-        if not self._is_on_experts and self.learner.game.domain.is_bounded is False:
+        if not self._is_on_experts and self._domain.is_bounded is False:
             raise ValueError("StronglyAdaptive needs a bounded domain")
 
-    def init(self, size: int, key: Array | None = None) -> Nested:
+    def init_own(self, size: int, key: Array | None) -> Bets:
         zeros, count = jnp.zeros(self.levels), jnp.zeros((), jnp.int32)
-        bets = Bets(zeros + 1, zeros, zeros, count, count, nothing_lost(wealth=zeros, coins=zeros))
-        return Nested(self._each(lambda copy: copy.init(size), zeros), bets)
+        lost = nothing_lost(wealth=zeros, coins=zeros)
+        return Bets(zeros + 1, zeros, count, Finished(zeros, count), lost)
 
-    def _inner_weights(self, state: Nested, context: Context) -> Move:
-        moves = self._each(
-            lambda copy, own: make_move(copy, own, context), state.own.coins, state.inner
+    def init(self, size: int, key: Array | None = None) -> Nested:
+        return Nested(
+            self._each(lambda copy: copy.init(size), jnp.zeros(())), self.init_own(size, key)
         )
+
+    def propose(self, state: Nested, context: Context) -> Move:
+        moves = self._each(lambda copy, own: copy.move(own, context), state.own.coins, state.inner)
         prior, bets = _prior(self._starts(state.own), state.own.coins.dtype), self._bets(state.own)
         trust = normalise(prior * jnp.maximum(bets, 0), normalise(prior))
         weights = weighted_mean(trust, moves.weights)
-        return Move(state, context, weights, weights, moves, _extra=trust)
+        return Move(state, context, weights, weights, moves, own=trust)
 
-    def _tell(self, state: Nested, own: Bets, move: Move, feedback: Array) -> Nested:
-        scale, is_live = self._scale(feedback), self._starts(own) > 0
-        r = (
-            _regrets(
-                move._extra,
-                move.inner.weights,
-                above_least(feedback)[1] if self._is_on_experts else feedback,
-            )
-            / scale
+    def tell(self, state: Nested, move: Move, feedback: Array, /) -> Nested:
+        own, is_live = state.own, self._starts(state.own) > 0
+        excess = above_least(feedback)[1] if self._is_on_experts else feedback
+        r = jnp.where(
+            is_live, _regrets(move.own, move.inner.weights, excess) / self._scale(feedback), 0
         )
-        r = jnp.where(is_live, r, 0)
         failed = jnp.where((abs(r) <= 1 + 1e-5).all(), 0, int(Assumption.BETS))
         bets = self._bets(own)
         coins = jnp.clip(r, jnp.where(bets > 0, -1, 0), 1)
         own = add_to(own, wealth=coins * bets, coins=coins)._replace(rounds=own.rounds + 1)
 
-        def go_on(copy: Learner, before: Any, played: Move, ends: Array) -> tuple:
-            after = learn(copy, before, played, feedback)
+        def go_on(copy: Learner, before: PyTree, played: Move, ends: Array) -> tuple:
+            after = copy.learn_from(before, played, feedback)
             fresh = in_precision(copy.init(feedback.size), feedback.dtype)
             bound = lax.stop_gradient(copy).bound(lax.stop_gradient(after))
             summary = jnp.asarray(bound.value, feedback.dtype), bound._failures
@@ -127,19 +140,26 @@ class StronglyAdaptive(Reduction):
         ends = (own.rounds + 1) & (self._lengths - 1) == 0
         inner, (values, failures) = self._each(go_on, feedback, state.inner, move.inner, ends)
         failed |= jnp.where(ends & is_live, failures, 0).max()
+        largest = jnp.maximum(own.proof.largest_bound, jnp.where(ends & is_live, values, 0))
         own = own._replace(
             wealth=jnp.where(ends, 1, own.wealth),
             coins=jnp.where(ends, 0, own.coins),
-            largest_bound=jnp.maximum(own.largest_bound, jnp.where(ends & is_live, values, 0)),
-            failed=(own.failed | failed).astype(own.failed.dtype),
+            proof=Finished(largest, (own.proof.failed | failed).astype(jnp.int32)),
             lost=jax.tree.map(lambda x: jnp.where(ends, 0, x), own.lost),
         )
         return Nested(inner, own)
 
     def bound(self, state: Nested) -> Bound:
-        return self._bound_against(state, Rival(interval=(jnp.int32(1), state.own.rounds)))
+        return self._on_interval(state, jnp.int32(1), state.own.rounds)
 
-    def tracking_bound(self, state: Nested, movement: Movement) -> Bound:
+    def bound_against(self, state: Nested, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return self._on_stretches(state, rival)
+        if isinstance(rival, Interval):
+            return self._on_interval(state, *rival)
+        return super().bound_against(state, rival)
+
+    def _on_stretches(self, state: Nested, movement: Movement) -> Bound:
         """Each stretch between two switches is an interval."""
         rounds, most = state.own.rounds, 2 * (movement.switches + 1)
         fitting = jnp.maximum(((rounds + 1) >> jnp.arange(self.levels)) - 1, 0)
@@ -148,11 +168,9 @@ class StronglyAdaptive(Reduction):
         )
         return self._of_tiles(state, [(counts, jnp.full(self.levels, jnp.maximum(rounds, 1)))])
 
-    def _bound_against(self, state: Nested, rival: Rival) -> Bound:
-        if rival.interval is None:
-            return Learner._bound_against(self, state, rival)
+    def _on_interval(self, state: Nested, first: Array, last: Array) -> Bound:
         # In units of each length, the intervals from `low` to before `high` lie inside.
-        (first, last), j = rival.interval, jnp.arange(self.levels, dtype=jnp.int32)
+        j = jnp.arange(self.levels, dtype=jnp.int32)
         low, high = ((first - 1) >> j) + 1, (last + 1) >> j
         is_top = j == self.levels - 1
         at_low = (low < high) & (low % 2 == 1) & ~is_top
@@ -161,17 +179,17 @@ class StronglyAdaptive(Reduction):
 
     def _of_tiles(self, state: Nested, tiles: list[tuple[Array, Array]]) -> Bound:
         """For so many intervals of each length, which start in these rounds or earlier."""
-        own, game = state.own, game_of(self._inner())
-        if game._curvature is not None or not _is_linear(game):
+        own, game = state.own, self.inner_learner().game
+        if game.curvature is not None or not game.pays_dot_or_mix:
             return NO_THEOREM
-        point = jax.eval_shape(lambda: make_move(self, state, EMPTY).weights)
+        point = jax.eval_shape(lambda: self.move(state).weights)
         scale = self._scale(jnp.zeros_like(point))
         lengths, value = self._lengths.astype(own.coins.dtype), jnp.zeros((), own.coins.dtype)
         for counts, starts in tiles:
             prior = _prior(jnp.maximum(starts, 1), lengths.dtype)
             betting = scale * jnp.sqrt(2 * lengths * jnp.log(2 * jnp.sqrt(lengths) / prior))
-            value += jnp.where(counts > 0, counts * (betting + own.largest_bound), 0).sum()
-        return Bound(value, valid=own.failed == 0, _failed=own.failed)
+            value += jnp.where(counts > 0, counts * (betting + own.proof.largest_bound), 0).sum()
+        return Bound(value, valid=own.proof.failed == 0, _failed=own.proof.failed)
 
     # The copies.
 
@@ -186,11 +204,11 @@ class StronglyAdaptive(Reduction):
     def _bets(self, own: Bets) -> Array:
         return own.wealth * own.coins / (own.rounds + 2 - self._starts(own)).astype(own.coins.dtype)
 
-    def _each(self, function: Any, like: Array, *batches: Any) -> Any:
+    def _each(self, function: Callable, like: Array, *batches: PyTree) -> PyTree:
         """function(copy, ...) for the learner at each length, which is its horizon."""
         horizons = open_fields(self.learner, "horizon")
 
-        def at_length(length: Array, *given: Any) -> Any:
+        def at_length(length: Array, *given: PyTree) -> PyTree:
             tuned = with_leaves(self.learner, dict.fromkeys(horizons, length))
             return function(dot_scored(tuned), *given)
 
@@ -201,17 +219,21 @@ class StronglyAdaptive(Reduction):
             return 1.0
         given = self.lipschitz, getattr(self.learner, "lipschitz", None), 1.0
         lipschitz = next(x for x in given if x is not None)
-        return lipschitz * diameter_of(self.learner.game.domain, feedback)
+        return lipschitz * diameter_of(self._domain, feedback)
+
+    @property
+    def _domain(self) -> ConvexSet:
+        return self.learner.game.domain or Simplex()
 
     @property
     def _is_on_experts(self) -> bool:
         return self.learner.feedback == "losses"
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return dot_scored(self.learner)
 
-    def _with_action(self, move: Move) -> Move:
-        return move.replace(action=move.weights)
+    def act(self, move: Move) -> Move:
+        return move
 
     def admit(self, state: Nested, count: int) -> Nested:
         return Learner.admit(self, state, count)
@@ -222,13 +244,10 @@ class StronglyAdaptive(Reduction):
 
     @property
     def game(self) -> Game:
-        return Game() if self._is_on_experts else LinearGame(domain=self.learner.game.domain)
-
-    def _fields_for(self, source: str) -> list[Path]:
-        return []
+        return Game() if self._is_on_experts else LinearGame(domain=self._domain)
 
 
-def _prior(starts: Array, dtype: Any) -> Array:
+def _prior(starts: Array, dtype: DTypeLike) -> Array:
     bits = (32 - lax.clz(starts.astype(jnp.int32))).astype(dtype)
     return jnp.where(starts > 0, 6 / math.pi**2 / (starts.astype(dtype) ** 2 * bits), 0)
 
@@ -239,10 +258,3 @@ def _regrets(trust: Array, moves: Array, feedback: Array) -> Array:
     r = weighted_mean(trust, losses) - losses
     rounding = 16 * jnp.finfo(r.dtype).eps * product(abs(moves), abs(feedback)).sum(1).max()
     return jnp.where(abs(r) <= rounding, 0, r)
-
-
-def _is_linear(game: Game) -> bool:
-    """Whether a bound in this game is about the dot product of the move and the feedback."""
-    while isinstance(game, InnerGame):
-        game = game.inner
-    return game._pays_dot_or_mix or type(game) is LinearGame

@@ -1,22 +1,25 @@
 """From ordinary regret to swap regret."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import NO_THEOREM, Bound, Rival
-from olearn_jax._core.context import EMPTY, Context
+from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Path
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.score import above_least
-from olearn_jax._learners.reductions.base import Nested, Reduction
+from olearn_jax._learners.reductions.base import (
+    AS_THE_INNER_IGNORES_SHIFTS,
+    Nested,
+    Reduction,
+    refuse_sleepers,
+    require_feedback,
+)
 from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.rounds import game_of, learn, make_move
+from olearn_jax.against import Rival, Swap
 
 
 class SwapRegret(Reduction):
@@ -48,48 +51,49 @@ class SwapRegret(Reduction):
 
     mix_rate = None
     reads = ()
-    _IGNORES_SHIFTS = property(lambda self: self.learner._IGNORES_SHIFTS)
+    sums_to_one = True
+    passes_on = ("span", "horizon")
+    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
 
     def check(self) -> None:
         super().check()
-        self._require_feedback("losses")
-        if "awake" in self.learner.reads:
-            raise TypeError("put SwapRegret inside Specialists, not around it")
+        require_feedback(self, "losses")
+        refuse_sleepers(self)
 
     def init(self, size: int, key: Array | None = None) -> Nested:
-        return Nested(jax.vmap(lambda: self._inner().init(size), axis_size=size)())
+        copies = jax.vmap(lambda: self.inner_learner().init(size), axis_size=size)()
+        return Nested(copies, self.init_own(size, key))
 
-    def _inner_weights(self, state: Nested, context: Context) -> Move:
-        moves = jax.vmap(lambda own: make_move(self._inner(), own, EMPTY))(state.inner)
+    def propose(self, state: Nested, context: Context) -> Move:
+        moves = jax.vmap(self.inner_learner().move)(state.inner)
         weights = _stationary(moves.weights)
-        return Move(state, context, weights, weights, moves, _extra=weights)
+        return Move(state, context, weights, weights, moves, own=weights)
 
-    def _tell(self, state: Nested, own: Any, move: Move, losses: Array) -> Nested:
-        losses = above_least(losses)[1] if self._IGNORES_SHIFTS else losses
-        shares = product(move._extra[:, None], losses)
-        return Nested(
-            jax.vmap(functools.partial(learn, self._inner()))(state.inner, move.inner, shares)
-        )
+    def tell(self, state: Nested, move: Move, losses: Array, /) -> Nested:
+        losses = above_least(losses)[1] if self.ignores_shifts else losses
+        shares = product(move.own[:, None], losses)
+        copies = jax.vmap(self.inner_learner().learn_from)(state.inner, move.inner, shares)
+        return Nested(copies, state.own)
 
     def bound(self, state: Nested) -> Bound:
-        if not game_of(self._inner())._pays_dot_or_mix:
+        if not self.inner_learner().game.pays_dot_or_mix:
             return NO_THEOREM
 
-        def of_copy(own: Any) -> tuple[Array, Array]:
-            bound = self._inner().bound(own)
+        def of_copy(own: PyTree) -> tuple[Array, Array]:
+            bound = self.inner_learner().bound(own)
             return jnp.asarray(bound.tightest), bound._failures
 
         values, failures = jax.vmap(of_copy)(state.inner)
         return Bound(values.sum(), valid=failures.max() == 0, _failed=failures.max())
 
-    def _bound_against(self, state: Nested, rival: Rival) -> Bound:
-        return self.bound(state) if rival.swaps else Learner._bound_against(self, state, rival)
+    def bound_against(self, state: Nested, rival: Rival) -> Bound:
+        return self.bound(state) if isinstance(rival, Swap) else super().bound_against(state, rival)
 
-    def _inner(self, own: Any = None) -> Learner:
+    def inner_learner(self, own: object = None) -> Learner:
         return dot_scored(self.learner)
 
-    def _with_action(self, move: Move) -> Move:
-        return move.replace(action=move.weights)
+    def act(self, move: Move) -> Move:
+        return move
 
     def admit(self, state: Nested, count: int) -> Nested:
         return Learner.admit(self, state, count)
@@ -97,9 +101,6 @@ class SwapRegret(Reduction):
     @property
     def game(self) -> Game:
         return Game()
-
-    def _fields_for(self, source: str) -> list[Path]:
-        return super()._fields_for(source) if source != "learning_rate" else []
 
 
 def _stationary(chain: Array) -> Array:

@@ -1,7 +1,5 @@
 """What the reductions that hold a loss function share: the loss, the advice, and who sleeps."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,9 +10,9 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Custom, Loss
 
 
-def store_loss(owner: Any) -> None:
+def store_loss(owner: Learner) -> None:
     """Put a reduction's `loss` in its stored form, in which a bare function is a `Custom`."""
-    if isinstance(loss := owner.loss, type):
+    if isinstance(loss := vars(owner)["loss"], type):
         raise TypeError(f"the loss must be built first: write {loss.__name__}(...)")
     if not callable(loss):
         raise TypeError(

@@ -43,7 +43,7 @@ def _child(plan: Plan, label: str, tiled: list[TiledJob], has_bandits: bool) -> 
     used = {dim for x in variables.values() for dim in x.dims}
     if "round" in used:
         coordinates["round"] = plan.checkpoints
-    if plan.columns is not None and learner.comparator == "best expert" and "expert" in used:
+    if plan.columns is not None and learner.game.comparator == "best expert" and "expert" in used:
         coordinates["expert"] = list(plan.columns)
     game = attributes.game_of(learner, comparator).line(design.name_of(label))
     coordinates["comparator"] = (), Measure(learner, comparator).name, {attributes.GAME: game}

@@ -7,7 +7,7 @@ import numpy as np
 
 from olearn_jax._core.assumptions import in_words
 from olearn_jax._engine import devices
-from olearn_jax._engine.evidence import bounded, is_refuted
+from olearn_jax._engine.chance_bounds import bounded, is_refuted
 from olearn_jax._engine.result_checks import warn_of_results
 from olearn_jax._sweep.plan.axes import Design, Job
 from olearn_jax._sweep.players.runs import Report

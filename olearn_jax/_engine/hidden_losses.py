@@ -14,9 +14,10 @@ from olearn_jax._core.truth import Truth
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
+from olearn_jax.against import Means
 
 
-class Facts(NamedTuple):
+class HiddenLosses(NamedTuple):
     truth: Truth
     """That of the last round."""
     gaps: Sum | None
@@ -27,21 +28,21 @@ class Facts(NamedTuple):
     """In how many rounds the law was not that of the round before. The first round counts."""
 
     @classmethod
-    def start(cls, truth: Truth, dtype: Any) -> "Facts":
+    def start(cls, truth: Truth, dtype: Any) -> "HiddenLosses":
         unknown = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), truth)
         gaps = None if truth.means is None else Sum.zeros_like(jnp.zeros((), dtype))
         return cls(unknown, gaps, jnp.int32(0), jnp.int32(0))
 
-    def after(self, game: Game, round: Round, truth: Truth) -> "Facts":
+    def after(self, game: Game, round: Round, truth: Truth) -> "HiddenLosses":
         gaps, failed, changes = self.gaps, self.failed, self.changes
         if gaps is not None:
             gaps = gaps.add((round.action * (truth.means - truth.means.min())).sum())
             changes += (_law(truth) != _law(self.truth)).any()
-        for assumption, holds in game._assumes(round.outcome, round.context, truth).items():
+        for assumption, holds in game.assumes(round.outcome, round.context, truth).items():
             failed |= jnp.where(holds, 0, int(assumption)).astype(failed.dtype)
-        return Facts(truth, gaps, failed, changes)
+        return HiddenLosses(truth, gaps, failed, changes)
 
-    def continued(self, earlier: "Facts | None") -> "Facts":
+    def continued(self, earlier: "HiddenLosses | None") -> "HiddenLosses":
         """For a game that goes on. After rounds with unknown means, its pseudo-regret is NaN."""
         ours, theirs = (jax.tree.flatten(jax.tree.map(jnp.shape, x)) for x in (self, earlier))
         if earlier is not None and ours == theirs:
@@ -51,7 +52,7 @@ class Facts(NamedTuple):
             return self._replace(gaps=gaps, changes=self.changes + 1)
         if gaps is not None and earlier.gaps is not None:
             gaps = earlier.gaps
-        return Facts(self.truth, gaps, earlier.failed, earlier.changes + 1)
+        return HiddenLosses(self.truth, gaps, earlier.failed, earlier.changes + 1)
 
     @property
     def pseudo_regret(self) -> Array | None:
@@ -59,10 +60,10 @@ class Facts(NamedTuple):
 
     def judged(self, learner: Learner, state: Any, bound: Bound, is_own: bool) -> Bound:
         """The learner's bound, in the light of the losses that it did not see."""
-        if is_own and self.truth.is_iid:
-            bound = learner._with_means(state, bound, self.truth.means, self.changes <= 1)
+        if is_own and self.truth.is_iid and learner.game.is_partial:
+            bound = learner.bound_against(state, Means(self.truth.means, self.changes <= 1))
         if bound._of_gaps:
-            bound = bound._assuming({Assumption.LINEAR: self.changes <= 1})
+            bound = bound.provided({Assumption.LINEAR: self.changes <= 1})
         valid = jnp.logical_and(bound.valid, self.failed == 0)
         return bound.replace(valid=valid, _failed=bound._failed | self.failed)
 
@@ -71,21 +72,21 @@ class Facts(NamedTuple):
 
         `each` is the regret against each arm, and `is_own` says that the rival is the best of them.
         """
-        found = {}
+        found, is_of_gaps = {}, bound._of_gaps or bound.kind == "iid"
         if self.gaps is not None:
             # The mean pseudo-regret is at most the mean regret under the dot loss; no quantile is.
             follows = is_own and self.truth.is_iid and learner.mix_rate is None
-            covers = bound._is_of_gaps or (follows and bound.kind != "likely")
+            covers = is_of_gaps or (follows and bound.kind != "likely")
             found = {"pseudo_regret": self.gaps.value, "covers_pseudo_regret": jnp.array(covers)}
-        if not learner.game._is_partial:
+        if not learner.game.is_partial:
             return found
         # Against an adversary that reacts, the mean of the largest regret is not the largest mean.
         is_by_rival = bound.kind == "mean" and self.truth.reacts
         found |= {"expert_regret": each} if is_by_rival and is_own else {}
         if bound.kind == "likely":
-            found["bound_delta"] = jnp.asarray(bound.delta, bound.value.dtype)
+            found["bound_delta"] = jnp.asarray(bound.delta, jnp.result_type(bound.value))
         found |= {"lai_robbins": _lai_robbins(self.truth.means)} if self.truth.is_binary else {}
-        found["covers_regret"] = jnp.array(not (is_by_rival or bound._is_of_gaps))
+        found["covers_regret"] = jnp.array(not (is_by_rival or is_of_gaps))
         return found | {"kind": jnp.int8(KINDS.index(bound.kind))}
 
 

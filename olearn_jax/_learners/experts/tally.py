@@ -1,0 +1,81 @@
+"""What the theorems on experts need to know about the losses so far."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound, theorem
+from olearn_jax._core.context import Context
+from olearn_jax._core.logspace import product
+from olearn_jax._core.module import Scalar
+from olearn_jax._core.score import Sum
+
+
+def span_of(losses: Array) -> Array:
+    """The greatest loss minus the least: inf if one is inf, and NaN if one is NaN or -inf."""
+    losses = lax.stop_gradient(losses)
+    low, high = losses.min(), losses.max()
+    return jnp.where(low == jnp.inf, jnp.inf, jnp.where(low == -jnp.inf, jnp.nan, high - low))
+
+
+class Tally(NamedTuple):
+    """The `proof` of an expert learner's state. A NaN or -inf loss leaves a NaN here."""
+
+    rounds: Array
+    widest_span: Array
+    lowest: Array
+    highest: Array
+    on_time: Array
+    sums: Sum
+    """The further sums that one learner's theorem needs, by name."""
+
+    @classmethod
+    def start(cls, *sums: str, **vectors: Array) -> "Tally":
+        zero = jnp.zeros(())
+        empty = Sum.zeros_like(dict.fromkeys(sums, zero) | vectors)
+        return cls(jnp.zeros((), jnp.int32), zero, zero, zero, jnp.ones((), bool), empty)
+
+    def add(self, losses: Array, context: Context, **terms: Array) -> "Tally":
+        losses = lax.stop_gradient(losses)
+        return Tally(
+            self.rounds + 1,
+            jnp.maximum(self.widest_span, span_of(losses)),
+            jnp.minimum(self.lowest, losses.min()),
+            jnp.maximum(self.highest, losses.max()),
+            self.on_time & (context.played is None),
+            self.sums.add(terms),
+        )
+
+    def voided(self) -> "Tally":
+        """The tally of a run that no theorem covers, such as one that admitted new experts."""
+        return self._replace(on_time=jnp.zeros((), bool))
+
+    def total(self, name: str) -> Array:
+        return self.sums.high[name] + self.sums.low[name]
+
+    @property
+    def t(self) -> Array:
+        """The number of rounds as a float: the root of an int32 would be a float32."""
+        return self.rounds.astype(self.widest_span.dtype)
+
+    def hoeffding(self, rates: Scalar) -> Array:
+        """How far the dot losses can exceed the mix losses, for this sum of learning rates."""
+        return product(product(rates, self.widest_span), self.widest_span) / 8
+
+    @property
+    def were_timely(self) -> dict[Assumption, Array]:
+        return {Assumption.ON_TIME: self.on_time}
+
+    @property
+    def were_finite(self) -> dict[Assumption, Array]:
+        return self.were_timely | {Assumption.FINITE: jnp.isfinite(self.widest_span)}
+
+    @property
+    def were_in_unit_interval(self) -> dict[Assumption, Array]:
+        return self.were_timely | {Assumption.UNIT_RANGE: (self.lowest >= 0) & (self.highest <= 1)}
+
+    def if_unit_span(self, value: Array) -> Bound:
+        """A bound for losses in [0, 1], whose proof needs only that no round spans more than 1."""
+        return theorem(value, self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1})
