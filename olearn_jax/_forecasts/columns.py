@@ -17,7 +17,8 @@ _PARAMETER = re.compile(
     r"(.+?)-(?:loc|scale|df|logits|log_mu|total_count|beta_[lr]|(?:spline|quantile)_\w+_\d+"
     r"|(?:mu|std|lambda|weight|probs|total_count)-\d+)"
 )
-_OF_ISSUE = re.compile(r"h|(\w+_)?(horizon\w*|lead(time)?|steps?|ahead)([_ ]\w+)?|fold|window", re.I)
+_HORIZON = r"h|(\w+_)?(horizon\w*|lead(time)?|steps?|ahead)([_ ]\w+)?"
+_OF_ISSUE = re.compile(f"{_HORIZON}|fold|window", re.I)
 _NO_MODEL = re.compile(r"cutoff|origin|issued|index|level_\d|Unnamed: \d+", re.I)
 _COUNTER = re.compile(f"{_OF_ISSUE.pattern}|{_NO_MODEL.pattern}", re.I)
 

@@ -137,14 +137,15 @@ def combine_long(
         raise TypeError("combine_long takes one loss; for quantiles, use combine_quantiles")
     settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
     chosen = experts if experts is None or isinstance(experts, str) else list(experts)
-    lists = (
-        [] if x is None else x if isinstance(x, list) else [x]
-        for x in (series, issued, model, chosen)
-    )
-    names, earlier = long.Names(target, time, *lists), _earlier(start)
+    names = long.Names(target, time, *map(_as_list, (series, issued, model, chosen)))
+    earlier = _earlier(start)
     with jax.enable_x64(True), one_call():
         call, view = long.lay_out(table, outcomes, names, getattr(loss, "tau", 0.5), earlier)
         return _result(Run(call, settings, earlier), view)
+
+
+def _as_list(names: object) -> list:
+    return [] if names is None else names if isinstance(names, list) else [names]
 
 
 def _earlier(start: object) -> SavedRun | None:

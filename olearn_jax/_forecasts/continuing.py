@@ -31,12 +31,9 @@ def require_seen(
     given, issued = map(np.atleast_3d, (rows.advice[pairs, : len(earlier.experts)], before.advice))
     is_same = np.isclose(given, issued, 1e-5, 0)  # A file may keep only six digits.
     is_numbered = is_wide and earlier.clock["label_kind"] == "numbers"
-    if (
-        is_numbered
-        and len(at)
-        and not is_same.any()
-        and (old.anyone_awake().any() or not is_new.any())
-    ):
+    # A file of version 1 may have kept no forecast to compare with.
+    can_tell = old.anyone_awake().any() or not is_new.any()
+    if is_numbered and can_tell and len(at) and not is_same.any():
         raise ValueError(
             f"row {shown(label_of(at[0]))} is not the row that the run had under that number, so "
             "new rows cannot be told from old. Label the rows with dates or running numbers, or "
@@ -49,10 +46,8 @@ def require_seen(
         name = earlier.experts[expert]
         refuse(pairs[pair], f"has been forecast already, and {name!r} has changed in it since")
     strays = at[(kept == NONE) & np.isnan(earlier.past.at(rows.series[at], rows.time[at]))]
-    are_too_many = (
-        np.bincount(rows.series[strays], minlength=len(earlier.series)) > earlier.forgotten
-    )
-    for row in strays[are_too_many[rows.series[strays]]][:1]:
+    counted = np.bincount(rows.series[strays], minlength=len(earlier.series))
+    for row in strays[(counted > earlier.forgotten)[rows.series[strays]]][:1]:
         refuse(row, "was never given to the earlier run, which has gone past it")
 
 
@@ -79,10 +74,8 @@ def with_outcomes(earlier: SavedRun, given: Outcomes | None, experts: int) -> tu
             stacklevel=4,
         )
     outcomes = np.where(is_revised | np.isnan(before), now, before)
-    advice, levels = (
-        padded(rows.advice, np.nan, count, experts),
-        padded(rows.levels, 0, count, experts),
-    )
+    advice = padded(rows.advice, np.nan, count, experts)
+    levels = padded(rows.levels, 0, count, experts)
     rows = rows._replace(advice=advice, levels=levels, outcomes=outcomes[:count])
     return rows, past._replace(values=outcomes[count:])
 

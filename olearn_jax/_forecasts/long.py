@@ -14,7 +14,6 @@ from olearn_jax._forecasts.labels import as_ids, issued_and_known, ticks_of
 from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, joined, joint_keys
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, SavedRun
-from olearn_jax._forecasts.schedule import Deadlines
 from olearn_jax._forecasts.view import View
 
 
@@ -64,7 +63,7 @@ def lay_out(
     parts = (x if len(names.series) > 1 else [x] for x in labels[numbers >= len(ids)])
     ids = ids + [[*map(_as_text, each)] for each in parts]
     own, has_issues = numbers[codes], bool(names.issued or (earlier and earlier.settings["timing"]))
-    kind, time, issued, known = _times(table, names, own, has_issues, earlier)
+    kind, time, issued, known = _times(table, names, own, earlier)
     if not has_issues:
         others = [x for x in table if x not in (*columns, names.time, names.target)]
         require_one_step([pd.Index(table[x]) for x in others], kind, time)
@@ -106,7 +105,7 @@ def lay_out(
         places=at,
         targets=[names.target],
         outcomes=truth if earlier else None,
-        deadlines=Deadlines(settled, LATEST),
+        deadlines=np.stack([settled, np.full_like(settled, LATEST)]),
         settings={"layout": "long", **timing},
         clock={"label_kind": kind, "ids": ids},
     )
@@ -145,10 +144,8 @@ def _by_model(
     """Which rows are the first of their series, time and issue, and those groups' forecasts."""
     if values.shape[1] != 1:
         raise ValueError("with a row for each model, name one column of forecasts in experts=")
-    for row in np.flatnonzero(table.duplicated(names.of_row + names.model))[:1]:
-        raise ValueError(
-            f"table has two rows for {_named(table.iloc[row], names.of_row + names.model)}"
-        )
+    for row in np.flatnonzero(table.duplicated(keys := names.of_row + names.model))[:1]:
+        raise ValueError(f"table has two rows for {_named(table.iloc[row], keys)}")
     groups = table.groupby(names.of_row, sort=False, observed=True, dropna=False).ngroup()
     codes, models = _series_of("table", table, names.model)
     forecasts = as_forecasts(values).iloc[:, 0].set_axis([groups, codes]).unstack()
@@ -156,11 +153,7 @@ def _by_model(
 
 
 def _times(
-    table: pd.DataFrame,
-    names: Names,
-    series: np.ndarray,
-    has_issues: bool,
-    earlier: SavedRun | None,
+    table: pd.DataFrame, names: Names, series: np.ndarray, earlier: SavedRun | None
 ) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
     """The kind of the times, and each row's `time`, `issued` and `known`."""
     if earlier is not None and table.empty:  # This call brings only outcomes.
@@ -170,8 +163,8 @@ def _times(
     kind, time, issued, known = issued_and_known(cutoffs, pd.Index(table[names.time]), *called)
     if earlier is not None:
         require_same(EARLIER, "kind of times", earlier.clock["label_kind"], kind)
-    if has_issues and cutoffs is None:  # As Nixtla's `predict` writes them: all issued at once.
-        issued = pd.Series(issued).groupby(series).transform("min").to_numpy()
+        if earlier.settings["timing"] and cutoffs is None:  # Nixtla's `predict` gives one issue.
+            issued = pd.Series(issued).groupby(series).transform("min").to_numpy()
     return kind, time, issued, known
 
 

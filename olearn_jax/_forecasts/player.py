@@ -9,15 +9,24 @@ import jax
 import numpy as np
 
 from olearn_jax._core import machine
-from olearn_jax._core.tracing import option, trace
-from olearn_jax._engine.saving import named_leaves
+from olearn_jax._core.tracing import one_call, option, trace
+from olearn_jax._engine import devices
+from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._forecasts import steps
 from olearn_jax._forecasts.rows import NONE, Rows
+from olearn_jax._forecasts.saved_run import EARLIER
 from olearn_jax._forecasts.schedule import Schedule
 from olearn_jax._forecasts.steps import Packing, Row, Rule
 
 _MOST_STEPS, _MOST_LANES = 1024, 128
 _BANK_BYTES = 2**21
+
+
+class Start(NamedTuple):
+    saved: dict[str, np.ndarray]  # The leaves of an earlier call's `Played.states`.
+    firsts: np.ndarray  # Each series' place among those, or NONE to start afresh.
+    seed: int = 0
+    new_experts: int = 0
 
 
 class Played(NamedTuple):
@@ -47,40 +56,55 @@ class _Uses(NamedTuple):
 
 
 class Player:
-    """One call's work.
-
-    Args:
-        rules: The rule, and whether it is a stack with one for each series.
-        states: As in `Played`, from the earlier call.
-        firsts: The place of each series' own among them.
-        name_row: Says which row a number stands for, in a message.
-    """
+    """One call's work. `rules` is a rule, and whether it is a stack with one for each series."""
 
     def __init__(
         self,
         rules: tuple[Rule, bool],
-        packing: Packing,
-        states: np.ndarray,
-        firsts: np.ndarray,
         rows: Rows,
         schedule: Schedule,
         name_row: Callable[[int], str],
     ) -> None:
         self.rules, self.is_stacked = rules
-        self.packing, self.states, self.firsts = packing, states, firsts
         self.rows, self.schedule, self.name_row = rows, schedule, name_row
-        count, fitting = len(schedule.last), max(_BANK_BYTES // states[0].nbytes, 1)
-        # These sizes are part of the programs, so they depend little on the data.
+
+    def play(self, start: Start, coming: Row, forecasts: bool = True) -> Played:
+        """`coming` has each series' row for the next weights. Saving needs no `forecasts`."""
+        size = coming.awake.size
+        with jax.enable_x64(True), one_call(), devices.placed(lambda: size, self.rules):
+            self._restore(start)
+            self._group()
+            return self._play(coming, forecasts)
+
+    def _restore(self, start: Start) -> None:
+        """The saved states, packed, and last a fresh one."""
+        rule, experts, saved = self._rules_of(0), self.rows.levels.shape[1], start.saved
+        packing = self.packing = Packing.of(rule, experts)
+        fresh = steps.start(rule, np.uint32(start.seed), experts=experts)
+        self.states, self.firsts = packing.pack(jax.device_get(fresh))[None], start.firsts
+        if saved:
+            like = jax.tree.unflatten(packing.structure, packing.leaves)
+            # Earlier releases also kept what only theorems read.
+            leaves, wanted = migrated(saved, like, lambda _: fresh), named_leaves(like)
+            old = from_named_leaves(like, {k: leaves[k] for k in leaves.keys() & wanted}, EARLIER)
+            if count := start.new_experts:
+                old = jax.device_get(steps.admit(rule, old, count=count, packing=packing))
+            packed = packing.pack(old, next(iter(saved.values())).shape[:1])
+            self.states = np.vstack([packed, self.states])
+
+    def _group(self) -> None:
+        """These sizes are part of the programs, so they depend little on the data."""
+        last = self.schedule.last
+        count, fitting = len(last), max(_BANK_BYTES // self.states[0].nbytes, 1)
         self.width = min(1 << (count - 1).bit_length(), _MOST_LANES, fitting)
         self.size = min(fitting // self.width, _MOST_STEPS)
-        order = np.argsort(-schedule.last, kind="stable")
+        order = np.argsort(-last, kind="stable")
         self.groups = np.pad(order, (0, -count % self.width), "edge").reshape(-1, self.width)
         self.group_of, self.lane_of = np.divmod(order.argsort(), self.width)
-        chunks = np.maximum(-(-schedule.last[self.groups[:, 0]] // self.size), 1)
+        chunks = np.maximum(-(-last[self.groups[:, 0]] // self.size), 1)
         self.first_chunks = np.append(0, chunks.cumsum())
 
-    def play(self, coming: Row, forecasts: bool) -> Played:
-        """`coming` has each series' row for the next weights. Saving needs no `forecasts`."""
+    def _play(self, coming: Row, forecasts: bool) -> Played:
         rows, schedule, everyone = self.rows, self.schedule, np.arange(len(self.schedule.last))
         was_late = self._was_late()
         if was_late.any():
@@ -117,9 +141,8 @@ class Player:
         held = schedule.held[schedule.learnt]
         is_late = schedule.sources[schedule.learnt] != schedule.steps
         first = np.flatnonzero((held != NONE) & (schedule.steps == 0))
-        is_late[first] = (self.states[held[first]] != self.states[self.firsts[series[first]]]).any(
-            1
-        )
+        then, now = self.states[held[first]], self.states[self.firsts[series[first]]]
+        is_late[first] = (then != now).any(1)
         return np.bincount(series[is_late], minlength=len(schedule.last)) > 0
 
     def _to_keep(self) -> tuple[np.ndarray, ...]:

@@ -4,25 +4,20 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
-from olearn_jax._core.tracing import one_call
-from olearn_jax._engine import devices
-from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
-from olearn_jax._forecasts import steps
 from olearn_jax._forecasts.continuing import of_series, require_seen, with_outcomes
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage, horizons_of
-from olearn_jax._forecasts.player import Played, Player
+from olearn_jax._forecasts.player import Played, Player, Start
 from olearn_jax._forecasts.probabilities import LossFunction
 from olearn_jax._forecasts.rows import EARLIEST, NONE, Outcomes, Rows, later_in_series, padded
-from olearn_jax._forecasts.saved_run import EARLIER, Clock, Kept, SavedRun
-from olearn_jax._forecasts.schedule import Deadlines, Schedule
+from olearn_jax._forecasts.saved_run import Clock, Kept, SavedRun
+from olearn_jax._forecasts.schedule import Schedule
 from olearn_jax._forecasts.scores import Totals, add_scores
 from olearn_jax._forecasts.settings import Settings, agreed
-from olearn_jax._forecasts.steps import Packing, Row, Rule
+from olearn_jax._forecasts.steps import Row
 from olearn_jax.losses import Percentage
 
 # How many rows a saved run keeps whole, and of how many more the outcome: in all, and by series.
@@ -42,7 +37,7 @@ class Call(NamedTuple):
     places: np.ndarray  # For each of `rows`, its row of the table.
     targets: list[Hashable]  # The names that the outcomes may have among the forecasts.
     outcomes: Outcomes | None  # For the rows of an earlier run.
-    deadlines: Deadlines
+    deadlines: np.ndarray  # For `Schedule.of`. All series may share them.
     settings: dict[str, object]
     clock: Clock
     unsaved: str = ""  # Why the run cannot be saved.
@@ -59,46 +54,48 @@ class Run:
     def __init__(self, call: Call, settings: Settings, earlier: SavedRun | None) -> None:
         self.call, self.settings, self.earlier = call, settings, earlier
         self.is_present, count = np.asarray(call.present.any(1)), len(call.series)
-        self.described = {"rescales_pools": True} | call.settings
-        for name in ("rescales_pools", "shares_intervals") if earlier else ():
-            self.described[name] = earlier and earlier.settings[name]
-        self.forecasters = settings.forecasters(
-            call.experts, bool(self.described["rescales_pools"])
-        )
-        self.described |= settings.described(self.forecasters)
+        rescales_pools = earlier is None or earlier.settings["rescales_pools"]
+        self.forecasters = settings.forecasters(call.experts, rescales_pools)
+        self.described = call.settings | settings.described(self.forecasters)
+        self.described["rescales_pools"] = rescales_pools
         self.rows, self.old = call.rows, 0
         if earlier is not None:
-            present = [call.series[n] for n in np.flatnonzero(self.is_present)]
-            self.described = agreed(earlier.settings, self.described, present)
-            require_seen(earlier, call.rows, call.is_new, lambda row: call.labels[call.places[row]])
-            self.call = call._replace(
-                rows=call.rows.take(call.is_new), places=call.places[call.is_new]
-            )
-            old, self._past = with_outcomes(earlier, call.outcomes, len(call.experts))
-            self.rows = Rows(*map(np.concatenate, zip(old, self.call.rows, strict=True)))
-            self.old = len(old.series)
+            self._join(earlier)
         self._require_playable()
         self._is_open = self._after("is_open", self.call.rows.anyone_awake())
-        deadlines = Deadlines(*(np.where(self.is_present, x, EARLIEST) for x in call.deadlines))
+        deadlines = np.where(self.is_present, call.deadlines, EARLIEST)
         held = self._after("held", NONE)
         self.schedule = Schedule.of(self.rows, self._is_open, held, deadlines, settings.revisable)
 
-        present = call.present | ~self.is_present[:, None]
-        classes: tuple = self.rows.advice.shape[2:]
-        even = np.full(classes, 1 / max((*classes, 2)) if settings.is_on_probabilities else 0)
-        coming = Row(np.add.outer(np.where(present, 0, np.nan), even), 1.0 * present)
         firsts = padded(np.arange(len(earlier.series) if earlier else 0), NONE, count)
-        rules, saved = (
-            settings.rules(self.forecasters, call.series),
-            earlier.states if earlier else {},
-        )
-        self.played = self._play(rules, self.rows, self.schedule, saved, firsts, coming)
+        start = Start(earlier.states if earlier else {}, firsts, settings.seed, self._new_experts)
+        rules = settings.rules(self.forecasters, call.series)
+        player = Player(rules, self.rows, self.schedule, self._name_row)
+        self.played = player.play(start, self._coming())
         self.predictions = settings.clipped(self.played.predictions)
         self.weights, self.was_late = self.played.weights, self.played.was_late
         if earlier is not None:  # What was issued stays, even if its row is played again.
             self.predictions[: self.old] = earlier.kept.predictions
             self.weights[: self.old] = padded(earlier.kept.weights, 0, self.old, len(call.experts))
             self.was_late[: len(earlier.series)] |= earlier.was_late | (self._new_experts > 0)
+
+    def _join(self, earlier: SavedRun) -> None:
+        call, is_new = self.call, self.call.is_new
+        self.described["shares_intervals"] = earlier.settings["shares_intervals"]
+        present = [call.series[n] for n in np.flatnonzero(self.is_present)]
+        self.described = agreed(earlier.settings, self.described, present)
+        require_seen(earlier, call.rows, is_new, lambda row: call.labels[call.places[row]])
+        self.call = call._replace(rows=call.rows.take(is_new), places=call.places[is_new])
+        old, self._past = with_outcomes(earlier, call.outcomes, len(call.experts))
+        self.rows = Rows(*map(np.concatenate, zip(old, self.call.rows, strict=True)))
+        self.old = len(old.series)
+
+    def _coming(self) -> Row:
+        """Each series' row for the next weights, in which its experts are awake and agree."""
+        present = self.call.present | ~self.is_present[:, None]
+        classes: tuple = self.rows.advice.shape[2:]
+        even = np.full(classes, self.settings.is_on_probabilities / max((*classes, 2)))
+        return Row(np.add.outer(np.where(present, 0, np.nan), even), 1.0 * present)
 
     def loss_of(self, series: int) -> LossFunction | None:
         """None for an absent series with a loss of its own."""
@@ -156,9 +153,7 @@ class Run:
         forgotten = padded(earlier.forgotten, 0, count) if earlier else 0
         coverage, held = {}, self.played.held
         if not self.settings.is_on_probabilities:
-            covered = self._cover(
-                SAVED_LEVELS, earlier.coverage if earlier else {}, forecasts=False
-            )
+            covered = self._cover(SAVED_LEVELS, earlier.coverage if earlier else {}, False)
             coverage, held = covered.named_states(), covered.held
         labels = np.array([x.encode() for x in self.labels(kept)], bytes)
         more = self.predictions, self.weights, self.schedule.is_open, self.played.held
@@ -209,46 +204,13 @@ class Run:
             levels=np.ones_like(advice),
             outcomes=np.where(np.isnan(self.predictions), np.nan, self.rows.outcomes),
         )
-        deadlines = Deadlines(*np.repeat(self.schedule.deadlines, trackers.shape[1], 1))
-        schedule = Schedule.of(
-            rows, self._is_open, self._after("held_interval", NONE), deadlines, 0
-        )
+        deadlines = self.schedule.deadlines.repeat(trackers.shape[1], 1)
+        held, coming = self._after("held_interval", NONE), Row(*np.ones((2, trackers.size, 1)))
+        schedule = Schedule.of(rows, self._is_open, held, deadlines, 0)
         old = self.earlier.trackers if self.earlier and saved else trackers[:0]
-        firsts, coming = padded(old, NONE, *trackers.shape).ravel(), np.ones((trackers.size, 1))
-        rules = Coverage.at(levels), False
-        return self._play(rules, rows, schedule, saved, firsts, Row(coming, coming), forecasts)
-
-    def _play(
-        self,
-        rules: tuple[Rule, bool],
-        rows: Rows,
-        schedule: Schedule,
-        saved: dict[str, np.ndarray],
-        firsts: np.ndarray,
-        coming: Row,
-        forecasts: bool = True,
-    ) -> Played:
-        """`firsts` has each series' place among the `saved` states, or NONE to start afresh."""
-        experts = rows.levels.shape[1]
-        with jax.enable_x64(True), one_call(), devices.placed(lambda: coming.awake.size, rules[0]):
-            rule = jax.tree.map(lambda x: x[0], rules[0]) if rules[1] else rules[0]
-            packing = Packing.of(rule, experts)
-            fresh = steps.start(rule, np.uint32(self.settings.seed), experts=experts)
-            states = packing.pack(jax.device_get(fresh))[None]
-            if saved:
-                like = jax.tree.unflatten(packing.structure, packing.leaves)
-                # Earlier releases also kept what only theorems read.
-                leaves, wanted = migrated(saved, like, lambda _: fresh), named_leaves(like)
-                old = from_named_leaves(
-                    like, {k: leaves[k] for k in leaves.keys() & wanted}, EARLIER
-                )
-                if count := self._new_experts:
-                    old = jax.device_get(steps.admit(rule, old, count=count, packing=packing))
-                states = np.vstack(
-                    [packing.pack(old, next(iter(saved.values())).shape[:1]), states]
-                )
-            player = Player(rules, packing, states, firsts, rows, schedule, self._name_row)
-            return player.play(coming, forecasts)
+        start = Start(saved, padded(old, NONE, *trackers.shape).ravel())
+        player = Player((Coverage.at(levels), False), rows, schedule, self._name_row)
+        return player.play(start, coming, forecasts)
 
     def _name_row(self, row: int) -> str:
         series = self.rows.series[row]

@@ -28,9 +28,7 @@ def migrated(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Archive:
     # Until version 3, the horizons of a series shared their intervals.
     header["settings"]["shares_intervals"] = True
     arrays |= {"trackers": np.arange(count)[:, None], "kept/horizons": np.zeros_like(held)}
-    arrays["kept/held_interval"] = (
-        held if "coverage/state.rows" in arrays else np.full_like(held, NONE)
-    )
+    arrays["kept/held_interval"] = np.where("coverage/state.rows" in arrays, held, NONE)
     return {"default learner": _default_until_version_3()} | header, arrays
 
 

@@ -65,10 +65,8 @@ class SavedRun(NamedTuple):
         return is_later | (last == NONE)
 
 
-_IN_HEADER, _ARRAYS = (
-    ("settings", "series", "experts", "clock"),
-    ("trackers", "forgotten", "was_late"),
-)
+_IN_HEADER = "settings", "series", "experts", "clock"
+_ARRAYS = "trackers", "forgotten", "was_late"
 _TUPLES: dict[str, Any] = {"rows": Rows, "kept": Kept, "past": Outcomes}
 _DICTS = "states", "coverage", "totals"
 

@@ -9,15 +9,6 @@ from olearn_jax._forecasts.rows import NONE, Rows, joint_keys, later_in_series
 MOST_WAITING = 10_000
 
 
-class Deadlines(NamedTuple):
-    """Two times on the scale of `Rows.issued`. A layout may give one for all its series."""
-
-    settled: np.ndarray | int
-    """No row of a later call is issued before this, so what is known by then is learnt for good."""
-    coming: np.ndarray | int
-    """The next weights are those of a row that is issued at this time."""
-
-
 class Schedule(NamedTuple):
     """A step learns one row. State s of a series is the one after its first s steps in this call.
 
@@ -37,9 +28,12 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(
-        cls, rows: Rows, is_open: np.ndarray, held: np.ndarray, deadlines: Deadlines, revisable: int
+        cls, rows: Rows, is_open: np.ndarray, held: np.ndarray, given: np.ndarray, revisable: int
     ) -> "Schedule":
-        settled, coming = map(np.array, deadlines)
+        """Each series is `given` two deadlines. No later call has a row issued before `settled`, so
+        what is known by then is learnt for good. The next weights are those at `coming`.
+        """
+        settled, coming = deadlines = given.copy()
         series, count, is_known = rows.series, len(settled), ~np.isnan(rows.outcomes)
         learnt = np.flatnonzero(is_open & is_known & (rows.known <= coming[series]))
         learnt = learnt[np.lexsort((rows.known[learnt], series[learnt]))]
@@ -71,5 +65,5 @@ class Schedule(NamedTuple):
             held,
             is_open & ~(is_due & is_known) & ~is_given_up,
             (held != NONE) | (rows.issued <= settled[series]),
-            np.stack([settled, coming]),
+            deadlines,
         )

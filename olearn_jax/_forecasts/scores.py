@@ -33,9 +33,8 @@ class Totals(NamedTuple):
         each = (series, experts)
         shapes = (series,), (series, 3, 3), (*each, 3), each, each, (*each, 3), each
         blanks = dict(zip(cls._fields, map(np.zeros, shapes), strict=True))
-        return cls(
-            **blanks | {name: padded(x, 0, *blanks[name].shape) for name, x in saved.items()}
-        )
+        filled = {name: padded(x, 0, *blanks[name].shape) for name, x in saved.items()}
+        return cls(**blanks | filled)
 
 
 class Accounts(NamedTuple):

@@ -16,7 +16,6 @@ from olearn_jax._forecasts.labels import issued_and_known, keys_of
 from olearn_jax._forecasts.order import require_order, time_levels
 from olearn_jax._forecasts.rows import EARLIEST, LATEST
 from olearn_jax._forecasts.saved_run import Clock
-from olearn_jax._forecasts.schedule import Deadlines
 
 _DELAYS = "[0, 1000000000]"
 _SECONDS = {"W": 604_800, "D": 86_400, "H": 3600, "MIN": 60, "S": 1}
@@ -48,12 +47,10 @@ class Timing:
         has_horizons = self.issued is not None or (self.block is not None and index.is_unique)
         return {"delay": delay, "timing": timing, "shares_intervals": not has_horizons}
 
-    def of(
-        self, index: pd.Index, old: int, seen: int, clock: Clock
-    ) -> tuple[np.ndarray, np.ndarray, Deadlines]:
-        """Each row's `issued` and `known`, before any delay. It moves the clock on.
+    def of(self, index: pd.Index, old: int, seen: int, clock: Clock) -> tuple[np.ndarray, ...]:
+        """Each row's `issued` and `known`, before any delay, and the deadlines.
 
-        The rows from `old` to before `seen` are new.
+        The rows from `old` to before `seen` are new, and the clock is moved past them.
         """
         rounds = clock["rounds"] - old + np.arange(len(index))
         coming = clock["rounds"] = clock["rounds"] - old + seen
@@ -64,9 +61,9 @@ class Timing:
             issued = self._block_starts(index, rounds, seen, clock) if len(index) else rounds
             known = rounds + 1
             if self.block is None:
-                return issued, known, Deadlines(coming, coming)
+                return issued, known, np.array([[coming], [coming]])
         clock["issued"] = int(issued[old:seen].max(initial=last))
-        return issued, known, Deadlines(clock["issued"], coming)
+        return issued, known, np.array([[clock["issued"]], [coming]])
 
     def _by_issue(self, index: pd.Index, old: int, last: int) -> tuple[np.ndarray, np.ndarray]:
         given = self.issued
