@@ -130,7 +130,7 @@ def test_a_subclass_of_a_reduction_may_change_the_weights():
         *((ol.Convex, name) for name in ("predict", "weights", "log_weights", "update")),
         *((ol.Hedge, name) for name in ("score", "regret", "tracking_bound", "move", "learn_from")),
         (ol.Pool, "lift_bound"),
-        (ol.bandits.UCB1, "log_weights"),
+        *((ol.bandits.UCB1, name) for name in ("log_weights", "indices")),
     ],
 )
 def test_an_override_that_would_never_be_called_is_refused_where_it_is_defined(base, name):
@@ -207,6 +207,83 @@ def test_a_bound_against_a_point_needs_a_theorem_that_covers_it():
     assert "single experts" in reason(ol.Convex(ol.Hedge(1.0), Square()), [0.5, 0.5])
     for learner in ol.GradientDescent(Ball(1)), ol.MetaGrad(Ball(1), horizon=9):
         assert "outside" in reason(learner, [1, 1]) and not reason(learner, [0.6, 0.8])
+
+
+class Batched(ol.Reduction):
+    """Tells the inner learner the sum of every ten rounds. A fixed expert sees no difference."""
+
+    def init_own(self, size, key):
+        return jnp.zeros(size), jnp.int32(0)
+
+    def tell(self, state, move, losses):
+        total, count = state.own[0] + losses, (state.own[1] + 1) % 10
+        told = super().tell(state, move, total).inner
+        inner = jax.tree.map(lambda *x: jnp.where(count == 0, *x), told, state.inner)
+        return state._replace(inner=inner, own=(total * (count > 0), count))
+
+    def lift_bound(self, own, bound):
+        return bound.provided(own[1] == 0)
+
+
+def test_a_bound_against_fixed_experts_is_not_lifted_to_moving_ones():
+    table, learner = np.tile(np.eye(2), (20, 1)), Batched(ol.FixedShare(1.0, 0.5))
+    result = ol.run(learner, table, comparator=ol.comparators.BestSequence(39))
+    assert result.regret == pytest.approx(20) and not result.bound.valid
+    assert learner.bound(result.state).valid
+    assert not learner.bound_against(result.state, ol.against.Interval(1, 1)).valid
+
+
+def test_a_bound_against_other_rivals_says_nothing_of_a_point():
+    member = ol.GradientTrick(ol.Hedge(0.0), Square())
+    pool = ol.Pool([member], ol.GradientTrick(ol.Hedge(), Square()))
+    for learner in pool, Passing(pool), ol.UniversalPortfolio(portfolios=[[0.5, 0.5]]):
+        state = learner.init(2)
+        assert learner.bound(state).valid and not learner.bound_against(state, [1, 0]).valid
+    with pytest.raises(ValueError, match="rank"):
+        ol.Squint().bound_against(ol.Squint().init(2), ol.against.Rank(0))
+    advised = ol.bandits.Exp4(0.1)
+    assert advised.bound_against(advised.init(2, jax.random.key(0)), [0.5, 0.5]).valid
+
+
+def test_a_bound_for_single_assets_is_not_the_tightest_against_a_portfolio():
+    learner = Halving(ol.SoftBayes(0.1))
+    state = learner.update(learner.init(2), [1.0, 2.0])
+    assert learner.bound(state).tightest < learner.bound(state).value
+    for rival in [0.5, 0.5], ol.Movement(0, 0.0):
+        assert learner.bound_against(state, rival).tightest == learner.bound(state).value
+
+
+def test_a_mixin_cannot_show_a_bandit_the_other_arms():
+    peeking = type("Peeking", (), {"learn_from": lambda self, state, move, losses: state})
+    with pytest.raises(TypeError, match="cannot override learn_from"):
+        type("Mine", (peeking, ol.bandits.UCB1), {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(ol.AggregatingAlgorithm, ()), (ol.MultiplicativeWeights, (0.5,)), (ol.FixedShare, (1, 0.1))],
+)
+def test_an_overridden_rate_is_the_one_that_is_played(kind, settings):
+    learner = type("Mine", (kind,), {"current_rate": lambda self, state: 0.0})(*settings)
+    assert_allclose(learner.predict(learner.update(learner.init(3), LOSSES[0])), 1 / 3, 1e-6)
+
+
+@pytest.mark.parametrize("hook", ["inner_learner", "inner_context"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda mine: mine(ol.Pool)([ol.Hedge()], ol.Hedge()),
+        lambda mine: mine(ol.SwapRegret)(ol.Hedge()),
+        lambda mine: mine(ol.StronglyAdaptive)(ol.Hedge(), levels=2),
+    ],
+)
+def test_a_reduction_of_several_learners_calls_its_hooks(build, hook):
+    def reached(self, *_):
+        raise LookupError
+
+    learner = build(lambda kind: type("Mine", (kind,), {hook: reached}))
+    with pytest.raises(LookupError):
+        jax.eval_shape(lambda: learner.move(learner.init(3)))
 
 
 def test_a_users_learner_may_have_the_theorems_that_a_reduction_asks_for():
@@ -290,7 +367,8 @@ def test_another_game_has_another_theorem():
     result, plain = ol.run(Honest(1.0), LOSSES), ol.run(ol.Hedge(1.0), LOSSES)
     assert_allclose(10 * result.regret, plain.regret, 1e-5)
     assert result.bound.valid and not Boastful(1.0).bound(result.state).valid
-    for outer in ol.Specialists, ol.Randomised, lambda x: ol.Pool([x], ol.Hedge()):
+    pooled, rescaled = lambda x: ol.Pool([x], ol.Hedge()), lambda x: ol.Rescaled(x, 0, 9)
+    for outer in ol.Specialists, ol.Randomised, pooled, rescaled:
         learner = outer(Honest(1.0))
         assert not learner.bound(learner.init(3, jax.random.key(0))).valid
 

@@ -30,7 +30,8 @@ def with_default(learner: Learner, source: str, value: Scalar) -> Learner:
 
 
 def _source_of(learner: Learner, spec: Field) -> str | None:
-    is_fixed = spec.name in vars(learner)["_static"] and not hasattr(learner, "horizon_may_vary")
+    may_vary = getattr(learner, "horizon_may_vary", False)
+    is_fixed = spec.name in vars(learner)["_static"] and not may_vary
     return "horizon" if spec.name == "horizon" and not is_fixed else spec.metadata.get("from_loss")
 
 

@@ -95,6 +95,8 @@ class Game(Record):
         domain: The convex set that points come from. None is the simplex over the experts.
         covers_mixtures: Whether the learner's bound holds against every point of the domain,
             and not only against single experts.
+        covers_points: False if the bound is against other rivals than experts or points, such as
+            the members of a pool.
         is_surrogate: Whether the theorem is about the learner's own `regret`, and reaches a fixed
             comparator only because regret against that is no larger.
         bounds_each_point: Whether the learner's `bound_against` a point is tighter than its
@@ -105,13 +107,15 @@ class Game(Record):
     loss: Callable[[Array, Array], Array] | None = None
     domain: ConvexSet | None = None
     covers_mixtures: bool = field(default=True, static=True)
+    covers_points: bool = field(default=True, static=True, kw_only=True)
     is_surrogate: bool = field(default=True, static=True)
     bounds_each_point: bool = field(default=False, static=True)
     why_no_comparator: str | None = field(default=None, static=True)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        writer = next(x for x in cls.__mro__ if {"score", "pays_dot_or_mix"} & vars(x).keys())
+        names = {"score", "regret", "pays_dot_or_mix"}
+        writer = next(x for x in cls.__mro__ if names & vars(x).keys())
         if "pays_dot_or_mix" not in vars(writer):
             cls.pays_dot_or_mix = False  # type: ignore[assignment, method-assign]
 
@@ -174,7 +178,7 @@ class Game(Record):
     def pays_dot_or_mix(self) -> bool:
         """Whether a move pays its dot or mix loss, as the proofs of reductions take it to.
 
-        A class that overrides `score` does not inherit this.
+        A class that overrides `score` or `regret` does not inherit this.
         """
         return True
 

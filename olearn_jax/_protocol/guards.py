@@ -17,7 +17,7 @@ from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import call_method, is_tracing
 from olearn_jax._protocol import refusals
 from olearn_jax._protocol.games import Move
-from olearn_jax.against import Point, Rival
+from olearn_jax.against import Point, Rank, Rival
 
 if TYPE_CHECKING:
     from olearn_jax._protocol.learner import Learner
@@ -96,8 +96,10 @@ def of_bound_against(method: Method) -> Method:
         rival = rival if isinstance(rival, Rival) else Point(rival)
         if isinstance(rival, Point):
             rival = Point(as_float(rival.point))
-            if self.feedback != "outcome":
+            if self.feedback != "outcome" and not {"advice", "features"} & {*self.reads}:
                 require_vector("the point", rival.point, jax.eval_shape(self.weights, state))
+        if isinstance(rival, Rank):
+            require_count("the rank", rival.rank)
         return method(self, state, rival)
 
     return _around(method, method, bound_against)

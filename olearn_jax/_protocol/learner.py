@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound
+from olearn_jax._core.bound import NO_THEOREM, Bound, or_no_theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, with_sleepers
 from olearn_jax._core.logspace import safe_log
 from olearn_jax._core.module import Module, Scalar
 from olearn_jax._protocol import guards, inheritance
 from olearn_jax._protocol.games import Game, MixGame, Move
-from olearn_jax.against import Point, Rival
+from olearn_jax.against import Movement, Point, Rival
 
 State = TypeVar("State")
 
@@ -30,6 +30,15 @@ class Learner(Module, Generic[State]):
 
     The methods of the rule are wrapped with checks of their arguments. Called by hand, those of
     your own class run as they are written, and those of a built-in learner are compiled.
+
+    Besides the members below, a class may have these. A subclass that changes the rule inherits
+    only the last.
+
+    - `sums_to_one = True` skips the check, in every round, that its weights are a distribution.
+    - `delayed_bound(state, delay, pending)` gives it a bound inside `Delayed`.
+    - `second_order_bound` and `current_rate` give it a better one inside `ImportanceWeighted`.
+    - `horizon_may_vary = True` lets `Doubling` and `StronglyAdaptive` set a static field `horizon`.
+      The rule then gets a traced number there, from which no shape can follow.
     """
 
     def __init_subclass__(cls) -> None:
@@ -106,8 +115,12 @@ class Learner(Module, Generic[State]):
         By default it is what follows from `bound`. An override returns `super().bound_against` for
         each comparator that it has no theorem about.
         """
-        bound = rival.implied_by(self.bound(state))
-        return bound.provided(self.game.covers(rival.point)) if isinstance(rival, Point) else bound
+        bound, game = self.bound(state), self.game
+        if isinstance(rival, Point | Movement) and not game.is_surrogate:
+            bound = bound.replace(value=bound.value)  # Its `tightest` may be for single experts.
+        if isinstance(rival, Point):
+            bound = or_no_theorem(game.covers_points, bound).provided(game.covers(rival.point))
+        return rival.implied_by(bound)
 
     # What it declares.
 

@@ -14,7 +14,7 @@ from olearn_jax._core.context import READERS, Context
 from olearn_jax._core.module import Module, PyTree, grids
 from olearn_jax._core.tracing import is_tracing
 from olearn_jax._core.truth import Truth
-from olearn_jax._protocol.inheritance import states, writers
+from olearn_jax._protocol.inheritance import overrides, states
 from olearn_jax.losses._base import is_proved
 
 if TYPE_CHECKING:
@@ -72,12 +72,9 @@ def has_unproved_weights(learner: "Learner") -> bool:
 
 def unproved_weigher(*learners: "Learner") -> str | None:
     """The name of a class, in or under these, that makes such weights itself."""
-    for part in (part for learner in learners for part in _from_inside(learner)):
-        # Of these, a reduction that passes the inner weights on has only those of its base.
-        passes_on = (
-            hasattr(part, "propose") and len(writers(type(part), "reweigh", "propose", "move")) == 1
-        )
-        if has_unproved_weights(part) and not passes_on:
+    for part in _from_inside(learners):
+        makes_weights = overrides(type(part), "predict", "move", "propose", "reweigh")
+        if makes_weights and has_unproved_weights(part):
             return type(part).__name__
     return None
 

@@ -19,7 +19,7 @@ from olearn_jax._core.tracing import call_method, is_tracing
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.reductions.randomised import RandomStream, draw_one
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.inheritance import states
+from olearn_jax._protocol.inheritance import overrides, states, writers
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_nan, require_read
 from olearn_jax.against import Means, Rival
@@ -72,13 +72,14 @@ class Bandit(Learner[BanditState]):
     _HOOKS: ClassVar = "init_own", "choose", "learn"
 
     def __init_subclass__(cls) -> None:
-        for name in {"init", "predict", "weights", "update", "learn_from", "observe"} & vars(
-            cls
-        ).keys():
-            raise TypeError(
-                f"{cls.__name__} cannot override {name}, which keeps the other arms' losses from "
-                "it; a bandit learner writes init_own, choose and learn"
-            )
+        for name in "init", "predict", "weights", "update", "learn_from", "observe":
+            if overrides(cls, name):
+                raise TypeError(
+                    f"{cls.__name__} cannot override {name}, which keeps the other arms' losses "
+                    "from it; a bandit learner writes init_own, choose and learn"
+                )
+        if len(writers(cls, "indices")) > 1:
+            raise TypeError(f"{cls.__name__}.indices would never be called; override choose")
         super().__init_subclass__()
 
     def init_own(self, size: int, key: Array | None) -> PyTree:
@@ -173,7 +174,7 @@ class Bandit(Learner[BanditState]):
 
     @property
     def _has_iid_bound(self) -> bool:
-        return type(self).iid_bound is not Bandit.iid_bound and states(self, "iid_bound")
+        return overrides(type(self), "iid_bound") and states(self, "iid_bound")
 
 
 def _observed(

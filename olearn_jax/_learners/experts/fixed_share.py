@@ -91,7 +91,7 @@ class FixedShare(Learner[ShareState]):
         # Where w exp(-eta l) would lose a faint weight, v comes from prior exp(-eta L).
         afresh = self._may_underflow(jnp.maximum(state.behind, after.behind))
         excess, _ = fall_behind(jnp.zeros_like(losses), above_least(losses)[1], self.prior)
-        powers = exponents(self.eta, jnp.where(afresh, after.behind, excess))
+        powers = exponents(self.current_rate(state), jnp.where(afresh, after.behind, excess))
         # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
         factors = jnp.exp(powers if self.prior is None else jnp.minimum(powers, 80))
         terms = jnp.where(afresh, prior, state.weights) * factors

@@ -168,7 +168,7 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
         return CumulativeState.start(size)
 
     def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.mix_rate, state.behind), self.prior)
+        return softmax_with_prior(exponents(self.current_rate(state), state.behind), self.prior)
 
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY

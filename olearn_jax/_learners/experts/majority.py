@@ -155,7 +155,7 @@ class MultiplicativeWeights(ExponentialWeights[CumulativeState]):
         return 1.0  # `behind` sums -ln(1 - eta l), which holds eta.
 
     def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(1.0, state.behind), None)
+        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
 
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY

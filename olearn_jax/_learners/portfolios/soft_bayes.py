@@ -13,7 +13,6 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.portfolios.base import Portfolio, checked
-from olearn_jax.against import Movement, Point, Rival
 
 
 class SoftBayesState(NamedTuple):
@@ -97,17 +96,7 @@ class SoftBayes(Portfolio[SoftBayesState]):
 
     def bound(self, state: SoftBayesState) -> Bound:
         size = state.log_weights.size
-        return self._against_all(state).or_tighter(ratio(math.log(size), self._learning_rate(size)))
-
-    def bound_against(self, state: SoftBayesState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return rival.implied_by(self._against_all(state))
-        if isinstance(rival, Point):
-            return self._against_all(state).provided(self.game.covers(rival.point))
-        return super().bound_against(state, rival)
-
-    def _against_all(self, state: SoftBayesState) -> Bound:
-        size = state.log_weights.size
         eta = self._learning_rate(size)
-        value = ratio(math.log(size), eta) + size * state.proof.t * eta / (1 - eta)
-        return theorem(value, state.proof.were_timely)
+        to_assets = ratio(math.log(size), eta)
+        to_portfolios = to_assets + size * state.proof.t * eta / (1 - eta)
+        return theorem(to_portfolios, state.proof.were_timely).or_tighter(to_assets)

@@ -109,7 +109,7 @@ class UniversalPortfolio(Portfolio[UniversalState]):
 
     @property
     def game(self) -> Game:
-        return UniversalGame(LogWealth(), covers_mixtures=False)
+        return UniversalGame(LogWealth(), covers_mixtures=False, covers_points=False)
 
 
 class UniversalGame(Game):

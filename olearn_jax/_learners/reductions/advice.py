@@ -1,6 +1,6 @@
 """Prediction with expert advice: three ways to turn weights into an action."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,8 @@ from olearn_jax.losses._base import is_proved
 _RATE_ROUNDING = 1 + 1e-6
 # A round's margin is of no use against an expert who slept in it, but a little absorbs rounding.
 _LEAST_CREDIT = 1e-3
+# A loss that is not proved is held to its promise only in total.
+_AS_THE_LOSS_IS_PROVED = property(lambda self: is_proved(self.loss) or "in total")
 
 
 class AdviceGame(Game):
@@ -161,11 +163,6 @@ class AdviceReduction(Reduction):
         is_lost = may_underflow(move.weights) & (move.log_weights > -jnp.inf) & (losses < jnp.inf)
         return if_anyone(move, jnp.where((own == jnp.inf) & is_lost.any(), jnp.nan, margin), 0)
 
-    @property
-    def lifts_every_bound(self) -> bool | None:
-        """A loss that is not proved is held to its promise only in total."""
-        return None if is_proved(self.loss) else False
-
     def inner_context(self, context: Context) -> Context:
         return experts_context(self.learner, context)
 
@@ -202,6 +199,8 @@ class Convex(AdviceReduction):
           <https://doi.org/10.1017/CBO9780511546921>
     """
 
+    lifts_every_bound: ClassVar = _AS_THE_LOSS_IS_PROVED
+
     def inner_learner(self, own: object = None) -> Learner:
         span = jnp.where(jnp.isfinite(self.loss.span), self.loss.span, 1.0)
         return dot_scored(with_default(self.learner, "span", span))
@@ -237,6 +236,8 @@ class ExpConcave(AdviceReduction):
         - Kivinen and Warmuth (1999). Averaging Expert Predictions.
           <https://link.springer.com/chapter/10.1007/3-540-49097-3_13>
     """
+
+    lifts_every_bound: ClassVar = _AS_THE_LOSS_IS_PROVED
 
     def check(self) -> None:
         super().check()
@@ -277,6 +278,8 @@ class Mixable(AdviceReduction):
     References:
         - Vovk (1990). Aggregating Strategies.
     """
+
+    lifts_every_bound: ClassVar = _AS_THE_LOSS_IS_PROVED
 
     def check(self) -> None:
         super().check()

@@ -1,6 +1,6 @@
 """The base class of reductions: learners that pass each round on to an inner learner."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from jax import Array
 
@@ -10,7 +10,7 @@ from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._protocol.defaults import SOURCES
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.inheritance import states, writers
+from olearn_jax._protocol.inheritance import is_stale, overrides, states, writers
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_bandit
 from olearn_jax.against import Interval, Point, Rival, Swap
@@ -41,12 +41,16 @@ class Reduction(Learner[Nested]):
         passes_on: Which of a loss's "span" and "learning_rate", and of a "horizon", reach the inner
             learner from a reduction outside this one.
         takes_bandits: Whether the inner learner may be a bandit learner.
+        lifts_every_bound: True if the proof of `lift_bound` holds round by round, and so against
+            every comparator. "in total" leaves out intervals. Without it, `bound_against` gives
+            only what follows from `bound`, unless the class overrides none of the steps.
     """
 
     learner: Learner
 
     passes_on: ClassVar[tuple[str, ...]] = SOURCES
     takes_bandits: ClassVar[bool] = False
+    lifts_every_bound: ClassVar[bool | Literal["in total"]] = False
     _HOOKS: ClassVar = (
         *("init_own", "inner_learner", "inner_context"),
         *("propose", "reweigh", "act", "translate", "tell"),
@@ -99,15 +103,6 @@ class Reduction(Learner[Nested]):
         """The reduction's bound, given the inner learner's. By default it has none."""
         return NO_THEOREM
 
-    @property
-    def lifts_every_bound(self) -> bool | None:
-        """Whether the proof of `lift_bound` holds round by round, and so against every comparator.
-
-        None takes that to be so if `lift_bound` leaves the bound's value alone. False says that it
-        holds only in total, which rules out intervals too.
-        """
-        return None
-
     # The learner's protocol, in terms of those.
 
     def init(self, size: int, key: Array | None = None) -> Nested:
@@ -134,22 +129,25 @@ class Reduction(Learner[Nested]):
         return self._lifted(state.own, self.inner_learner(state.own).bound(state.inner))
 
     def bound_against(self, state: Nested, rival: Rival) -> Bound:
-        learner, kind = self.inner_learner(state.own), type(self)
-        is_liftable = kind.bound is Reduction.bound and states(self, "lift_bound")
+        if not self._lifts(rival):
+            return super().bound_against(state, rival)
+        inner = self.inner_learner(state.own).bound_against(state.inner, rival)
+        return self._lifted(state.own, inner)
+
+    def _lifts(self, rival: Rival) -> bool:
+        """Whether `lift_bound` holds against this comparator too."""
+        kind = type(self)
+        if kind.bound is not Reduction.bound or not states(self, "lift_bound"):
+            return False
+        if not overrides(kind, "game", "move", "learn_from", *self._HOOKS):
+            return True  # It plays as the inner learner does.
+        if not self.lifts_every_bound or is_stale(kind, "lifts_every_bound", ["lift_bound"]):
+            return False
         if isinstance(rival, Swap):  # Other weights have other swaps.
-            is_liftable &= kind.reweigh is Reduction.reweigh and "awake" not in self.reads
-        if isinstance(rival, Interval):
-            is_liftable &= self.lifts_every_bound is not False
+            return not overrides(kind, "reweigh") and "awake" not in self.reads
         if isinstance(rival, Point):
-            is_liftable &= self.game.covers_mixtures and learner.game.covers_mixtures
-        if is_liftable:
-            bound = self._lifted(state.own, inner := learner.bound_against(state.inner, rival))
-            is_declared = self.lifts_every_bound and (
-                min(writers(kind, "lifts_every_bound")) <= min(writers(kind, "lift_bound"))
-            )
-            if is_declared or bound.value is inner.value:
-                return bound
-        return super().bound_against(state, rival)
+            return self.game.covers_mixtures and self.inner_learner().game.covers_mixtures
+        return not (isinstance(rival, Interval) and self.lifts_every_bound == "in total")
 
     def _lifted(self, own: PyTree, inner: Bound) -> Bound:
         """Whatever `lift_bound` says, what the inner bound assumes is assumed still."""
@@ -176,7 +174,7 @@ class Reduction(Learner[Nested]):
             )
         if not self.takes_bandits:
             refuse_bandit(self.learner, name, INSIDE_IMPORTANCE_WEIGHTED)
-        if type(self).reweigh is not Reduction.reweigh and self.learner.feedback == "outcome":
+        if overrides(type(self), "reweigh") and self.learner.feedback == "outcome":
             raise TypeError(
                 f"{name} changes the weights, but {type(self.learner).__name__} "
                 "scores its own moves; wrap the learner that takes the losses or the gradients"

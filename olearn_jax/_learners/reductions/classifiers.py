@@ -46,6 +46,7 @@ class Classifiers(Reduction):
     family: Family
 
     reads = ("features",)
+    lifts_every_bound = True
 
     def check(self) -> None:
         super().check()
@@ -88,7 +89,7 @@ class Classifiers(Reduction):
     @property
     def game(self) -> Game:
         why = "the regret of Classifiers is against the family's best; drop comparator="
-        return LabelGame(reduction=self, why_no_comparator=why)
+        return LabelGame(reduction=self, covers_points=False, why_no_comparator=why)
 
 
 class LabelGame(InnerGame):

@@ -77,9 +77,8 @@ class Delayed(Reduction):
         refuse_sleepers(self)
 
     def init_own(self, size: int, key: Array | None) -> Queue:
-        first = Queue(
-            self.learner.init(size, key), jnp.zeros(size), jnp.array(False), jnp.array(True)
-        )
+        played = self.inner_learner().init(size, key)
+        first = Queue(played, jnp.zeros(size), jnp.array(False), jnp.array(True))
         ring = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.delay, *jnp.shape(x))), first)
         return ring._replace(oldest=jnp.zeros((), jnp.int32))
 
@@ -88,9 +87,8 @@ class Delayed(Reduction):
             return super().tell(state, move, feedback)
         ring, oldest = state.own._replace(oldest=None), state.own.oldest
         due = jax.tree.map(lambda x: x[oldest], ring)
-        learnt = self.learner.learn_from(
-            state.inner, self.learner.move(due.played).late(), due.feedback
-        )
+        learner = self.inner_learner(state.own)
+        learnt = learner.learn_from(state.inner, learner.move(due.played).late(), due.feedback)
         is_timely = ring.proof[oldest - 1] & (not move.is_late)
         newest = Queue(move.inner.state, feedback, jnp.array(True), is_timely)
         ring = jax.tree.map(lambda x, last: x.at[oldest].set(last), ring, newest)

@@ -80,6 +80,7 @@ class GradientTrick(Reduction):
     loss: Loss
 
     mix_rate = None
+    lifts_every_bound = True
 
     def __post_init__(self) -> None:
         store_loss(self)

@@ -40,7 +40,7 @@ class Members:
     """Runs a pool's members. Neighbours that differ only in their numbers are one batch."""
 
     def __init__(self, pool: "Pool") -> None:
-        self.pool, self.learners, self.chooser = pool, pool.learners, pool.chooser
+        self.pool, self.learners, self.chooser = pool, pool.learners, pool.inner_learner()
         self.sleep = "awake" in pool.reads
 
     def _batches(self) -> list[list[Learner]]:
@@ -161,7 +161,8 @@ class ForecastMembers(Members):
 
     @property
     def game(self) -> Game:
-        return ChoosersGame.like(self.learners[0].game, is_surrogate=True, reduction=self.pool)
+        game = self.learners[0].game
+        return ChoosersGame.like(game, covers_points=False, is_surrogate=True, reduction=self.pool)
 
 
 class ChoosersGame(InnerGame):

@@ -38,7 +38,7 @@ class Pool(Reduction):
 
     Members that take losses need a chooser that does. It is told their dot losses, and with C_i
     its bound against member i and B_ik that member's against expert k, R_k <= min_i C_i + B_ik.
-    A member or a chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
+    A built-in member or chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
     There is no such bound if the members let experts sleep; put `Specialists` around the pool.
 
     Members that hold a loss, such as `GradientTrick` and `Convex`, need a chooser that holds it
@@ -97,12 +97,12 @@ class Pool(Reduction):
     def init(self, size: int, key: Array | None = None) -> Nested:
         count = len(self.learners)
         last_key = None if key is None else jax.random.fold_in(key, count)
-        return Nested(self.chooser.init(count, last_key), self.init_own(size, key))
+        return Nested(self.inner_learner().init(count, last_key), self.init_own(size, key))
 
     def propose(self, state: Nested, context: Context) -> Move:
-        members = self._members
-        moves = members.each(lambda member, own: member.move(own, context), state.own.members)
-        chosen = self.chooser.move(state.inner, members.advice(moves, context))
+        members, known = self._members, self.inner_context(context)
+        moves = members.each(lambda member, own: member.move(own, known), state.own.members)
+        chosen = members.chooser.move(state.inner, members.advice(moves, context))
         weights = weighted_mean(chosen.weights, stacked(move.weights for move in moves))
         logs = members.log_weights(chosen, moves)
         return Move(state, context, weights, weights, chosen, own=moves, exact_log_weights=logs)
@@ -116,7 +116,7 @@ class Pool(Reduction):
             lambda x, own, made: x.learn_from(own, made, outcome), states, move.own
         )
         told, blur = members.outcome(move, outcome)
-        chooser = self.chooser.learn_from(state.inner, move.inner, told)
+        chooser = members.chooser.learn_from(state.inner, move.inner, told)
         chooser = select(members.anyone(move.context), chooser, state.inner)
         return Nested(chooser, Pooled(states, None if blur is None else blurred + blur))
 

@@ -95,6 +95,7 @@ class Randomised(Reduction):
     loss: Loss | None = None
 
     mix_rate = None
+    lifts_every_bound = True
     ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
 
     def __post_init__(self) -> None:

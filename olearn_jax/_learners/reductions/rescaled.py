@@ -107,7 +107,7 @@ class Rescaled(Reduction):
         )
 
     def lift_bound(self, own: Range, bound: Bound) -> Bound:
-        if self.low is None:
+        if self.low is None or not self.game.pays_dot_or_mix:  # Another loss may not scale.
             return NO_THEOREM
         return bound.times(self._width).provided({Assumption.GIVEN_RANGE: own.proof})
 

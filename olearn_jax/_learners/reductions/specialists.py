@@ -54,7 +54,7 @@ class Specialists(Reduction):
     """
 
     ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
-    sums_to_one = True
+    lifts_every_bound = sums_to_one = True
 
     def check(self) -> None:
         super().check()
@@ -74,8 +74,9 @@ class Specialists(Reduction):
 
     def _prior(self, inner: Move) -> Array:
         """The bound holds whatever is played here, so a learner that samples gets a fixed key."""
-        first = self.learner.init(inner.weights.size, as_key(jnp.zeros(2, jnp.uint32)))
-        return self.learner.move(first, inner.context).log_weights.astype(inner.weights.dtype)
+        learner = self.inner_learner()
+        first = learner.init(inner.weights.size, as_key(jnp.zeros(2, jnp.uint32)))
+        return learner.move(first, inner.context).log_weights.astype(inner.weights.dtype)
 
     def tell(self, state: Nested, move: Move, losses: Array, /) -> Nested:
         awake, eta = awake_levels(move), self.mix_rate

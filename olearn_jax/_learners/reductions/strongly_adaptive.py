@@ -113,7 +113,8 @@ class StronglyAdaptive(Reduction):
         )
 
     def propose(self, state: Nested, context: Context) -> Move:
-        moves = self._each(lambda copy, own: copy.move(own, context), state.own.coins, state.inner)
+        known = self.inner_context(context)
+        moves = self._each(lambda copy, own: copy.move(own, known), state.own.coins, state.inner)
         prior, bets = _prior(self._starts(state.own), state.own.coins.dtype), self._bets(state.own)
         trust = normalise(prior * jnp.maximum(bets, 0), normalise(prior))
         weights = weighted_mean(trust, moves.weights)
@@ -206,11 +207,10 @@ class StronglyAdaptive(Reduction):
 
     def _each(self, function: Callable, like: Array, *batches: PyTree) -> PyTree:
         """function(copy, ...) for the learner at each length, which is its horizon."""
-        horizons = open_fields(self.learner, "horizon")
+        horizons = open_fields(learner := self.inner_learner(), "horizon")
 
         def at_length(length: Array, *given: PyTree) -> PyTree:
-            tuned = with_leaves(self.learner, dict.fromkeys(horizons, length))
-            return function(dot_scored(tuned), *given)
+            return function(with_leaves(learner, dict.fromkeys(horizons, length)), *given)
 
         return jax.vmap(at_length)(self._lengths.astype(like.dtype), *batches)
 

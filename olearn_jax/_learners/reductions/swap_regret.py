@@ -65,7 +65,8 @@ class SwapRegret(Reduction):
         return Nested(copies, self.init_own(size, key))
 
     def propose(self, state: Nested, context: Context) -> Move:
-        moves = jax.vmap(self.inner_learner().move)(state.inner)
+        known = self.inner_context(context)
+        moves = jax.vmap(lambda own: self.inner_learner().move(own, known))(state.inner)
         weights = _stationary(moves.weights)
         return Move(state, context, weights, weights, moves, own=weights)
 
