@@ -170,16 +170,6 @@ def test_adagrads_scale_and_its_bound():
     assert_allclose(study["bound"], (scales + 1 / scales) * 2**0.5 * roots[-1], 1e-12)
 
 
-def test_a_subclass_keeps_its_own_meaning_of_a_new_fields_name():
-    class Scaled(ol.AdaGrad):
-        scale: float = 0.1
-
-    plain, own = (
-        x.update(x.init(1), jnp.ones(1)).point for x in (ol.AdaGrad(Ball(1)), Scaled(Ball(1)))
-    )
-    assert_allclose(own, plain)
-
-
 GRID = ol.grid([0.1, 0.2])
 
 

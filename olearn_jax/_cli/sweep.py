@@ -163,10 +163,8 @@ def sweep(
 def _is_random(learner: ol.Learner, size: int) -> bool:
     """Whether it draws its action, or has no such state without a key."""
     first = fill_grids(learner, lambda _, grid: grid.values[0])
-    start, key = (
-        partial(jax.eval_shape, partial(first.init, size)),
-        jax.eval_shape(as_key, np.zeros(2, np.uint32)),
-    )
+    start = partial(jax.eval_shape, partial(first.init, size))
+    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
     try:
         return first.game.samples or start(None) != start(key)
     except (TypeError, ValueError, AttributeError):

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from olearn_jax._engine import evidence
+from olearn_jax._engine.chance_bounds import bounded, share_of_bound
 from olearn_jax.stats._runs import runs_of, variable
 
 _BOUNDED = "regret", "pseudo_regret", "expert_regret"
@@ -28,5 +28,5 @@ def shares_of_bound(part: xr.Dataset, like: xr.DataArray) -> np.ndarray:
     names = [x for x in (*_BOUNDED, "covers_regret", "bound_delta", "bound", "valid") if x in part]
     found, kind = {x: runs_of(variable(part, x), like) for x in names}, kind_of(part)
     delta = {"likely": found.get("bound_delta"), "sure": np.zeros_like(found["regret"])}.get(kind)
-    shares = evidence.share_of_bound(evidence.bounded(found), found["bound"], delta)
+    shares = share_of_bound(bounded(found), found["bound"], delta)
     return np.where((found["valid"] == 1).all(1), shares, np.nan)

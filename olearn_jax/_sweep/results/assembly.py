@@ -24,34 +24,34 @@ _ENTRIES = {"actions": "action", "outcomes": "outcome"}
 
 def assembled(plan: Plan, tiled: list[TiledJob]) -> StudyTree:
     design, children = plan.design, []
+    games = {label: attributes.game_of(x, plan.comparator) for label, x in design.learners.items()}
+    of_axes = attributes.of_axes(design, plan.comparator, games)
+    axes = {name: (name, labels, of_axes.get(name)) for name, labels in design.coordinates.items()}
     has_bandits = any("kind" in job.runs.report for job in tiled)
-    for place, label in enumerate(design.learners):
+    for place, (label, learner) in enumerate(design.learners.items()):
         own = [x for x in tiled if x.job.position.get("learner", 0) == place]
-        children.append(_child(plan, label, own, has_bandits))
+        sizes = design.sizes_for(label)
+        variables = joined(sizes, [(job.job.position, _variables(plan, job)) for job in own])
+        coordinates: dict[str, object] = {axis: axes[axis] for axis in sizes}
+        used = {dim for x in variables.values() for dim in x.dims}
+        if "round" in used:
+            coordinates["round"] = plan.checkpoints
+        if (
+            plan.columns is not None
+            and learner.game.comparator == "best expert"
+            and "expert" in used
+        ):
+            coordinates["expert"] = list(plan.columns)
+        game = {attributes.GAME: games[label].line(design.name_of(label))}
+        coordinates["comparator"] = (), Measure(learner, plan.comparator).name, game
+        if has_bandits:  # Without them, "in_expectation" says all.
+            coordinates["bound_kind"] = _kind_of_bound(own[-1].runs.report)
+        if "learner" in axes:
+            coordinates["learner"] = label
+        children.append(xr.Dataset(variables, coordinates, diagnostics.of_study(design, own)))
     attrs = children[0].attrs if len(children) == 1 else diagnostics.of_study(design, tiled)
     own_names = [design.own_names(label) for label in design.learners]
     return StudyTree(children, list(design.coordinates), own_names, attrs)
-
-
-def _child(plan: Plan, label: str, tiled: list[TiledJob], has_bandits: bool) -> xr.Dataset:
-    design, learner, comparator = plan.design, plan.design.learners[label], plan.comparator
-    sizes = design.sizes_for(label)
-    variables = joined(sizes, [(job.job.position, _variables(plan, job)) for job in tiled])
-    coordinates: dict[str, object] = {axis: design.coordinates[axis] for axis in sizes}
-    for axis in (x for x in sizes if x in design.names):
-        coordinates[axis] = axis, coordinates[axis], attributes.of_axis(design, axis, comparator)
-    used = {dim for x in variables.values() for dim in x.dims}
-    if "round" in used:
-        coordinates["round"] = plan.checkpoints
-    if plan.columns is not None and learner.game.comparator == "best expert" and "expert" in used:
-        coordinates["expert"] = list(plan.columns)
-    game = attributes.game_of(learner, comparator).line(design.name_of(label))
-    coordinates["comparator"] = (), Measure(learner, comparator).name, {attributes.GAME: game}
-    if has_bandits:  # Without them, "in_expectation" says all.
-        coordinates["bound_kind"] = _kind_of_bound(tiled[-1].runs.report)
-    if "learner" in design.coordinates:
-        coordinates["learner"] = label
-    return xr.Dataset(variables, coordinates, diagnostics.of_study(design, tiled))
 
 
 def _variables(plan: Plan, tiled: TiledJob) -> Variables:

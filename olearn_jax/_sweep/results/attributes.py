@@ -44,17 +44,22 @@ def one_line(name: object) -> str:
     return " ".join(str(name).splitlines())
 
 
-def of_axis(design: Design, axis: str, comparator: Comparator | None) -> dict[str, str | int]:
-    """If the adversary changes along an axis, the axis is the adversary's."""
-    marked = [x for x in design.marked if x.axis == axis]
-    side = marked[-1].side
-    owners = dict.fromkeys(one_line(x.owner) for x in marked if x.side == side)
-    found: dict[str, str | int] = {OWNERS[side]: "\n".join(owners)}
-    for entry in marked if side == "learner" else ():
-        learner = design.learners[entry.owner]
-        if game_of(learner, comparator) != game_of(learner, comparator, entry.path):
-            found["changes_game"] = 1
-    return found | ({"counts_vectors": 1} if marked[0].grid.values.ndim > 1 else {})
+def of_axes(
+    design: Design, comparator: Comparator | None, games: dict[str, NamedGame]
+) -> dict[str, dict[str, str | int]]:
+    """`games` are the learners'. If the adversary changes along an axis, the axis is its own."""
+    found: dict[str, dict[str, str | int]] = {}
+    for axis in set(design.names):
+        marked = [x for x in design.marked if x.axis == axis]
+        side = marked[-1].side
+        owners = dict.fromkeys(one_line(x.owner) for x in marked if x.side == side)
+        found[axis] = {OWNERS[side]: "\n".join(owners)}
+        for x in marked if side == "learner" else ():
+            if games[x.owner] != game_of(design.learners[x.owner], comparator, x.path):
+                found[axis]["changes_game"] = 1
+        if marked[0].grid.values.ndim > 1:
+            found[axis]["counts_vectors"] = 1
+    return found
 
 
 def game_of(learner: Learner, comparator: Comparator | None, last: Path = ()) -> NamedGame:

@@ -49,10 +49,11 @@ class StudyTree(NamedTuple):
         children = self.children
         if "learner" not in self.axes:
             return children[0]
-        labels = {name: x for child in children for name, x in child.coords.variables.items()}
+        each = [child.coords.variables for child in children]
+        labels = {name: x for own in each for name, x in own.items()}
         for name in [name for name, x in labels.items() if not x.dims]:
-            labels[name] = xr.Variable("learner", np.array([x[name].values for x in children]))
-        labels["comparator"].attrs[GAME] = "\n".join(x["comparator"].attrs[GAME] for x in children)
+            labels[name] = xr.Variable("learner", np.array([own[name].data for own in each]))
+        labels["comparator"].attrs[GAME] = "\n".join(own["comparator"].attrs[GAME] for own in each)
         if any("expert" in x.dims and "expert" not in x.coords for x in children):
             labels.pop("expert", None)
         pieces = [({"learner": n}, x.data_vars.variables) for n, x in enumerate(children)]
@@ -78,8 +79,8 @@ def joined(sizes: dict[str, int], pieces: Sequence[tuple[dict[str, int], Variabl
         if any(dims != own for dims in others):
             raise ValueError(f"the learners' {name} have different ranks; use ol.compare")
         dims = [*sizes, *own]
-        shape = *sizes.values(), *(max(x.sizes[dim] for _, x in parts) for dim in own)
-        arrays = [x.set_dims(dims).data for _, x in parts]
+        arrays = [_aligned(x, dims) for _, x in parts]
+        shape = *sizes.values(), *(max(x.shape[n] for x in arrays) for n in range(-len(own), 0))
         if (whole := arrays[0]).shape != shape:
             # Some entries stay so: of a run with fewer experts, or one without a bandit's results.
             dtype = np.result_type(*{x.dtype for x in arrays})
@@ -89,6 +90,13 @@ def joined(sizes: dict[str, int], pieces: Sequence[tuple[dict[str, int], Variabl
                 whole[(*at, *map(slice, array.shape[len(sizes) :]))] = array
         variables[name] = xr.Variable(dims, whole)
     return variables
+
+
+def _aligned(variable: xr.Variable, dims: list[Hashable]) -> np.ndarray:
+    """As `set_dims`, which costs too much to call for each variable of each job."""
+    own = variable.dims
+    ordered = variable.data.transpose([own.index(dim) for dim in dims if dim in own])
+    return ordered[(..., *(slice(None) if dim in own else None for dim in dims))]
 
 
 def split(study: xr.Dataset, side: str) -> dict[str, xr.Dataset]:
