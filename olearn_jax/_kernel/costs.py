@@ -4,7 +4,7 @@ Every constant of that choice is here. Only their ratios matter.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from olearn_jax._kernel import nests
@@ -17,7 +17,9 @@ from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
 _IN_A_PASS, _ON_SCALARS = 0.35, 1.5
 # Those of an addition to an accumulator, and of beginning and ending a pass.
 _LATENCY, _PASS = 4, 12
-# Those of loading or storing a byte, if a turn's arrays fit in so many.
+# The further operations of a term that is added in float64.
+_WIDENING = 6
+# The cycles of loading or storing a byte, if a turn's arrays fit in so many.
 _CACHES = (2**15, 1 / 64), (2**19, 1 / 24), (2**23, 1 / 12), (math.inf, 1 / 4)
 # How often a loop's body is taken to run, and a branch.
 _TURNS_OF_A_LOOP, _TURNS_OF_A_BRANCH = 8, 1 / 16
@@ -45,12 +47,13 @@ class Core(NamedTuple):
         flat, varying = list(_flattened(turn.steps, 1)), turn.varying
         passes = [x for x, turns in flat if isinstance(x, Pass) and turns >= 1]
         arrays = {y for x in passes for y in x.inputs if not y.is_view}
-        held, new = (
-            sum(x.bytes * (self.runs if x in varying else 1) for x in group)
-            for group in (arrays, streamed)
-        )
-        of_a_byte = next(cycles for room, cycles in _CACHES if held <= room)
-        total = new * _CACHES[-1][1]
+
+        def size(nodes: Iterable[Node], runs: int) -> int:
+            return sum(x.bytes * (runs if x in varying else 1) for x in nodes)
+
+        # The passes of one vector find its arrays in a nearer cache than its first pass does.
+        held, of_a_byte = size(arrays, self.runs), _of_a_byte(size(arrays, self.lanes.width))
+        total = held * (_of_a_byte(held) - of_a_byte) + size(streamed, self.runs) * _CACHES[-1][1]
         for step, turns in flat:
             varies = step.varies if isinstance(step, Pass) else step in varying
             width = self.lanes.width if varies else 1
@@ -69,9 +72,15 @@ class Core(NamedTuple):
             computing = _IN_A_PASS * nests.operations(work, nests.fast(work, self.register_bytes))
         else:
             registers = max(1, width * itemsize // self.register_bytes)
-            each = _IN_A_PASS * work.operations * registers
+            nest = nests.plain(work)
+            widened = sum(nest.accumulator(x) != x.dtype for x in work.reductions)
+            each = _IN_A_PASS * (work.operations + _WIDENING * widened) * registers
             computing = elements * max(each, _LATENCY * bool(work.reductions))
         return _PASS + max(moving, computing)
+
+
+def _of_a_byte(held: int) -> float:
+    return next(cycles for room, cycles in _CACHES if held <= room)
 
 
 def _flattened(steps: Sequence[Step], turns: float) -> Iterator[tuple[Step, float]]:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from olearn_jax._core.tracing import Cache, Trace
-from olearn_jax._kernel import cpu
+from olearn_jax._kernel import costs, cpu
 from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import Graph, Unsupported
@@ -71,6 +71,7 @@ class Body:
         self.turn_size = max(math.prod(x.extent) for x in arrays if x.depth)
         self._varying: dict[tuple, set[Node]] = {}
         self._schedules: dict[tuple, Schedule] = {}
+        self._cycles: dict[tuple, float] = {}
         self._kernels: dict[tuple, Kernel] = {}
 
     def _spread(self, varies: tuple[bool, ...]) -> set[Node]:
@@ -91,6 +92,13 @@ class Body:
             varying = self._spread(varies[: len(self._given)]) | set(written)
             self._schedules[varies] = self.nodes.schedule(varying)
         return self._schedules[varies]
+
+    def cycles(self, layouts: Sequence[Layout], core: costs.Core) -> float:
+        """A stage that carries nothing reads its rows from a table."""
+        if (key := (*layouts, core)) not in self._cycles:
+            streamed = [] if self.nodes.carried else self.nodes.rows
+            self._cycles[key] = core.cycles(self.schedule(layouts), streamed)
+        return self._cycles[key]
 
     def source(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Source:
         """Lanes spread the cost of what they share, so only a run by itself needs fast passes."""

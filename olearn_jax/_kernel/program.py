@@ -54,6 +54,7 @@ class Program:
         self.carried: PyTree = None  # The slots that its caller may save, and restore later.
         self.window: PyTree = None  # The slots that hold a row for each turn of a block.
         self.plans: dict = {}  # What has been compiled from it, for a CPU or a GPU.
+        self._layouts: dict[tuple, dict[Slot, Layout]] = {}
 
     def add(
         self,
@@ -84,6 +85,8 @@ class Program:
 
     def layouts(self, given: Sequence[Layout]) -> dict[Slot, Layout]:
         """Every slot's, from the arguments' leaves'. What varies in one stage does so in all."""
+        if (key := tuple(given)) in self._layouts:
+            return self._layouts[key]
         layouts = dict(zip(jax.tree.leaves(self.arguments), given, strict=True))
         layouts |= {slot: Layout.SHARED for x in self.stages.values() for slot in x.written}
         while True:
@@ -93,21 +96,21 @@ class Program:
                 pairs = zip(carried + written, found, strict=True)
                 layouts |= {x: max(layouts[x], y) for x, y in pairs}
             if layouts == before:
-                return layouts
+                return self._layouts.setdefault(key, layouts)
+
+    @property
+    def _hot_stages(self) -> list[Stage]:
+        return [stage for stage in self.stages.values() if stage.is_hot]
 
     def varying_bytes(self, given: Sequence[Layout]) -> int:
         """How much a round carries for each lane."""
-        layouts, hot = self.layouts(given), [x for x in self.stages.values() if x.is_hot]
-        return sum(slot.bytes for slot in hot[-1].carried if layouts[slot])
+        layouts = self.layouts(given)
+        return sum(slot.bytes for slot in self._hot_stages[-1].carried if layouts[slot])
 
     def cycles(self, given: Sequence[Layout], lanes: Lanes, runs: int) -> float:
         """An estimate for one round of a group with so many runs."""
         layouts, core = self.layouts(given), costs.Core(self.target.register_bytes, lanes, runs)
-        return sum(
-            core.cycles(x.body.schedule(x.layouts(layouts)), [] if x.carried else x.body.nodes.rows)
-            for x in self.stages.values()
-            if x.is_hot
-        )
+        return sum(x.body.cycles(x.layouts(layouts), core) for x in self._hot_stages)
 
     def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves."""

@@ -4,6 +4,7 @@ An array is computed an element at a time, inside the pass that needs it. It is 
 if it is read at other positions, if it enters a loop, or if a later pass would have to repeat it.
 """
 
+import functools
 import math
 import textwrap
 from collections import Counter, defaultdict
@@ -48,15 +49,15 @@ class Pass:
     write: _Write | None = None
     nodes: list[Node] = field(default_factory=list)
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[Node]:
-        """The arrays that it looks up, and does not compute."""
+        """The arrays that it looks up and does not compute, once the schedule is complete."""
         used = [x for node in [*self.nodes, *self.reductions] for x in _aligned_operands(node)]
         used += [value for value, _ in self.stores] + (self.write[0].operands if self.write else [])
         computed = set(self.nodes)
         return [x for x in dict.fromkeys(used) if x.extent and x not in computed]
 
-    @property
+    @functools.cached_property
     def operations(self) -> int:
         """About how many a position takes."""
         computing = sum(_OPERATIONS.get(x.op, 1) for x in self.nodes) + len(self.reductions)

@@ -50,7 +50,6 @@ class KernelTiles(KernelJob):
         def carried_bytes(shares: bool) -> int:
             return program.varying_bytes(self._layouts(Arrangement(shares, Lanes(2, 2))))
 
-        @functools.cache
         def cycles(choice: Arrangement, runs: int) -> float:
             return program.cycles(self._layouts(choice), choice.lanes, runs)
 
