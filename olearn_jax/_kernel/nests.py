@@ -15,6 +15,7 @@ from olearn_jax._kernel.schedule import Pass
 _OPERATIONS_IN_A_TURN, _MOST_ACCUMULATORS, _MOST_PARTIAL_SUMS = 32, 8, 4
 # The operations that add up a vector's elements.
 _ACROSS = 8
+_LONG_COPY = 1024
 # A float32 sum is kept in float64 beyond so many terms, or else emptied into one after so many.
 MOST_FLOAT32_TERMS, _TERMS_IN_A_CHUNK = 256, 64
 
@@ -113,8 +114,10 @@ def _unrolled(nest: Nest, copies: int) -> Nest:
     """Neighbouring results go first, since they share their loads. Then come partial sums."""
     together = list(nest.together)
     others = [axis for axis in reversed(nest.kept) if axis != nest.axis]
-    if not nest.reduced:
-        return nest
+    if not nest.reduced:  # With nothing to wait for, two vectors only save on the loop's own work.
+        is_long = math.prod(nest.extent) >= _LONG_COPY and nest.axis == len(together) - 1
+        together[-1] = min(copies, 2) if is_long and copies else 1
+        return nest._replace(together=tuple(together))
     if nest.axis in nest.kept:
         together[nest.axis] = _even(nest.steps(nest.axis), min(copies, 2) if others else copies)
     if others:

@@ -14,7 +14,18 @@ from olearn_jax._kernel import nests
 from olearn_jax._kernel.assembly import Value, counting, literal
 from olearn_jax._kernel.graph import identity
 from olearn_jax._kernel.memory import Memory, Position
-from olearn_jax._kernel.nodes import Axis, Call, Indices, Literal, Node, Op, Part, Read, Reduce
+from olearn_jax._kernel.nodes import (
+    BOOL,
+    Axis,
+    Call,
+    Indices,
+    Literal,
+    Node,
+    Op,
+    Part,
+    Read,
+    Reduce,
+)
 from olearn_jax._kernel.schedule import Pass
 
 Index: TypeAlias = Sequence[Position]
@@ -49,6 +60,7 @@ class PassWriter:
         self.scalars: dict[Node, Value] = {}
         self.masks: dict[Node, Value] = {}
         self._elements: dict[Node, Value] = {}  # Those at the current position.
+        self._of_row: dict[Node, Value] = {}  # Those that all the positions in its row have.
         self._spots: dict[int, list[_Spot]] = {}  # For each axis, those of the current turn.
 
     def write(self, work: Pass) -> None:
@@ -84,7 +96,20 @@ class PassWriter:
                     self._conclude(node, own[place::count], nest, self._go_to(nest, spots))
             return ()
 
-        self._nest(nest, nest.kept, (), reduce)
+        def along_row(_: Values) -> Values:
+            """LLVM would load in every turn what stays the same along a row."""
+            self._spots[last], self._elements = [_Spot()], {}
+            index = self._go_to(nest, next(self._spots_along(nest.kept)))
+            for node in (x for x in work.inputs if _repeats(x, last)):
+                value = self._element(node, index)
+                self._of_row[node] = code.widen(value, nest.width if value.dtype == BOOL else 1)
+            return self._nest(nest, [last], (), reduce)
+
+        if nest.is_fast and not nest.reduced and nest.axis == (last := len(nest.extent) - 1) > 0:
+            self._nest(nest, nest.kept[:-1], (), along_row)
+        else:
+            self._nest(nest, nest.kept, (), reduce)
+        self._of_row = {}
         memory.width, memory.length, memory.mask, self._elements = 1, None, None, {}
 
     def _spots_along(self, axes: Sequence[int]) -> Iterator[dict[int, _Spot]]:
@@ -169,7 +194,7 @@ class PassWriter:
 
     def _visit(self, work: Pass, index: Index, totals: Values) -> Values:
         """All is read before anything is stored, so a pass may overwrite what it reads."""
-        self._elements = {}
+        self._elements = dict(self._of_row)
         for node in work.nodes:
             self._elements[node] = self.compute(node, index)
         pairs = zip(work.reductions, totals, strict=True)
@@ -260,3 +285,8 @@ class PassWriter:
             for test in filter(None, tests):
                 value = self.code.apply(Op.SELECT, test, value, old)
         self.memory.store(buffer, at, value)
+
+
+def _repeats(node: Node, along: int) -> bool:
+    """Whether it is a view whose elements are the same all along an axis."""
+    return isinstance(node, Read) and node.is_view and all(x.along != along for x in node.access)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import olearn_jax as ol
 from olearn_jax._kernel import cpu
-from tests.kernel import fuzz
+from tests.kernel import fuzz, test_rules
 from tests.kernel.harness import LANES, on_kernel
 from tests.rows import all_rows
 from tests.sampling import sampled
@@ -21,6 +21,7 @@ ARM = [
     cpu.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16),
     cpu.Target("arm64-apple-darwin", "apple-m1", "", 16),
 ]
+AVX512 = cpu.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 64)
 ROWS = {row.name: row for row in all_rows()}
 SAMPLE = "hedge", "squint", "randomised", "weighted-majority", "portfolio-newton-step"
 
@@ -48,10 +49,8 @@ def test_learners_on_avx2(avx2, name):
         assert_allclose(*(study[variable] for study in studies), 1e-9)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("target", ARM, ids=lambda target: target.cpu)
-def test_kernels_compile_for_arm(monkeypatch, target):
-    """The graphs and texts for Arm are compiled for it, and played on this processor."""
+def compile_also_for(monkeypatch, target):
+    """The graphs and texts for a target are compiled for it, and played on this processor."""
 
     def for_both(text, wanted):
         if wanted == target:
@@ -62,6 +61,20 @@ def test_kernels_compile_for_arm(monkeypatch, target):
     cpu.driver()
     monkeypatch.setattr(cpu, "machine_code", for_both)
     monkeypatch.setattr(cpu, "host", lambda: target)
+    return objects
+
+
+@pytest.mark.parametrize("target", sampled([AVX512, ARM[0]], 2), ids=lambda target: target.cpu)
+def test_products_along_vectors_of_other_lengths(monkeypatch, target):
+    objects = compile_also_for(monkeypatch, target)
+    test_rules.test_products_along_a_runs_own_axes("rank one", "float32")
+    assert objects
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ARM, ids=lambda target: target.cpu)
+def test_kernels_compile_for_arm(monkeypatch, target):
+    compile_for, objects = cpu.machine_code, compile_also_for(monkeypatch, target)
     for row in map(ROWS.get, SAMPLE[2:]):
         study = ol.sweep(row.learner, table_of(row), seeds=3, engine="kernel")
         assert_allclose(study["bound"], row.reference(_as_table(row))["bound"], 1e-9)
