@@ -141,6 +141,9 @@ class Builder:
                 Builder(seed, [*self.pool, *more, *carry], self.depth + 1).grow(4).successors(carry)
             )
 
+        def otherwise(carry):
+            return body(carry, seed=seeds[1]) if seeds[1] % 3 else carry
+
         def scan_step(carry, row):
             carry = body(carry, row)
             return carry, carry[0]
@@ -155,7 +158,7 @@ class Builder:
             lambda: lax.fori_loop(
                 0, self.index() % 4, lambda i, now: body(now, jnp.int32(i)), carry
             ),
-            lambda: lax.cond(self.scalar() > 0, body, lambda y: body(y, seed=seeds[1]), carry),
+            lambda: lax.cond(self.scalar() > 0, body, otherwise, carry),
             scanned,
         ]
         *rest, last = self.choice(options)()
@@ -199,8 +202,7 @@ def check(seed):
         try:
             harness.assert_same(found, reference(*given))
         except AssertionError:
-            # Compiled as a whole, XLA is wrong on seeds 269 and 402 with JAX 0.10.2, and on 47 and
-            # 58 with 0.12.2. JAX's operations one by one then decide.
+            # Compiled as a whole, XLA is wrong on a few seeds. JAX's operations then decide.
             with jax.disable_jit():
                 harness.assert_same(found, jax.vmap(whole)(*given))
 
