@@ -18,8 +18,9 @@ _PARAMETER = re.compile(
     r"|(?:mu|std|lambda|weight|probs|total_count)-\d+)"
 )
 _HORIZON = r"h|(\w+_)?(horizon\w*|lead(time)?|steps?|ahead)([_ ]\w+)?"
-_OF_ISSUE = re.compile(f"{_HORIZON}|fold|window", re.I)
-_NO_MODEL = re.compile(r"cutoff|origin|issued|index|level_\d|Unnamed: \d+", re.I)
+_CUTOFF = r"(\w+_)?(cutoff|origin|issued?)(_\w+)?"
+_OF_ISSUE = re.compile(f"{_HORIZON}|{_CUTOFF}|fold|window", re.I)
+_NO_MODEL = re.compile(rf"{_CUTOFF}|index|level_\d|Unnamed: \d+", re.I)
 _COUNTER = re.compile(f"{_OF_ISSUE.pattern}|{_NO_MODEL.pattern}", re.I)
 
 
@@ -46,14 +47,14 @@ def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | No
     is_named = np.array([bool(_COUNTER.fullmatch(name)) for name in names], bool)
     for at, (name, column) in enumerate(table.items()):
         may_count = column.dtype.kind in ("iuf" if is_named[at] else "iu")
-        if not may_count or names[at] in known or (column % 1 > 0).any():
+        if not may_count or names[at] in known or _has_fractions(column):
             continue
         counts, others = column.value_counts(), ~is_named & (np.arange(len(names)) != at)
         low, high = counts.index.min(), counts.index.max()
         is_run, is_even = high - low < len(counts), counts.max() <= 3 * counts.min()
         is_cycle = is_even and counts.min() > 1
         if is_named[at]:
-            is_fold = issues is not None and column.groupby(issues.array).nunique().max() == 1
+            is_fold = issues is not None and column.groupby(issues.to_numpy()).nunique().max() == 1
             is_count = is_cycle or (is_run and (low == 1 or (low == 0 and (is_even or is_fold))))
             if is_count or known or _NO_MODEL.fullmatch(names[at]) or _is_far(table, at, others):
                 found.append(name)
@@ -64,6 +65,10 @@ def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | No
                 "it with astype(float)"
             )
     return found
+
+
+def _has_fractions(column: pd.Series | pd.Index) -> bool:
+    return column.dtype.kind == "f" and (column.to_numpy(float, na_value=np.nan) % 1 > 0).any()
 
 
 def _is_far(table: pd.DataFrame, at: int, others: np.ndarray) -> bool:
@@ -77,13 +82,14 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
     """With no times of issue, no other column may tell that the rows were issued earlier."""
     for column in columns:
         name, values = str(column.name), column.dropna().unique()
-        is_named = _OF_ISSUE.fullmatch(name) or name.lower() in ("origin", "issued")
-        is_whole = values.dtype.kind != "f" or (values % 1 == 0).all()
-        tells = is_whole and is_named and [*values] not in ([], [0], [1])
+        # Text under a name such as "origin" is likelier a place.
+        pattern = _HORIZON if values.dtype.kind == "O" else _OF_ISSUE.pattern
+        is_named = re.fullmatch(pattern, name, re.I) and not _has_fractions(column)
+        tells = bool(is_named) and [*values] not in ([], [0], [1])
         if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
                 other, ticks = ticks_of(name, column)
-                tells = tells or (other == kind and (ticks < times).all())
+                tells |= other == kind and bool((ticks < times).all())
         if tells or (values.dtype.kind == "m" and kind != "durations"):
             raise ValueError(
                 f"the column {shown(name)} suggests that rows were issued before earlier outcomes "

@@ -11,6 +11,7 @@ from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.labels import keys_of
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_TWELVE_HOURS = r"(\d+)((?::\d\d)*) ?([ap])m\b"
 _DATE = re.compile(r"\d{4}-\d\d\b|\d+[-/. ]\w+[-/., ]+\d\d")
 # By its values alone, an hour cannot be told from the number of a shop.
 _FINER_NAME = re.compile(
@@ -61,9 +62,14 @@ def _readings(labels: pd.Index) -> list[list[np.ndarray]]:
             return [[pd.Series(keys).ffill().bfill().to_numpy()]]
     text = pd.Series(labels.map(str), dtype=object).str.lower()
     text = text.str.replace(_MONTHS, lambda x: f" {_MONTHS.index(x[0]) // 4} ", regex=True)
+    text = text.str.replace(_TWELVE_HOURS, _as_24_hours, regex=True)
     counts = (numbers := text.str.findall(r"\d+")).str.len()
     is_usual = counts == counts.mode()[0]
     fields = pd.DataFrame(numbers[is_usual].tolist(), counts.index[is_usual]).astype(float)
     fields = fields.reindex(counts.index).ffill().bfill().to_numpy().T
     year = fields[(fields >= 1000).all(1)][:1]
     return [[*year, *date, *fields[3:]] for date in itertools.permutations(fields[:3])]
+
+
+def _as_24_hours(time: re.Match) -> str:
+    return f"{int(time[1]) % 12 + 12 * (time[3] == 'p')}{time[2]}"

@@ -221,7 +221,7 @@ class Run:
     def _require_playable(self) -> None:
         rows, (first, *_) = self.rows, self.forecasters.values()
         targets = {str(name).casefold() for name in self.call.targets if name is not None}
-        for at, name in enumerate(self.call.experts if rows.advice.ndim == 2 else ()):
+        for at, name in enumerate(self.call.experts):
             if name.casefold() in targets and _agree(rows.advice[:, at], rows.outcomes):
                 raise ValueError(
                     f"the column {name!r} of the forecasts is the outcome itself; leave it out"
@@ -246,6 +246,7 @@ class Run:
             )
 
 
-def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    both = ~np.isnan(one + other)
-    return bool(both.any()) and np.allclose(one[both], other[both], 1e-6, 0)
+def _agree(advice: np.ndarray, outcomes: np.ndarray) -> bool:
+    values = advice if advice.ndim == 1 else advice @ np.arange(advice.shape[1])
+    both = ~np.isnan(values + outcomes)
+    return bool(both.any()) and np.allclose(values[both], outcomes[both], 1e-6, 0)

@@ -71,6 +71,8 @@ def lay_out(
     delays = pd.Series(timing.delay, pd.RangeIndex(1) if batch is None else batch).to_numpy()
     cells = numbers, keys[:seen, None], issued[:seen, None], known[:seen, None] + delays
     parts = *np.broadcast_arrays(*cells), advice[:seen], levels[:seen], values[:seen]
+    columns_given = outcomes.values() if isinstance(outcomes, Mapping) else [outcomes]
+    called = [x.name for x in columns_given if isinstance(x, pd.Series)]
     call = Call(
         series=series,
         experts=experts,
@@ -79,7 +81,7 @@ def lay_out(
         is_new=is_new[:seen].ravel(),
         labels=index,
         places=np.arange(seen).repeat(len(own)),
-        targets=["y", *(x for x in truth if isinstance(x, str)), getattr(outcomes, "name", None)],
+        targets=["y", *(x for x in truth if isinstance(x, str)), *called],
         outcomes=late,
         deadlines=deadlines,
         settings=described | timing.described(index),

@@ -21,12 +21,15 @@ def experts_of(frame, **settings):
 def test_the_outcome_is_no_expert():
     forecasts, y = table()
     both, frame = forecasts.assign(y=y), long_table()
+    high = 1.0 * (both > 10)
     for call in (
         lambda: ol.combine(both, both["y"]),
         lambda: ol.combine(both, y.to_numpy()),
         lambda: ol.combine(forecasts.assign(Sales=y.astype("f4")), y.rename("sales").to_frame()),
         lambda: ol.combine({1: both, 2: both}, y),
-        lambda: ol.combine((both > 10) * 1.0, y > 10, loss=ol.losses.Log()),
+        lambda: ol.combine({1: forecasts.assign(sales=y)}, {1: y.rename("sales")}),
+        lambda: ol.combine(high, y > 10, loss=ol.losses.Log()),
+        lambda: ol.combine({True: high, False: 1 - high}, y > 10, loss=ol.losses.Log()),
         lambda: ol.combine(both, y, start=ol.combine(forecasts[:9], y)),
         lambda: ol.combine_long(frame, experts=["a", "y"]),
         lambda: ol.combine_long(frame.rename(columns={"y": "Y"}), frame),
@@ -90,7 +93,9 @@ def test_a_model_may_have_the_name_of_a_counter(names):
 def test_counters_are_told_by_their_values():
     frame = long_table().rename(columns={"a": "H"}).round({"H": 0})
     frame = frame.assign(fold=frame["cutoff"].rank(method="dense") - 1, lead_time=24 * frame["h"])
-    assert experts_of(frame[::2].reset_index()) == ["H", "b", "c"]
+    numbered = frame.assign(ds=frame["ds"].dt.day, cutoff=frame["ds"].dt.day - frame["h"])
+    for given in frame[::2].reset_index(), numbered, frame.convert_dtypes(dtype_backend="pyarrow"):
+        assert experts_of(given) == ["H", "b", "c"]
 
 
 def test_a_column_keeps_its_part_however_few_rows_a_later_call_has():

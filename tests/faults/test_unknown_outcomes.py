@@ -20,6 +20,7 @@ LABELS = {
     "quarters": pd.Index([f"Q{1 + n % 4} {2001 + n // 4}" for n in ROUNDS]),
     **{x: DAYS.strftime(x) for x in ("%F", "%m/%d/%Y", "%d.%m.%y", "%d %B %Y", "%d%b%Y")},
     **{x: MONTHS.strftime(x) for x in ("%b-%y", "%Y %b", "%d/%m/%Y")},
+    "twelve hours": pd.date_range("2020", periods=40, freq="h").strftime("%m/%d/%Y %I:%M %p"),
     "day and hour": pd.MultiIndex.from_product([DAYS[:10], [0, 6, 12, 18]], names=["day", "Hora"]),
     "year and month": pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.strftime("%b")]),
 }
@@ -101,6 +102,7 @@ def four_steps_ahead():
         ("horizon", 4, {"series": ["unique_id", "horizon"]}),
         ("gap", 4 * DAY, {"experts": [*"abc"]}),
         ("made_on", table()[1].index - 4 * DAY, {"experts": [*"abc"]}),
+        ("forecast_origin", ROUNDS + 7, {}),
         ("made_on", DAYS[0], {"experts": [*"abc"]}),
         ("made_on", (table()[1].index - 4 * DAY).astype(str), {}),
     ],
@@ -108,6 +110,14 @@ def four_steps_ahead():
 def test_a_long_table_that_tells_of_horizons_needs_its_times_of_issue(name, values, settings):
     with pytest.raises(ValueError, match=f"'{name}'.*issued="):
         ol.combine_long(four_steps_ahead().assign(**{name: values}), learner=HEDGE, **settings)
+
+
+def test_a_series_may_be_named_by_its_origin():
+    frame = four_steps_ahead()
+    found = ol.combine_long(
+        frame.rename(columns={"unique_id": "origin"}), series="origin", learner=HEDGE
+    )
+    assert_array_equal(found.predictions, combined(*table(gaps=0)).predictions)
 
 
 @pytest.mark.parametrize("name", ["cutoff", "Cutoff"])
