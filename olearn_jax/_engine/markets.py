@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from olearn_jax._core.grid import Grid
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary, Sleepy, Table
@@ -9,11 +10,13 @@ from olearn_jax.losses import Dot, LogWealth, Mix
 
 _ROWS_TO_SAMPLE = 1024
 # Independent relatives move from row to row by about 1.4 times their distance from 1, in
-# logarithms. Prices move by less than this share of it. Few rows are less proof, so they need less.
+# logarithms. Prices move by less than this share of it. Few rows are sure only if they move less.
 _MOST_MOVE_OF_PRICES, _MOVE_FOR_EACH_ROW = 0.8, 0.05
 # Relatives that mostly gain are far from 1 too. They still move by 1.4 times their distance from
 # their mean, and a price that walks by less. One that keeps to its mean must move much less.
 _MOST_WALK, _MOST_MOVE_OF_PEGS = 1.0, 0.35
+_FEWEST_MOVES_OF_A_WALK = 10
+_SUSPECTS, _ROWS_TO_SCREEN = 4, 16
 _MOST_TYPICAL_RELATIVE = 3
 
 
@@ -36,11 +39,10 @@ def refuse_prices(learner: Learner, adversary: Adversary) -> None:
     if type(adversary) is not Table or not isinstance(learner.game.loss, LogWealth):
         return
     is_bare = adversary.advice is None and adversary.features is None
-    if (
-        is_bare
-        and is_concrete(table := adversary.outcomes)
-        and _look_like_prices(np.asarray(table))
-    ):
+    if not (is_bare and is_concrete(outcomes := adversary.outcomes)):
+        return
+    is_stack = isinstance(outcomes, Grid)
+    if _holds_prices(outcomes.values) if is_stack else _look_like_prices(np.asarray(outcomes)):
         raise ValueError(
             "a portfolio plays price relatives, but this table looks like prices. Say which it "
             "holds: give ol.adversaries.Market(prices=table) or Market(relatives=table), or the "
@@ -48,7 +50,27 @@ def refuse_prices(learner: Learner, adversary: Adversary) -> None:
         )
 
 
-def _look_like_prices(table: np.ndarray) -> bool:
+def _holds_prices(stack: np.ndarray) -> bool:
+    """Whether a typical table looks like prices, or any surely holds them.
+
+    A few rows of each rank the tables, by how little they move for their distance from 1. Among
+    many short tables of relatives, some look like prices by chance.
+    """
+    if stack.ndim != 3:
+        return False
+    rows = np.linspace(
+        0, max(stack.shape[1] - 2, 0), min(stack.shape[1], _ROWS_TO_SCREEN), dtype=int
+    )
+    after, before = (np.asarray(stack[:, x], float) for x in ((rows + 1) % stack.shape[1], rows))
+    with np.errstate(all="ignore"):
+        ratios = np.nansum(abs(after - before), (1, 2)) / np.nansum(abs(after - 1), (1, 2))
+    order = ratios.argsort()
+    return _look_like_prices(np.asarray(stack[order[len(order) // 2]])) or any(
+        _look_like_prices(np.asarray(stack[n]), surely=True) for n in {0, *order[:_SUSPECTS]}
+    )
+
+
+def _look_like_prices(table: np.ndarray, surely: bool = False) -> bool:
     """Relatives are near 1, and do not remember their level from one row to the next."""
     if table.ndim != 2:
         return False
@@ -71,7 +93,8 @@ def _look_like_prices(table: np.ndarray) -> bool:
     move, from_one, from_mean = (
         np.linalg.norm(np.ma.filled(x, 0)) for x in (moves, levels, levels - levels.mean(0))
     )
-    if (table[0] == 1).all():
+    if (table[0] == 1).all() and not surely:
         return bool(move < _MOST_MOVE_OF_PRICES * from_one)
-    most = _MOST_MOVE_OF_PRICES if move < _MOST_WALK * from_mean else _MOST_MOVE_OF_PEGS
-    return bool(move < min(most, _MOVE_FOR_EACH_ROW * (count + 1)) * from_one)
+    may_walk = move < _MOST_WALK * from_mean or (count < _FEWEST_MOVES_OF_A_WALK and not surely)
+    most = _MOST_MOVE_OF_PRICES if may_walk else _MOST_MOVE_OF_PEGS
+    return bool(move < (min(most, _MOVE_FOR_EACH_ROW * (count + 1)) if surely else most) * from_one)

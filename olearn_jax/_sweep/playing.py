@@ -64,7 +64,7 @@ def _jobs(plan: Plan, engine: str) -> tuple[list[TiledJob], list[Measure], bool]
     """The jobs with their players, their kinds of regret, and whether they leave a GPU."""
     for job in plan.jobs:
         if isinstance(job.sequences.template, Table | Sleepy):
-            refuse_prices(job.settings.at(0), job.sequences.at(0))
+            refuse_prices(job.settings.at(0), job.sequences.template)
     checks.require_comparator(plan.played_against, *(job.settings.at(0) for job in plan.jobs))
     measures = [Measure(job.settings.at(0), plan.comparator) for job in plan.jobs]
     requests, movements = [], {}  # The comparator's, by opponent.

@@ -56,6 +56,7 @@ PRICES = {
     "exchange rates": RATES,
     "three days": RATES[:3],
     "one row": np.array([[100.0, 50]]),
+    "four days near 1": np.array([[1.02, 0.97], [1.03, 0.98], [1.02, 0.96], [1.04, 0.97]]),
     "rebased": (RATES / RATES[0])[:12],
     "beside cash": np.column_stack([RELATIVES.cumprod(0)[:, 0], np.ones(300)]),
     "listed late": np.where(np.tri(25, 3, -5), RATES, np.nan),
@@ -90,6 +91,15 @@ def test_prices_are_not_taken_for_relatives(kind):
 @pytest.mark.parametrize("kind", NO_PRICES)
 def test_relatives_are_not_taken_for_prices(kind):
     assert refuse_prices(INVESTOR, Table(NO_PRICES[kind])) is None
+
+
+def test_every_table_of_a_stack_is_looked_at():
+    stack = np.exp(np.random.default_rng(0).normal(0, 0.02, (500, 25, 3)))
+    for rows in 3, 25:  # Some of the short ones look like prices by chance.
+        assert refuse_prices(INVESTOR, Table(ol.grid(stack[:, :rows]))) is None
+    stack[321] = RATES[:25]
+    with pytest.raises(ValueError, match="looks like prices"):
+        ol.sweep(INVESTOR, stack)
 
 
 def test_a_table_of_prices_plays_once_it_says_what_it_is():
