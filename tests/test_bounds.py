@@ -202,3 +202,13 @@ def test_beta_is_the_factor_of_a_mistake():
     assert result.expected_regret == pytest.approx(1 / 2 + 1 / 3 + 4 / 5 - 1)
     with pytest.raises(ValueError, match="eta, or beta"):
         ol.Hedge(0.1, beta=0.5)
+
+
+def test_what_a_record_holds_prints_with_six_digits_too():
+    learner = ol.Hedge(1 / 3, prior=[0.25, 0.75])
+    state = learner.update(learner.init(2), np.float32([0.1, 0.7]))
+    text = repr(ol.Context(played=(learner, state, jax.random.key(0))))
+    assert "Hedge(eta=0.333333, prior=[0.25, 0.75]), HedgeState(behind=[0, 0.6], rounds=1," in text
+    assert "Array" not in text and text.endswith("<key>))")
+    each = ol.Bound(np.array([2.0, 3]), per_expert=np.array([[1.0, 2, 2], [3, 3, 3]]))
+    assert repr(each) == "Bound(value=[2, 3], valid=True, per_expert=[[1, 2, 2], [3, 3, 3]])"

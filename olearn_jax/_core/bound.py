@@ -122,6 +122,12 @@ class Bound(Record):
         parts["valid"] = self.valid
         if is_known and not np.all(self.valid):
             parts["reason"] = "; ".join(sorted(set(np.ravel(self.reason)) - {""}))
+        if (
+            is_known
+            and (each := np.asarray(self.per_expert)).ndim
+            and (each != each[..., :1]).any()
+        ):
+            parts["per_expert"] = each
         return shown("Bound", parts)
 
 
