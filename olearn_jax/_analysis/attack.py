@@ -1,14 +1,16 @@
 """A learner under attack: the compiled steps that a search over tables of losses needs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import PyTree, Record, field
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.match import Carry, Match, begin, is_bad
 from olearn_jax._engine.records import Records
@@ -18,6 +20,7 @@ from olearn_jax.adversaries import Table
 # How far regret must pass a bound for that to be more than rounding.
 TOLERANCE = 1e-9
 _COPIES = 32
+Values = TypeVar("Values", Array, np.ndarray)
 
 
 class RunSoFar(NamedTuple):
@@ -33,7 +36,7 @@ class RunSoFar(NamedTuple):
     rounds: Array
     experts: int
     best_loss: Array
-    state: Any
+    state: PyTree
 
 
 class Position(NamedTuple):
@@ -42,12 +45,12 @@ class Position(NamedTuple):
     rounds: Array
 
 
-class Evaluation(NamedTuple):
+class Evaluation(NamedTuple, Generic[Values]):
     """JAX arrays on the device, and NumPy arrays once fetched."""
 
-    objective: Any
-    regret: Any
-    bound: Any
+    objective: Values
+    regret: Values
+    bound: Values
 
 
 class Attack(Record):
@@ -57,7 +60,7 @@ class Attack(Record):
     experts: int = field(static=True)
     by_ratio: bool = field(default=False, static=True)
     anytime: bool = field(default=False, static=True)
-    claim: Callable[[RunSoFar], Any] | None = field(default=None, static=True)
+    claim: Callable[[RunSoFar], ArrayLike] | None = field(default=None, static=True)
 
     @property
     def _match(self) -> Match:
@@ -70,13 +73,12 @@ class Attack(Record):
             return begin(self.learner, Table(zeros[None]), seed, zeros.dtype, Records())[2]
 
         seeds = jnp.arange(self.copies, dtype=jnp.uint32)
-        return Position(
-            self._each(first)(seeds if self.copies > 1 else seeds[0]), zeros, jnp.zeros(())
-        )
+        carry = self._each(first)(seeds if self.copies > 1 else seeds[0])
+        return Position(carry, zeros, jnp.zeros(()))
 
     def _step(self, before: Position, losses: Array) -> tuple[Position, Evaluation]:
         def step(carry: Carry) -> Carry:
-            context = EMPTY if carry.facts is None else Context(_truth=carry.facts.truth)
+            context = EMPTY if carry.hidden is None else Context(_truth=carry.hidden.truth)
             return self._match.step(before.rounds.astype(int), carry, (losses, context))[0]
 
         after = Position(self._each(step)(before.carry), before.totals + losses, before.rounds + 1)
@@ -97,7 +99,7 @@ class Attack(Record):
         weights = self._each(self.learner.weights)(position.carry.state)
         return weights if self.copies == 1 else weights.mean(0)
 
-    def claimed(self, rounds: Array, best_loss: Array, state: Any) -> Array:
+    def claimed(self, rounds: Array, best_loss: Array, state: PyTree) -> Array:
         run = RunSoFar(rounds, self.experts, best_loss, state)
         return jnp.asarray(self.claim(run), best_loss.dtype).reshape(())  # type: ignore[misc]
 
@@ -119,9 +121,8 @@ class Attack(Record):
         regrets, own = summary.expected_regret[None], summary.bound
         bounds = jnp.where(own.valid, own.value, jnp.inf)[None]
         if self.claim is not None:
-            bounds = self.claimed(position.rounds, position.totals.min(), position.carry.state)[
-                None
-            ]
+            best_loss = position.totals.min()
+            bounds = self.claimed(position.rounds, best_loss, position.carry.state)[None]
         elif self.by_ratio and not own.in_expectation:
             regrets = jnp.append(regrets, summary.expert_regret)  # type: ignore[arg-type]
             bounds = jnp.append(bounds, jnp.where(own.valid, own.each, jnp.inf))

@@ -2,25 +2,25 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from olearn_jax._analysis.attack import TOLERANCE, Attack, RunSoFar
+from olearn_jax._analysis.attack import TOLERANCE, Attack, Evaluation, RunSoFar
 from olearn_jax._analysis.search import DEFAULT_BUDGET, checked_request, search
+from olearn_jax._core.module import Record
 from olearn_jax._engine.chance_bounds import is_refuted
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.sweep import sweep
 
 _OTHER_SEEDS, _MOST_RESULTS = 4096, 2**22
+_BROKEN = 1 + TOLERANCE
 
 
-@dataclass(frozen=True, eq=False)
-class WorstCase:
+class WorstCase(Record):
     """The worst sequence that was found. The true worst case is at least as bad.
 
     Attributes:
@@ -32,11 +32,11 @@ class WorstCase:
         bound_curve: The bound after each round.
     """
 
-    losses: np.ndarray = field(repr=False)
+    losses: np.ndarray
     regret: float
     bound: float
-    regret_curve: np.ndarray = field(repr=False)
-    bound_curve: np.ndarray = field(repr=False)
+    regret_curve: np.ndarray
+    bound_curve: np.ndarray
 
 
 def worst_case(
@@ -56,21 +56,16 @@ def worst_case(
         seed: The seed of the search.
     """
     experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)
-    table, evaluation = search(Attack(learner, experts), rounds, budget, seed)
+    table, (_, regrets, bounds) = search(Attack(learner, experts), rounds, budget, seed)
     if learner.game.is_partial:
         regrets, bounds, _ = _on_other_seeds(learner, table, None)
-        return WorstCase(table, float(regrets[-1]), float(bounds[-1]), regrets, bounds)
-    regret = float(run(learner, table).expected_regret)
-    return WorstCase(
-        table, regret, float(evaluation.bound[-1]), evaluation.regret, evaluation.bound
-    )
+        regret = regrets[-1]
+    else:
+        regret = run(learner, table).expected_regret
+    return WorstCase(table, float(regret), float(bounds[-1]), regrets, bounds)
 
 
-_BROKEN = 1 + TOLERANCE
-
-
-@dataclass(frozen=True, eq=False)
-class Audit:
+class Audit(Record):
     """A counterexample, or else the sequence that came closest to being one. Print it.
 
     Attributes:
@@ -86,25 +81,25 @@ class Audit:
 
     refuted: bool
     ratio: float
-    losses: np.ndarray = field(repr=False)
+    losses: np.ndarray
     regret: float
     bound: float
-    regret_curve: np.ndarray = field(repr=False)
-    bound_curve: np.ndarray = field(repr=False)
+    regret_curve: np.ndarray
+    bound_curve: np.ndarray
 
     def __str__(self) -> str:
-        facts = f"regret {self.regret:.6f} and bound {self.bound:.6f} at round {len(self.losses)}"
+        found = f"regret {self.regret:.6f} and bound {self.bound:.6f} at round {len(self.losses)}"
         if self.refuted:
-            return f"Refuted, in float64: {facts}."
+            return f"Refuted, in float64: {found}."
         return (
             f"No counterexample found, which is evidence and not proof. The largest ratio of "
-            f"regret to bound was {self.ratio:.4f}: {facts}."
+            f"regret to bound was {self.ratio:.4f}: {found}."
         )
 
 
 def audit(
     learner: Learner,
-    bound: Callable[[RunSoFar], Any] | float | None = None,
+    bound: Callable[[RunSoFar], ArrayLike] | float | None = None,
     *,
     experts: int,
     rounds: int,
@@ -142,14 +137,21 @@ def audit(
             run(learner, table[: last + 1])  # Raises if the learner reached NaN.
     if np.isnan(bounds).any() if anytime else np.isnan(bounds[-1]):
         raise ValueError(f"the claimed bound is NaN in round {np.isnan(bounds).argmax() + 1}")
-    if (bounds == np.inf).all():
+    return _verdict(learner, table, Evaluation(ratios, regrets, bounds), ratios > _BROKEN, last)
+
+
+def _verdict(
+    learner: Learner, table: np.ndarray, curves: Evaluation, refuted: np.ndarray, last: int
+) -> Audit:
+    """On the round with index `last`."""
+    if not (curves.bound < np.inf).any():
         raise ValueError(f"{type(learner).__name__} has no finite, valid bound; give one to audit")
-    ratio, cut = float(ratios[last]), slice(last + 1)
-    regret, claimed = float(regrets[last]), float(bounds[last])
-    return Audit(ratio > _BROKEN, ratio, table[cut], regret, claimed, regrets[cut], bounds[cut])
+    table, ratios, regrets, bounds = (x[: last + 1] for x in (table, *curves))
+    ratio, regret, bound = (float(x[last]) for x in (ratios, regrets, bounds))
+    return Audit(bool(refuted[last]), ratio, table, regret, bound, regrets, bounds)
 
 
-def _require_claim(learner: Learner, experts: int, claim: Any) -> None:
+def _require_claim(learner: Learner, experts: int, claim: Callable | None) -> None:
     own = jax.eval_shape(lambda: learner.bound(learner.init(experts, jax.random.key(0))))
     if claim is None and own.kind == "iid":
         raise ValueError(
@@ -163,7 +165,7 @@ def _on_other_seeds(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """After each round: the regret that a bandit's bound is about, that bound, and if it fails."""
     seeds = 2**20 + np.arange(np.clip(_MOST_RESULTS // len(table), 32, _OTHER_SEEDS))
-    record: dict[str, Any] = {}
+    record: dict[str, Callable] = {}
     if attack is not None and attack.claim is not None:
         best = table.cumsum(0).min(1)
         record["claim"] = lambda x: attack.claimed(x.t + 1.0, jnp.asarray(best)[x.t], x.next_state)
@@ -180,15 +182,7 @@ def _on_other_seeds(
 
 def _audit_on_other_seeds(attack: Attack, table: np.ndarray) -> Audit:
     regrets, bounds, refuted = _on_other_seeds(attack.learner, table, attack)
-    if not np.isfinite(bounds).any():
-        name = type(attack.learner).__name__
-        raise ValueError(f"{name} has no finite, valid bound; give one to audit")
     ratios = regrets / np.maximum(np.nan_to_num(bounds, nan=np.inf), TOLERANCE)
-    last = (
-        int((refuted if refuted.any() else ratios).argmax()) if attack.anytime else len(table) - 1
-    )
-    (ratio, regret, bound), cut = (
-        (float(x[last]) for x in (ratios, regrets, bounds)),
-        slice(last + 1),
-    )
-    return Audit(bool(refuted[last]), ratio, table[cut], regret, bound, regrets[cut], bounds[cut])
+    worst = int((refuted if refuted.any() else ratios).argmax())
+    last = worst if attack.anytime else len(table) - 1
+    return _verdict(attack.learner, table, Evaluation(ratios, regrets, bounds), refuted, last)

@@ -9,11 +9,11 @@ from typing import Any
 import chex
 import jax
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from olearn_jax._core.context import Context, with_sleepers
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import unchecked_replace
+from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._engine.checks import require_learner
@@ -39,7 +39,7 @@ def check_learner(
     learner: Learner,
     table: Any = None,
     *,
-    reference: Callable[[Table], Mapping[str, Any]] | None = None,
+    reference: Callable[[Table], Mapping[str, ArrayLike]] | None = None,
     differentiable: bool = True,
 ) -> None:
     """Raise an AssertionError that names the first check that a learner fails. Call it in a test.
@@ -79,16 +79,12 @@ def check_learner(
             _check_feedback(learner, table, result)
         else:
             _check_bound(results)
-        half = table.rounds // 2
-        _require_close(
-            "it looks ahead: changing later outcomes changed an earlier action",
-            changed.history["actions"][: half + 1],
-            result.history["actions"][: half + 1],
-        )
+        early = (x.history["actions"][: table.rounds // 2 + 1] for x in (changed, result))
+        _require_close("it looks ahead: changing later outcomes changed an earlier action", *early)
         _check_steps(learner, table, result)
         if differentiable:
             _check_gradient(learner, table)
-    if learner.feedback == "losses" and _context_of(table).given() == ():
+    if learner.feedback == "losses" and table._context().given() == ():
         _check_weights(result.history["actions"])
         if all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(learner)):  # No prior fixes K.
             with jax.enable_x64(False):
@@ -103,30 +99,24 @@ def _default_table(learner: Learner) -> Table:
     return Table(losses if learner.feedback == "losses" else losses - 0.5)
 
 
-def _context_of(table: Table) -> Context:
-    return Context(table.advice, table.awake, table.hint, table.features)
-
-
 def _round_of(table: Table, t: int) -> tuple[jax.Array, Context]:
-    outcome, context = jax.tree.map(lambda x: x[t], (table.outcomes, _context_of(table)))
-    return outcome, context
+    return jax.tree.map(lambda x: x[t], (table.outcomes, table._context()))
 
 
-def _first_state(learner: Learner, table: Table) -> Any:
-    return learner.init(
-        table.size or learner.game.size_of(*_round_of(table, 0)), as_key(split_seed(0)[1])
-    )
+def _first_state(learner: Learner, table: Table) -> PyTree:
+    size = table.size or learner.game.size_of(*_round_of(table, 0))
+    return learner.init(size, as_key(split_seed(0)[1]))
 
 
-def _require(holds: Any, fault: str) -> None:
+def _require(holds: ArrayLike, fault: str) -> None:
     chex.assert_equal(bool(np.all(holds)), True, custom_message=fault)
 
 
-def _require_close(fault: str, actual: Any, expected: Any, tolerance: float = _TOLERANCE) -> None:
+def _require_close(
+    fault: str, actual: ArrayLike, expected: ArrayLike, tolerance: float = _TOLERANCE
+) -> None:
     actual = np.asarray(actual, float)
-    expected = (
-        np.full_like(actual, expected) if np.ndim(expected) == 0 else np.array(expected, float)
-    )
+    expected = np.array(expected, float) if np.ndim(expected) else np.full_like(actual, expected)
     chex.assert_equal_shape([actual, expected], custom_message=fault)
     chex.assert_trees_all_close(
         actual, expected, rtol=tolerance, atol=tolerance, custom_message=fault
@@ -156,7 +146,7 @@ def _check_one_trace(learner: Learner, table: Table) -> None:
     traces = []
 
     @jax.jit
-    def step(learner: Learner, state: Any, outcome: jax.Array, context: Context) -> Any:
+    def step(learner: Learner, state: PyTree, outcome: jax.Array, context: Context) -> PyTree:
         traces.append(learner.predict(state, context))
         return learner.update(state, outcome, context)
 
@@ -177,7 +167,7 @@ def _check_batches(learner: Learner, table: Table) -> Result:
     sequences = np.stack([table.outcomes, np.concatenate([table.outcomes[:half], later])])
     settings = jax.tree.map(lambda *x: np.stack(x), learner, _nudged(learner))
 
-    def play(learner: Learner, outcomes: jax.Array, _: Any) -> Result:
+    def play(learner: Learner, outcomes: jax.Array, _: jax.Array) -> Result:
         game = learner, unchecked_replace(table, outcomes=outcomes)
         return run(*game, record="actions", comparator=_ONLINE)
 
@@ -196,7 +186,7 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
     found = results.loss, results.regret, results.bound.value, results.bound.valid
     expected = dict(zip(("loss", "regret", "bound", "valid"), map(np.asarray, found), strict=True))
 
-    def check_sweep(engine: str, outcomes: Any, rows: np.ndarray) -> None:
+    def check_sweep(engine: str, outcomes: ArrayLike | Grid, rows: np.ndarray) -> None:
         study = sweep(
             jax.tree.map(lambda x: Grid(x[_SETTINGS], "setting"), settings),
             table.replace(outcomes=outcomes),
@@ -222,26 +212,22 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
         return
     check_sweep("kernel", table.outcomes, np.zeros(1, int))
     alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions", comparator=_ONLINE)
+    fault = "run and vmap(run) differ in the"
     for name in ("loss", "regret"):
-        _require_close(
-            f"run and vmap(run) differ in the {name}", getattr(alone, name), expected[name][0, 0]
-        )
-    _require_close(
-        "run and vmap(run) differ in the actions",
-        alone.history["actions"],
-        results.history["actions"][0, 0],
-    )
+        _require_close(f"{fault} {name}", getattr(alone, name), expected[name][0, 0])
+    _require_close(f"{fault} actions", alone.history["actions"], results.history["actions"][0, 0])
 
 
 def _check_reference(
-    learner: Learner, table: Table, result: Result, expected: Mapping[str, Any]
+    learner: Learner, table: Table, result: Result, expected: Mapping[str, ArrayLike]
 ) -> None:
     found: dict[str, ArrayLike] = {
         "actions": result.history["actions"],
         "loss": result.loss,
         "regret": result.regret,
+        "surrogate_regret": result.surrogate_regret,
+        "bound": result.bound.value,
     }
-    found |= {"surrogate_regret": result.surrogate_regret, "bound": result.bound.value}
     if not expected or not found.keys() >= expected.keys():
         raise ValueError(f"the reference must return a dict with any of {', '.join(found)}")
     if "regret" in expected and Measure(learner, None).has_surrogate:
@@ -252,9 +238,8 @@ def _check_reference(
 
 def _check_bound(results: Result) -> None:
     bound, void = results.bound, ~results.bound.valid
-    _require(
-        void | (results.expected_regret <= bound.tightest + _TOLERANCE), "it exceeds its bound"
-    )
+    kept = results.expected_regret <= bound.tightest + _TOLERANCE
+    _require(void | kept, "it exceeds its bound")
     if results.expert_regret is not None and not bound.in_expectation:
         kept = results.expert_regret <= bound.each + _TOLERANCE
         _require(void | kept.all(-1), "it exceeds its bound against some expert")
@@ -280,7 +265,7 @@ def _check_feedback(learner: Any, table: Table, result: Result) -> None:
 
 def _check_steps(learner: Learner, table: Table, result: Result) -> None:
     @jax.jit
-    def step(state: Any, outcome: jax.Array, context: Context) -> tuple[Any, jax.Array]:
+    def step(state: PyTree, outcome: jax.Array, context: Context) -> tuple[PyTree, jax.Array]:
         state = with_blank_proofs(without_proofs(state))
         return learner.update(state, outcome, context), learner.predict(state, context)
 
@@ -291,11 +276,8 @@ def _check_steps(learner: Learner, table: Table, result: Result) -> None:
             context = with_sleepers(context, outcome)
         state, action = step(state, outcome, context)
         actions.append(action)
-    _require_close(
-        "step by step and without its state's `proof`, it plays otherwise than in run",
-        np.array(actions),
-        result.history["actions"],
-    )
+    fault = "step by step and without its state's `proof`, it plays otherwise than in run"
+    _require_close(fault, np.array(actions), result.history["actions"])
 
 
 def _check_gradient(learner: Learner, table: Table) -> None:
@@ -317,9 +299,8 @@ def _check_gradient(learner: Learner, table: Table) -> None:
     evaluate = jax.jit(jax.value_and_grad(loss_at))
     (below, _), (_, slope), (above, _) = (evaluate(centre + x) for x in (-reach, 0, reach))
     _require(np.isfinite(slope), "the gradient of its total loss is not finite")
-    _require_close(
-        "its gradient differs from finite differences", slope, (above - below) / (2 * reach), 1e-5
-    )
+    difference = (above - below) / (2 * reach)
+    _require_close("its gradient differs from finite differences", slope, difference, 1e-5)
 
 
 def _check_weights(weights: np.ndarray) -> None:
@@ -338,9 +319,8 @@ def _check_covers_identity(learner: Learner) -> None:
     """Over all sequences of (0, 1) and (1, 0), every dot-loss rule has the same mean regret."""
     if learner.mix_rate is not None:
         return
-    tables = np.eye(2)[list(itertools.product((0, 1), repeat=_COVER_ROUNDS))]
+    rounds = _COVER_ROUNDS
+    tables = np.eye(2)[list(itertools.product((0, 1), repeat=rounds))]
     regrets = jax.jit(jax.vmap(lambda table: run(learner, table).expected_regret))(tables)
-    value = (
-        _COVER_ROUNDS * math.comb(_COVER_ROUNDS - 1, (_COVER_ROUNDS - 1) // 2) / 2**_COVER_ROUNDS
-    )
+    value = rounds * math.comb(rounds - 1, (rounds - 1) // 2) / 2**rounds
     _require_close("it fails Cover's identity", np.mean(np.asarray(regrets)), value, 1e-5)

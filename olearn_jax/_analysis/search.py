@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +11,7 @@ from olearn_jax._analysis.beam import beam_search
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine.checks import SEEDS, require_learner
+from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_grids
 
 DEFAULT_BUDGET = 20_000_000
@@ -26,7 +26,9 @@ _ROUNDS_FOR_A_STEP, _FEWEST_STEPS = 256, 1000
 _GRAIN = 1 / 256
 
 
-def checked_request(learner: Any, experts: Any, rounds: Any, budget: Any, seed: Any) -> list[int]:
+def checked_request(
+    learner: Learner, experts: int, rounds: int, budget: int, seed: int
+) -> list[int]:
     require_learner(learner)
     refuse_grids(learner)
     if learner.feedback != "losses":
@@ -45,7 +47,7 @@ def checked_request(learner: Any, experts: Any, rounds: Any, budget: Any, seed: 
 @one_call()
 def search(
     attack: Attack, rounds: int, budget: int, seed: int, enough: float = 1e30
-) -> tuple[np.ndarray, Evaluation]:
+) -> tuple[np.ndarray, Evaluation[np.ndarray]]:
     """The best table and its evaluations. Each of four stages gets a quarter of the budget."""
     random, share = np.random.default_rng(seed), budget // 4 // attack.copies
     best = _Best(attack, rounds)
@@ -59,9 +61,8 @@ def search(
     if best.objective <= enough and attack.copies == 1 and generations >= 4 * _FEWEST_ASCENTS:
         # A learner that cannot be differentiated is left to the other stages.
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):
-            for tables in _ascents(
-                attack, best.table, min(generations // 4, _MOST_ASCENTS), random
-            ):
+            ascents = min(generations // 4, _MOST_ASCENTS)
+            for tables in _ascents(attack, best.table, ascents, random):
                 best.consider(tables)
     for _ in range(min(generations, _MOST_GENERATIONS)):
         if best.objective <= enough:
@@ -71,7 +72,7 @@ def search(
 
 class _Best:
     table: np.ndarray
-    evaluation: Evaluation
+    evaluation: Evaluation[np.ndarray]
 
     def __init__(self, attack: Attack, rounds: int) -> None:
         self.attack, self.shape, self.objective = attack, (rounds, attack.experts), -np.inf
@@ -79,15 +80,12 @@ class _Best:
     def consider(self, tables: np.ndarray) -> None:
         tables = np.round(tables / _GRAIN) * _GRAIN
         evaluations = jax.device_get(self.attack.replay(tables))
-        objectives = (
-            evaluations.objective.max(1) if self.attack.anytime else evaluations.objective[:, -1]
-        )
+        by_round = evaluations.objective
+        objectives = by_round.max(1) if self.attack.anytime else by_round[:, -1]
         index = int(objectives.argmax())
         # A gain the size of rounding is not worth leaving a plain table for.
-        if (
-            objectives[index] - 1e-6 * min(abs(objectives[index]), 1) > self.objective
-            or self.objective == -np.inf
-        ):
+        rounding = 1e-6 * min(abs(objectives[index]), 1)
+        if objectives[index] - rounding > self.objective or self.objective == -np.inf:
             self.objective, self.table = objectives[index], tables[index].copy()
             self.evaluation = Evaluation(*(values[index] for values in evaluations))
 
@@ -110,17 +108,16 @@ def _changed(table: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The table after one local move."""
     table, (rounds, experts) = table.copy(), table.shape
     first, second = np.sort(random.integers(0, rounds, 2))
+    stretch = table[first : second + 1]
     match random.integers(5):
         case 0:
             table[first, random.integers(experts)] = random.choice([0, 1, random.random()])
         case 1:
             table[second : second + random.integers(1, 3)] = random.integers(0, 2, experts)
         case 2:
-            table[first : second + 1] = np.roll(
-                table[first : second + 1], random.choice([-1, 1]), 0
-            )
+            stretch[:] = np.roll(stretch, random.choice([-1, 1]), 0)
         case 3:
-            table[first : second + 1] = table[random.choice([first, second])]
+            stretch[:] = table[random.choice([first, second])]
         case _:
             table[second:] = table[second:, random.permutation(experts)]
     return table

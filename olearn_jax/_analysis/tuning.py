@@ -1,17 +1,18 @@
 """Tuning a learner's settings by the gradient of its regret."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from olearn_jax._analysis.unconstrained import Setting, find_setting
-from olearn_jax._core.module import with_leaves
+from olearn_jax._core.module import Path, Record, with_leaves
+from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import require_count
 from olearn_jax._engine import checks, precision
 from olearn_jax._engine.markets import refuse_prices
@@ -21,14 +22,14 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_bandit, refuse_grids
 from olearn_jax._sweep.plan import arguments
 from olearn_jax._sweep.plan.axes import Design, Job
-from olearn_jax._sweep.sweep import sweep
+from olearn_jax._sweep.sweep import Opponents, sweep
+from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Surrogate
 
 _OBJECTIVES: dict[str, Callable] = {"mean": jnp.mean, "worst": jnp.max}
 
 
-@dataclass(frozen=True, eq=False)
-class Tuned:
+class Tuned(Record):
     """The best settings that `tune` found.
 
     Attributes:
@@ -37,14 +38,23 @@ class Tuned:
         history: That regret at the start and after each step.
     """
 
-    learner: Any
+    learner: Learner
     regret: float
-    history: np.ndarray = field(repr=False)
+    history: np.ndarray
+
+
+class _Games(NamedTuple):
+    """A job's games. All but `shared` have a row for each."""
+
+    shared: Adversary
+    swept: dict[Path, np.ndarray]
+    seeds: np.ndarray
+    best_losses: np.ndarray | None
 
 
 def tune(
     learner: Learner,
-    adversary: Any,
+    adversary: Opponents,
     fields: str | Iterable[str],
     *,
     rounds: int | None = None,
@@ -90,17 +100,17 @@ def tune(
     design = Design(learner, sides, arguments.seeds_in(seeds))
     jobs = [(x, checks.rounds_to_play(x.sequences.at(0), rounds)) for x in design.jobs()]
     for job, _ in jobs:
-        refuse_prices(learner, job.sequences.at(0))
+        refuse_prices(learner, job.sequences.template)
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.3, steps), b1=0.7, b2=0.9)
 
-    def cost(free: list[Array], games: list[tuple]) -> Array:
+    def cost(free: list[Array], games: list[_Games]) -> Array:
         tried = with_leaves(learner, _values(settings, free))
         pairs = zip(games, jobs, strict=True)
-        regrets = [_regrets(tried, comparator, n, *game) for game, (_, n) in pairs]
+        regrets = [_regrets(tried, comparator, n, game) for game, (_, n) in pairs]
         return _OBJECTIVES[objective](jnp.concatenate(regrets))
 
     @jax.jit
-    def descend(free: list[Array], memory: Any, games: list[tuple]) -> tuple:
+    def descend(free: list[Array], memory: optax.OptState, games: list[_Games]) -> tuple:
         regret, slopes = jax.value_and_grad(cost)(free, games)
         changes, memory = optimiser.update(slopes, memory, free)
         return regret, optax.apply_updates(free, changes), memory
@@ -108,9 +118,8 @@ def tune(
     tables = precision.tables_in(design.adversaries.values())
     with precision.widened(precision.must_widen(tables)):
         measure = Measure(learner, comparator)
-        games = jax.device_put(
-            [(*_games_of(x), _best_losses(x, n, settings, measure)) for x, n in jobs]
-        )
+        games = [_games_of(x, _best_losses(x, n, settings, measure)) for x, n in jobs]
+        games = jax.device_put(games)
         free = [x.start() for x in settings]
         memory, visited, history = optimiser.init(free), [], []
         for step in range(steps + 1):
@@ -126,7 +135,9 @@ def tune(
     return Tuned(with_leaves(learner, plain), min(history), np.array(history))
 
 
-def _best_losses(job: Job, rounds: int, settings: list[Setting], measure: Measure) -> Any:
+def _best_losses(
+    job: Job, rounds: int, settings: list[Setting], measure: Measure
+) -> np.ndarray | None:
     """What the best point pays in each game, which the tuning must not change, if it is needed."""
     if not (measure.corrects or (measure.is_least_squares and not job.sequences.template.reacts)):
         return None
@@ -139,28 +150,22 @@ def _best_losses(job: Job, rounds: int, settings: list[Setting], measure: Measur
     return np.array([x.solution.loss if x.solution else x.loss - x.regret for x in results])
 
 
-def _values(settings: list[Setting], free: list[Array]) -> dict:
+def _values(settings: list[Setting], free: list[Array]) -> dict[Path, Array]:
     return {x.path: x.value_at(point) for x, point in zip(settings, free, strict=True)}
 
 
-def _games_of(job: Job) -> tuple:
-    everyone = np.arange(len(job.sequences))
-    return job.sequences.shared(), job.sequences.swept(everyone), job.seed_at(everyone)
+def _games_of(job: Job, best_losses: np.ndarray | None) -> _Games:
+    everyone, sequences = np.arange(len(job.sequences)), job.sequences
+    return _Games(sequences.shared(), sequences.swept(everyone), job.seed_at(everyone), best_losses)
 
 
-def _regrets(
-    learner: Learner,
-    comparator: Any,
-    rounds: int,
-    shared: Any,
-    swept: dict,
-    seeds: Array,
-    best: Any,
-) -> Array:
-    def play(values: dict, seed: Array, least: Array | None) -> Array:
-        adversary = with_leaves(shared, values)
-        result = run(learner, adversary, rounds=rounds, seed=seed, comparator=comparator)
+def _regrets(learner: Learner, comparator: Surrogate | None, rounds: int, games: _Games) -> Array:
+    def play(values: dict, seed: Seed, least: ArrayLike | None) -> Array:
+        adversary = with_leaves(games.shared, values)
+        result = run(
+            learner, adversary, rounds=rounds, seed=jnp.asarray(seed), comparator=comparator
+        )
         regret = result.expected_regret if least is None else result.loss - least
         return jnp.where(result.bad_round > 0, jnp.nan, regret)
 
-    return jax.vmap(play)(swept, seeds, best)
+    return jax.vmap(play)(games.swept, games.seeds, games.best_losses)

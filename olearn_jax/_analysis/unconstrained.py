@@ -1,6 +1,6 @@
 """A field with a range, as a point of the whole real line."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ _FARTHEST = 16
 
 class Setting(NamedTuple):
     path: Path
-    value: Any
+    value: float | np.ndarray
     within: str
 
     def start(self) -> Array:

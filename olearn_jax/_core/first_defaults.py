@@ -4,9 +4,8 @@ A file that does not name a setting was saved with this value, whatever the defa
 """
 
 from math import inf
-from typing import Any
 
-FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
+FIRST_DEFAULTS: dict[str, dict[str, float | str | None]] = {
     "Absolute": {"low": -inf, "high": inf},
     "AdaGrad": {"diagonal": False, "scale": 1.0},
     "AdaNormalHedge": {"prior": None},

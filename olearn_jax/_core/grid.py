@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ class Grid:
     labels: tuple[str, ...] | None = None
     """The names of the columns, if the values came as a data frame."""
 
-    def _refuse(self, *_: Any, **__: Any) -> Any:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             "an ol.grid is not a number: ol.sweep sees one only as a field of a learner or an "
             "adversary, and not inside a function, a schedule, an optimiser or arithmetic. Write "
@@ -53,6 +53,11 @@ def grid(values: ArrayLike, *, name: str | None = None) -> Any:
     if array.ndim == 0 or array.size == 0:
         raise ValueError(f"ol.grid needs a list of at least one value, not {values!r}")
     return Grid(array, name, labels=labels_of(values) if array.ndim > 1 else None)
+
+
+def values_of(setting: Grid | np.ndarray) -> np.ndarray:
+    """All of a grid's values, or else the setting itself."""
+    return setting.values if isinstance(setting, Grid) else setting
 
 
 def labels_of(values: Any) -> tuple[str, ...] | None:

@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from olearn_jax._core.grid import Grid, labels_of
 from olearn_jax._core.masks import unmasked
@@ -27,7 +28,7 @@ _MOST_BUILT = 64
 
 def field(
     *,
-    default: Any = dataclasses.MISSING,
+    default: object = dataclasses.MISSING,
     within: str | None = None,
     static: bool = False,
     array: bool = False,
@@ -75,9 +76,7 @@ class Module:
         for spec in fields(self):
             value = getattr(self, spec.name)
             labels[spec.name] = value.labels if isinstance(value, Grid) else labels_of(value)
-            value = (
-                _as_reals(spec, value) if isinstance(value, Grid) else _checked(self, spec, value)
-            )
+            value = _checked(self, spec, value)
             object.__setattr__(self, spec.name, value)
             if _is_declared_static(spec) or _is_structure(value):
                 static.append(spec.name)
@@ -120,7 +119,7 @@ def fields(module: Module) -> tuple[dataclasses.Field, ...]:
     return dataclasses.fields(module)  # type: ignore[arg-type]
 
 
-def walk(node: Any, path: Path = (), static: bool = False) -> Iterator[tuple[Path, Any, bool]]:
+def walk(node: object, path: Path = (), static: bool = False) -> Iterator[tuple[Path, Any, bool]]:
     """Every value under a module, static ones too, with its path and whether it is static."""
     if isinstance(node, Module):
         for spec in fields(node):
@@ -133,14 +132,14 @@ def walk(node: Any, path: Path = (), static: bool = False) -> Iterator[tuple[Pat
         yield path, node, static
 
 
-def grids(node: Any) -> Iterator[tuple[Path, Grid, bool]]:
+def grids(node: object) -> Iterator[tuple[Path, Grid, bool]]:
     return (entry for entry in walk(node) if isinstance(entry[1], Grid))
 
 
-def fill_grids(node: Tree, value_of: Callable[[Path, Grid], Any], *, check: bool = True) -> Tree:
+def fill_grids(node: Tree, value_of: Callable[[Path, Grid], object], *, check: bool = True) -> Tree:
     """Put a value in place of each grid. Unchecked, it can be a whole batch of values."""
 
-    def fill(part: Any, path: Path) -> Any:
+    def fill(part: PyTree, path: Path) -> PyTree:
         if isinstance(part, Grid):
             return value_of(path, part)
         if next(grids(part), None) is None:
@@ -154,21 +153,21 @@ def fill_grids(node: Tree, value_of: Callable[[Path, Grid], Any], *, check: bool
     return fill(node, ())
 
 
-def unchecked_replace(module: Tree, **changes: Any) -> Tree:
+def unchecked_replace(module: Tree, **changes: object) -> Tree:
     """A copy with some leaves changed, for values that are derived rather than given."""
     copy = object.__new__(type(module))
     vars(copy).update(vars(module), **changes)
     return copy
 
 
-def with_leaves(node: Tree, values: dict[Path, Any]) -> Tree:
+def with_leaves(node: Tree, values: Mapping[Path, object]) -> Tree:
     """A copy with new leaves, unchecked, at some paths."""
     for path, value in values.items():
         node = _put(node, path, value)
     return node
 
 
-def _put(node: Any, path: Path, value: Any) -> Any:
+def _put(node: PyTree, path: Path, value: object) -> PyTree:
     if not path:
         return value
     if type(node) is tuple:
@@ -179,31 +178,31 @@ def _put(node: Any, path: Path, value: Any) -> Any:
     return unchecked_replace(node, **changed, _static=static)
 
 
-def value_at(node: Any, path: Path) -> Any:
+def value_at(node: PyTree, path: Path) -> PyTree:
     for name in path:
         node = node[int(name)] if type(node) is tuple else getattr(node, name)
     return node
 
 
-def select(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
+def select(condition: ArrayLike, chosen: Tree, otherwise: Tree) -> Tree:
     """`jnp.where` for pytrees."""
     return jax.tree.map(lambda *pair: jnp.where(condition, *pair), chosen, otherwise)
 
 
-def cast_floats(tree: Tree, dtype: Any) -> Tree:
+def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:
     """The tree with its floating leaves in one precision, and none weakly typed."""
 
-    def cast(leaf: Any) -> jax.Array:
+    def cast(leaf: ArrayLike) -> jax.Array:
         kind = jax.dtypes.result_type(leaf)
         return jnp.asarray(leaf, dtype if jnp.issubdtype(kind, jnp.floating) else kind)
 
     return jax.tree.map(cast, tree)
 
 
-def with_integers_of(before: Any, after: Tree) -> Tree:
+def with_integers_of(before: Tree, after: Tree) -> Tree:
     """The next state, with integers as wide as they were. JAX's default is wider in float64."""
 
-    def cast(old: Any, new: Any) -> Any:
+    def cast(old: jax.Array, new: jax.Array) -> jax.Array:
         kinds = {str(getattr(x, "dtype", None)) for x in (old, new)}
         return new.astype(old.dtype) if kinds in _INTEGER_WIDTHS else new
 
@@ -215,13 +214,15 @@ def _is_declared_static(spec: dataclasses.Field) -> bool:
     return bool(spec.metadata.get("static")) or spec.type in (int, "int")
 
 
-def _is_structure(value: Any) -> bool:
+def _is_structure(value: object) -> bool:
     return isinstance(value, str | bool) or (callable(value) and not isinstance(value, Module))
 
 
-def _checked(module: Module, spec: dataclasses.Field, value: Any) -> Any:
+def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
     """A field's value in its stored form, once it is known to be in range."""
     name, within = f"{type(module).__name__}'s {spec.name}", spec.metadata.get("within")
+    if isinstance(value, Grid):
+        return _as_reals(spec, value)
     if value is None and spec.default is None:
         return None
     if isinstance(value, type) and "Schedule" in str(spec.type):
@@ -256,7 +257,7 @@ def _without_overflow(spec: dataclasses.Field, array: np.ndarray) -> np.ndarray:
     return array if fits and not spec.metadata.get("within") else array.astype(float)
 
 
-def _as_leaf(name: str, value: Any) -> Any:
+def _as_leaf(name: str, value: Any) -> object:
     if isinstance(value, int | float | np.number) and not isinstance(value, bool):
         return float(value)
     if type(value) in (list, tuple) and any(isinstance(item, Module) for item in value):
@@ -320,26 +321,26 @@ class _Sealed:
     __getattribute__ = __eq__ = __hash__ = __bool__ = __float__ = __str__ = __repr__ = _open
 
 
-def _value_at(point: dict, path: Path, grid: Grid) -> Any:
+def _value_at(point: dict, path: Path, grid: Grid) -> np.ndarray:
     return grid.values[min(point.get(grid.name or path, 0), len(grid.values) - 1)]
 
 
-def _flatten(module: Module) -> tuple[list[Any], tuple]:
+def _flatten(module: Module) -> tuple[list[PyTree], tuple]:
     static = vars(module)["_static"]
     names = tuple([spec.name for spec in fields(module) if spec.name not in static])
     fixed = tuple([getattr(module, name) for name in static])
     return [getattr(module, name) for name in names], (names, static, fixed)
 
 
-def _flatten_with_keys(module: Module) -> tuple[list[tuple[Any, Any]], tuple]:
+def _flatten_with_keys(module: Module) -> tuple[list[tuple[Hashable, PyTree]], tuple]:
     children, structure = _flatten(module)
     return list(zip(map(jax.tree_util.GetAttrKey, structure[0]), children, strict=True)), structure
 
 
-def _unflatten(cls: type, structure: Any, children: Any) -> Any:
+def _unflatten(cls: type[Module], structure: tuple, children: Iterable[PyTree]) -> Module:
     # The constructor is skipped: its checks would reject a gradient or a batch.
     names, static, values = structure
-    module: Any = object.__new__(cls)
+    module = object.__new__(cls)
     vars(module).update(zip(names, children, strict=True), _static=static)
     vars(module).update(zip(static, values, strict=True))
     return module

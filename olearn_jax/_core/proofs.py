@@ -27,12 +27,9 @@ def without_proofs(state: PyTree) -> PyTree:
     """For a loop that reports no bound. What it does not carry, no compiler computes."""
 
     def kept(path: tuple, leaf: jax.Array) -> jax.Array | _LeftOut:
-        is_proof = any(key in _PROOF for key in path)
-        return (
-            _LeftOut(jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)))
-            if is_proof
-            else leaf
-        )
+        if not any(key in _PROOF for key in path):
+            return leaf
+        return _LeftOut(jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)))
 
     return jax.tree.map_with_path(kept, state)
 

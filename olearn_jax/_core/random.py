@@ -5,13 +5,14 @@ a CPU, and with all 64 bits of each block put to use.
 """
 
 import math
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-IMPLEMENTATION = "threefry2x32"
+Seed: TypeAlias = Array | np.ndarray | np.integer | int  # A whole number, or a JAX key.
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 # With fewer rounds, or a smaller square, some orders of a short table would be likelier.
@@ -32,10 +33,10 @@ def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def as_key(key_data: Array) -> Array:
-    return jax.random.wrap_key_data(key_data, impl=IMPLEMENTATION)
+    return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
 
-def split_seed(seed: Any) -> tuple[Array, Array]:
+def split_seed(seed: Seed) -> tuple[Array, Array]:
     """The key data of the adversary and of the learner, from an integer or a JAX key."""
     is_key = jnp.ndim(seed) == 1 or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)
     key_data = jax.random.key_data(seed)[:2] if is_key else jnp.stack([0, seed]).astype(jnp.uint32)
@@ -49,7 +50,7 @@ def round_key_data(key_data: Array, t: Array) -> Array:
     return key_data + jnp.arange(2, dtype=jnp.uint32) * t.astype(jnp.uint32)
 
 
-def bernoulli(key: Array, probabilities: Array, is_fine: Any = False) -> Array:
+def bernoulli(key: Array, probabilities: Array, is_fine: Array | bool = False) -> Array:
     """A vector of independent 0/1 draws, 16 bits each: probabilities are exact to 2^-17.
 
     Where `is_fine`, 23 more bits break the tie in the last place. A plain False costs nothing.
@@ -67,7 +68,7 @@ def bernoulli(key: Array, probabilities: Array, is_fine: Any = False) -> Array:
     return jnp.where(is_fine, fine, coarse).astype(float)
 
 
-def needs_more_bits(chance: Any) -> Any:
+def needs_more_bits(chance: Array | np.ndarray) -> Array | np.ndarray:
     """Whether 16 bits would change a probability, its complement or a gap by more than 1%."""
     scaled = chance * 2**16
     error = abs((scaled + 0.5) // 1 - scaled)

@@ -1,9 +1,10 @@
 """The values that a field may take, written as in mathematics: "[0, 1)", or "simplex"."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 SIMPLEX = "simplex"
 
@@ -27,12 +28,12 @@ class Interval(NamedTuple):
         return above & below
 
 
-def is_concrete(*trees: Any) -> bool:
+def is_concrete(*trees: object) -> bool:
     """Whether the values are known now, and not only once a compiled function runs."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def require_within(name: str, value: Any, within: str, axes: int = 0) -> None:
+def require_within(name: str, value: ArrayLike, within: str, axes: int = 0) -> None:
     """Raise unless a concrete value is in range, as NaN never is. Leading `axes` hold many."""
     if not is_concrete(value):
         return
@@ -47,10 +48,13 @@ def require_within(name: str, value: Any, within: str, axes: int = 0) -> None:
         raise ValueError(f"{name} must be in {within}, not {values[~inside].flat[0]:g}")
 
 
-def require_count(name: str, value: Any, within: str = "[1, inf)") -> int:
+def require_count(name: str, value: object, within: str = "[1, inf)") -> int:
     """Return a whole number in range as an int, or raise."""
-    is_number = isinstance(value, int | float | np.integer | np.floating)
-    if isinstance(value, bool) or not is_number or not float(value).is_integer():
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.integer | np.floating)
+        or not float(value).is_integer()
+    ):
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     require_within(name, value, within)
     return int(value)

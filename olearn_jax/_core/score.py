@@ -3,13 +3,14 @@
 The common functions are under `jit`, so that they are traced once for each shape.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.logspace import weighted_mean
+from olearn_jax._core.module import PyTree, Tree
 
 
 class Score(NamedTuple):
@@ -29,22 +30,22 @@ class Score(NamedTuple):
 
     loss: Array
     charge: Array
-    rivals: Any
+    rivals: PyTree
     expected: "Score | None" = None
 
 
-class Sum(NamedTuple):
+class Sum(NamedTuple, Generic[Tree]):
     """A compensated (Kahan) sum of pytrees: `high` is rounded, and `low` is what that lost."""
 
-    high: Any
-    low: Any
+    high: Tree
+    low: Tree
 
     @classmethod
-    def zeros_like(cls, tree: Any) -> "Sum":
+    def zeros_like(cls, tree: Tree) -> "Sum[Tree]":
         zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
         return cls(zeros, zeros)
 
-    def add(self, tree: Any) -> "Sum":
+    def add(self, tree: Tree) -> "Sum[Tree]":
         def lost(before: Array, term: Array, after: Array) -> Array:
             return jnp.where(jnp.isfinite(after), term - (after - before), 0)
 
@@ -53,7 +54,7 @@ class Sum(NamedTuple):
         return Sum(high, jax.tree.map(lost, self.high, terms, high))
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Tree:
         return jax.tree.map(jnp.add, self.high, self.low)
 
 
@@ -64,43 +65,38 @@ class Block(NamedTuple):
     mean of the block before to 8 bits, and the sums stay small.
     """
 
-    sums: Any
-    baseline: Any
-    count: Any
+    sums: Score
+    baseline: Score | None = None
+    count: Any = None  # An array, whose name hides that of `tuple.count`.
 
     @classmethod
     def like(cls, score: Score) -> "Block":
         zeros = Sum.zeros_like(score).high
-        return (
-            cls(zeros, zeros, zeros.loss)
-            if score.loss.dtype == jnp.float32
-            else cls(zeros, None, None)
-        )
+        return cls(zeros, zeros, zeros.loss) if score.loss.dtype == jnp.float32 else cls(zeros)
 
     def add(self, score: Score) -> "Block":
-        if self.baseline is None:
-            return self._replace(sums=jax.tree.map(jnp.add, self.sums, score))
+        if self.count is None:
+            return Block(jax.tree.map(jnp.add, self.sums, score))
         sums = jax.tree.map(
             lambda total, x, base: total + (x - base), self.sums, score, self.baseline
         )
         return Block(sums, self.baseline, self.count + 1)
 
-    def empty_into(self, totals: Sum) -> tuple[Sum, "Block"]:
+    def empty_into(self, totals: Sum[Score]) -> tuple[Sum[Score], "Block"]:
         empty = Block.like(self.sums)
-        if self.baseline is None:
+        if (count := self.count) is None:
             return totals.add(self.sums), empty
 
         def next_baseline(base: Array, total: Array) -> Array:
-            mean = base + total / jnp.maximum(self.count, 1)
+            mean = base + total / jnp.maximum(count, 1)
             coarse = 65537 * mean - (65537 * mean - mean)
             return jnp.where(jnp.isfinite(coarse), coarse, 0).astype(base.dtype)
 
         # The baseline's part has few bits, and goes in alone, so that it rounds nothing away.
-        bulk = Sum(totals.high, empty.sums).add(
-            jax.tree.map(lambda x: (x * self.count).astype(x.dtype), self.baseline)
-        )
-        rest = jax.tree.map(jnp.add, totals.low, self.sums)
-        return bulk.add(rest), empty._replace(
+        bulk = jax.tree.map(lambda x: (x * count).astype(x.dtype), self.baseline)
+        raised = Sum(totals.high, empty.sums).add(bulk)
+        totals = raised.add(jax.tree.map(jnp.add, totals.low, self.sums))
+        return totals, empty._replace(
             baseline=jax.tree.map(next_baseline, self.baseline, self.sums)
         )
 
@@ -131,7 +127,7 @@ def paid_score(loss: Array, losses: Array, awake: Array | None = None) -> Score:
 
 
 @jax.jit
-def regret_to_experts(totals: Sum) -> tuple[Array, Array]:
+def regret_to_experts(totals: Sum[Score]) -> tuple[Array, Array]:
     high, low = totals
     each = (high.charge - high.rivals) + (low.charge - low.rivals)
     # NaN is inf - inf: both lost without limit, or an expert did and the learner only later.

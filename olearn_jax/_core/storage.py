@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.grid import Grid
@@ -51,8 +52,8 @@ def write_archive(
     path: str | os.PathLike,
     kind: str,
     version: int,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Any],
+    header: Mapping[str, object],
+    arrays: Mapping[str, ArrayLike],
 ) -> None:
     """Write a NumPy .npz file. Whatever happens, `path` holds either its old or its new content."""
     own = {"format": f"olearn_jax {kind}", "version": version, "arrays": sorted(arrays)}
@@ -93,7 +94,7 @@ def read_archive(
     return header, arrays
 
 
-def describe(value: Any) -> Any:
+def describe(value: object) -> Any:
     """A learner, an adversary or a setting as JSON, to tell it from another.
 
     The fields that are at their first defaults stand apart, since the files of earlier releases
@@ -145,7 +146,7 @@ def spelt(described: object, shown_defaults: Container[str] = ()) -> str:
     return f"{described.get('type', '')}({settings})"
 
 
-def first_default(module: Module, spec: dataclasses.Field) -> Any:
+def first_default(module: Module, spec: dataclasses.Field) -> object:
     """The value of a field in a file that does not name it."""
     for kind in type(module).__mro__:
         known = {} if is_users(kind) else FIRST_DEFAULTS.get(kind.__name__, {})
@@ -154,14 +155,14 @@ def first_default(module: Module, spec: dataclasses.Field) -> Any:
     return spec.default
 
 
-def without_defaults(described: Any) -> Any:
+def without_defaults(described: object) -> object:
     """What is left of a description is the same in every release."""
     if isinstance(described, dict):
         return {name: without_defaults(x) for name, x in described.items() if name != BY_DEFAULT}
     return list(map(without_defaults, described)) if isinstance(described, list) else described
 
 
-def differences(saved: Any, given: Any, path: Path = ()) -> Iterator[Path]:
+def differences(saved: object, given: object, path: Path = ()) -> Iterator[Path]:
     """Where two results of `describe` differ. An old one does not say what a dict holds.
 
     A field that only one of them has must be at its first default there.

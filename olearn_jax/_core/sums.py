@@ -5,15 +5,13 @@ same way. So a state has a dict `lost`, with what rounding has dropped from each
 the next term takes that along (Kahan). float64 has digits to spare, and its dict holds None.
 """
 
-from typing import Any, TypeVar
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
-from olearn_jax._core.module import cast_floats
+from olearn_jax._core.module import PyTree, Tree, cast_floats
 
-Summing = TypeVar("Summing")
 Lost = dict[str, Array | None]
 
 
@@ -21,20 +19,20 @@ def nothing_lost(**sums: Array) -> Lost:
     return {name: jnp.zeros_like(x) if x.dtype == jnp.float32 else None for name, x in sums.items()}
 
 
-def add_to(state: Summing, **terms: Array) -> Summing:
+def add_to(state: Tree, **terms: Array) -> Tree:
     """The state with a term added to each of some fields."""
-    given: Any = state
+    given: PyTree = state
     for name, term in terms.items():
         term = with_lost(given, name, term)
         given = with_total(given, name, getattr(given, name) + term, term)
     return given
 
 
-def with_lost(state: Any, name: str, term: Array) -> Array:
+def with_lost(state: PyTree, name: str, term: Array) -> Array:
     return term if state.lost.get(name) is None else term + state.lost[name]
 
 
-def with_total(state: Any, name: str, total: Array, change: Array) -> Any:
+def with_total(state: PyTree, name: str, total: Array, change: Array) -> PyTree:
     """The state with a field's new total, which is its old one plus `change`, but for rounding."""
     if state.lost.get(name) is None:
         return state._replace(**{name: total})
@@ -42,20 +40,20 @@ def with_total(state: Any, name: str, total: Array, change: Array) -> Any:
     return state._replace(**{name: total}, lost=state.lost | {name: lax.stop_gradient(lost)})
 
 
-def grown(state: Any, **sums: Array) -> Any:
+def grown(state: PyTree, **sums: Array) -> PyTree:
     """The state with new experts' entries in some sums."""
     lost = nothing_lost(**{name: x for name, x in sums.items() if name in state.lost})
     return state._replace(**sums, lost=state.lost | lost)
 
 
-def in_precision(state: Summing, dtype: Any) -> Summing:
+def in_precision(state: Tree, dtype: DTypeLike) -> Tree:
     """A first state in a game's precision, which may be float32 while JAX's default is float64."""
 
-    def has_sums(part: Any) -> bool:
+    def has_sums(part: PyTree) -> bool:
         is_tuple = hasattr(part, "_fields") and isinstance(getattr(part, "lost", None), dict)
         return is_tuple and part.lost.keys() <= set(part._fields)
 
-    def with_room(part: Any) -> Any:
+    def with_room(part: PyTree) -> PyTree:
         if not has_sums(part):
             return part
         part = part._make(jax.tree.map(with_room, tuple(part), is_leaf=has_sums))

@@ -23,11 +23,13 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import jax.extend
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from olearn_jax._core.lapack import without_deadlock
-from olearn_jax._core.module import Module
+from olearn_jax._core.module import Module, PyTree
 from olearn_jax._core.ranges import is_concrete
 
 Value = TypeVar("Value")
@@ -61,10 +63,8 @@ class Cache(Generic[Value]):
         return value
 
 
-_of_library: Cache[Any] = Cache(1024)
-_of_this_call: contextvars.ContextVar[Cache[Any] | None] = contextvars.ContextVar(
-    "call", default=None
-)
+_of_library: Cache = Cache(1024)
+_of_this_call: contextvars.ContextVar[Cache | None] = contextvars.ContextVar("call", default=None)
 # Under a new value of this, none of JAX's caches of traces is met.
 _epoch: Any = jax.make_user_context() if hasattr(jax, "make_user_context") else None
 # Each holds tens or hundreds of memory mappings, of which Linux allows a process 65,530.
@@ -80,7 +80,7 @@ def settings() -> tuple:
     return option("enable_x64"), option("default_matmul_precision"), *random_settings().values()
 
 
-def random_settings() -> dict[str, Any]:
+def random_settings() -> dict[str, Hashable]:
     """JAX's settings that change what a seed draws."""
     names = "threefry_partitionable", "default_prng_impl", "random_seed_offset"
     return {name: option(name) for name in names}
@@ -101,7 +101,7 @@ def is_users(written: Callable) -> bool:
     return not (getattr(written, "__module__", None) or "").startswith("olearn_jax.")
 
 
-def holds_users_code(tree: Any) -> bool:
+def holds_users_code(tree: object) -> bool:
     """Whether there is a class or a function in it that is not this library's."""
     if isinstance(tree, Module):
         return is_users(type(tree)) or any(map(holds_users_code, vars(tree).values()))
@@ -120,7 +120,7 @@ def one_call() -> Iterator[None]:
         _of_this_call.reset(token)
 
 
-def remembered(make: Callable[..., Value], *arguments: Any, **static: Hashable) -> Value:
+def remembered(make: Callable[..., Value], *arguments: PyTree, **static: object) -> Value:
     """make(*arguments, **static), for a function that reads only its arguments' shapes."""
     leaves, structure = jax.tree.flatten(arguments)
     key = make, structure, *map(_type_of, leaves), *static.items(), settings()
@@ -129,7 +129,7 @@ def remembered(make: Callable[..., Value], *arguments: Any, **static: Hashable) 
         return cache.get(key, lambda: make(*arguments, **static))
 
 
-def _type_of(leaf: Any) -> tuple:
+def _type_of(leaf: ArrayLike | jax.ShapeDtypeStruct) -> tuple:
     aval = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
     return aval.shape, aval.dtype, aval.weak_type
 
@@ -137,7 +137,7 @@ def _type_of(leaf: Any) -> tuple:
 _jitted = functools.cache(jax.jit)
 
 
-def call_method(method: Callable, module: Module, *arguments: Any) -> Any:
+def call_method(method: Callable, module: Module, *arguments: PyTree) -> PyTree:
     """method(module, *arguments), compiled unless the module's class is a user's.
 
     It never meets an earlier call's trace of a user's code, such as a loss that the module holds.
@@ -159,7 +159,7 @@ class Trace:
 
     text: str | None = None
 
-    def __init__(self, *arguments: Any, function: Callable, **static: Any) -> None:
+    def __init__(self, *arguments: PyTree, function: Callable, **static: object) -> None:
         function, given = functools.partial(function, **static), jax.tree.structure(arguments)
         traced = functools.partial(jax.make_jaxpr(function, return_shape=True), *arguments)
         self.jaxpr, self.shapes = traced()
@@ -198,17 +198,17 @@ class Trace:
         program = _programs.get(self.key, lambda: jax.jit(functools.partial(self._flat)))
         return functools.partial(self._through, program)
 
-    def _through(self, program: Callable, *arguments: Any) -> Any:
+    def _through(self, program: Callable, *arguments: PyTree) -> PyTree:
         return jax.tree.unflatten(self.structure, program(*jax.tree.leaves(arguments)))
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         # The key leaves out custom derivatives, so a user's must not come from an earlier call.
         if self._is_closed and (not self._digest.has_users_derivative or is_concrete(arguments)):
             return self.compiled()(*arguments)
         return self._through(self._flat, *arguments)
 
 
-def trace(function: Callable, *arguments: Any, **static: Hashable) -> Trace:
+def trace(function: Callable, *arguments: PyTree, **static: object) -> Trace:
     return remembered(Trace, *arguments, function=function, **static)
 
 
@@ -216,7 +216,7 @@ def compiled(function: Callable[..., Value]) -> Callable[..., Value]:
     """As `jax.jit`, with the cache described above. Arguments that are given by name are static."""
 
     @functools.wraps(function)
-    def call(*arguments: Any, **static: Hashable) -> Value:
+    def call(*arguments: PyTree, **static: object) -> Value:
         if option("disable_jit"):
             return function(*arguments, **static)
         return trace(function, *arguments, **static)(*arguments)
@@ -228,7 +228,7 @@ class _Digest:
     """Hashes jaxprs with their constants. What has no text of its own is kept in `objects`."""
 
     def __init__(self) -> None:
-        self.objects: list[Any] = []
+        self.objects: list[Hashable] = []
         self.has_users_derivative = self.has_users_body = self.has_callback = False
         self._done: dict[int, str] = {}
 
@@ -255,7 +255,7 @@ class _Digest:
             self._done[id(closed)] = hashlib.sha256(repr(text).encode()).hexdigest()
         return self._done[id(closed)]
 
-    def _params(self, equation: Any) -> list:
+    def _params(self, equation: jax.extend.core.JaxprEqn) -> list:
         params = equation.params
         self.has_callback |= equation.primitive.name in ("pure_callback", "io_callback")
         if not _DERIVATIVES.isdisjoint(params):
@@ -264,7 +264,7 @@ class _Digest:
             params = {"call": params["call"]}  # JAX wraps the rule anew in every trace.
         return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]
 
-    def _text(self, value: Any) -> Any:
+    def _text(self, value: Any) -> object:
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, tuple):
@@ -286,7 +286,7 @@ def _is_users(closed: Any) -> bool:
     return file is not None and not file.startswith(_LIBRARIES)
 
 
-def _forget_conversion(constant: Any) -> None:
+def _forget_conversion(constant: object) -> None:
     """Make JAX read a NumPy array afresh in the next trace.
 
     JAX converts such an array once, and uses that copy for as long as any trace holds it, though

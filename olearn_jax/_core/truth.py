@@ -1,8 +1,8 @@
 """What an adversary tells the engine, and never the learner, about the law of its losses."""
 
-from typing import Any
+from jax import Array
 
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import Record, Scalar, field
 
 
 class Truth(Record):
@@ -17,8 +17,8 @@ class Truth(Record):
         reacts: Whether the losses depend on the learner.
     """
 
-    means: Any = None
-    linear: Any = None
+    means: Array | None = None
+    linear: tuple[Array, Scalar] | None = None
     is_iid: bool = field(default=False, static=True)
     is_binary: bool = field(default=False, static=True)
     reacts: bool = field(default=False, static=True)

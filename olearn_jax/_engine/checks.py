@@ -3,11 +3,11 @@
 import math
 import pathlib
 import sys
-from typing import Any
 
 import jax
 
 from olearn_jax._core import machine
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.ranges import require_count
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
@@ -21,7 +21,7 @@ SMALLER_GAME = "use fewer experts or dimensions, or a learner with a smaller sta
 SEEDS = "[0, 4294967295]"
 
 
-def require_learner(learner: Any) -> None:
+def require_learner(learner: object) -> None:
     if isinstance(learner, type) and issubclass(learner, Learner):
         raise TypeError(f"the learner must be built first: write {learner.__name__}(...)")
     if not isinstance(learner, Learner):
@@ -30,7 +30,7 @@ def require_learner(learner: Any) -> None:
         )
 
 
-def require_comparator(comparator: Any, *learners: Learner) -> None:
+def require_comparator(comparator: object, *learners: Learner) -> None:
     if comparator is not None and not isinstance(comparator, Comparator):
         raise TypeError(
             f"expected a comparator such as ol.comparators.BestMixture(), not {comparator!r}"
@@ -53,7 +53,7 @@ def rounds_to_play(adversary: Adversary, rounds: int | None) -> int:
     return rounds
 
 
-def bytes_in(shapes: Any) -> int:
+def bytes_in(shapes: PyTree) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
@@ -66,7 +66,7 @@ def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
         )
 
 
-def require_room_to_play(owner: Any, state: Any, drawn: Any, games: int = 1) -> None:
+def require_room_to_play(owner: object, state: PyTree, drawn: PyTree, games: int = 1) -> None:
     """Past the limit, XLA may wait for ever, or the system may kill the process."""
     held = games * bytes_in(state)
     what = f"{type(owner).__name__}'s state of {held / 1e9:,.1f} GB, with one round's data,"

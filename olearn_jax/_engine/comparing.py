@@ -80,7 +80,7 @@ def against_solution(
 def kept_of(played: Result) -> dict[str, Any]:
     """One run's online results, by the names of a sweep's report."""
     kept = {name: getattr(played, name) for name in ("loss", "regret", "expected_regret")}
-    kept |= {"loss_rounding": loss_rounding(played._rest.totals)}
+    kept |= {"loss_rounding": loss_rounding(played._rest.carry.totals)}
     kept |= {"bound": played.bound.value, "tightest_bound": played.bound.tightest}
     kept |= {"valid": played.bound.valid, "failures": played.bound._failed}
     return jax.tree.map(_arrays_for(kept).asarray, kept)

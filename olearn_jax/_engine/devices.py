@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
-from olearn_jax._core.grid import Grid
+from olearn_jax._core.grid import values_of
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_tracing, option, trace
 from olearn_jax._engine.draws import Drawn, Draws
 from olearn_jax.adversaries import Adversary
@@ -16,7 +17,7 @@ from olearn_jax.adversaries import Adversary
 _LEAST_FOR_AN_ACCELERATOR = 2**15
 
 
-def local() -> list[Any]:
+def local() -> list[jax.Device]:
     """The device or the platform of `jax.default_device`, or else all of JAX's default platform."""
     chosen = option("default_device")
     is_device = not (chosen is None or isinstance(chosen, str))
@@ -27,37 +28,37 @@ def platform() -> str:
     return local()[0].platform
 
 
-def is_on_a_card(values: Any) -> bool:
+def is_on_a_card(values: object) -> bool:
     return isinstance(values, jax.Array) and next(iter(values.devices())).platform != "cpu"
 
 
 def placed(
-    numbers_in_a_round: Callable[[], int], *inputs: Any
+    numbers_in_a_round: Callable[[], int], *inputs: PyTree
 ) -> contextlib.AbstractContextManager:
     """Within this, small work runs on the CPU, unless the user has chosen a device for it."""
     is_small = may_leave_accelerator(inputs) and numbers_in_a_round() < _LEAST_FOR_AN_ACCELERATOR
     return jax.default_device("cpu") if is_small else contextlib.nullcontext()
 
 
-def may_leave_accelerator(inputs: Any) -> bool:
+def may_leave_accelerator(inputs: PyTree) -> bool:
     return platform() != "cpu" and not is_tracing() and not _is_chosen(inputs)
 
 
-def _is_chosen(inputs: Any) -> bool:
+def _is_chosen(inputs: PyTree) -> bool:
     excludes_cpu = "cpu" not in (option("platforms") or "cpu")
-    arrays = (x.values if isinstance(x, Grid) else x for x in jax.tree.leaves(inputs))
+    arrays = map(values_of, jax.tree.leaves(inputs))
     is_committed = any(isinstance(x, jax.Array) and x.committed for x in arrays)
     return option("default_device") is not None or excludes_cpu or is_committed
 
 
-def round_shapes(adversary: Adversary, dtype: Any) -> Drawn:
+def round_shapes(adversary: Adversary, dtype: DTypeLike) -> Drawn:
     return trace(_first_round, adversary, dtype=dtype).shapes
 
 
-def numbers_drawn(adversary: Adversary, dtype: Any) -> int:
+def numbers_drawn(adversary: Adversary, dtype: DTypeLike) -> int:
     """How many numbers the adversary gives in one round."""
     return sum(x.size for x in jax.tree.leaves(round_shapes(adversary, dtype)))
 
 
-def _first_round(adversary: Adversary, dtype: Any) -> Any:
+def _first_round(adversary: Adversary, dtype: DTypeLike) -> Drawn:
     return Draws.of(adversary, jnp.uint32(0), dtype).first_round()

@@ -1,15 +1,22 @@
 """An adversary's rounds for one seed."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from olearn_jax._core.context import EMPTY, Context, as_arrays, size_of, with_sleepers
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Record, cast_floats, field, is_stated, select
-from olearn_jax._core.random import as_key, round_key_data, split_seed
+from olearn_jax._core.module import (
+    PyTree,
+    Record,
+    cast_floats,
+    field,
+    is_stated,
+    select,
+    with_integers_of,
+)
+from olearn_jax._core.random import Seed, as_key, round_key_data, split_seed
 from olearn_jax._core.tracing import holds_users_code, remembered
 from olearn_jax._core.truth import Truth
 from olearn_jax._engine.host_randomness import steady_shapes
@@ -31,49 +38,53 @@ class Draws(Record):
 
     adversary: Adversary
     key_data: Array
-    dtype: Any = field(static=True)
+    dtype: DTypeLike = field(static=True)
     marks: tuple[str, ...] = field(default=(), static=True)
 
     @classmethod
     def of(
-        cls, adversary: Adversary, seed: Any, dtype: Any, marks: tuple[str, ...] = ()
+        cls, adversary: Adversary, seed: Seed, dtype: DTypeLike, marks: tuple[str, ...] = ()
     ) -> "Draws":
         if holds_users_code(adversary):
             remembered(_require_keyed, adversary, dtype=dtype)
         return cls._prepared(adversary, seed, dtype, marks)
 
     @classmethod
-    def _prepared(cls, adversary: Adversary, seed: Any, dtype: Any, marks: tuple = ()) -> "Draws":
+    def _prepared(
+        cls, adversary: Adversary, seed: Seed, dtype: DTypeLike, marks: tuple = ()
+    ) -> "Draws":
         key_data, _ = split_seed(seed)
         prepared = cast_floats(adversary, dtype).prepare(_key_at(key_data, _PREPARING))
         return cls(prepared, key_data, dtype, marks)
 
-    def first_process(self) -> Any:
+    def first_process(self) -> PyTree:
         state = self.adversary._first_state(_key_at(self.key_data, _FIRST_STATE))
         return cast_floats(state, self.dtype)
 
-    def first_memory(self) -> Any:
+    def first_memory(self) -> PyTree:
         return cast_floats(self.adversary.first_memory(), self.dtype)
 
     def first_round(self) -> Drawn:
         return self.step(jnp.int32(0), self.first_process())[0]
 
-    def step(self, t: Array, process: Any) -> tuple[Drawn, Any]:
+    def step(self, t: Array, process: PyTree) -> tuple[Drawn, PyTree]:
         drawn, after = self.adversary._step(process, t, _key_at(self.key_data, t))
         outcome, context = drawn if isinstance(drawn, tuple) else (drawn, EMPTY)
         outcome, context = cast_floats((as_float(outcome), as_arrays(context)), self.dtype)
         context = with_sleepers(context, outcome) if "sleepers" in self.marks else context
         if "truth" in self.marks:
             context = context.replace(_truth=cast_floats(self._truth(context), self.dtype))
-        return (outcome, context), self._like(process, cast_floats(after, self.dtype))
+        return (outcome, context), self._next_process(process, after)
 
-    def block(self, first: Any, length: int, process: Any, count: Any = None) -> tuple[Drawn, Any]:
+    def block(
+        self, first: Array | int, length: int, process: PyTree, count: Array | None = None
+    ) -> tuple[Drawn, PyTree]:
         """So many rounds, and the state after `count` of them or after all."""
         indices = first + jnp.arange(length, dtype=jnp.int32)
         if not has_state(process):
             return jax.vmap(lambda t: self.step(t, process)[0])(indices), process
 
-        def step(before: Any, t: Array) -> tuple[Any, Drawn]:
+        def step(before: PyTree, t: Array) -> tuple[PyTree, Drawn]:
             drawn, after = self.step(t, before)
             return after if count is None else select(t - first < count, after, before), drawn
 
@@ -84,23 +95,18 @@ class Draws(Record):
         is_known = is_stated(adversary, "_truth", "draw") and not adversary.reacts
         return adversary._truth(context) if is_known else Truth(reacts=adversary.reacts)
 
-    def _like(self, before: Any, after: Any) -> Any:
-        """The next state, with integers as wide as they were: their width depends on the dtype."""
-
-        def kinds(state: Any) -> Any:
-            return jax.tree.map(lambda x: f"{x.dtype.name.rstrip('0123468')}{list(x.shape)}", state)
-
-        if kinds(before) != kinds(after):
+    def _next_process(self, before: PyTree, given: PyTree) -> PyTree:
+        after = with_integers_of(before, cast_floats(given, self.dtype))
+        old, new = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", (before, after))
+        if old != new:
             raise TypeError(
                 f"{type(self.adversary).__name__}.step must return a state like that of init, "
-                f"which is {kinds(before)}, not {kinds(after)}"
+                f"which is {old}, not {new}"
             )
-        return jax.tree.map(
-            lambda x, y: y if x.dtype == y.dtype else y.astype(x.dtype), before, after
-        )
+        return after
 
 
-def _require_keyed(adversary: Adversary, dtype: Any) -> None:
+def _require_keyed(adversary: Adversary, dtype: DTypeLike) -> None:
     for reacts in (True, False) if adversary.reacts else (False,):
         try:
             is_frozen = steady_shapes(_opening, adversary, dtype=dtype, reacts=reacts) is None
@@ -112,7 +118,7 @@ def _require_keyed(adversary: Adversary, dtype: Any) -> None:
         return
 
 
-def _opening(adversary: Adversary, dtype: Any, reacts: bool) -> Any:
+def _opening(adversary: Adversary, dtype: DTypeLike, reacts: bool) -> tuple:
     """It calls every method with which an adversary plays."""
     draws = Draws._prepared(adversary, jnp.uint32(0), dtype)
     (outcome, context), process = draws.step(jnp.int32(0), draws.first_process())
@@ -134,15 +140,15 @@ def marks_for(learner: Learner, adversary: Adversary) -> tuple[str, ...]:
     return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
 
-def _key_at(key_data: Array, t: Any) -> Array:
+def _key_at(key_data: Array, t: Array | int) -> Array:
     return as_key(round_key_data(key_data, jnp.asarray(t, jnp.int32)))
 
 
-def has_state(process: Any) -> bool:
+def has_state(process: PyTree) -> bool:
     return bool(jax.tree.leaves(process))
 
 
-def checksum(process: Any) -> Array:
+def checksum(process: PyTree) -> Array:
     """One number that tells whether two engines have led a process to the same state."""
     numbers = [x for x in jax.tree.leaves(process) if jnp.issubdtype(x.dtype, jnp.number)]
     return sum((abs(x.astype(float)).sum() for x in numbers), jnp.zeros(()))

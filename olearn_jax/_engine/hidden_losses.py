@@ -1,14 +1,16 @@
 """What the engine knows of a bandit's game, although the learner does not."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import KINDS, Bound
 from olearn_jax._core.logspace import divergence
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.score import Sum
 from olearn_jax._core.truth import Truth
 from olearn_jax._protocol.games import Game
@@ -20,7 +22,7 @@ from olearn_jax.against import Means
 class HiddenLosses(NamedTuple):
     truth: Truth
     """That of the last round."""
-    gaps: Sum | None
+    gaps: Sum[Array] | None
     """The sum of the gaps in mean loss between what was played and the best arm."""
     failed: Array
     """The bits of the assumptions that whole rows of losses have broken."""
@@ -28,14 +30,14 @@ class HiddenLosses(NamedTuple):
     """In how many rounds the law was not that of the round before. The first round counts."""
 
     @classmethod
-    def start(cls, truth: Truth, dtype: Any) -> "HiddenLosses":
+    def start(cls, truth: Truth, dtype: DTypeLike) -> "HiddenLosses":
         unknown = jax.tree.map(lambda x: jnp.full(x.shape, -1, x.dtype), truth)
         gaps = None if truth.means is None else Sum.zeros_like(jnp.zeros((), dtype))
         return cls(unknown, gaps, jnp.int32(0), jnp.int32(0))
 
     def after(self, game: Game, round: Round, truth: Truth) -> "HiddenLosses":
         gaps, failed, changes = self.gaps, self.failed, self.changes
-        if gaps is not None:
+        if gaps is not None and truth.means is not None:
             gaps = gaps.add((round.action * (truth.means - truth.means.min())).sum())
             changes += (_law(truth) != _law(self.truth)).any()
         for assumption, holds in game.assumes(round.outcome, round.context, truth).items():
@@ -58,16 +60,19 @@ class HiddenLosses(NamedTuple):
     def pseudo_regret(self) -> Array | None:
         return None if self.gaps is None else self.gaps.value
 
-    def judged(self, learner: Learner, state: Any, bound: Bound, is_own: bool) -> Bound:
+    def judged(self, learner: Learner, state: PyTree, bound: Bound, is_own: bool) -> Bound:
         """The learner's bound, in the light of the losses that it did not see."""
-        if is_own and self.truth.is_iid and learner.game.is_partial:
-            bound = learner.bound_against(state, Means(self.truth.means, self.changes <= 1))
+        means = self.truth.means
+        if is_own and means is not None and self.truth.is_iid and learner.game.is_partial:
+            bound = learner.bound_against(state, Means(means, self.changes <= 1))
         if bound._of_gaps:
             bound = bound.provided({Assumption.LINEAR: self.changes <= 1})
         valid = jnp.logical_and(bound.valid, self.failed == 0)
         return bound.replace(valid=valid, _failed=bound._failed | self.failed)
 
-    def report(self, learner: Learner, bound: Bound, each: Any, is_own: bool) -> dict[str, Array]:
+    def report(
+        self, learner: Learner, bound: Bound, each: Array | None, is_own: bool
+    ) -> dict[str, Array]:
         """What a study needs to show the bound beside the right quantity.
 
         `each` is the regret against each arm, and `is_own` says that the rival is the best of them.
@@ -82,17 +87,18 @@ class HiddenLosses(NamedTuple):
             return found
         # Against an adversary that reacts, the mean of the largest regret is not the largest mean.
         is_by_rival = bound.kind == "mean" and self.truth.reacts
-        found |= {"expert_regret": each} if is_by_rival and is_own else {}
+        found |= {"expert_regret": each} if is_by_rival and is_own and each is not None else {}
         if bound.kind == "likely":
             found["bound_delta"] = jnp.asarray(bound.delta, jnp.result_type(bound.value))
-        found |= {"lai_robbins": _lai_robbins(self.truth.means)} if self.truth.is_binary else {}
+        if self.truth.is_binary and self.truth.means is not None:
+            found["lai_robbins"] = _lai_robbins(self.truth.means)
         found["covers_regret"] = jnp.array(not (is_by_rival or is_of_gaps))
         return found | {"kind": jnp.int8(KINDS.index(bound.kind))}
 
 
 def _law(truth: Truth) -> Array:
     """What must stay the same from round to round, for a theorem about the gaps."""
-    return truth.means if truth.linear is None else jnp.stack(truth.linear)
+    return jnp.asarray(truth.means) if truth.linear is None else jnp.stack(truth.linear)
 
 
 def _lai_robbins(means: Array) -> Array:

@@ -9,12 +9,11 @@ import random
 import sys
 import time
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import jax
 import numpy as np
 
-from olearn_jax._core.module import Module
+from olearn_jax._core.module import Module, PyTree
 from olearn_jax._core.tracing import Cache, Trace, holds_users_code
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import GENERATORS
@@ -26,8 +25,8 @@ _steady: Cache[bool] = Cache(1024)
 
 
 def steady_shapes(
-    function: Callable, owner: Module, *arguments: Any, traces: int = _TRACES, **static: Any
-) -> Any:
+    function: Callable, owner: Module, *arguments: PyTree, traces: int = _TRACES, **static: object
+) -> PyTree:
     """Those of function(owner, *arguments), or None if it varies or advances a generator.
 
     `traces` must agree, or more if a generator has moved.
@@ -58,7 +57,7 @@ def steady_shapes(
     return first.shapes if is_keyed else None
 
 
-def keyed_shapes(function: Callable, learner: Learner, *arguments: Any) -> Any:
+def keyed_shapes(function: Callable, learner: Learner, *arguments: PyTree) -> PyTree:
     """`jax.eval_shape` of function(learner, *arguments), which must use no generator."""
     if not holds_users_code(learner):
         return jax.eval_shape(function, learner, *arguments)

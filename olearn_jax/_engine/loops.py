@@ -19,7 +19,6 @@ from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Plan, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
-from olearn_jax.against import Movement
 
 _ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
 
@@ -29,7 +28,7 @@ def play(
     adversary: Adversary,
     seed: Array,
     start: Result | None,
-    movement: Movement | Movements | None,
+    movement: Movements | None,
     records: Records,
     *,
     rounds: int,
@@ -38,7 +37,7 @@ def play(
     start = start and start._bare()
     given = learner, adversary, seed, start, movement, records.replace(finds_nan=True)
     if is_tracing() or kernel_stages.is_debugging():
-        return xla_loops.scan(*given, rounds=rounds, dtype=dtype)
+        return xla_loops.scan(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
     if devices.platform() == "cpu":
         source = kernel_stages.Source.of(learner, adversary, dtype)
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
@@ -46,7 +45,7 @@ def play(
             shared = [Layout.SHARED] * len(jax.tree.leaves(program.arguments))
             if kernel_stages.fits_in_memory(plan := program.plan(shared, Lanes(1, 1)), 1):
                 return _on_kernel(program, plan, given, rounds, dtype)
-    return xla_loops.in_slices(*given, rounds=rounds, dtype=dtype)
+    return xla_loops.in_slices(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
 
 
 def _program(program: Program, source: kernel_stages.Source) -> Program:

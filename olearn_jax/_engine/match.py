@@ -1,18 +1,21 @@
 """One learner against one adversary: how a round is played, and how the accounts are read."""
 
 import functools
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Record, cast_floats, field, with_integers_of
-from olearn_jax._core.random import as_key, split_seed
-from olearn_jax._core.score import Score, Sum
+from olearn_jax._core.module import PyTree, Record, cast_floats, field, with_integers_of
+from olearn_jax._core.random import Seed, as_key, split_seed
+from olearn_jax._core.score import Block, Score, Sum
 from olearn_jax._core.sums import in_precision
 from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._engine.checks import require_room_to_play
@@ -27,18 +30,23 @@ from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.against import Movement, Rank
 from olearn_jax.comparators import Solution
+from olearn_jax.comparators._online import Online, Tracker
+
+# A sweep adds a few rounds' scores to a `Block`, and empties that into the `Sum`.
+Totals = TypeVar("Totals", Sum[Score], Block)
 
 
-class Carry(NamedTuple):
+class Carry(NamedTuple, Generic[Totals]):
     """All that passes from round to round. `process` is for `Draws`, and may run a block ahead."""
 
-    state: Any
-    memory: Any
-    totals: Any  # A `Sum`, or the `Block` that is on its way there.
-    process: Any = ()
-    bad_round: Any = None  # The first that gave a NaN, if that is watched for.
-    facts: Any = None
-    trackers: Any = ()  # An online comparator's, for the regret and perhaps for the expected one.
+    state: PyTree
+    memory: PyTree
+    totals: Totals
+    process: PyTree = ()
+    bad_round: Array | None = None  # The first that gave a NaN, if that is watched for.
+    hidden: HiddenLosses | None = None
+    # An online comparator's, for the regret and perhaps for the expected one.
+    trackers: tuple[Tracker, ...] = ()
 
 
 class Summary(NamedTuple):
@@ -54,13 +62,13 @@ class Summary(NamedTuple):
 class Movements(NamedTuple):
     """How far a comparator has moved by each of some rounds."""
 
-    rounds: Any
+    rounds: Array | np.ndarray
     so_far: Movement
 
 
-def movement_by(t: Any, movement: Movement | Movements | None) -> Movement | None:
-    if not isinstance(movement, Movements):
-        return movement
+def movement_by(t: Array | int, movement: Movements | None) -> Movement | None:
+    if movement is None:
+        return None
     index = jnp.searchsorted(movement.rounds[:-1], t) if len(movement.rounds) > 1 else 0
     return Movement(*(jnp.asarray(x)[index] for x in movement.so_far))
 
@@ -70,14 +78,14 @@ class Match(Record):
 
     learner: Learner
     reacting: Adversary | None
-    dtype: Any = field(static=True)
+    dtype: DTypeLike = field(static=True)
 
     @classmethod
-    def of(cls, learner: Learner, draws: Draws | None, dtype: Any) -> "Match":
+    def of(cls, learner: Learner, draws: Draws | None, dtype: DTypeLike) -> "Match":
         reacting = draws.adversary if draws is not None and draws.adversary.reacts else None
         return cls(cast_floats(learner, dtype), reacting, dtype)
 
-    def start(self, seed: Any, drawn: Drawn, size: int | None, records: Records) -> Carry:
+    def start(self, seed: Seed, drawn: Drawn, size: int | None, records: Records) -> Carry:
         """The learner's side of the carry before round 1. It reads only the shapes of `drawn`."""
         key, size = as_key(split_seed(seed)[1]), size or self.learner.game.size_of(*drawn)
         if holds_users_code(self.learner):
@@ -85,19 +93,19 @@ class Match(Record):
         state = in_precision(self.learner.init(size, key), self.dtype)
         require_room_to_play(self.learner, state, drawn)
 
-        def alone(learner: Learner, *given: Any) -> tuple[Score, Any]:
+        def alone(learner: Learner, *given: PyTree) -> tuple[Score, PyTree]:
             round, score, _ = Match(learner, None, self.dtype).play(0, *given)
             return score, round.next_state
 
         score, _ = keyed_shapes(alone, self.learner, state, (), drawn)
         totals, truth = Sum.zeros_like(score), drawn[1]._truth
-        facts = None if truth is None else HiddenLosses.start(truth, self.dtype)
+        hidden = None if truth is None else HiddenLosses.start(truth, self.dtype)
         bad_round = jnp.int32(0) if records.finds_nan else None
         if trackers := self._trackers(records.rival, totals):
             require_room_to_play(records.rival, trackers, drawn)
-        return Carry(state, (), totals, (), bad_round, facts, trackers)
+        return Carry(state, (), totals, (), bad_round, hidden, trackers)
 
-    def _trackers(self, rival: Any, totals: Sum) -> tuple:
+    def _trackers(self, rival: Online | None, totals: Sum[Score]) -> tuple[Tracker, ...]:
         if rival is None:
             return ()
         learner, each = self.learner, self.learner.game.regret(totals)[1]
@@ -110,11 +118,13 @@ class Match(Record):
             )
         return (rival._tracker(jnp.zeros_like(each)),) * (1 + (totals.high.expected is not None))
 
-    def play(self, t: Any, state: Any, memory: Any, drawn: Drawn) -> tuple[Round, Score, Any]:
+    def play(
+        self, t: Array | int, state: PyTree, memory: PyTree, drawn: Drawn
+    ) -> tuple[Round, Score, PyTree]:
         """A round, its score, and what the adversary then remembers."""
         outcome, context = drawn[0], drawn[1].replace(_truth=None)
 
-        def reveal(move: Move) -> tuple[Array, Any]:
+        def reveal(move: Move) -> tuple[Array, PyTree]:
             if self.reacting is None:
                 return outcome, memory
             chosen, kept = self.reacting.react(outcome, move.weights, context, memory)
@@ -124,15 +134,14 @@ class Match(Record):
         after, score = cast_floats((round.next_state, score), self.dtype)
         return round.replace(next_state=after, loss=score.loss), score, memory
 
-    def step(self, t: Any, carry: Carry, drawn: Drawn) -> tuple[Carry, Round]:
+    def step(
+        self, t: Array | int, carry: Carry[Totals], drawn: Drawn
+    ) -> tuple[Carry[Totals], Round]:
         round, score, memory = self.play(t, carry.state, carry.memory, drawn)
-        after = carry._replace(
-            state=round.next_state, memory=memory, totals=carry.totals.add(score)
-        )
-        if carry.facts is not None:
-            after = after._replace(
-                facts=carry.facts.after(self.learner.game, round, drawn[1]._truth)
-            )
+        totals = carry.totals.add(score)
+        after = carry._replace(state=round.next_state, memory=memory, totals=totals)
+        if carry.hidden is not None and (truth := drawn[1]._truth) is not None:
+            after = after._replace(hidden=carry.hidden.after(self.learner.game, round, truth))
         if carry.trackers:
             after = after._replace(trackers=self._tracked(carry.trackers, round, score))
         if carry.bad_round is None:
@@ -140,7 +149,7 @@ class Match(Record):
         is_first = (carry.bad_round == 0) & is_bad(after)
         return after._replace(bad_round=jnp.where(is_first, t + 1, carry.bad_round)), round
 
-    def _tracked(self, trackers: tuple, round: Round, score: Score) -> tuple:
+    def _tracked(self, trackers: tuple, round: Round, score: Score) -> tuple[Tracker, ...]:
         game = self.learner.game
         played = round.action if game.outcomes == "losses" else round.weights
         return tuple(
@@ -150,13 +159,13 @@ class Match(Record):
             )
         )
 
-    def summary(self, carry: Carry, movement: Movement | None = None) -> Summary:
+    def summary(self, carry: Carry[Sum[Score]], movement: Movement | None = None) -> Summary:
         game, (high, low), solution = self.learner.game, carry.totals, None
         regret, expert_regret = expected, expected_each = game.regret(carry.totals)
         if high.expected is not None:
             expected, expected_each = game.regret(Sum(high.expected, low.expected))
         loss, bound = high.loss + low.loss, self._bound(carry, movement)
-        if carry.trackers:
+        if carry.trackers and expert_regret is not None and expected_each is not None:
             regret, point = carry.trackers[0].best(expert_regret)
             expected, _ = carry.trackers[-1].best(expected_each)
             solution = Solution(loss - regret, point, jnp.zeros_like(loss))
@@ -173,7 +182,7 @@ class Match(Record):
             _tighter=tightest,
             _failed=bound._failures.astype(jnp.int32),
         )
-        gaps = None if carry.facts is None else carry.facts.pseudo_regret
+        gaps = None if carry.hidden is None else carry.hidden.pseudo_regret
         return Summary(loss, regret, expected, expert_regret, bound, gaps, solution)
 
     def _bound(self, carry: Carry, movement: Movement | None) -> Bound:
@@ -189,16 +198,21 @@ class Match(Record):
             bound = learner.bound_against(state, movement)
         if not isinstance(bound, Bound):
             raise TypeError(f"{type(learner).__name__}'s bound must be returned as ol.Bound(value)")
-        if carry.facts is None:
+        if carry.hidden is None:
             return bound
-        return carry.facts.judged(learner, state, bound, movement is None and not carry.trackers)
+        return carry.hidden.judged(learner, state, bound, movement is None and not carry.trackers)
 
     def report(
-        self, t: Any, carry: Carry, coming: Any, movement: Any, records: Records
+        self,
+        t: Array | int,
+        carry: Carry,
+        coming: Drawn,
+        movement: Movements | None,
+        records: Records,
     ) -> dict[str, Array]:
         """What a sweep keeps of a run after t rounds. It records the round that is `coming`."""
         summary = self.summary(carry, movement_by(t, movement))
-        report = {
+        report: dict[str, PyTree] = {
             "loss": summary.loss,
             "regret": summary.regret,
             "expected_regret": summary.expected_regret,
@@ -211,9 +225,11 @@ class Match(Record):
             "in_expectation": jnp.array(summary.bound.in_expectation),
             "is_bad": is_bad(carry),
         }
-        if carry.facts is not None:
+        if carry.hidden is not None:
             is_own = movement is None and not carry.trackers
-            report |= carry.facts.report(self.learner, summary.bound, summary.expert_regret, is_own)
+            report |= carry.hidden.report(
+                self.learner, summary.bound, summary.expert_regret, is_own
+            )
         report |= {"bad_round": carry.bad_round} if records.finds_nan else {}
         report |= {"checksum": checksum(carry.process)} if has_state(carry.process) else {}
         round = functools.cache(lambda: self.play(t, carry.state, carry.memory, coming)[0])
@@ -221,7 +237,7 @@ class Match(Record):
 
 
 def begin(
-    learner: Learner, adversary: Adversary, seed: Any, dtype: Any, records: Records
+    learner: Learner, adversary: Adversary, seed: Seed, dtype: DTypeLike, records: Records
 ) -> tuple[Draws, Match, Carry]:
     """All that a game needs, for a loop that draws its own rounds."""
     draws = Draws.of(adversary, seed, dtype, marks_for(learner, adversary))
@@ -230,7 +246,7 @@ def begin(
     return draws, match, carry._replace(memory=draws.first_memory(), process=draws.first_process())
 
 
-def magnitude_of(totals: Sum, xp: Any = jnp) -> Any:
+def magnitude_of(totals: Sum[Score], xp: ModuleType = jnp) -> Array:
     """The size of the totals behind a regret, by which its rounding error is judged.
 
     The learner's term holds no offset and no distant expert. A game without one subtracts its loss.
@@ -240,7 +256,7 @@ def magnitude_of(totals: Sum, xp: Any = jnp) -> Any:
     return xp.where(size < xp.inf, size, 0)
 
 
-def loss_rounding(totals: Sum) -> Any:
+def loss_rounding(totals: Sum[Score]) -> Array:
     """What the total loss lost when it was rounded to one float."""
     high, low = totals.high.loss, totals.low.loss
     return low - ((high + low) - high)

@@ -6,11 +6,11 @@ quadratic loss it is a surrogate, and the true regret is worked out afterwards, 
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import Record
@@ -68,7 +68,7 @@ class Measure:
         elif linearised and not self.corrects:
             self.name += _LINEARISED
 
-    def solves_after(self, failures: Any) -> bool:
+    def solves_after(self, failures: ArrayLike) -> bool:
         """Turn to the solver if runs show that their online least squares has lost its digits."""
         is_online = self._asked is None and not self.corrects and is_concrete(failures)
         if is_lost := is_online and bool((np.asarray(failures) & Assumption.CONDITIONING).any()):

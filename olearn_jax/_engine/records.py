@@ -10,6 +10,7 @@ from jax import Array
 
 from olearn_jax._core.module import Record, field
 from olearn_jax._protocol.rounds import Round
+from olearn_jax.comparators._online import Online
 
 Asked: TypeAlias = str | Iterable[str | Mapping] | Mapping[str, Callable[[Round], Array]] | None
 
@@ -36,14 +37,8 @@ QUANTITIES = {
 OWN = "own "
 _OF_A_STUDY = {
     *("loss", "expected_regret", "valid", "in_expectation", "tightest_bound", "bad_round"),
-    *(
-        "pseudo_regret",
-        "covers_regret",
-        "covers_pseudo_regret",
-        "bound_delta",
-        "lai_robbins",
-        "bound_kind",
-    ),
+    *("pseudo_regret", "covers_regret", "covers_pseudo_regret"),
+    *("bound_delta", "bound_kind", "lai_robbins"),
     *("masked", "comparator", "expert", "round", "learner", "adversary", "seed", "sequence"),
 }
 
@@ -61,11 +56,11 @@ class Records(Record):
     """
 
     names: tuple[str, ...] = field(default=(), static=True)
-    functions: tuple[tuple[str, Callable[[Round], Any]], ...] = field(default=(), static=True)
+    functions: tuple[tuple[str, Callable[[Round], object]], ...] = field(default=(), static=True)
     finds_nan: bool = field(default=False, static=True)
     reports: bool = field(default=False, static=True)
-    rival: Any = None
-    readers: Any = None
+    rival: Online | None = None
+    readers: Mapping[str, Callable[[Round], Array]] | None = None
 
     @property
     def for_play(self) -> "Records":
@@ -108,14 +103,13 @@ class Records(Record):
         return not all(x in QUANTITIES and QUANTITIES[x].is_of_the_move for x in self.of_rounds)
 
     def read(
-        self, round: Callable[[], Round], summary: Callable[[], Any], prefix: str = ""
-    ) -> dict[str, Any]:
+        self, round: Callable[[], Round], summary: Callable[[], tuple], prefix: str = ""
+    ) -> dict[str, Array]:
         """The round and the summary are asked for only if they are needed."""
         found = {name: reader(round()) for name, reader in (self.readers or {}).items()}
         for name, function in self.functions:
-            if not isinstance(
-                value := function(round()), Array | np.ndarray | np.generic | float | int
-            ):
+            value = function(round())
+            if not isinstance(value, Array | np.ndarray | np.generic | float | int):
                 raise TypeError(
                     f"the function {name!r} must return an array, not a {type(value).__name__}"
                 )

@@ -10,11 +10,12 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.module import Record, cast_floats, field, unchecked_replace
+from olearn_jax._core.module import PyTree, Record, cast_floats, field, unchecked_replace
 from olearn_jax._core.printing import shown
-from olearn_jax._core.score import Sum
+from olearn_jax._core.random import Seed
+from olearn_jax._core.score import Score, Sum
 from olearn_jax._engine.draws import Drawn, has_state
-from olearn_jax._engine.match import Carry, Match, movement_by
+from olearn_jax._engine.match import Carry, Match, Movements, movement_by
 from olearn_jax._engine.measure import cannot_be_had
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.saving import from_named_leaves, named_leaves
@@ -30,12 +31,8 @@ WITHOUT_ROUNDS = cannot_be_had(
 class _Rest(NamedTuple):
     """What else a game needs to go on."""
 
-    seed: Array
-    memory: Any
-    process: Any
-    facts: Any
-    trackers: tuple
-    totals: Sum
+    seed: Seed
+    carry: Carry[Sum[Score]]  # Without `state` and `bad_round`, which the result itself holds.
     learner: Learner | None
     is_unchanged: Array
 
@@ -75,12 +72,12 @@ class Result(Record):
     loss: Array
     surrogate_regret: Array
     comparator: str = field(static=True)
-    state: Any
+    state: PyTree
     rounds: Array
     history: dict[str, Array]
     bad_round: Array
     _regrets: Regrets
-    _rest: "_Rest"
+    _rest: _Rest
     pseudo_regret: Array | None = None
     _columns: tuple | None = field(default=None, static=True)
     # For these `_regrets` has only the surrogate. `_deferred`, which is no field, solves them.
@@ -132,7 +129,7 @@ class Result(Record):
         regrets = self._regrets._replace(solution=None)
         return self.replace(history={}, _regrets=regrets, _unsolved=())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The learner only tells whether a game goes on unchanged, and may hold a lambda."""
         try:
             pickle.dumps(self._rest.learner)
@@ -158,19 +155,19 @@ class Result(Record):
 
 
 class Progress(NamedTuple):
-    carry: Carry
+    carry: Carry[Sum[Score]]
     done: Array
 
 
 def resumed(fresh: Carry, start: Result | None) -> Progress:
     if start is None:
         return Progress(fresh, jnp.int32(0))
-    rest, process = start._rest, resumed_process(fresh.process, start)
-    facts = None if fresh.facts is None else fresh.facts.continued(rest.facts)
+    rest, process = start._rest.carry, resumed_process(fresh.process, start)
+    hidden = None if fresh.hidden is None else fresh.hidden.continued(rest.hidden)
     if fresh.trackers and len({*map(jax.tree.structure, (fresh.trackers, rest.trackers))}) > 1:
         raise ValueError("start= was not played with this comparator, which must see every round")
     trackers = rest.trackers if fresh.trackers else ()
-    carry = Carry(start.state, rest.memory, rest.totals, process, start.bad_round, facts, trackers)
+    carry = Carry(start.state, rest.memory, rest.totals, process, start.bad_round, hidden, trackers)
     ours, theirs = map(named_leaves, (fresh, carry))
     # Only float32 keeps what rounding has lost, and a game may go on in the other precision.
     shapes = [
@@ -182,18 +179,18 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
     return Progress(carry, start.rounds)
 
 
-def resumed_process(fresh: Any, start: Result | None) -> Any:
+def resumed_process(fresh: PyTree, start: Result | None) -> PyTree:
     if start is None or not has_state(fresh):
         return fresh
-    if jax.tree.map(jnp.shape, fresh) != jax.tree.map(jnp.shape, start._rest.process):
+    if jax.tree.map(jnp.shape, fresh) != jax.tree.map(jnp.shape, start._rest.carry.process):
         raise ValueError(
             "start= was played against another adversary, so this Process has no state"
         )
-    return start._rest.process
+    return start._rest.carry.process
 
 
 def advance(
-    match: Match, records: Records, movement: Any, progress: Progress, drawn: Drawn
+    match: Match, records: Records, movement: Movements | None, progress: Progress, drawn: Drawn
 ) -> tuple[Progress, dict[str, Array]]:
     """Play a round, and return what `records` asks to know about it."""
     after, round = match.step(progress.done, progress.carry, drawn)
@@ -201,12 +198,12 @@ def advance(
     summary = functools.cache(lambda: match.summary(after, movement_by(done, movement)))
     found = records.read(lambda: round, summary)
     if records.reports:
-        found |= match.report(done, after._replace(process=()), None, movement, Records())
+        found |= match.report(done, after._replace(process=()), drawn, movement, Records())
     return Progress(after, done), found
 
 
 def concluded(
-    match: Match, progress: Progress, seed: Array, start: Result | None, movement: Any
+    match: Match, progress: Progress, seed: Seed, start: Result | None, movement: Movements | None
 ) -> Result:
     """The result, without its history."""
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
@@ -223,17 +220,8 @@ def concluded(
         state=carry.state,
         rounds=done,
         history={},
-        bad_round=carry.bad_round,
-        _rest=_Rest(
-            seed,
-            carry.memory,
-            carry.process,
-            carry.facts,
-            carry.trackers,
-            carry.totals,
-            match.learner,
-            is_unchanged,
-        ),
+        bad_round=jnp.asarray(carry.bad_round),
+        _rest=_Rest(seed, carry._replace(state=(), bad_round=None), match.learner, is_unchanged),
     )
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,20 @@ from olearn_jax._engine.result import Result
 _DRIFT_IN_FLOAT64 = 1e-10
 
 
-def as_report(result: Result) -> dict[str, Any]:
+def as_report(result: Result) -> dict[str, np.ndarray]:
     """A concrete result on the host, by the names of a sweep's report."""
     bound = result.bound
     found = {name: getattr(result, name) for name in ("loss", "regret", "expected_regret")}
     found |= {"bound": bound.value, "tightest_bound": bound._tighter, "valid": bound.valid}
     found |= {"failures": bound._failed, "in_expectation": bound.in_expectation}
     found |= {"bound_delta": bound.delta} if bound.kind == "likely" else {}
-    found = {name: np.asarray(x) for name, x in found.items()}
-    return found | {"magnitude": magnitude_of(result._rest.totals, np)}
+    found["magnitude"] = magnitude_of(result._rest.carry.totals, np)
+    return {name: np.asarray(x) for name, x in found.items()}
 
 
-def warn_of_results(found: dict[str, Any], name_of: Callable[[tuple], str], is_own: bool) -> None:
+def warn_of_results(
+    found: dict[str, np.ndarray], name_of: Callable[[tuple], str], is_own: bool
+) -> None:
     """For arrays of one shape, by the names of a sweep's report.
 
     Args:

@@ -95,7 +95,9 @@ class Review:
         _, adversary, seed, rounds, dtype, _ = self.setup
         solving.require_solvable(adversary, rounds, dtype)
         sequence = solving.sequence_of(adversary, seed, rounds, dtype)
-        if sequence.checksum is not None and is_concrete(process := self.played._rest.process):
+        if sequence.checksum is not None and is_concrete(
+            process := self.played._rest.carry.process
+        ):
             solving.require_same_process(adversary, sequence, checksum(process))
         return sequence._replace(outcomes=self._kept("outcomes")) if adversary.reacts else sequence
 

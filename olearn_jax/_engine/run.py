@@ -1,20 +1,21 @@
 """One game."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.module import unchecked_replace
+from olearn_jax._core.module import PyTree, unchecked_replace
+from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, comparing, precision, solving
-from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.deferring import Deferred
 from olearn_jax._engine.draws import Draws, has_state, marks_for
+from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, as_played
 from olearn_jax._engine.records import Asked, Records
@@ -32,7 +33,7 @@ from olearn_jax.comparators import Comparator
 @one_call()
 def run(
     learner: Learner,
-    adversary: Adversary | Any,
+    adversary: Adversary | ArrayLike,
     *,
     rounds: int | None = None,
     seed: int | Array | None = None,
@@ -156,18 +157,18 @@ def _played(
     return result.replace(_unsolved=tuple(unsolved)), played
 
 
-def _seed_of(seed: Any, start: Result | None) -> Any:
+def _seed_of(seed: Seed | None, start: Result | None) -> Seed:
     if seed is None:
         return np.uint32(0) if start is None else start._rest.seed
     return seed if isinstance(seed, Array) else np.uint32(require_count("seed", seed, checks.SEEDS))
 
 
-def _dtype_of(tree: Any) -> Any:
+def _dtype_of(tree: PyTree) -> np.dtype:
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
     return jnp.promote_types(jnp.result_type(float, *floats), jnp.float32)
 
 
-def _columns_of(source: Any, start: Result | None) -> tuple | None:
+def _columns_of(source: object, start: Result | None) -> tuple | None:
     """A data frame's experts, which must be those of the game that it continues."""
     earlier = None if start is None else start._columns
     columns = tuple(source.columns) if hasattr(source, "columns") else earlier
@@ -177,7 +178,12 @@ def _columns_of(source: Any, start: Result | None) -> tuple | None:
 
 
 def _explain(
-    learner: Learner, adversary: Adversary, seed: Array, start: Result | None, bad: int, dtype: Any
+    learner: Learner,
+    adversary: Adversary,
+    seed: Seed,
+    start: Result | None,
+    bad: int,
+    dtype: DTypeLike,
 ) -> str:
     done = 0 if start is None else int(start.rounds)
     if bad <= done or not is_concrete(learner, adversary):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from olearn_jax._core.module import PyTree
 from olearn_jax._core.storage import describe, differences, read_archive, spelt, write_archive
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.state_migrations import migrated_leaves
@@ -17,7 +18,7 @@ from olearn_jax._protocol.learner import Learner
 _KIND, _VERSION = "learner state", 3
 
 
-def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
+def save_state(path: str | os.PathLike, learner: Learner, state: PyTree) -> None:
     """Write a learner's state, for `load_state`.
 
     The file is a NumPy archive with a format version and no pickle. It is written atomically: after
@@ -33,7 +34,7 @@ def save_state(path: str | os.PathLike, learner: Learner, state: Any) -> None:
     write_archive(path, _KIND, _VERSION, header, jax.device_get(arrays))
 
 
-def load_state(path: str | os.PathLike, learner: Learner) -> Any:
+def load_state(path: str | os.PathLike, learner: Learner) -> PyTree:
     """The state that `save_state` wrote, exactly. The file holds no code, so give the learner.
 
     A float64 state is in NumPy's arrays unless JAX has 64 bits enabled, as that of `run` is.
@@ -58,7 +59,7 @@ def load_state(path: str | os.PathLike, learner: Learner) -> Any:
 
 
 def migrated(
-    saved: Mapping[str, np.ndarray], like: Any, start: Callable[[int], object]
+    saved: Mapping[str, np.ndarray], like: PyTree, start: Callable[[int], object]
 ) -> dict[str, np.ndarray]:
     """The leaves of a state of any release, as those of a state like today's."""
     return migrated_leaves(saved, named_leaves(like), lambda size: named_leaves(start(size)))
@@ -69,19 +70,19 @@ def float64_start(learner: Learner, size: int) -> object:
         return learner.init(size, jax.random.key(0))
 
 
-def named_leaves(state: Any) -> dict[str, Any]:
+def named_leaves(state: PyTree) -> dict[str, Any]:
     """The leaves by their paths, such as "state.inner.behind"."""
     return {f"state{jax.tree_util.keystr(at)}": x for at, x in jax.tree.leaves_with_path(state)}
 
 
-def from_named_leaves(like: Any, leaves: Mapping[str, Any], source: object) -> Any:
+def from_named_leaves(like: PyTree, leaves: Mapping[str, object], source: object) -> PyTree:
     names = named_leaves(like)
     if odd := sorted(names.keys() ^ leaves.keys()):
         raise ValueError(f"{source} does not hold this learner's state: they differ in {odd[0]}")
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in names])
 
 
-def require_same(source: object, setting: str, saved: Any, given: Any) -> None:
+def require_same(source: object, setting: str, saved: object, given: object) -> None:
     """Compare two results of `describe`."""
     if places := list(differences(saved, given)):
         names = {place[-1] for place in places}
@@ -97,11 +98,11 @@ def _is_float64(leaves: Iterable) -> bool:
     return any(getattr(leaf, "dtype", None) == np.float64 for leaf in leaves)
 
 
-def _first_state(learner: Learner, size: int) -> Any:
+def _first_state(learner: Learner, size: int) -> PyTree:
     return jax.eval_shape(lambda: learner.init(size, jax.random.key(0)))
 
 
-def _size_of(learner: Learner, state: Any) -> int:
+def _size_of(learner: Learner, state: PyTree) -> int:
     """A size at which `init` gives a state of this structure, which is all that loading needs."""
     lengths = {length for leaf in jax.tree.leaves(state) for length in np.shape(leaf)}
     for size in sorted(lengths | {1, 2}):

@@ -45,6 +45,7 @@ MOVED = (
     (r"\.proof\.sums(\.\w+)\['sides'\]$", r".moments\1[1]"),
     (r"\.own\.members", ".members"),
     (r"\.inner\b", ".chooser"),
+    (r"^(\[\d+\]|)\.hidden\b", r"\1.facts"),
 )
 # A line may read the leaves that those before it make.
 GAINED = (

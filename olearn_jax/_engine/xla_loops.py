@@ -2,14 +2,16 @@
 
 import functools
 import time
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
-from olearn_jax._core.module import cast_floats, select
+from olearn_jax._core.module import PyTree, cast_floats, select
+from olearn_jax._core.random import Seed
 from olearn_jax._core.tracing import compiled, trace
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.draws import Draws, marks_for
@@ -18,18 +20,29 @@ from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
-from olearn_jax.against import Movement
 
+Count = TypeVar("Count", int, Array)
 _LONGEST_BLOCK, _BLOCK_BYTES = 1024, 2**20
 _SECONDS_IN_A_SLICE, _MOST_GROWTH, _HISTORY_BYTES = 0.1, 16, 2**22
 
 
-def first_index(adversary: Adversary, done: Any) -> Any:
+class Inputs(NamedTuple):
+    """The arrays that one game is played from."""
+
+    learner: Learner
+    adversary: Adversary
+    seed: Seed
+    start: Result | None
+    movements: Movements | None
+    records: Records
+
+
+def first_index(adversary: Adversary, done: Count) -> Count:
     """A generated game goes on where it stopped; a table starts at its own first row."""
     return done if adversary.rounds is None else 0 * done
 
 
-def require_room(rounds: int, row: dict[str, Any]) -> None:
+def require_room(rounds: int, row: dict[str, PyTree]) -> None:
     checks.require_room(
         f"recording {' and '.join(row)} for {rounds:,} rounds",
         rounds * checks.bytes_in(row),
@@ -37,21 +50,23 @@ def require_room(rounds: int, row: dict[str, Any]) -> None:
     )
 
 
-@compiled
-def scan(
-    learner: Learner,
-    adversary: Adversary,
-    seed: Array,
-    start: Result | None,
-    movement: Movement | Movements | None,
-    records: Records,
-    rounds: int,
-    dtype: Any,
-) -> Result:
+def _begun(given: Inputs, dtype: DTypeLike) -> tuple[Draws, Match, Progress, dict[str, Array]]:
+    """The two sides, where the game stands, and the shapes of a row of its history."""
+    learner, adversary, seed, start, movements, records = given
     draws, match, fresh = begin(learner, adversary, seed, dtype, records)
-    progress = cast_floats(resumed(fresh, start), dtype)
-    step = functools.partial(advance, match, records, movement)
-    first = first_index(adversary, progress.done)
+    progress, row = cast_floats(resumed(fresh, start), dtype), {}
+    if records.names or records.functions:
+        step = functools.partial(advance, match, records, movements)
+        row = jax.eval_shape(step, progress, jax.eval_shape(draws.first_round))[1]
+    return draws, match, progress, row
+
+
+@compiled
+def scan(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
+    draws, match, progress, row = _begun(given, dtype)
+    require_room(rounds, row)
+    step = functools.partial(advance, match, given.records, given.movements)
+    first = first_index(given.adversary, progress.done)
 
     # A gradient keeps one carry for each block, and plays the block again on the way back.
     @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
@@ -59,20 +74,18 @@ def scan(
         drawn, process = draws.block(t, count, progress.carry.process)
         return lax.scan(step, with_process(progress, process), drawn)
 
-    drawn = jax.eval_shape(draws.first_round)
-    if records.names or records.functions:
-        require_room(rounds, jax.eval_shape(step, progress, drawn)[1])
-    block = _block_length(rounds, checks.bytes_in(drawn))
+    block = _block_length(rounds, checks.bytes_in(jax.eval_shape(draws.first_round)))
     starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
     progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
     history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
     if rest := rounds % block:
         progress, tail = play_block(progress, first + rounds - rest, rest)
         history = {name: jnp.concatenate([history[name], tail[name]]) for name in tail}
-    return concluded(match, progress, seed, start, movement).replace(history=history)
+    result = concluded(match, progress, given.seed, given.start, given.movements)
+    return result.replace(history=history)
 
 
-def with_process(progress: Progress, process: Any) -> Progress:
+def with_process(progress: Progress, process: PyTree) -> Progress:
     return progress._replace(carry=progress.carry._replace(process=process))
 
 
@@ -82,25 +95,26 @@ def _block_length(rounds: int, bytes_a_round: int) -> int:
     return next((n for n in range(most, most // 8, -1) if rounds % n == 0), most)
 
 
-def in_slices(
-    learner: Learner,
-    adversary: Adversary,
-    seed: Array,
-    start: Result | None,
-    movement: Movement | Movements | None,
-    records: Records,
-    rounds: int,
-    dtype: Any,
-) -> Result:
+def in_slices(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     """XLA cannot be interrupted, so each call is short, and Python takes Ctrl-C between two."""
-    given = jax.device_put((learner, adversary, seed, movement, records))
-    progress, row = _opening(given, start, dtype=dtype)
+    # The slices see no `start`, so that a game that goes on shares their program.
+    adversary, start, given = (
+        given.adversary,
+        given.start,
+        jax.device_put(given._replace(start=None)),
+    )
+    progress, row = _opening(given._replace(start=start), dtype=dtype)
     require_room(rounds, row)
     block = _block_length(rounds, checks.bytes_in(devices.round_shapes(adversary, dtype)))
     room = block * max(1, min(rounds, _HISTORY_BYTES // max(checks.bytes_in(row), 1)) // block)
     # A GPU waits for the host in each turn of a loop whose length it does not know.
     is_fixed = devices.platform() != "cpu"
-    shape: dict[str, Any] = {"block": block, "room": room, "is_fixed": is_fixed, "dtype": dtype}
+    shape = {
+        "block": block,
+        "room": room,
+        "is_fixed": is_fixed,
+        "dtype": dtype,
+    }
     first = first_index(adversary, 0 if start is None else int(start.rounds))
     play = trace(_slice, given, progress, row, np.zeros(2, np.int32), **shape).compiled()
 
@@ -118,34 +132,29 @@ def in_slices(
             growth = min(max(_SECONDS_IN_A_SLICE, 4 * quickest) / seconds, _MOST_GROWTH)
             pace = max(int(count * growth), 1)
         done += count
-    result = _conclusion(given[0], progress, given[2], start, given[3], dtype=dtype)
+    result = _conclusion(given.learner, progress, given.seed, start, given.movements, dtype=dtype)
     return result.replace(history=jax.device_put(history))
 
 
 @compiled
-def _opening(given: tuple, start: Result | None, dtype: Any) -> tuple[Progress, dict[str, Array]]:
+def _opening(given: Inputs, dtype: DTypeLike) -> tuple[Progress, dict[str, Array]]:
     """Where the game stands, and a blank row of its history."""
-    learner, adversary, seed, movement, records = given
-    draws, match, fresh = begin(learner, adversary, seed, dtype, records)
-    progress, row = cast_floats(resumed(fresh, start), dtype), {}
-    if records.names or records.functions:
-        step = functools.partial(advance, match, records, movement)
-        row = jax.eval_shape(step, progress, jax.eval_shape(draws.first_round))[1]
+    _, _, progress, row = _begun(given, dtype)
     return progress, {name: jnp.zeros(x.shape, x.dtype) for name, x in row.items()}
 
 
 def _slice(
-    given: tuple,
+    given: Inputs,
     progress: Progress,
     row: dict[str, Array],
     span: Array,
     block: int,
     room: int,
     is_fixed: bool,
-    dtype: Any,
+    dtype: DTypeLike,
 ) -> tuple[Progress, dict[str, Array]]:
     """`span` has the first round's index and the number of rounds. The history has `room` rows."""
-    (learner, adversary, seed, movement, records), (first, total) = given, span
+    (learner, adversary, seed, _, movements, records), (first, total) = given, span
     draws = Draws.of(adversary, seed, dtype, marks_for(learner, adversary))
     match = Match.of(learner, draws, dtype)
 
@@ -156,7 +165,7 @@ def _slice(
         def play(index: Array, carried: tuple) -> tuple:
             before, rows = carried
             coming = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, 0, False), drawn)
-            after, found = advance(match, records, movement, before, coming)
+            after, found = advance(match, records, movements, before, coming)
             at = number * block + index
             rows = {k: lax.dynamic_update_index_in_dim(x, found[k], at, 0) for k, x in rows.items()}
             return select(index < count, after, before) if is_fixed else after, rows
@@ -169,5 +178,5 @@ def _slice(
 
 
 @compiled
-def _conclusion(learner: Learner, *given: Any, dtype: Any) -> Result:
+def _conclusion(learner: Learner, *given: PyTree, dtype: DTypeLike) -> Result:
     return concluded(Match.of(learner, None, dtype), *given)

@@ -11,7 +11,7 @@ from olearn_jax._core.ranges import require_count
 from olearn_jax._core.storage import describe
 from olearn_jax._core.tracing import compiled, holds_users_code
 from olearn_jax._engine.checks import SEEDS
-from olearn_jax._engine.data_checks import matched_by_label
+from olearn_jax._engine.labels import matched_by_label
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.bias import Debiased
 from olearn_jax._forecasts.forecaster import Forecaster, forecaster

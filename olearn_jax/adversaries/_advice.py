@@ -1,15 +1,15 @@
 """Outcomes that come with the experts' advice, and experts who sleep."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import EMPTY, Context, size_of
-from olearn_jax._core.module import Scalar, field, unchecked_replace
+from olearn_jax._core.module import PyTree, Scalar, field, unchecked_replace
 from olearn_jax._core.random import subkey, uniform
-from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._base import Adversary, Draw
 from olearn_jax.adversaries._stochastic import CoinTossing
 
 
@@ -75,8 +75,8 @@ class Contrarian(Adversary):
         return jnp.zeros(()), Context(advice=jnp.arange(2.0))
 
     def react(
-        self, outcome: Array, weights: Array, context: Context, memory: Any
-    ) -> tuple[Array, Any]:
+        self, outcome: Array, weights: Array, context: Context, memory: PyTree
+    ) -> tuple[Array, PyTree]:
         return (weights[1] < weights[0]).astype(outcome.dtype), memory
 
 
@@ -95,30 +95,29 @@ class Sleepy(CoinTossing):
     def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
         return self._with_sleepers(self.adversary.draw(t, key), key)
 
-    def _first_state(self, key: Array) -> Any:
+    def _first_state(self, key: Array) -> PyTree:
         return self.adversary._first_state(key)
 
-    def _step(self, state: Any, t: Array, key: Array) -> tuple[Any, Any]:
+    def _step(self, state: PyTree, t: Array, key: Array) -> tuple[Draw, PyTree]:
         if type(self).draw is not Sleepy.draw:
             return self.draw(t, key), state
         drawn, state = self.adversary._step(state, t, key)
         return self._with_sleepers(drawn, key), state
 
-    def _with_sleepers(self, drawn: Any, key: Array) -> tuple[Array, Context]:
+    def _with_sleepers(self, drawn: Draw, key: Array) -> tuple[Array, Context]:
         outcome, context = drawn if isinstance(drawn, tuple) else (drawn, EMPTY)
         for _ in range(_count_sleepy(self)):  # Each of nested ones needs a key of its own.
             key = subkey(key)
         levels = self._toss(key, jnp.full(size_of(outcome, context), self.awake))
-        return outcome, context.replace(
-            awake=levels if context.awake is None else levels * context.awake
-        )
+        awake = levels if context.awake is None else levels * context.awake
+        return outcome, context.replace(awake=awake)
 
     def react(
-        self, outcome: Array, weights: Array, context: Context, memory: Any
-    ) -> tuple[Array, Any]:
+        self, outcome: Array, weights: Array, context: Context, memory: PyTree
+    ) -> tuple[Array, PyTree]:
         return self.adversary.react(outcome, weights, context, memory)
 
-    def first_memory(self) -> Any:
+    def first_memory(self) -> PyTree:
         return self.adversary.first_memory()
 
     def prepare(self, key: Array) -> Self:
@@ -137,6 +136,6 @@ class Sleepy(CoinTossing):
         return self.adversary.rounds
 
 
-def _count_sleepy(part: Any) -> int:
+def _count_sleepy(part: Adversary) -> int:
     inner = [x for x in vars(part).values() if isinstance(x, Adversary)]
     return isinstance(part, Sleepy) + sum(map(_count_sleepy, inner))

@@ -1,6 +1,6 @@
 """Random losses with known means, against which a learner has a pseudo-regret."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Arms(Adversary):
         means: Each arm's mean loss. To sweep them, give `ol.grid` a row for each problem.
     """
 
-    means: Any = field(within="[0, 1]", array=True)
+    means: Array = field(within="[0, 1]", array=True)
 
     _OFFERS_TRUTH, _ARRAYS_ARE_DATA = True, False
 
@@ -63,7 +63,7 @@ class LinearArms(Adversary):
     dimension: int = field(within="[1, inf)", static=True)
     radius: Scalar = field(default=0.5, within="[0, inf)", kw_only=True)
     noise: Scalar = field(default=0.5, within="[0, inf)", kw_only=True)
-    _theta: Any = field(default=None, kw_only=True)
+    _theta: Array | None = field(default=None, kw_only=True)
 
     _OFFERS_TRUTH = True
 
@@ -73,9 +73,11 @@ class LinearArms(Adversary):
     def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
         draws = normal(key, self.arms * (self.dimension + 1)).reshape(self.arms, -1)
         context = Context(features=jax.vmap(unit)(draws[:, 1:]))
-        return self._truth(context).means + self.noise * (2 * ndtr(draws[:, 0]) - 1), context
+        return self._means(context) + self.noise * (2 * ndtr(draws[:, 0]) - 1), context
+
+    def _means(self, context: Context) -> Array:
+        return (context.needed("features") * jnp.asarray(self._theta)).sum(1)
 
     def _truth(self, context: Context) -> Truth:
         # A uniform variable is subgaussian with its own variance.
-        means = (context.features * self._theta).sum(1)
-        return Truth(means, (jnp.asarray(self.radius), self.noise / 3**0.5))
+        return Truth(self._means(context), (jnp.asarray(self.radius), self.noise / 3**0.5))

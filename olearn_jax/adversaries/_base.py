@@ -1,15 +1,16 @@
 """The adversary protocol."""
 
 import random
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Module, fields
+from olearn_jax._core.module import Module, PyTree, fields
 from olearn_jax._core.truth import Truth
 
+Draw: TypeAlias = Array | tuple[Array, Context]  # An outcome, and its context if it has one.
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 USE_THE_KEY = (
     "Its methods are traced and not called in each round, so every round and seed would get the "
@@ -45,15 +46,15 @@ class Adversary(Module):
         raise NotImplementedError(f"{type(self).__name__} must define draw(t, key)")
 
     def react(
-        self, outcome: Array, weights: Array, context: Context, memory: Any
-    ) -> tuple[Array, Any]:
+        self, outcome: Array, weights: Array, context: Context, memory: PyTree
+    ) -> tuple[Array, PyTree]:
         """The outcome once the learner's weights are known, and the memory for the next round.
 
         It sees the weights of a learner that samples, but never the draw.
         """
         return outcome, memory
 
-    def first_memory(self) -> Any:
+    def first_memory(self) -> PyTree:
         """The pytree that `react` remembers before round 1."""
         return ()
 
@@ -61,7 +62,7 @@ class Adversary(Module):
         """The adversary for one seed, with whatever it draws once for the whole game."""
         return self
 
-    def optimum_at(self, state: Any, t: Array) -> Array:
+    def optimum_at(self, state: PyTree, t: Array) -> Array:
         """The point behind the round with index t, which `comparators.Moving()` follows.
 
         `state` is that which the `step` of a `Process` gets in that round, and otherwise ().
@@ -75,10 +76,10 @@ class Adversary(Module):
         """What is known of the law of a round's losses. It holds only for this class's `draw`."""
         return Truth()
 
-    def _first_state(self, key: Array) -> Any:
+    def _first_state(self, key: Array) -> PyTree:
         return ()
 
-    def _step(self, state: Any, t: Array, key: Array) -> tuple[Any, Any]:
+    def _step(self, state: PyTree, t: Array, key: Array) -> tuple[Draw, PyTree]:
         return self.draw(t, key), state
 
     @property

@@ -1,12 +1,10 @@
 """Sequences that are built to hurt."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax.adversaries._base import Adversary
 
 # Up to here, comparing all pairs is faster in a sweep than sorting.
@@ -33,8 +31,8 @@ class ChargeHeaviest(Adversary):
         return jnp.zeros(self.experts)
 
     def react(
-        self, outcome: Array, weights: Array, context: Context, memory: Any
-    ) -> tuple[Array, Any]:
+        self, outcome: Array, weights: Array, context: Context, memory: PyTree
+    ) -> tuple[Array, PyTree]:
         # Equal weights often sum to the mass exactly, where rounding must not decide.
         charged = _mass_of_heavier(weights) < self.mass * (1 - 1e-5)
         return charged.astype(outcome.dtype), memory
@@ -53,8 +51,8 @@ class SpareLightest(Adversary):
         return jnp.full(self.experts, jnp.where(t == 0, jnp.inf, 0.0))
 
     def react(
-        self, outcome: Array, weights: Array, context: Context, memory: Any
-    ) -> tuple[Array, Any]:
+        self, outcome: Array, weights: Array, context: Context, memory: PyTree
+    ) -> tuple[Array, PyTree]:
         return jnp.where(jnp.arange(self.experts) == weights.argmin(), 0, outcome), memory
 
 

@@ -1,17 +1,15 @@
 """Random adversaries whose rounds depend on one another."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.random import normal, uniform
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._base import Adversary, Draw
 from olearn_jax.sets._geometry import unit
 
 
@@ -22,24 +20,24 @@ class Process(Adversary):
     `draw`. The state is any pytree of arrays whose shapes and dtypes stay the same.
     """
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         """The state before round 1."""
         raise NotImplementedError(f"{type(self).__name__} must define init(key)")
 
-    def step(self, state: Any, t: Array, key: Array) -> tuple[Any, Any]:
+    def step(self, state: PyTree, t: Array, key: Array) -> tuple[Draw, PyTree]:
         """The round with index t, as `Adversary.draw` would return it, and the next state."""
         raise NotImplementedError(f"{type(self).__name__} must define step(state, t, key)")
 
-    def draw(self, t: Array, key: Array) -> Array | tuple[Array, Context]:
+    def draw(self, t: Array, key: Array) -> Draw:
         raise TypeError(
             f"{type(self).__name__} has a state, so a round cannot be drawn by itself; "
             "to wrap it, write a Process that calls its init and step"
         )
 
-    def _first_state(self, key: Array) -> Any:
+    def _first_state(self, key: Array) -> PyTree:
         return self.init(key)
 
-    def _step(self, state: Any, t: Array, key: Array) -> tuple[Any, Any]:
+    def _step(self, state: PyTree, t: Array, key: Array) -> tuple[Draw, PyTree]:
         found = self.step(state, t, key)
         if not isinstance(found, tuple) or len(found) != 2 or isinstance(found[1], Context):
             raise TypeError(
@@ -60,8 +58,8 @@ class MarkovChain(Process):
             round. Or one number, the probability of leaving for any of the others alike.
     """
 
-    means: Any = field(within="[0, 1]", array=True)
-    transitions: Any = field(within="[0, 1]", array=True)
+    means: Array = field(within="[0, 1]", array=True)
+    transitions: Array = field(within="[0, 1]", array=True)
 
     _ARRAYS_ARE_DATA = False
 

@@ -1,6 +1,6 @@
 """Features on the unit sphere, and outcomes from a linear model of them."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar, field, unchecked_replace
+from olearn_jax._core.module import PyTree, Scalar, field, unchecked_replace
 from olearn_jax._core.random import normal
 from olearn_jax._core.ranges import require_count
 from olearn_jax.adversaries._base import Adversary
@@ -31,12 +31,13 @@ class _LinearModel(Adversary):
         outcome = self._outcome((self._optimum(t) * features).sum(), chance)
         return outcome, Context(features=features)
 
-    def optimum_at(self, state: Any, t: Array) -> Array:
+    def optimum_at(self, state: PyTree, t: Array) -> Array:
         return self._optimum(t)
 
 
 class _FixedModel(_LinearModel):
-    direction: Any = field(default=None, within="(-inf, inf)", array=True, kw_only=True)
+    direction: Array | None = field(default=None, within="(-inf, inf)", array=True, kw_only=True)
+    radius: Scalar = field(default=0.5, within="[0, inf)", kw_only=True)
 
     def check(self) -> None:
         if self.direction is not None and np.shape(self.direction) != (self.dimension,):
@@ -49,6 +50,9 @@ class _FixedModel(_LinearModel):
         given = normal(key, self.dimension) if self.direction is None else self.direction
         return unchecked_replace(self, direction=unit(jnp.asarray(given, float)))
 
+    def _optimum(self, t: Array) -> Array:
+        return self.radius * jnp.asarray(self.direction)
+
 
 class LinearRegression(_FixedModel):
     """y = u.z + e, for features z uniform on the unit sphere and e uniform in [-noise, noise].
@@ -60,11 +64,7 @@ class LinearRegression(_FixedModel):
         direction: That of u. By default each seed draws one.
     """
 
-    radius: Scalar = field(default=0.5, within="[0, inf)", kw_only=True)
     noise: Scalar = field(default=0.1, within="[0, inf)", kw_only=True)
-
-    def _optimum(self, t: Array) -> Array:
-        return self.radius * self.direction
 
     def _outcome(self, score: Array, chance: Array) -> Array:
         return score + self.noise * (2 * chance - 1)
@@ -80,9 +80,6 @@ class LogisticRegression(_FixedModel):
     """
 
     radius: Scalar = field(default=3.0, within="[0, inf)", kw_only=True)
-
-    def _optimum(self, t: Array) -> Array:
-        return self.radius * self.direction
 
     def _outcome(self, score: Array, chance: Array) -> Array:
         return jnp.where(chance < jax.nn.sigmoid(score), 1.0, -1.0)

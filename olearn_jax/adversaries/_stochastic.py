@@ -1,14 +1,14 @@
 """Independent 0/1 losses."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Scalar, field, remember
+from olearn_jax._core.context import Context
+from olearn_jax._core.grid import values_of
+from olearn_jax._core.module import PyTree, Scalar, field, remember
 from olearn_jax._core.random import bernoulli, needs_more_bits
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.truth import Truth
@@ -22,8 +22,7 @@ class CoinTossing(Adversary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        chances = [getattr(self, name) for name in self._CHANCES]
-        chances = [x.values if isinstance(x, Grid) else x for x in chances]
+        chances = [values_of(getattr(self, name)) for name in self._CHANCES]
         may_be_fine = not is_concrete(chances) or any(
             needs_more_bits(np.asarray(x)).any() for x in chances
         )
@@ -36,7 +35,20 @@ class CoinTossing(Adversary):
         return bernoulli(key, probabilities, is_fine)
 
 
-class Bernoulli(CoinTossing):
+class _FixedCoins(CoinTossing):
+    """Every round's losses have the same means."""
+
+    def _means(self) -> Array:
+        raise NotImplementedError
+
+    def draw(self, t: Array, key: Array) -> Array:
+        return self._toss(key, self._means())
+
+    def _truth(self, context: Context) -> Truth:
+        return Truth(self._means(), is_iid=True, is_binary=True)
+
+
+class Bernoulli(_FixedCoins):
     """Independent 0/1 losses, with mean 1/2 - gap for the first expert and 1/2 for the others."""
 
     experts: int = field(within="[1, inf)", static=True)
@@ -44,12 +56,8 @@ class Bernoulli(CoinTossing):
 
     _CHANCES = ("gap",)
 
-    def draw(self, t: Array, key: Array) -> Array:
-        return self._toss(key, self._truth(EMPTY).means)
-
-    def _truth(self, context: Context) -> Truth:
-        means = 0.5 - self.gap * (jnp.arange(self.experts) == 0)
-        return Truth(means, is_iid=True, is_binary=True)
+    def _means(self) -> Array:
+        return 0.5 - self.gap * (jnp.arange(self.experts) == 0)
 
 
 class Switching(CoinTossing):
@@ -64,16 +72,15 @@ class Switching(CoinTossing):
     def draw(self, t: Array, key: Array) -> Array:
         return self._toss(key, 0.5 - self.gap * self._is_best(t))
 
-    def optimum_at(self, state: Any, t: Array) -> Array:
+    def optimum_at(self, state: PyTree, t: Array) -> Array:
         return self._is_best(t).astype(float)
 
     def _is_best(self, t: Array) -> Array:
-        return (
-            jnp.arange(self.experts) == t // jnp.round(self.period).astype(t.dtype) % self.experts
-        )
+        period = jnp.round(self.period).astype(t.dtype)
+        return jnp.arange(self.experts) == t // period % self.experts
 
 
-class SmallLosses(CoinTossing):
+class SmallLosses(_FixedCoins):
     """Easy data: the first expert loses 1 with probability `best`, the others with `rest`.
 
     Learners with a second-order bound have constant regret here; Hedge's grows as sqrt(T).
@@ -85,9 +92,5 @@ class SmallLosses(CoinTossing):
 
     _CHANCES = ("best", "rest")
 
-    def draw(self, t: Array, key: Array) -> Array:
-        return self._toss(key, self._truth(EMPTY).means)
-
-    def _truth(self, context: Context) -> Truth:
-        means = jnp.where(jnp.arange(self.experts) == 0, self.best, self.rest)
-        return Truth(means, is_iid=True, is_binary=True)
+    def _means(self) -> Array:
+        return jnp.where(jnp.arange(self.experts) == 0, self.best, self.rest)

@@ -29,14 +29,14 @@ class Table(Adversary):
     """
 
     outcomes: Any
-    advice: Any = field(default=None, kw_only=True)
-    awake: Any = field(default=None, within="[0, 1]", array=True, kw_only=True)
-    hint: Any = field(default=None, kw_only=True)
-    features: Any = field(default=None, kw_only=True)
+    advice: Array | None = field(default=None, kw_only=True)
+    awake: Array | None = field(default=None, within="[0, 1]", array=True, kw_only=True)
+    hint: Array | None = field(default=None, kw_only=True)
+    features: Array | None = field(default=None, kw_only=True)
     dimension: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     shuffle: bool = field(default=False, static=True, kw_only=True)
     # The key of a seed's permutation.
-    _order: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    _order: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         names = "outcomes", "advice", "awake", "hint", "features"

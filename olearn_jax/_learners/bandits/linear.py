@@ -134,7 +134,7 @@ class LinearBanditGame(BanditGame):
         return _features(context).shape[1]
 
     def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:
-        if truth.linear is None:
+        if truth.linear is None or truth.means is None:
             return {Assumption.LINEAR: False}
         (radius, noise), learner = truth.linear, self.learner
         fits = (radius <= learner.radius) & (noise <= learner.noise)

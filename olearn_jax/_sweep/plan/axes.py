@@ -10,7 +10,7 @@ import numpy as np
 
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fill_grids, grids
-from olearn_jax._engine.data_checks import experts_of, matched_by_label
+from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 

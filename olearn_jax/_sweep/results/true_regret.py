@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 
 from olearn_jax._core.module import cast_floats
 from olearn_jax._engine import comparing, solving
-from olearn_jax._engine.data_checks import experts_of, matched_by_label
 from olearn_jax._engine.devices import round_shapes
+from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.match import Movements, loss_rounding
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import Records
@@ -185,4 +185,4 @@ class _Comparison:
 
 
 def _last_report(result: Result) -> dict[str, ArrayLike]:
-    return as_report(result) | {"loss_rounding": loss_rounding(result._rest.totals)}
+    return as_report(result) | {"loss_rounding": loss_rounding(result._rest.carry.totals)}

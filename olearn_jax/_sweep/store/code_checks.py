@@ -10,7 +10,7 @@ import numpy as np
 from olearn_jax._core.module import cast_floats
 from olearn_jax._core.storage import describe, without_defaults
 from olearn_jax._core.tracing import holds_users_code, trace
-from olearn_jax._engine.data_checks import labelled_values
+from olearn_jax._engine.labels import labelled_values
 from olearn_jax._engine.match import Carry, Movements, begin
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from olearn_jax._core.grid import Grid
+from olearn_jax._core.grid import Grid, values_of
 from olearn_jax._core.module import Module, Path, field_labels, value_at, walk, with_leaves
 from olearn_jax.adversaries import Adversary
 
@@ -22,7 +22,7 @@ def experts_of(adversary: Adversary) -> tuple[str, ...] | None:
     return experts_of(inner) if isinstance(inner, Adversary) else None
 
 
-def labelled_values(module: Module) -> Iterator[tuple[Path, Any, tuple[str, ...]]]:
+def labelled_values(module: Module) -> Iterator[tuple[Path, np.ndarray | Grid, tuple[str, ...]]]:
     """The fields that came from pandas and are about the experts, with their paths and labels."""
     for path, value, _ in walk(module):
         owner = value_at(module, path[:-1])
@@ -46,7 +46,8 @@ def matched_by_label(module: Labelled, columns: Sequence[str] | None) -> Labelle
                 f"columns are {list(experts)}. Give the same labels, or a plain array"
             )
         order = [labels.index(name) for name in experts]
-        is_grid = isinstance(value, Grid)
-        values = np.ascontiguousarray((value.values if is_grid else value)[..., order])
-        ordered[path] = dataclasses.replace(value, values=values) if is_grid else values
+        values = np.ascontiguousarray(values_of(value)[..., order])
+        ordered[path] = (
+            dataclasses.replace(value, values=values) if isinstance(value, Grid) else values
+        )
     return with_leaves(module, ordered) if ordered else module
