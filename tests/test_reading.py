@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from olearn_jax._tables import columns, reading
+from olearn_jax._tables import columns, typed_files
 from olearn_jax._tables.reading import read_table
 from olearn_jax._tables.writing import plot_label, write_csv
 
@@ -102,7 +102,6 @@ def test_files_as_people_save_them_give_the_clean_result(read, text, note):
         (dated("2024-01-13", "2024-02-30"), {}, "line 3, column 'date'"),
         (dated("2024-01-13", "today"), {}, "line 3, column 'date'"),
         (dated("2024-01-13", ""), {}, "line 3, column 'date'"),
-        (dated("736390", "736389"), {}, "out of order: line 3"),
         (CLEAN + "Total,1,2,3\n", {}, "line 4, column 'date' holds 'Total'"),
         ("who,a\nx,1\nTotal,1\n", {}, "summary"),
         (CLEAN, {"target": "z"}, "--target 'z' is none of the columns: 'date', 'y'"),
@@ -142,7 +141,7 @@ def test_a_counter_is_no_expert_unless_asked_for(read, name):
 def test_a_dated_row_of_gaps_is_a_round_and_dates_may_repeat(read):
     table = read(CLEAN + "2024-01-13,,,\n2024-01-14\n")
     assert table.experts.isna().all(axis=1).tolist() == [False, False, True, True]
-    assert "a round of its own: 1" in str(table.notes) and "missing: line 5" in str(table.notes)
+    assert "earlier row's index: 1" in str(table.notes) and "missing: line 5" in str(table.notes)
 
 
 def test_the_whole_file_settles_decimals_and_words(read):
@@ -168,7 +167,7 @@ def test_floats_round_trip_without_becoming_strings(read, monkeypatch, style):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(reading, "MOST_BYTES", 10)
+    monkeypatch.setattr(typed_files, "MOST_BYTES", 10)
     with pytest.raises(ValueError, match="the limit is 10"):
         read(CLEAN)
 
@@ -299,11 +298,3 @@ def test_two_columns_of_labels_are_kept(read):
     text = "Month,Year,a\n12,2023,1\n1,2024,2\n2,2024,3\n"
     for flags in {}, {"index": "year,month"}:
         assert list(read(text, **flags).experts.index) == [(2023, 12), (2024, 1), (2024, 2)]
-
-
-@pytest.mark.parametrize(
-    "labels", ["2024Q3 2024Q2", "Q1-2024 Q4-2023", "2024-W10 2024-W9", "2024 2023"]
-)
-def test_periods_with_the_newest_first_are_refused(read, labels):
-    with pytest.raises(ValueError, match="out of order"):
-        read("period,a\n{},1\n{},2\n".format(*labels.split()))

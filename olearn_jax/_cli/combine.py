@@ -8,9 +8,11 @@ from typer import Argument, BadParameter, Context, Option
 import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.expressions import parse_learner, parse_loss
+from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.options import flag
 from olearn_jax._cli.outputs import only_user_of
 from olearn_jax._cli.terminal import say
+from olearn_jax._tables.cells import listed
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"
 _INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may use")
@@ -65,6 +67,9 @@ def combine(
     series: Annotated[
         str | None, flag("In a long table, the column that names the series, or A,B.", "COLUMN")
     ] = None,
+    model: Annotated[
+        str | None, flag("With a row for each model, the column that names it.", "COLUMN")
+    ] = None,
     outcomes: Annotated[Path | None, flag("A second table that holds the target.", "FILE")] = None,
     quantiles: Annotated[
         bool, Option("--quantiles", help="FILE is a hub's table or folder of quantile forecasts.")
@@ -99,7 +104,7 @@ def combine(
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
     from olearn_jax._cli.daily_outputs import DailyOutputs
-    from olearn_jax._tables.cells import listed
+    from olearn_jax._cli.table_checks import checks_gap_marks
 
     outputs = DailyOutputs(out, figure_format, [file, outcomes, awake], state)
     if quantiles:
@@ -109,16 +114,10 @@ def combine(
         return
     if horizon_length or lag:
         raise ValueError("--horizon-length and --lag are for a hub, and need --quantiles")
-    tables = files.Tables(
-        file,
-        outcomes,
-        target,
-        issued,
-        options.given(command, options.SPELLING),
-        options.given(command, options.PLACES),
-    )
     if target is None:
         raise BadParameter("name the column of outcomes", param_hint="--target")
+    spelling, places = (options.given(command, x) for x in (options.SPELLING, options.PLACES))
+    tables = files.Tables(file, outcomes, target, issued, spelling, places)
     if state is not None:
         command.with_resource(only_user_of(state))
     settings: dict[str, Any] = {
@@ -128,18 +127,20 @@ def combine(
         "bounds": None if bounds is None else [x.strip() or None for x in bounds.split(",")],
     }
     settings |= {"gradient": gradient, "bias": bias, "seed": seed, "revisable": revisable}
-    if series is not None:
-        _refuse(command, "--series", _NOT_FOR_LONG)
-        given = tables.long(series)
-        combined = ol.combine_long(**given, **settings)
-    else:
-        settings |= {"delay": delay, "block": int(block) if block and block.isdigit() else block}
-        combined = ol.combine(**tables.wide(awake, classes), **settings)
-    say(f"Experts ({combined.weights.shape[1]}): {listed(list(combined.weights))}")
-    ends = None if intervals is None else combined.intervals(intervals)
-    if state is not None:
-        combined._to_continue()  # A run that cannot be saved must write nothing.
-        say(f"{'Continuing from' if settings['start'] else 'Starting a new run in'} {state}")
+    settings["check_gap_marks"] = checks_gap_marks(spelling.get("na"))
+    with in_flags():
+        if series or model:
+            _refuse(command, "--series" if series else "--model", _NOT_FOR_LONG)
+            combined = ol.combine_long(**tables.long(series, model), **settings)
+        else:
+            given = tables.wide(awake, classes, is_timed=bool(delay or block))
+            given |= {"delay": delay, "block": int(block) if block and block.isdigit() else block}
+            combined = ol.combine(**given, **settings)
+        say(f"Experts ({combined.weights.shape[1]}): {listed(list(combined.weights))}")
+        ends = None if intervals is None else combined.intervals(intervals)
+        if state is not None:
+            combined._to_continue()  # A run that cannot be saved must write nothing.
+            say(f"{'Continuing from' if settings['start'] else 'Starting a new run in'} {state}")
     if combined.repeated:
         say(f"Rows that the saved run has seen, and that count only once: {combined.repeated:,}")
     if len(combined.predictions):

@@ -63,6 +63,6 @@ def _is_resaved(table: Path, issued: Path) -> bool:
 
 
 def _shape(path: Path) -> tuple[int, int]:
-    file = TextFile(path, "latin-1", None, Extent(header=0))  # Any bytes will do for counting.
+    file = TextFile(path, Extent("latin-1", header=0))  # Any bytes will do for counting.
     widths = [len(row.cells) for row in file.rows()]
     return len(widths), max(widths)

@@ -1,50 +1,56 @@
 """The files of `olearn combine`, as the arguments of the function for their layout."""
 
-import warnings
+import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from olearn_jax._cli.table_checks import refuse_hidden_issues, refuse_row_per_model
 from olearn_jax._cli.terminal import say
-from olearn_jax._tables.cells import is_missing, listed, quoted
+from olearn_jax._tables.cells import is_missing, listed, plain, quoted
 from olearn_jax._tables.reading import Layout, Table, read_table
+from olearn_jax._tables.source import Extent
+from olearn_jax._tables.typed_files import open_table
 
-_UNUSED_CUTOFFS = "the column 'cutoff' is ignored; to use only what was known, give --issued cutoff"
+_HAS_CUTOFFS = (
+    "the column 'cutoff' says what each row may use; leave out --delay and --block, or give "
+    "--exclude cutoff"
+)
 
 
 class Tables(NamedTuple):
     file: Path
     outcomes: Path | None
-    target: str | None
+    target: str
     issued: str | None
     spelling: dict[str, Any]
     """The flags that hold for every file."""
     places: dict[str, Any]
     """Those that hold for the first."""
 
-    def wide(self, awake: Path | None, classes: str | None) -> dict[str, Any]:
-        text = [self.target] if classes and self.target else []
-        own = [] if self.outcomes else text
-        read = self._first(Layout(text=own, times=[self.issued] * bool(self.issued)), bool(text))  # type: ignore[list-item]
-        second = read
+    def wide(self, awake: Path | None, classes: str | None, is_timed: bool) -> dict[str, Any]:
+        """`is_timed` is whether --delay or --block says what each row may use."""
+        text, issued = [self.target] if classes else [], self._issued()
+        if issued and is_timed and not self.issued:
+            raise ValueError(_HAS_CUTOFFS)
+        read = self._first(Layout(text=[] if self.outcomes else text, times=issued), bool(text))
+        second, index = read, read.experts.index
         if self.outcomes is not None:
             layout = Layout(text=text, needs_experts=False)
             second = self._other(self.outcomes, layout, target=None if text else self.target)
         truth = second.target
-        if text:
+        if truth is None:
             labels = [*second.keys.values()][-1]
             truth = pd.Series(labels.where(~labels.map(is_missing)), second.experts.index)
+        refuse_row_per_model(read)
+        if not (issued or is_timed):
+            refuse_hidden_issues(read)
+        if self.outcomes and is_labelled(truth) and index.dtype == truth.index.dtype:
+            later = index[index > truth.index.max()].unique()  # They have no outcome yet.
+            truth = truth.reindex(truth.index.append(later)) if len(later) else truth
         given = {"forecasts": read.experts, "outcomes": truth}
-        given["issued"] = next(iter(read.keys.values())) if self.issued else None
-        if self.outcomes is not None and truth is not None and is_labelled(truth):
-            index = read.experts.index  # The latest forecasts may have no outcome yet.
-            later = (
-                index[index > truth.index.max()] if index.dtype == truth.index.dtype else index[:0]
-            )
-            given["outcomes"] = (
-                truth.reindex(truth.index.append(later.unique())) if len(later) else truth
-            )
+        given["issued"] = next(iter(read.keys.values())) if issued else None
         if awake is not None:
             levels = self._other(awake, Layout(), columns=list(read.experts)).experts
             given["awake"] = levels if is_labelled(levels) else levels.to_numpy()
@@ -53,43 +59,51 @@ class Tables(NamedTuple):
             given["forecasts"] = _by_class(read.experts, classes)
         return given
 
-    def long(self, series: str) -> dict[str, Any]:
-        times = {"times": [self.issued]} if self.issued else {"optional_times": ["cutoff"]}
-        read = self._first(Layout(True, [series], **times))  # type: ignore[arg-type]
+    def long(self, series: str | None, model: str | None) -> dict[str, Any]:
+        issued = self._issued()
+        read = self._first(Layout(True, [x for x in (series, model) if x], issued))
         if read.experts.index.nlevels > 1 or not is_labelled(read.experts):
             raise ValueError(f"{self.file}: a long table needs one column of times; give --index")
-        time = read.experts.index.name or "time"
-        keys = [*read.keys]
-        has_cutoff = keys[0].casefold() == "cutoff" and len(keys) > 1
-        issued = keys.pop(0) if self.issued or has_cutoff else None
-        say(f"Series: {listed(keys)}. Issued: {quoted(issued) if issued else 'before each time'}")
-        table = _flat(read, time).set_index([*keys, time, *[issued] * bool(issued)], drop=False)
-        target = self.target if read.target is None else read.target.name
-        given = {"table": table, "target": target, "time": time, "issued": issued}
-        given |= {"series": keys if len(keys) > 1 else keys[0]}
+        time, keys = read.experts.index.name or "time", [*read.keys]
+        issued, model = keys[: len(issued)], keys.pop() if model else None
+        table, keys = _flat(read, time), keys[len(issued) :]
+        say(f"Series: {listed(keys) or 'one'}. Issued: {listed(issued) or 'before each time'}")
+        if not issued:
+            refuse_hidden_issues(read, keys)
+        target = self.target if read.target is None else str(read.target.name)
+        given = {"target": target, "time": time, "issued": issued, "model": model}
         given["experts"] = list(read.experts) if "columns" in self.places else None
+        ids = keys or ["series"]
+        table = table if keys else table.assign(series=target)
+        given |= {"table": table.set_index([*ids, time, *issued], drop=False), "series": ids}
         if self.outcomes is not None:
-            layout = Layout(True, optional_text=keys, needs_experts=False)
+            names = _names_in(self.outcomes, self.spelling)
+            layout = Layout(True, [x for x in keys if _key(x) in names], needs_experts=False)
             second = _flat(self._other(self.outcomes, layout, target=self.target), time)
-            spelt = {str(name).casefold(): name for name in (*keys, target)}
-            given["outcomes"] = second.rename(columns=lambda x: spelt.get(x.casefold(), x))
+            spelt = {_key(name): name for name in (*keys, target)}
+            second = second.rename(columns=lambda name: spelt.get(_key(name), name))
+            given["outcomes"] = second if keys else second.assign(series=target)
         return given
+
+    def _issued(self) -> list[str]:
+        """The column of the times of issue, if any. Nixtla's packages call it cutoff."""
+        if self.issued:
+            return [self.issued]
+        named = [self.places.get("index", ""), *self.places.get("exclude", ())]
+        has_one = "cutoff" in _names_in(self.file, self.spelling | self.places)
+        return ["cutoff"] if has_one and "cutoff" not in map(_key, named) else []
 
     def _first(self, layout: Layout, has_text_target: bool = False) -> Table:
         target = None if self.outcomes or has_text_target else self.target
         read = read_table(self.file, layout, target=target, **self.spelling, **self.places)
-        same = [x for x in read.experts if x.casefold() == str(self.target).casefold()]
-        if same:  # Such as a target whose outcomes come from the second file.
-            excluded: dict[str, Any] = {"exclude": [*self.places.get("exclude", ()), *same]}
-            read = read_table(
-                self.file, layout, target=target, **self.spelling, **self.places | excluded
-            )
-        for note in read.notes:
-            if not note.startswith("Experts ("):  # The combination decides which those are.
-                say(note)
-        if not (layout.is_long or self.issued) and "cutoff" in map(str.casefold, read.names):
-            warnings.warn(_UNUSED_CUTOFFS, stacklevel=1)
-        return read
+        for note in read.notes[1:]:  # The combination decides which columns are experts.
+            say(note)
+        # A target whose outcomes come from the second file is no expert either.
+        experts = read.experts[[x for x in read.experts if _key(x) != _key(self.target)]]
+        if "columns" not in self.places:  # As integers, columns that only count are noticed.
+            is_whole = ((experts % 1 == 0) & (experts.abs() < 2**53)).all()
+            experts = experts.astype(dict.fromkeys(experts.columns[is_whole], "int64"))
+        return read._replace(experts=experts)
 
     def _other(self, path: Path, layout: Layout, **roles: Any) -> Table:
         return read_table(path, layout, **self.spelling, index=self.places.get("index"), **roles)
@@ -97,6 +111,17 @@ class Tables(NamedTuple):
 
 def is_labelled(rows: pd.DataFrame | pd.Series) -> bool:
     return rows.index.name is not None or not isinstance(rows.index, pd.RangeIndex)
+
+
+def _key(name: str) -> str:
+    return plain(name).casefold()
+
+
+def _names_in(path: Path, flags: dict[str, Any]) -> list[str]:
+    with contextlib.suppress(OSError, ValueError):  # Reading the table will name the fault.
+        extent = Extent(**{name: x for name, x in flags.items() if name in Extent._fields})
+        return [*map(_key, open_table(path, extent).names)]
+    return []
 
 
 def _flat(read: Table, time: str) -> pd.DataFrame:
@@ -111,12 +136,8 @@ def _by_class(table: pd.DataFrame, classes: str) -> dict[str, pd.DataFrame]:
     """A column such as "model_H" is that model's probability of the class H."""
     found = {}
     for name in map(str.strip, classes.split(",")):
-        own = [
-            x
-            for x in table
-            if x.casefold().endswith(tuple(f"{m}{name}".casefold() for m in "_-. "))
-        ]
-        if not own:
+        ends = tuple(f"{mark}{name}".casefold() for mark in "_-. ")
+        if not (own := [x for x in table if x.casefold().endswith(ends)]):
             raise ValueError(f"no column holds the class {quoted(name)}, as 'model_{name}' would")
         found[name] = table[own].rename(columns={x: x[: -len(name) - 1] for x in own})
     if others := table.shape[1] - sum(x.shape[1] for x in found.values()):

@@ -28,8 +28,8 @@ from olearn_jax._forecasts.hub import (
     VALUE,
 )
 from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
+from olearn_jax._tables.dates import holds_dates
 from olearn_jax._tables.reading import Layout, read_table
-from olearn_jax._tables.roles import holds_dates
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.plots._report import report
 
@@ -38,7 +38,7 @@ _TABLE = re.compile(r".*\.(csv|parquet|arrow)(\.gz|\.zip)?", re.IGNORECASE)
 _AS_TEXT = Layout(is_long=True, text=None, needs_experts=False)
 _REFUSED = (
     *("delay", "block", "awake", "classes", "series", "state", "learner", "loss", "gradient"),
-    *("bias", "bounds", "intervals", "revisable", "columns"),
+    *("bias", "bounds", "intervals", "revisable", "columns", "model"),
 )
 _INSTEAD = dict.fromkeys(("delay", "block"), "; --lag says how late the outcomes are reported")
 _INSTEAD["state"] = "; give the hub's whole history each time"

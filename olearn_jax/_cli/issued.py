@@ -15,6 +15,7 @@ import pandas as pd
 from olearn_jax._cli.forecast_files import is_labelled
 from olearn_jax._forecasts.combine import Combined
 from olearn_jax._forecasts.frames import shown
+from olearn_jax._tables.cells import plain
 from olearn_jax._tables.writing import LINE_END, as_text, write_csv
 
 _DATE, _TIME = r"^(\d{4}-\d\d-\d\d)", r" \d\d:\d\d:\d\d"
@@ -121,7 +122,7 @@ def _keys_of(labels: pd.DataFrame) -> pd.Index:
 
 def _plain(labels: pd.Index) -> pd.Index:
     """Without what depends on the other rows: zeros after a time or a whole number."""
-    text = labels.astype(str).str.replace(r"(:\d\d\.\d*?[1-9])0+\b", r"\1", regex=True)
+    text = labels.astype(str).map(plain).str.replace(r"(:\d\d\.\d*?[1-9])0+\b", r"\1", regex=True)
     text = text.str.replace(r"((?:^|[(: ])-?\d+)\.0+(?=$|[,)+-])", r"\1", regex=True)
     return text.str.replace(r" 00:00:00(?=$|[,)])", "", regex=True)
 

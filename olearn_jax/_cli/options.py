@@ -31,7 +31,7 @@ SPELLING = {
     "encoding": (str, flag("The file's encoding, if not UTF-8, such as cp1252.", "NAME")),
     "separator": (str, flag("What separates the cells: a character, tab or space.", "CHAR")),
     "decimal": (str, flag("The decimal mark: . or ,", "CHAR")),
-    "na": (list[str], flag("A number or word that marks a gap; repeat it.", "TEXT")),
+    "na": (list[str], flag("A number or word that marks a gap, or none; repeat it.", "TEXT")),
     "date_format": (str, flag("The dates' format, such as %d/%m/%Y.", "FORMAT")),
     "timezone": (str, flag("The dates' time zone, such as Europe/Paris.", "ZONE")),
 }

@@ -90,6 +90,7 @@ def sweep(
     """
     from olearn_jax._cli import figures
     from olearn_jax._cli.findings import Findings
+    from olearn_jax._cli.table_checks import require_losses
     from olearn_jax._tables.reading import read_table
 
     if study is not None and study.lower() not in STUDIES:
@@ -116,6 +117,7 @@ def sweep(
         for note in read.notes:
             say(note)
         lines -= len(read.notes)
+        require_losses(read.experts, reading.get("na"))
         if not all("awake" in x.reads for x in learners.values()):
             _refuse_gaps(losses, read.experts.iloc[:rounds])
         table = read.experts

@@ -38,6 +38,7 @@ def combine(
     bounds: tuple[float | None, float | None] | None = None,
     seed: int = 0,
     revisable: int = 0,
+    check_gap_marks: bool = True,
     start: "Combined | str | os.PathLike | None" = None,
 ) -> "Combined":
     """Combine the experts' forecasts, each row with weights learnt from the outcomes known by then.
@@ -74,6 +75,7 @@ def combine(
         bounds: The least and the greatest forecast, such as (0, None). They hold for intervals too.
         seed: For a learner that samples. Every series of a batch gets the same.
         revisable: How many of each series' latest outcomes a later call may revise.
+        check_gap_marks: Whether to refuse a code such as -999 that is far from all other values.
         start: An earlier result, or the file that its `save` wrote, to continue with the same
             settings. Experts and series are matched by name. Rows up to its last label are not
             forecast again, but may bring outcomes that it waits for, or revise them.
@@ -82,7 +84,8 @@ def combine(
         ValueError: If labels are out of order or do not match, a cell is not a finite number or
             NaN, or the settings or the earlier rows differ from those of `start`.
     """
-    settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
+    given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
+    settings = given.checked()
     timing, earlier = Timing(delay, block, issued), _earlier(start)
     with jax.enable_x64(True), one_call():
         call, view = wide.lay_out(forecasts, outcomes, awake, timing, settings, earlier)
@@ -106,14 +109,15 @@ def combine_long(
     bounds: tuple[float | None, float | None] | None = None,
     seed: int = 0,
     revisable: int = 0,
+    check_gap_marks: bool = True,
     start: "Combined | str | os.PathLike | None" = None,
 ) -> "Combined":
     """Combine the forecasts of many series in one long table, as Nixtla's packages write it.
 
     Each series has its own weights. A row uses the outcomes of its series whose time is at most
     its own time of issue. The series may differ in their times, and the rows may be in any order.
-    The results have the table's index. `learner`, `loss`, `gradient`, `bias`, `bounds`, `seed` and
-    `revisable` are as in `combine`, with one loss for all series.
+    The results have the table's index. `learner`, `loss`, `gradient`, `bias`, `bounds`, `seed`,
+    `revisable` and `check_gap_marks` are as in `combine`, with one loss for all series.
 
     Args:
         table: A row for each series, time and time of issue, and a column for each expert.
@@ -135,7 +139,8 @@ def combine_long(
     """
     if isinstance(loss, Mapping):
         raise TypeError("combine_long takes one loss; for quantiles, use combine_quantiles")
-    settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable).checked()
+    given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
+    settings = given.checked()
     chosen = experts if experts is None or isinstance(experts, str) else list(experts)
     names = long.Names(target, time, *map(_as_list, (series, issued, model, chosen)))
     earlier = _earlier(start)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._forecasts.frames import shown
+from olearn_jax._tables.cells import plain
 
 
 def keys_of(index: pd.Index) -> tuple[str, np.ndarray]:
@@ -120,7 +121,7 @@ def _periods(text: pd.Index) -> pd.Index:
 def as_ids(column: pd.Series) -> np.ndarray:
     """As text. One file's id "01", or horizon 1.0, may have been read from another as 1."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    text = pd.Index([shown(x, quotes=False) for x in distinct], dtype=object)
+    text = pd.Index([plain(shown(x, quotes=False)) for x in distinct], dtype=object)
     return text.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True).to_numpy(object)[codes]
 
 

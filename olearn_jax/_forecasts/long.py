@@ -1,7 +1,7 @@
 """`combine_long`'s layout: a row for each series, time and issue, and a column for each expert."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, j
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, SavedRun
 from olearn_jax._forecasts.view import View
+from olearn_jax._tables.cells import plain
 
 
 class Names(NamedTuple):
@@ -58,7 +59,8 @@ def lay_out(
         table, index = table[is_first], index[is_first]
 
     codes, labels = _series_of("table", table, names.series)
-    series, numbers = joined(earlier.series if earlier else [], map(_as_text, labels))
+    saved = earlier.series if earlier else []
+    series, numbers = joined(saved, _spelt_alike(map(_as_text, labels), saved))
     ids = earlier.clock["ids"] if earlier else []
     parts = (x if len(names.series) > 1 else [x] for x in labels[numbers >= len(ids)])
     ids = ids + [[*map(_as_text, each)] for each in parts]
@@ -171,12 +173,22 @@ def _times(
 def _series_of(name: str, table: pd.DataFrame, keys: list) -> tuple[np.ndarray, pd.Index]:
     for key in (x for x in keys if table[x].isna().any()):
         raise ValueError(f"{name} has no {shown(key)} in row {shown(table[key].isna().idxmax())}")
-    groups = table.groupby(keys, sort=False, observed=True).ngroup().to_numpy()
+    found = (table[key].factorize() for key in keys)
+    alike = [pd.Index(_spelt_alike(x), dtype=object).factorize()[0][codes] for codes, x in found]
+    groups = table.groupby(alike, sort=False).ngroup().to_numpy()
     firsts = table[keys].iloc[np.unique(groups, return_index=True)[1]].astype(object)
     # A column of whole numbers turns into floats when it is merged with a gap.
     firsts = firsts.map(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
     labels = firsts.set_index(keys).index.to_flat_index()
     return groups, labels.rename(keys[0] if len(keys) == 1 else "series")
+
+
+def _spelt_alike(names: Iterable[Hashable], known: Sequence[str] = ()) -> list:
+    """Names that print alike, as with a no-break space for a space, get one spelling."""
+    first, exact = {plain(name): name for name in reversed(known)}, set(known)
+    return [
+        first.setdefault(plain(x), x) if isinstance(x, str) and x not in exact else x for x in names
+    ]
 
 
 def _outcomes_in(table: pd.DataFrame, names: Names, ids: np.ndarray, time: np.ndarray) -> Outcomes:

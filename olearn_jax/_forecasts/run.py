@@ -9,6 +9,7 @@ import pandas as pd
 
 from olearn_jax._forecasts.continuing import of_series, require_seen, with_outcomes
 from olearn_jax._forecasts.frames import shown
+from olearn_jax._forecasts.gap_marks import refuse_gap_marks
 from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage, horizons_of
 from olearn_jax._forecasts.player import Played, Player, Start
 from olearn_jax._forecasts.probabilities import LossFunction
@@ -239,6 +240,9 @@ class Run:
                     f"{self._name_row(int(is_wrong.argmax()))} has a forecast or an outcome "
                     "outside [0, 1]; this loss takes probabilities, and outcomes of 0 and 1"
                 )
+        elif self.settings.check_gap_marks:
+            earlier = self.earlier.rows if self.earlier else None
+            refuse_gap_marks(rows, earlier, self.call.experts, self._name_row)
         if "awake" not in first.learner.reads and (self.call.rows.awake() != 1).any():
             raise ValueError(
                 "some experts are asleep or missing, which this learner cannot handle; give an "

@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     bounds: Sequence[float | None] | None
     seed: int
     revisable: int
+    check_gap_marks: bool
 
     def checked(self) -> "Settings":
         for name in "gradient", "bias":

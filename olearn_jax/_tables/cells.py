@@ -2,9 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
-from numbers import Number
-from typing import SupportsFloat
+from decimal import Decimal
+from numbers import Real
 
 _GAPS = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "missing")
 _MARKS = ("-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".")
@@ -19,9 +20,7 @@ _NUMBER = {
     )
     for decimal, other in (".,", ",.")
 }
-_TO_PYTHON = {
-    decimal: str.maketrans(decimal, ".", other + _SPACERS) for decimal, other in (".,", ",.")
-}
+_TO_PYTHON = {mark: str.maketrans(mark, ".", other + _SPACERS) for mark, other in (".,", ",.")}
 _QUANTITY = re.compile(r"[-+(]?[$€£¥]?\s*-?\d[\d.,\s]*([$€£¥%)]|\s[^\W\d]{1,3})?")
 
 
@@ -41,7 +40,7 @@ def to_number(cell: object, decimal: str) -> float | None:
     """The cell's value, NaN if it is missing, or None if it is not a number."""
     if is_missing(cell):
         return math.nan
-    if isinstance(cell, Number) and isinstance(cell, SupportsFloat) and not isinstance(cell, bool):
+    if isinstance(cell, Real | Decimal) and not isinstance(cell, bool):
         return float(cell)
     text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
     return float(text.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(text) else None
@@ -55,6 +54,12 @@ def is_number(cell: object) -> bool:
 def is_meant_as_number(cell: object) -> bool:
     """Whether it is a number, or one with a unit, such as 12% or $5."""
     return is_number(cell) or bool(_QUANTITY.fullmatch(str(cell).strip()))
+
+
+def plain(text: str) -> str:
+    """One spelling for names that print alike: one kind of space, hyphen and accent."""
+    seen = "".join(x for x in text if unicodedata.category(x) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u2010\u2011]", "-", seen)).split())
 
 
 def quoted(cell: object) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._tables.cells import BadRow, is_meant_as_number, quoted, to_number
-from olearn_jax._tables.gap_marks import without_marks
+from olearn_jax._tables.roles import Roles
 from olearn_jax._tables.source import Source
 
 
@@ -15,30 +15,42 @@ class Numbers(NamedTuple):
     source: Source
     decimal: str
     na: Sequence[str]
+    are_chosen: bool  # Whether the user named the experts, so that none may be left out.
 
-    def of(self, cells: pd.Series, column: int, is_required: bool) -> np.ndarray | None:
+    def table(self, cells: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+        """The experts' columns, but for those of words or with nothing, and then the target."""
+        found = {}
+        for column in roles.experts + roles.targets:
+            values = self._of(cells[column], column, self.are_chosen or column in roles.targets)
+            if values is not None and self.source.names[column]:
+                found[column] = values
+            elif values is not None and not np.isnan(values).all():
+                raise ValueError(
+                    f"column {column + 1} holds numbers but has no name; name it, or give "
+                    f"--exclude 'column {column + 1}' or --index 'column {column + 1}'"
+                )
+        if roles.experts and all(np.isnan(found.get(c, np.nan)).all() for c in roles.experts):
+            raise ValueError("no expert's column holds a number; check --separator and --columns")
+        self.source.notes += ["Numbers have a decimal comma (--decimal)"] * (self.decimal == ",")
+        return pd.DataFrame(found, cells.index)
+
+    def _of(self, cells: pd.Series, column: int, is_required: bool) -> np.ndarray | None:
         """In float64, with NaN for a gap. None for a column of words that is not required."""
-        marks = [to_number(text, mark) for text in self.na for mark in (self.decimal, ".")]
-        gaps = [mark for mark in marks if mark is not None]
         if cells.dtype.kind in "iuf":
-            return without_marks(cells.to_numpy(float, na_value=np.nan), gaps)
+            return self._without_gaps(cells.to_numpy(float, na_value=np.nan))
         codes, distinct = pd.factorize(cells.astype(object), use_na_sentinel=False)
         na = {text.strip().casefold() for text in self.na}
         numbers = [
             np.nan if str(cell).strip().casefold() in na else to_number(cell, self.decimal)
             for cell in distinct
         ]
-        values = without_marks(np.array(numbers, float), gaps)
-        words = [code for code, number in enumerate(numbers) if number is None]
-        if not words:
+        values = self._without_gaps(np.array(numbers, float))
+        if not (words := [code for code, number in enumerate(numbers) if number is None]):
             return values[codes]
         has_units = any(is_meant_as_number(distinct[code]) for code in words)
-        if is_required or has_units or not np.isnan(values).all():
-            line = cells.index[np.argmax(codes == words[0])]
-            raise self._bad_word(str(cells[line]).strip(), line, column, is_required)
-        return None
-
-    def _bad_word(self, word: str, line: int, column: int, is_required: bool) -> BadRow:
+        if not (is_required or has_units) and np.isnan(values).all():
+            return None
+        line, word = cells.index[np.argmax(codes == words[0])], str(distinct[words[0]]).strip()
         advice = f"correct it, or give --na {quoted(word)} if it marks a gap"
         if is_meant_as_number(word) and {".", ","} & set(word):
             advice = f"the decimal mark is taken to be {self.decimal!r} (--decimal); {advice}"
@@ -47,7 +59,12 @@ class Numbers(NamedTuple):
         if len(self.source.names) == 1:
             advice = "if it is several cells, give --separator"
         place = self.source.place(line, column)
-        return BadRow(line, f"{place} holds {quoted(word)}, which is not a number; {advice}")
+        raise BadRow(line, f"{place} holds {quoted(word)}, which is not a number; {advice}")
+
+    def _without_gaps(self, values: np.ndarray) -> np.ndarray:
+        """With NaN for the numbers of --na, also where they were stored in float32."""
+        gaps = np.array([to_number(x, m) for x in self.na for m in (self.decimal, ".")], float)
+        return np.where(np.isin(values, np.r_[gaps, np.float32(gaps)]), np.nan, values)
 
 
 def find_decimal(source: Source, columns: list[int]) -> str:

@@ -1,9 +1,9 @@
 """Dates in one spelling for a whole column, which the column itself must settle."""
 
+import itertools
 import re
 import zoneinfo
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 
@@ -14,19 +14,9 @@ _FIELD = re.compile(r"\d+|[a-z]+", re.IGNORECASE)
 _TIME = re.compile(r"(?<=\d)(,?\s+|T)\d\d?:\d\d?(:\d\d?)?(\.\d+)?(\s*[AP]M)?$", re.IGNORECASE)
 # The orders in which people write the fields of a day, by what the day looks like.
 _ORDERS = {
-    r"\d+([/-])\d+(\1\d+)?": ("dmY", "mdY", "dmy", "mdy", "ymd", "Ymd", "mY"),
-    r"\d+\.\d+\.\d+": ("dmY", "dmy", "Ymd"),
-    r"[\d\s.,/-]*[A-Za-z]+[\d\s.,/-]+": (
-        "dbY",
-        "dby",
-        "bdY",
-        "Ybd",
-        "bY",
-        "dBY",
-        "dBy",
-        "BdY",
-        "BY",
-    ),
+    r"\d+([/-])\d+(\1\d+)?": "dmY mdY dmy mdy ymd Ymd mY",
+    r"\d+\.\d+\.\d+": "dmY dmy Ymd",
+    r"[\d\s.,/-]*[A-Za-z]+[\d\s.,/-]+": "dbY dby bdY Ybd bY dBY dBy BdY BY",
 }
 # An interval goes by its start.
 _END = re.compile(r"(?<=:\d\d) - \d.*:\d\d.*")
@@ -38,7 +28,7 @@ def spellings(cell: object) -> list[str]:
     text = _END.sub("", str(cell).strip())
     if is_missing(text) or is_number(text) or sum(map(str.isdigit, text)) < 3:
         return []
-    if text[:4].isdigit() and _parse(pd.Series([text]), _ISO).notna().all():
+    if text[:4].isdigit() and _parse(pd.Series([text]), _ISO).count():
         return [_ISO]
     day, clock = text, ""
     if time := _TIME.search(text):
@@ -46,21 +36,23 @@ def spellings(cell: object) -> list[str]:
         clock = f"{space}{'%I' if half else '%H'}:%M{':%S' * bool(seconds)}{'.%f' * bool(fraction)}"
         clock += _FIELD.sub("%p", half or "")
     template, fields = _FIELD.subn("%{}", day)
-    orders = next((_ORDERS[look] for look in _ORDERS if re.fullmatch(look, day)), ())
+    orders = next((_ORDERS[look] for look in _ORDERS if re.fullmatch(look, day)), "").split()
     formats = [template.format(*order) + clock for order in orders if len(order) == fields]
-    return [spelling for spelling in formats if _fits(text, spelling)]
+    return [spelling for spelling in formats if _parse(pd.Series([text]), spelling).count()]
+
+
+def holds_dates(cells: Iterable[object]) -> bool:
+    """Whether at least half of the first few cells that are filled spell dates."""
+    first = list(itertools.islice(itertools.filterfalse(is_missing, cells), 5))
+    return bool(first) and 2 * sum(bool(spellings(cell)) for cell in first) >= len(first)
 
 
 def to_dates(
     cells: pd.Series, date_format: str | None, place: Callable[[int], str], in_order: bool
 ) -> tuple[pd.Series, str]:
-    """The dates and their format. Where several formats fit, the one that keeps them in order.
+    """The dates of text that is indexed by line, and their format. `place` names a line's cell.
 
-    Args:
-        cells: Text, indexed by line. Without a format, at least one cell must spell a date.
-        date_format: The user's format.
-        place: Names the cell on a line.
-        in_order: Whether the caller will refuse dates that are out of order.
+    Where several formats fit rows that must be `in_order`, it is the one that keeps them so.
     """
     cells = cells.str.replace(_END, "", regex=True) if _END.search(cells.iloc[0]) else cells
     formats = [date_format] if date_format else next(filter(None, map(spellings, cells)))
@@ -74,15 +66,12 @@ def to_dates(
             f"{place(line)} holds {quoted(cells[line])}, which is not a date in the format "
             f"{spelling}; correct it, or give --date-format or another --index",
         )
-    ordered = {
-        spelling: dates for spelling, dates in whole.items() if dates.is_monotonic_increasing
-    }
+    ordered = {key: dates for key, dates in whole.items() if dates.is_monotonic_increasing}
     # If none is in order, the caller reports that under the first reading.
     readings = (ordered or dict([*whole.items()][:1])) if in_order else whole
     (spelling, dates), *others = readings.items()
     for other, rival in others:
-        if (differs := dates != rival).any():
-            line = int(differs.idxmax())
+        for line in cells.index[dates != rival][:1]:
             raise ValueError(
                 f"{place(line)} holds {quoted(cells[line])}, which could be {dates[line]:%d %B %Y} "
                 f"or {rival[line]:%d %B %Y}; give --date-format '{spelling}' or '{other}'"
@@ -93,13 +82,9 @@ def to_dates(
 def as_written(dates: pd.Series, cells: pd.Series) -> pd.Series:
     """Dates in UTC, with the offsets that their cells have."""
     offsets = cells.str.extract(_OFFSET, expand=False).fillna("Z")
-    parts = [
-        part.dt.tz_convert(pd.Timestamp(f"2000-01-01 00:00{offset}").tz)
-        for offset, part in dates.groupby(offsets)
-    ]
-    return (
-        parts[0] if len(parts) == 1 else pd.concat([x.astype(object) for x in parts]).sort_index()
-    )
+    zones = {x: pd.Timestamp(f"2000-01-01 00:00{x}").tz for x in offsets.unique()}
+    parts = [part.dt.tz_convert(zones[offset]) for offset, part in dates.groupby(offsets)]
+    return pd.concat(parts).sort_index()
 
 
 def in_zone(dates: pd.Series, zone: str, place: Callable[[int], str], in_order: bool) -> pd.Series:
@@ -107,30 +92,17 @@ def in_zone(dates: pd.Series, zone: str, place: Callable[[int], str], in_order: 
     try:
         found = zoneinfo.ZoneInfo(zone)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(
-            f"--timezone {quoted(zone)} is not known; give one such as Europe/Paris"
-        ) from None
+        raise ValueError(f"--timezone {quoted(zone)} is no zone such as Europe/Paris") from None
     if dates.dt.tz is not None:
         return dates.dt.tz_convert(found)
     is_first = (dates <= dates.shift()).groupby(dates.dt.normalize()).cumsum().to_numpy() == 0
-    local = dates.dt.tz_localize(
-        found, ambiguous=is_first if in_order else "NaT", nonexistent="NaT"
-    )
-    if (is_lost := local.isna() & dates.notna()).any():
-        line = int(is_lost.idxmax())
+    local = dates.dt.tz_localize(found, is_first if in_order else "NaT", nonexistent="NaT")
+    for line in dates.index[local.isna() & dates.notna()][:1]:
         raise ValueError(
             f"{place(line)} has {dates[line]}, which the clocks of {zone} skip or repeat; write "
             "the times with their offsets, or in UTC"
         )
     return local
-
-
-def _fits(text: str, spelling: str) -> bool:
-    try:
-        datetime.strptime(text, spelling)
-    except ValueError:
-        return False
-    return True
 
 
 def _parse(cells: pd.Series, spelling: str) -> pd.Series:

@@ -16,12 +16,6 @@ class Row(NamedTuple):
     cells: Sequence[object]
 
 
-class Header(NamedTuple):
-    line: int  # 0 if the table has none.
-    names: list[str]
-    notes: list[str]
-
-
 def trimmed(cells: Sequence[object]) -> list[object]:
     cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
     while cells and cells[-1] == "":
@@ -29,35 +23,26 @@ def trimmed(cells: Sequence[object]) -> list[object]:
     return cells
 
 
-def find_header(rows: list[Row], line: int | None, unit: str, row_names: bool) -> Header:
-    """The column names, from the first rows that are not empty.
+def find_header(
+    rows: list[Row], line: int | None, unit: str, row_names: bool
+) -> tuple[int, list[str], list[str]]:
+    """The line of the names, or 0, the names, and notes, from the first rows that are not empty.
 
-    Args:
-        rows: Those rows.
-        line: The user's number for the row of names, or 0 for none.
-        unit: "line" or "row".
-        row_names: Whether the first column has no cell in that row, as in R's tables.
+    `line` and `row_names` are the user's flags, and `unit` is "line" or "row".
     """
     if not rows:
         raise ValueError("it is empty")
     width = statistics.median_high(len(row.cells) for row in rows[len(rows) // 2 :])
-    rows = [
-        _as_names(row, width, row_names) if n < len(rows) / 2 else row for n, row in enumerate(rows)
-    ]
+    rows = [_as_names(x, width, row_names) if n < len(rows) / 2 else x for n, x in enumerate(rows)]
     if line == 0 or (line is None and is_from_savetxt(rows[0].cells)):
         width = max(len(row.cells) for row in rows)
-        return Header(0, [f"column {number + 1}" for number in range(width)], [])
-    if line is not None and line not in (row.line for row in rows):
-        raise ValueError(f"--header {line} names an empty {unit}, or one too far down")
-    header = (
-        _guess(rows, width, unit) if line is None else next(row for row in rows if row.line == line)
-    )
-    notes = [
-        f"Skipped {unit} {row.line}, above the column names: {listed(row.cells, 3)}"
-        for row in rows
-        if row.line < header.line
-    ]
-    return Header(header.line, [str(cell) for cell in header.cells], notes)
+        return 0, [f"column {number + 1}" for number in range(width)], []
+    header = _guess(rows, width, unit) if line is None else {x.line: x for x in rows}.get(line)
+    if header is None:
+        raise ValueError(f"--header {line} names no {unit} near the top that has any cells")
+    above = (row for row in rows if row.line < header.line)
+    notes = [f"Skipped {unit} {n}, above the names: {listed(cells, 3)}" for n, cells in above]
+    return header.line, [str(cell) for cell in header.cells], notes
 
 
 def is_from_savetxt(cells: Sequence[object]) -> bool:
@@ -80,7 +65,8 @@ def _guess(rows: list[Row], width: int, unit: str) -> Row:
     """The first row that is as wide as the data, unless a fuller row of words follows it."""
     position = next(number for number, row in enumerate(rows) if len(row.cells) >= width)
     for following in rows[position + 1 :]:
-        if _filled(following) <= _filled(rows[position]) or any(map(_is_value, following.cells)):
+        has_values = any(is_number(cell) or spellings(cell) for cell in following.cells)
+        if has_values or _filled(following) <= _filled(rows[position]):
             break
         position += 1
     header, cells = rows[position], rows[position].cells
@@ -88,7 +74,7 @@ def _guess(rows: list[Row], width: int, unit: str) -> Row:
     # pandas numbers the columns of an array from 0; but 0,1 could well be a round's losses.
     names = [str(cell) for cell in cells[cells[0] == "" :]]
     is_numbering = len(cells) > 2 and names == [str(number) for number in range(len(names))]
-    all_values = all(_is_value(cell) or is_missing(cell) for cell in cells)
+    all_values = all(is_number(cell) or spellings(cell) or is_missing(cell) for cell in cells)
     words_above = any(_filled(row) > 1 for row in rows[:position])
     if not is_numbering and any(map(is_number, cells)) and (all_values or words_above):
         lacks_one = position > 0 and len(rows[position - 1].cells) == len(cells) - 1
@@ -96,15 +82,10 @@ def _guess(rows: list[Row], width: int, unit: str) -> Row:
             f"{unit} {header.line} starts with {quoted(cells[0])} and looks like data, but no "
             f"{unit} above it names all {len(cells)} columns; give --header 0 if there are no "
             f"names, or the number of the {unit} that holds them, and check --separator"
-            + "; if the first column holds the rows' names, give --row-names"
-            * lacks_one
+            + ("; if the first column has the rows' names, give --row-names" if lacks_one else "")
         )
     return header
 
 
 def _filled(row: Row) -> int:
     return sum(cell != "" for cell in row.cells)
-
-
-def _is_value(cell: object) -> bool:
-    return is_number(cell) or bool(spellings(cell))

@@ -10,16 +10,18 @@ import pandas as pd
 
 from olearn_jax._tables.cells import listed, quoted
 from olearn_jax._tables.header import SAMPLE_ROWS, Row, find_header
+from olearn_jax._tables.sample import Sample
 
-MOST_BYTES = 32 * 10**9
-MOST_CELLS = 2 * 10**9
-
+MOST_BYTES, MOST_CELLS = 32 * 10**9, 2 * 10**9
 Content = TypeVar("Content")
 
 
 class Extent(NamedTuple):
-    """Which lines of a file are the table. These are the flags of the same names."""
+    """How a file is opened, and which lines are the table. These are the flags of those names."""
 
+    encoding: str = "utf-8"
+    separator: str | None = None
+    sheet: str | None = None
     header: int | None = None
     skip: Sequence[int] = ()
     rows: int | None = None
@@ -32,13 +34,12 @@ class Source(abc.ABC):
 
     unit = "row"
     separator: str | None = None
-    advice = ""
-    """What to add to any message about the file."""
+    advice = ""  # What to add to any message about the file.
 
     def __init__(self, extent: Extent) -> None:
         self._extent = extent
         filled = (row for row in self._all_rows() if row.cells and row.line not in extent.skip)
-        top = list(itertools.islice(filled, SAMPLE_ROWS + (extent.header or 0)))
+        top = list(itertools.islice(filled, SAMPLE_ROWS + abs(extent.header or 0)))
         self._header_line, self.names, self.notes = find_header(
             top, extent.header, self.unit, extent.row_names
         )
@@ -47,13 +48,20 @@ class Source(abc.ABC):
     def _all_rows(self) -> Iterable[Row]:
         """Every row of the file, without the empty cells at its end."""
 
-    @abc.abstractmethod
     def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
         """The data by line and column: labels as written, and numbers where that is plain."""
+        for row in (rows := list(self.rows())):
+            self._require_names(row)
+        return self._frame(rows)
 
     def rows(self) -> Iterator[Row]:
         """The data one row at a time, for a look at its start."""
-        return itertools.starmap(Row, self._data(self._all_rows(), []))
+        return itertools.starmap(Row, self._data(self._all_rows()))
+
+    def sample(self) -> Sample:
+        if not (rows := list(itertools.islice(self.rows(), SAMPLE_ROWS))):
+            raise ValueError("it has column names, but no rows of data")
+        return Sample(self.names, self._frame(rows))
 
     def rows_with_marks(self, columns: list[int]) -> Iterable[Row]:
         """At least those in which one of these columns holds a point or a comma as text."""
@@ -77,24 +85,24 @@ class Source(abc.ABC):
             return f"; if that is a footer, give --skip-footer {count}"
         return f"; --skip {line} leaves that row out, and --rows {len(before)} ends the table above"
 
-    def _data(
-        self, rows: Iterable[tuple[int, Content]], empty: list[int]
-    ) -> Iterator[tuple[int, Content]]:
-        """The rows within the extent. The lines of the empty ones go into `empty`."""
+    def _data(self, rows: Iterable[tuple[int, Content]]) -> Iterator[tuple[int, Content]]:
+        """The rows within the extent, but for the empty ones, which are kept in `empty`."""
+        self.empty, waiting, count = list[int](), collections.deque[tuple[int, Content]](), 0
+        for line, content in rows:
+            if line > self._header_line and line not in self._extent.skip:
+                waiting.append((line, content)) if content else self.empty.append(line)
+                if len(waiting) > self._extent.skip_footer:
+                    yield waiting.popleft()
+                    if (count := count + 1) == self._extent.rows:
+                        return
 
-        def above_footer() -> Iterator[tuple[int, Content]]:
-            waiting: collections.deque[tuple[int, Content]] = collections.deque()
-            for line, content in rows:
-                if line > self._header_line and line not in self._extent.skip:
-                    waiting.append((line, content)) if content else empty.append(line)
-                    if len(waiting) > self._extent.skip_footer:
-                        yield waiting.popleft()
+    def _frame(self, rows: list[Row]) -> pd.DataFrame:
+        width = len(self.names)
+        cells = [[*row.cells, *[""] * width][:width] for row in rows]
+        return pd.DataFrame(cells, [row.line for row in rows], dtype=object)
 
-        return itertools.islice(above_footer(), self._extent.rows)
-
-    def _note_lines(self, what: str, lines: list[int]) -> None:
-        if lines:
-            self.notes.append(f"{what}: {self.unit}{'s' * (len(lines) > 1)} {listed(lines, 5)}")
+    def noted(self, what: str, lines: list[int]) -> list[str]:
+        return [f"{what}: {self.unit}{'s' * (len(lines) > 1)} {listed(lines, 5)}"] if lines else []
 
     def _require_names(self, row: Row) -> None:
         if len(row.cells) > len(self.names):

@@ -20,9 +20,12 @@ class TextFile(Source):
     unit = "line"
     separator: str
 
-    def __init__(self, path: Path, encoding: str, separator: str | None, extent: Extent):
-        self._path, self._encoding = path, encoding
-        self.separator = self._guess_separator() if separator is None else _as_mark(separator)
+    def __init__(self, path: Path, extent: Extent):
+        self._path, self._encoding = path, extent.encoding
+        given = extent.separator or self._guess_separator()
+        self.separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
+        if not re.fullmatch(r"[\t !#-*,/:-@\[-`{-~]", self.separator):
+            raise ValueError(f"--separator must be one mark, tab or space, not {quoted(given)}")
         self._reader = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
         super().__init__(extent)
 
@@ -46,16 +49,15 @@ class TextFile(Source):
 
     def rows_with_marks(self, columns: list[int]) -> Iterable[Row]:
         marks = re.compile('[."]' if self.separator == "," else "[.,]")
-        records = self._data(self._records(), [])
-        return (Row(line, self._split(text)) for line, text in records if marks.search(text))
+        return (Row(n, self._split(x)) for n, x in self._data(self._records()) if marks.search(x))
 
     def _all_rows(self) -> Iterator[Row]:
         return (Row(line, trimmed(self._split(text))) for line, text in self._records())
 
     def _table(self, lines: list[int]) -> Iterator[str]:
         """The text of each row, with a cell for each name. Their numbers go into `lines`."""
-        mark, width, empty, short = self.separator, len(self.names), list[int](), []
-        for line, text in self._data(self._records(), empty):
+        mark, width, short = self.separator, len(self.names), list[int]()
+        for line, text in self._data(self._records()):
             lines.append(line)
             require_at_most(len(lines) * width, MOST_CELLS, "cells or more")
             unquoted = "".join(text.split('"')[::2])
@@ -72,8 +74,7 @@ class TextFile(Source):
                 short += [line] * (extra < 0)
                 text = (text + mark * -extra if extra < 0 else text.rsplit(mark, extra)[0]) + "\n"
             yield text
-        self._note_lines("Skipped as empty", empty)
-        self._note_lines("Too few cells, so the last columns count as missing", short)
+        self.notes += self.noted("Too few cells, so the last columns count as missing", short)
 
     def _records(self) -> Iterator[tuple[int, str]]:
         """Each row's first line and its text, which is "" if all its cells are empty."""
@@ -120,9 +121,7 @@ class TextFile(Source):
             if all(is_from_savetxt(text.split()) for text in data):
                 return " "
             header = " --header 0" if all(map(is_number, sample[0].split())) else ""
-            raise ValueError(
-                f"it seems to have spaces between its cells; give --separator space{header}"
-            )
+            raise ValueError(f"it has spaces between cells; give --separator space{header}")
         return found
 
 
@@ -134,10 +133,3 @@ class _Stream(io.TextIOBase):
 
     def read(self, size: int | None = None) -> str:
         return "".join(itertools.islice(self._lines, 256))
-
-
-def _as_mark(given: str) -> str:
-    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
-    if not re.fullmatch(r"[\t !#-*,/:-@\[-`{-~]", separator):
-        raise ValueError(f"--separator must be one mark, tab or space, not {quoted(given)}")
-    return separator
