@@ -12,8 +12,6 @@ from olearn_jax._core.storage import replacing
 from olearn_jax._tables.source import Extent
 from olearn_jax._tables.text_file import TextFile
 
-_COPIES = ".olearn-issued"
-
 
 class DailyOutputs(Outputs):
     """A spreadsheet rounds numbers and spells dates anew, so a saved run goes on from copies."""
@@ -21,32 +19,35 @@ class DailyOutputs(Outputs):
     def __init__(
         self, folder: Path, kind: Format, inputs: Iterable[Path | None], state: Path | None
     ) -> None:
-        self._copies, self._is_daily = folder / _COPIES, state is not None
+        self._is_daily = state is not None
         super().__init__(folder, COMBINE, kind, [*inputs, state])
 
     def write(self, writers: Mapping[Path, Callable[[Path], None]], adds: bool = False) -> None:
         with self.locked():
             super().write(writers, adds)
-            if not self._is_daily:
-                shutil.rmtree(self._copies, ignore_errors=True)
-                return
-            self._copies.mkdir(exist_ok=True)
             for table in self.tables:
-                _copy(table, self._copies / table.name)
+                if self._is_daily:
+                    _copy(table, _as_issued(table))
+                else:
+                    _as_issued(table).unlink(missing_ok=True)
 
     def _own_files(self) -> dict[Path, str]:
         try:
             return super()._own_files()
         except FileExistsError:
-            resaved = [x for x in self.tables if _is_resaved(x, self._copies / x.name)]
+            resaved = [x for x in self.tables if _is_resaved(x, _as_issued(x))]
             if not (self._is_daily and resaved):
                 raise
         place = self._free_place()
         for table in resaved:
             shutil.copy2(table, place)
-            _copy(self._copies / table.name, table)
+            _copy(_as_issued(table), table)
             say(f"{table} was saved by another program. It is as issued again; yours is in {place}")
         return super()._own_files()
+
+
+def _as_issued(table: Path) -> Path:
+    return table.with_name(f".olearn-issued-{table.stem}")
 
 
 def _copy(source: Path, target: Path) -> None:
