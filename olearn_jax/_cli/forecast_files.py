@@ -10,6 +10,7 @@ from olearn_jax._cli.table_checks import refuse_hidden_issues, refuse_row_per_mo
 from olearn_jax._cli.terminal import say
 from olearn_jax._tables.cells import is_missing, listed, plain, quoted
 from olearn_jax._tables.reading import Layout, Table, read_table
+from olearn_jax._tables.sample import Sample
 from olearn_jax._tables.source import Extent
 from olearn_jax._tables.typed_files import open_table
 
@@ -77,7 +78,7 @@ class Tables(NamedTuple):
         table = table if keys else table.assign(series=target)
         given |= {"table": table.set_index([*ids, time, *issued], drop=False), "series": ids}
         if self.outcomes is not None:
-            names = _names_in(self.outcomes, self.spelling)
+            names = [*map(_key, _top_of(self.outcomes, self.spelling).names)]
             layout = Layout(True, [x for x in keys if _key(x) in names], needs_experts=False)
             second = _flat(self._other(self.outcomes, layout, target=self.target), time)
             spelt = {_key(name): name for name in (*keys, target)}
@@ -90,8 +91,11 @@ class Tables(NamedTuple):
         if self.issued:
             return [self.issued]
         named = [self.places.get("index", ""), *self.places.get("exclude", ())]
-        has_one = "cutoff" in _names_in(self.file, self.spelling | self.places)
-        return ["cutoff"] if has_one and "cutoff" not in map(_key, named) else []
+        top = _top_of(self.file, self.spelling | self.places)
+        rest = [column for column, name in enumerate(top.names) if _key(name) != "cutoff"]
+        if len(rest) == len(top.names) or "cutoff" in map(_key, named):
+            return []
+        return ["cutoff"] if named[0] or top.labels_among(rest) else []  # Else it is the index.
 
     def _first(self, layout: Layout, has_text_target: bool = False) -> Table:
         target = None if self.outcomes or has_text_target else self.target
@@ -117,11 +121,11 @@ def _key(name: str) -> str:
     return plain(name).casefold()
 
 
-def _names_in(path: Path, flags: dict[str, Any]) -> list[str]:
+def _top_of(path: Path, flags: dict[str, Any]) -> Sample:
     with contextlib.suppress(OSError, ValueError):  # Reading the table will name the fault.
         extent = Extent(**{name: x for name, x in flags.items() if name in Extent._fields})
-        return [*map(_key, open_table(path, extent).names)]
-    return []
+        return open_table(path, extent).sample()
+    return Sample([], pd.DataFrame())
 
 
 def _flat(read: Table, time: str) -> pd.DataFrame:

@@ -70,7 +70,6 @@ def _guess(rows: list[Row], width: int, unit: str) -> Row:
             break
         position += 1
     header, cells = rows[position], rows[position].cells
-
     # pandas numbers the columns of an array from 0; but 0,1 could well be a round's losses.
     names = [str(cell) for cell in cells[cells[0] == "" :]]
     is_numbering = len(cells) > 2 and names == [str(number) for number in range(len(names))]

@@ -73,7 +73,8 @@ class Sample(NamedTuple):
         ticks, spreads = is_even and len(counts) >= _ROWS_OF_PROOF, 0 if is_even or runs else 2
         if time or (counter and runs):
             return rank * (column == 0 or ticks or len(counts) < 3 or self._is_far(column, spreads))
-        return _COMES_FIRST * (column == 0 and runs and ticks and self._is_far(column, spreads=2))
+        numbers_rows = runs and (ticks or (len(counts) > 2 and min(counts) > 1800))  # Or years.
+        return _COMES_FIRST * bool(column == 0 and numbers_rows and self._is_far(column, spreads=2))
 
     def _is_far(self, column: int, spreads: int) -> bool:
         """Whether it is off the other columns by 40% of their level, and by so many `spreads`."""

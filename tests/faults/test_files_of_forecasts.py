@@ -87,6 +87,11 @@ def test_a_wide_files_cutoffs_are_used(run, rows, name):
     assert_allclose(predictions(), in_python(rows), 1e-12)
 
 
+def test_the_only_dates_are_the_index_whatever_their_name(run, rows):
+    run(rows.rename_axis("cutoff"))
+    assert_allclose(predictions(), in_python(rows), 1e-12)
+
+
 @pytest.mark.parametrize("words", [WIDE, f"{WIDE} --series shop", f"{WIDE} --columns a"])
 @pytest.mark.parametrize("is_first", [True, False])
 def test_other_signs_of_several_steps_are_refused(run, rows, words, is_first):
@@ -130,6 +135,11 @@ def test_a_column_of_any_name_that_counts_within_the_day_is_a_label(rows, hours,
         experts = read_table(tmp_path / "in.csv", **flags).experts
         assert list(experts) == [*"abcy"]
         assert experts.index.names == ["date", "tunti"][: 2 - len(flags)]
+
+
+def test_a_few_years_in_the_first_column_are_labels(tmp_path):
+    (path := tmp_path / "in.csv").write_text("Jahr,a,b\n2001,10,14\n2002,11,15\n2004,12,16\n")
+    assert list(read_table(path).experts.index) == [2001, 2002, 2004]
 
 
 @pytest.mark.parametrize("name", ["H", "window", "week", "year", "step"])
