@@ -236,11 +236,14 @@ def test_a_bound_against_fixed_experts_is_not_lifted_to_moving_ones():
 def test_a_bound_against_other_rivals_says_nothing_of_a_point():
     member = ol.GradientTrick(ol.Hedge(0.0), Square())
     pool = ol.Pool([member], ol.GradientTrick(ol.Hedge(), Square()))
-    for learner in pool, Passing(pool), ol.UniversalPortfolio(portfolios=[[0.5, 0.5]]):
+    universal = ol.UniversalPortfolio(portfolios=[[0.5, 0.5]])
+    for learner in pool, Passing(pool), universal, ol.bandits.LinUCB():
         state = learner.init(2)
         assert learner.bound(state).valid and not learner.bound_against(state, [1, 0]).valid
     with pytest.raises(ValueError, match="rank"):
         ol.Squint().bound_against(ol.Squint().init(2), ol.against.Rank(0))
+    with pytest.raises(TypeError, match=r"ol\.against"):
+        ol.Squint().bound_against(ol.Squint().init(2), ol.comparators.BestExpert())
     advised = ol.bandits.Exp4(0.1)
     assert advised.bound_against(advised.init(2, jax.random.key(0)), [0.5, 0.5]).valid
 

@@ -12,7 +12,7 @@ from jax import Array
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import PyTree
+from olearn_jax._core.module import Module, PyTree
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import call_method, is_tracing
 from olearn_jax._protocol import refusals
@@ -93,6 +93,8 @@ def of_learn_from(method: Method) -> Method:
 
 def of_bound_against(method: Method) -> Method:
     def bound_against(self: "Learner", state: PyTree, rival: Rival) -> Bound:
+        if isinstance(rival, Module):
+            raise TypeError(f"give bound_against a point, or one of ol.against, not {rival!r}")
         rival = rival if isinstance(rival, Rival) else Point(rival)
         if isinstance(rival, Point):
             rival = Point(as_float(rival.point))

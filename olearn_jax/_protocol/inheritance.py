@@ -27,7 +27,7 @@ def writers(kind: type, *names: str) -> list[int]:
 
 def overrides(kind: type, *names: str) -> bool:
     """Whether any of these is written before `Reduction` or `Bandit`, or else before `Learner`."""
-    base = _base_with_hooks(kind)
+    base = base_with_hooks(kind)
     return any(base is None or place < kind.__mro__.index(base) for place in writers(kind, *names))
 
 
@@ -54,7 +54,7 @@ def settle(kind: type, root: type, guards: dict[str, Callable]) -> None:
 
     def settled(name: str) -> object:
         if name in about and is_stale(kind, name, about[name]):
-            return inspect.getattr_static(_base_with_hooks(kind) or root, name)
+            return inspect.getattr_static(base_with_hooks(kind) or root, name)
         owner = next((kind.__mro__[place] for place in writers(kind, name)), root)
         is_unguarded = name in guards and (owner is kind or not issubclass(owner, root))
         return guards[name](getattr(owner, name)) if is_unguarded else vars(owner)[name]
@@ -66,7 +66,7 @@ def settle(kind: type, root: type, guards: dict[str, Callable]) -> None:
         setattr(kind, name, member)
 
 
-def _base_with_hooks(kind: type) -> type | None:
+def base_with_hooks(kind: type) -> type | None:
     """`Reduction` or `Bandit`, whose methods call their hooks, and so hold for any rule."""
     return next((x for x in kind.__mro__ if "_HOOKS" in vars(x)), None)
 

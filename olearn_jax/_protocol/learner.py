@@ -1,5 +1,6 @@
 """The base class of every learner."""
 
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import jax
@@ -119,7 +120,8 @@ class Learner(Module, Generic[State]):
         if isinstance(rival, Point | Movement) and not game.is_surrogate:
             bound = bound.replace(value=bound.value)  # Its `tightest` may be for single experts.
         if isinstance(rival, Point):
-            bound = or_no_theorem(game.covers_points, bound).provided(game.covers(rival.point))
+            has_points = game.covers_points and game.why_no_comparator is None
+            bound = or_no_theorem(has_points, bound).provided(game.covers(rival.point))
         return rival.implied_by(bound)
 
     # What it declares.
@@ -165,6 +167,18 @@ class Learner(Module, Generic[State]):
         outcome is refused.
         """
         return _writes(self, "learn_from")
+
+
+def against_movements(bound: Callable[..., Bound]) -> Callable[..., Bound]:
+    """The `bound_against` of a class whose `bound` takes a `Movement` after the state."""
+
+    def bound_against(self: Learner[State], state: State, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return bound(self, state, rival)
+        base: type[Learner] = inheritance.base_with_hooks(type(self)) or Learner
+        return base.bound_against(self, state, rival)
+
+    return bound_against
 
 
 def _writes(learner: Learner, name: str) -> bool:

@@ -1,7 +1,7 @@
 """A function with its domain: its values and derivatives at batches of points."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from olearn_jax._core.ranges import require_count
 from olearn_jax.curvature._regions import region
 from olearn_jax.sets import ConvexSet, Simplex
 
-Function: TypeAlias = Callable[[Any, Any], Any]
+Function: TypeAlias = Callable[[jax.Array, jax.Array], jax.typing.ArrayLike]
 Outcomes: TypeAlias = ConvexSet | ArrayLike
 
 # Derivatives may be infinite on the boundary, so actions keep this share of the width from it.
@@ -43,7 +43,7 @@ class Problem:
         size = None if size is None else require_count("size", size)
         self.listed = None if isinstance(outcomes, ConvexSet) else _listed(outcomes)
         if size is None and isinstance(actions, Simplex):
-            size = _classes(outcomes if self.listed is None else self.listed)
+            size = _classes(outcomes)
         self.action_region = region("actions", actions, size)
         self.directions = self.action_region.directions
         if not self.directions.size:
@@ -82,10 +82,8 @@ class Problem:
         widths = np.linalg.norm(self.directions, axis=1)
         with np.errstate(all="ignore"):
             largest = abs(hessian * np.outer(widths, widths)).max((2, 3))
-            slope, hessian = (
-                gradient @ self.directions,
-                self.directions.T @ hessian @ self.directions,
-            )
+            hessian = self.directions.T @ hessian @ self.directions
+            slope = gradient @ self.directions
         return Local(value, gradient, slope, hessian, NEGLIGIBLE * self.scale + ROUNDING * largest)
 
     def require_derivatives(self) -> None:
@@ -151,7 +149,7 @@ def _derivatives(fn: Function) -> Callable[[np.ndarray, np.ndarray], list[np.nda
     return evaluate
 
 
-def _listed(outcomes: Any) -> np.ndarray:
+def _listed(outcomes: ArrayLike) -> np.ndarray:
     """Whole numbers stay whole, so that a function may index with them."""
     listed = np.asarray(outcomes)
     if listed.dtype.kind not in "biuf" or not listed.ndim or not listed.size:
@@ -159,9 +157,10 @@ def _listed(outcomes: Any) -> np.ndarray:
     return listed.astype(float if listed.dtype.kind == "f" else int)
 
 
-def _classes(outcomes: Any) -> int | None:
+def _classes(outcomes: Outcomes) -> int | None:
     if isinstance(outcomes, ConvexSet):
         return outcomes._size()
+    outcomes = np.asarray(outcomes)
     if outcomes.ndim == 2:
         return outcomes.shape[1]
     return len(outcomes) if np.array_equal(outcomes, np.arange(len(outcomes))) else None

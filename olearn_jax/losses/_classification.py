@@ -35,9 +35,7 @@ class Hinge(_OfMargin):
     The label 0 is read as -1, and any other gives NaN. Convex, but not exp-concave or mixable.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return jax.nn.relu(1 - self._margin(action, outcome))
@@ -57,9 +55,8 @@ class Logistic(_OfMargin):
     probability.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    mixability = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return jax.nn.softplus(-self._margin(action, outcome))
@@ -67,10 +64,6 @@ class Logistic(_OfMargin):
     @property
     def exp_concavity(self) -> Scalar:
         return math.exp(-self.radius) if isinstance(self.radius, float) else jnp.exp(-self.radius)
-
-    @property
-    def mixability(self) -> Scalar:
-        return 1.0
 
     @property
     def span(self) -> Scalar:
@@ -86,16 +79,10 @@ class ZeroOne(Loss):
     """1 if the predicted label is not the outcome, and 0 if it is. Not convex, and not mixable."""
 
     is_proved = True
+    convex = False
+    span = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
         mistake = (action != outcome).astype(jnp.result_type(action, outcome))
         return jnp.where(jnp.isnan(action) | jnp.isnan(outcome), jnp.nan, mistake)
-
-    @property
-    def convex(self) -> bool:
-        return False
-
-    @property
-    def span(self) -> Scalar:
-        return 1.0

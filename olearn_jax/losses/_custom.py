@@ -51,7 +51,7 @@ class Custom(Loss):
         0.5
     """
 
-    fn: Callable[[Any, Any], Any]
+    fn: Callable[[Array, Array], ArrayLike]
     actions: Box | None = None
     outcomes: Any = None
     convex: bool = field(default=None, kw_only=True)
@@ -90,7 +90,7 @@ class Custom(Loss):
                 "its exp_concavity"
             )
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed. A new function or domain gets new constants."""
         if changes.keys() - CONSTANTS:
             changes = dict.fromkeys(CONSTANTS) | changes
@@ -130,21 +130,13 @@ class Custom(Loss):
         return minimax_action(self, outcomes, log_weights, advice, eta)
 
     def _outcome_points(self) -> ArrayLike:
-        return (
-            _points(self.outcomes, OUTCOME_POINTS)
-            if isinstance(self.outcomes, Box)
-            else self.outcomes
-        )
+        is_interval = isinstance(self.outcomes, Box)
+        return _points(self.outcomes, OUTCOME_POINTS) if is_interval else self.outcomes
 
-    def _estimate(self, name: str) -> Any:
+    def _estimate(self, name: str) -> Scalar:
         if self.actions is None:
-            mixability = self.exp_concavity
-            return {
-                "convex": True,
-                "exp_concavity": 0.0,
-                "mixability": mixability,
-                "span": math.inf,
-            }[name]
+            assumed = True, 0.0, self.exp_concavity, math.inf
+            return assumed[CONSTANTS.index(name)]
         problem = self.fn, self.actions, self.outcomes
         if name == "convex":
             return curvature.convexity(*problem).holds
@@ -158,7 +150,7 @@ class Custom(Loss):
         return np.nanmax(losses) - np.nanmin(losses)
 
 
-def _require_interval(name: str, box: Any) -> None:
+def _require_interval(name: str, box: object) -> None:
     if not isinstance(box, Box) or np.ndim(box.low) or np.ndim(box.high):
         raise TypeError(f"Custom's {name} must be a Box of two numbers, not {box!r}")
     if not is_concrete(box) or next(grids(box), None):

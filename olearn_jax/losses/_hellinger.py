@@ -24,9 +24,10 @@ class Hellinger(Loss):
     unbounded near 0 and 1; autodiff gives a large finite one there, of the right sign.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    exp_concavity = 1.0
+    mixability = math.sqrt(2)
+    span = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
@@ -39,18 +40,6 @@ class Hellinger(Loss):
 
     def admits_outcome(self, outcome: ArrayLike) -> Array:
         return in_interval(outcome, 0.0, 1.0)
-
-    @property
-    def exp_concavity(self) -> Scalar:
-        return 1.0
-
-    @property
-    def mixability(self) -> Scalar:
-        return math.sqrt(2)
-
-    @property
-    def span(self) -> Scalar:
-        return 1.0
 
     def _substitute(self, log_weights: Array, advice: Array, eta: Scalar) -> Array:
         require_scalar_advice(self, advice)

@@ -42,25 +42,14 @@ class Brier(_OnClasses):
     substitution of Vovk and Zhdanov is the projection of -m/2 on the simplex.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    exp_concavity = 0.25
+    mixability = 1.0
+    span = 2.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
         return ((action - outcome) ** 2).sum()
-
-    @property
-    def exp_concavity(self) -> Scalar:
-        return 0.25
-
-    @property
-    def mixability(self) -> Scalar:
-        return 1.0
-
-    @property
-    def span(self) -> Scalar:
-        return 2.0
 
     def _substitute(self, log_weights: Array, advice: Array, eta: Scalar) -> Array:
         if advice.ndim != 2:
@@ -78,9 +67,8 @@ class Log(_OnClasses):
     Aggregating Algorithm Bayes' rule.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    exp_concavity = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
@@ -89,10 +77,6 @@ class Log(_OnClasses):
     def _of_logarithms(self, log_action: Array, outcome: Array) -> Array:
         return -product(self._distributions(log_action, outcome)[1], log_action).sum()
 
-    @property
-    def exp_concavity(self) -> Scalar:
-        return 1.0
-
 
 class Entropic(_OnClasses):
     """KL(x || a) = sum_i x_i ln(x_i / a_i), with 0 ln 0 = 0. For a class index it is `Log`.
@@ -100,9 +84,8 @@ class Entropic(_OnClasses):
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    exp_concavity = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = self._distributions(action, outcome)
@@ -111,7 +94,3 @@ class Entropic(_OnClasses):
     def _of_logarithms(self, log_action: Array, outcome: Array) -> Array:
         _, outcome = self._distributions(log_action, outcome)
         return (product(outcome, safe_log(outcome)) - product(outcome, log_action)).sum()
-
-    @property
-    def exp_concavity(self) -> Scalar:
-        return 1.0

@@ -42,12 +42,10 @@ class Square(_OnInterval):
         a = (low + high)/2 + (m(low) - m(high)) / (2 D)
     """
 
-    is_proved = True
-
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
@@ -81,12 +79,10 @@ class Square(_OnInterval):
 class Absolute(_OnInterval):
     """|a - x| on [low, high], with slope 0 at a = x. Convex, but not exp-concave or mixable."""
 
-    is_proved = True
-
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
@@ -103,13 +99,11 @@ class Pinball(_OnInterval):
     Its slope at a = x is -tau. Convex, but not exp-concave or mixable.
     """
 
-    is_proved = True
-
     tau: Scalar = field(within="(0, 1)")
     low: Scalar = field(default=-math.inf, within="[-inf, inf)")
     high: Scalar = field(default=math.inf, within="(-inf, inf]")
 
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)
@@ -124,9 +118,7 @@ class Pinball(_OnInterval):
 class Percentage(Loss):
     """|a - x| / |x|, which is not finite at x = 0. Convex, but not exp-concave or mixable."""
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         action, outcome = scalars(self, action, outcome)

@@ -24,9 +24,7 @@ class Dot(_OfWeights):
     It is linear, so convex but not exp-concave or mixable.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         return weighted_mean(*vectors(self, action, outcome))
@@ -39,11 +37,9 @@ class Mix(_OfWeights):
     scaled to sum to 1, so the gradient in w_k is (1 - exp(eta (mix - l_k))) / eta.
     """
 
-    is_proved = True
-
     eta: Scalar = field(default=1.0, within="(0, inf)")
 
-    convex = True
+    is_proved = convex = True
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         weights, losses = vectors(self, action, outcome)
@@ -69,9 +65,8 @@ class LogWealth(_OfWeights):
     It is unbounded, 1-exp-concave and 1-mixable, with the mean as its substitution.
     """
 
-    is_proved = True
-
-    convex = True
+    is_proved = convex = True
+    exp_concavity = 1.0
 
     def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
         weights, relatives = vectors(self, action, outcome)
@@ -84,7 +79,3 @@ class LogWealth(_OfWeights):
     def admits_outcome(self, outcome: ArrayLike) -> Array:
         outcome = as_float(outcome)
         return (jnp.isfinite(outcome) & (outcome >= 0)).all()
-
-    @property
-    def exp_concavity(self) -> Scalar:
-        return 1.0

@@ -32,6 +32,8 @@ class Ball(ConvexSet):
     radius: Scalar = field(default=1.0, within="(0, inf)")
     p: float = field(default=2, static=True)
 
+    is_bounded = True
+
     def check(self) -> None:
         if isinstance(self.p, bool) or not isinstance(self.p, numbers.Real) or not self.p >= 1:
             raise ValueError(f"Ball's p must be a number in [1, inf], not {self.p!r}")
@@ -71,10 +73,6 @@ class Ball(ConvexSet):
     def diameter(self, size: int) -> Array:
         self._require_size(size)
         return jnp.asarray(2 * self.radius * size ** max(0, 1 / 2 - 1 / self.p))
-
-    @property
-    def is_bounded(self) -> bool:
-        return True
 
     def constraints(self, size: int) -> dict:
         radius, p = float(self.radius), self.p

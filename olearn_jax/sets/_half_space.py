@@ -19,6 +19,8 @@ class HalfSpace(ConvexSet):
     normal: Any = field(within="(-inf, inf)", array=True)
     offset: Scalar = field(within="(-inf, inf)")
 
+    is_bounded = False
+
     def check(self) -> None:
         self._require_array("normal", 1)
         if is_concrete(self.normal) and self._is_zero("normal"):
@@ -43,16 +45,10 @@ class HalfSpace(ConvexSet):
         self._require_size(size)
         return jnp.asarray(jnp.inf)
 
-    @property
-    def is_bounded(self) -> bool:
-        return False
-
     def constraints(self, size: int) -> dict:
         self._require_size(size)
-        return {
-            "bounds": None,
-            "constraints": [linear_constraint("ineq", self.normal, self.offset)],
-        }
+        row = linear_constraint("ineq", self.normal, self.offset)
+        return {"bounds": None, "constraints": [row]}
 
     def _project_in(self, point: Array, metric: Array) -> Array:
         point, normal, offset = self._with_plane(point)

@@ -19,6 +19,8 @@ LARGEST_WITHOUT_SORT = 64
 class Simplex(ConvexSet):
     """The vectors with non-negative entries that sum to 1."""
 
+    is_bounded = True
+
     def contains(self, point: ArrayLike) -> Array:
         point = self._point(point)
         return (point.min() >= -rounding(point)) & (abs(point.sum() - 1) <= rounding(point))
@@ -45,10 +47,6 @@ class Simplex(ConvexSet):
     def diameter(self, size: int) -> Array:
         self._require_size(size)
         return jnp.asarray(2**0.5 if size > 1 else 0.0)
-
-    @property
-    def is_bounded(self) -> bool:
-        return True
 
     def constraints(self, size: int) -> dict:
         total = linear_constraint("eq", np.ones(size), 1)

@@ -25,6 +25,8 @@ class Subspace(ConvexSet):
 
     basis: Any = field(within="(-inf, inf)", array=True)
 
+    is_bounded = False
+
     def check(self) -> None:
         self._require_array("basis", 2)
         if is_concrete(self) and np.linalg.matrix_rank(self._host_basis()) < len(self.basis):
@@ -44,10 +46,6 @@ class Subspace(ConvexSet):
     def diameter(self, size: int) -> Array:
         self._require_size(size)
         return jnp.asarray(jnp.inf)
-
-    @property
-    def is_bounded(self) -> bool:
-        return False
 
     def constraints(self, size: int) -> dict:
         from scipy.linalg import null_space

@@ -13,9 +13,9 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range
 from olearn_jax._learners.bandits.importance_weighted import estimates
-from olearn_jax._learners.experts.cumulative import softmax_with_prior
 from olearn_jax._protocol.games import Move
-from olearn_jax.against import FIXED, Movement, Rival
+from olearn_jax._protocol.learner import against_movements
+from olearn_jax.against import FIXED, Movement
 
 
 class LogWeights(NamedTuple):
@@ -59,9 +59,8 @@ class ClassicExp3(Bandit):
         return LogWeights(jnp.zeros(size), nothing_lost(logs=jnp.zeros(size)))
 
     def choose(self, own: LogWeights, context: Context) -> Array:
-        return (1 - self.gamma) * softmax_with_prior(
-            own.logs - own.logs.max(), None
-        ) + self.gamma / own.logs.size
+        w = jnp.exp(own.logs - own.logs.max())
+        return (1 - self.gamma) * (w * (1 / w.sum())) + self.gamma / w.size
 
     def learn(self, own: LogWeights, move: Move, arm: Array, loss: Array) -> LogWeights:
         size = own.logs.size
@@ -74,17 +73,11 @@ class ClassicExp3(Bandit):
         growth = lax.cond(self.alpha > 0, with_share, lambda: step)
         return add_to(own, logs=growth - own.logs.max())
 
-    def bound(self, state: BanditState) -> Bound:
-        return self._against(state, FIXED)
-
-    def bound_against(self, state: BanditState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return self._against(state, rival)
-        return super().bound_against(state, rival)
-
-    def _against(self, state: BanditState, movement: Movement) -> Bound:
+    def bound(self, state: BanditState, movement: Movement = FIXED) -> Bound:
         size, t, stretches = state.own.logs.size, state.t, movement.switches + 1
         sharing = stretches * (math.log(size) - safe_log(self.alpha)) + math.e * self.alpha * t
         cost = size * jnp.where(self.alpha > 0, sharing, math.log(size)) / self.gamma
         bound = in_range(state, cost + (math.e - 1) * self.gamma * t, "mean")
         return or_no_theorem((self.alpha > 0) | (stretches == 1), bound)
+
+    bound_against = against_movements(bound)

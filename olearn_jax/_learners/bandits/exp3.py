@@ -21,7 +21,8 @@ from olearn_jax._learners.experts.hedge import Hedge, HedgeState
 from olearn_jax._learners.experts.hedge_bounds import Rates
 from olearn_jax._learners.learning_rates import Schedule, over_rate
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax.against import FIXED, Movement, Rival
+from olearn_jax._protocol.learner import against_movements
+from olearn_jax.against import FIXED, Movement
 from olearn_jax.schedules import InverseSqrt
 
 
@@ -157,21 +158,15 @@ class Exp3S(Estimating):
     def _gamma(self, own: Estimated) -> Scalar:
         return 0.0 if self.delta is None else self.eta / 2
 
-    def bound(self, state: BanditState) -> Bound:
-        return self._against(state, FIXED)
-
-    def bound_against(self, state: BanditState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return self._against(state, rival)
-        return super().bound_against(state, rival)
-
-    def _against(self, state: BanditState, movement: Movement) -> Bound:
+    def bound(self, state: BanditState, movement: Movement = FIXED) -> Bound:
         if self.delta is None:
             return self._in_the_mean(state, movement)
         arms, luck = state.own.arms.shape[1], jnp.log(2 / self.delta)
         cost = self._expert_learner(arms)._cost(state.own.inner.proof, 1 / arms, movement.switches)
         value = 2 * cost + over_rate(luck, self.eta) + self.eta * arms * state.t + luck
         return in_range(state, value, "likely", delta=self.delta)
+
+    bound_against = against_movements(bound)
 
 
 class Advised(NamedTuple):
@@ -253,10 +248,8 @@ class AdvisedGame(BanditGame):
     pays_dot_or_mix = True
 
     def score(self, move: Move, losses: Array, /) -> Score:
-        score, rivals = (
-            super().score(move, losses),
-            product(move.context.needed("advice"), above_least(losses)[1]).sum(1),
-        )
+        score = super().score(move, losses)
+        rivals = product(move.context.needed("advice"), above_least(losses)[1]).sum(1)
         return score._replace(rivals=rivals, expected=score.expected._replace(rivals=rivals))  # type: ignore[union-attr]
 
     def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:

@@ -111,9 +111,8 @@ class EpsilonGreedy(Counting):
             x = (sums[0].value + epsilon.cumsum() - epsilon)[:, None] / (2 * gaps.size)
             errs = jnp.minimum(1, 2 * jnp.exp(-x / 4) + 2 * jnp.exp(-x * gaps**2 / 2))
             each = epsilon * gaps.mean() + (1 - epsilon) * (gaps * errs).sum(1)
-            return sums[0].add(epsilon.sum()), sums[1].add(
-                jnp.where(played < state.rounds, each, 0).sum()
-            )
+            regret = jnp.where(played < state.rounds, each, 0).sum()
+            return sums[0].add(epsilon.sum()), sums[1].add(regret)
 
         zero = Sum.zeros_like(state.t)
         _, total = lax.fori_loop(0, -(-state.rounds // _ROUNDS_AT_ONCE), add_stretch, (zero, zero))

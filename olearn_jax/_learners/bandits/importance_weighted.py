@@ -61,38 +61,25 @@ class Estimating(Bandit):
     def _gamma(self, own: Estimated) -> Scalar:
         return 0.0
 
-    @property
-    def _delta(self) -> Scalar | None:
-        return getattr(self, "delta", None)
-
     def init_own(self, size: int, key: Array | None) -> Estimated:
-        return Estimated(
-            self._expert_learner(size).init(size, key), empty_sum(3), jnp.zeros((0, size))
-        )
+        inner = self._expert_learner(size).init(size, key)
+        return Estimated(inner, empty_sum(3), jnp.zeros((0, size)))
 
     def choose(self, own: Estimated, context: Context) -> Array:
         return self._inner(own).move(own.inner, context).weights
 
     def learn(self, own: Estimated, move: Move, arm: Array, loss: Array) -> Estimated:
         inner, e = self._inner(own), estimates(move, loss, self._gamma(own))
-        # In the mean, q is at most K.
-        q = (
-            product(move.weights, e**2).sum()
-            if self._delta is not None
-            else jnp.full_like(loss, e.size)
-        )
+        is_in_the_mean = getattr(self, "delta", None) is None  # There, q is at most K.
+        q = jnp.full_like(loss, e.size) if is_in_the_mean else product(move.weights, e**2).sum()
         rated = _of_second_order(inner)
         weighted = 0 * loss if rated is None else product(rated.current_rate(own.inner), q)
-        told = e * self._unit(own) if inner.assumes_unit_losses else e
+        told = e * self._gamma(own) if inner.assumes_unit_losses else e
         after = inner.learn_from(own.inner, inner.move(own.inner, move.context), told)
         return own._replace(inner=after, proof=own.proof.add(jnp.stack([e.sum(), q, weighted])))
 
     def _inner(self, own: Estimated) -> Learner:
         return self._expert_learner(own.arms.shape[1])
-
-    def _unit(self, own: Estimated) -> Scalar:
-        """The factor that brings the estimates into [0, 1], for a rule that needs that."""
-        return self._gamma(own) if self._inner(own).assumes_unit_losses else 1.0
 
     def _of_estimates(self, own: Estimated, movement: Movement) -> Bound:
         """The inner learner's sure bound on its regret for the estimates."""
@@ -101,12 +88,9 @@ class Estimating(Bandit):
             return rated.second_order_bound(own.inner, squares, weighted, movement)
         if not inner.game.pays_dot_or_mix:
             return NO_THEOREM
-        bound = (
-            inner.bound(own.inner)
-            if movement is FIXED
-            else inner.bound_against(own.inner, movement)
-        )
-        return bound.times(1 / self._unit(own))
+        is_fixed = movement is FIXED
+        bound = inner.bound(own.inner) if is_fixed else inner.bound_against(own.inner, movement)
+        return bound.times(1 / self._gamma(own)) if inner.assumes_unit_losses else bound
 
     def _in_the_mean(self, state: BanditState, movement: Movement) -> Bound:
         inner, own = self._of_estimates(state.own, movement), state.own
@@ -156,12 +140,8 @@ class ImportanceWeighted(Estimating):
 
     def check(self) -> None:
         inner = self.learner
-        if (
-            not isinstance(inner, Learner)
-            or inner.feedback != "losses"
-            or inner.game.samples
-            or "awake" in inner.reads
-        ):
+        takes_losses = isinstance(inner, Learner) and inner.feedback == "losses"
+        if not takes_losses or inner.game.samples or "awake" in inner.reads:
             raise TypeError(
                 "ImportanceWeighted wraps a learner that takes all the experts' losses and does "
                 f"not sample, such as ol.Hedge(0.1), not {inner!r}"

@@ -26,12 +26,6 @@ class Counts(NamedTuple):
     totals: Array
     lost: Lost
 
-    @classmethod
-    def start(cls, size: int) -> "Counts":
-        return cls(
-            jnp.zeros(size, jnp.int32), jnp.zeros(size), nothing_lost(totals=jnp.zeros(size))
-        )
-
     def add(self, is_played: Array, loss: Array) -> "Counts":
         after = add_to(self, totals=jnp.where(is_played, loss, 0))
         return after._replace(plays=self.plays + is_played)
@@ -58,7 +52,8 @@ class Counting(Bandit):
     """Keeps each arm's plays N_k and mean loss M_k."""
 
     def init_own(self, size: int, key: Array | None) -> Counts:
-        return Counts.start(size)
+        zeros = jnp.zeros(size)
+        return Counts(zeros.astype(jnp.int32), zeros, nothing_lost(totals=zeros))
 
     def learn(self, own: Counts, move: Move, arm: Array, loss: Array) -> Counts:
         return own.add(move.action == 1, loss)
@@ -198,18 +193,14 @@ class KLUCB(IndexPolicy):
     def _level(self, t: Array) -> Array:
         return jnp.log(jnp.maximum(t - 1, 2)) if self.plain else jnp.log1p(t * jnp.log(t) ** 2)
 
-    def _log_indices(self, own: Counts) -> Array:
+    def _order(self, own: Counts) -> Array:
         """Logarithms keep apart the indices that would underflow."""
         means, level = lax.stop_gradient(own.means), self._level(jnp.maximum(own.rounds + 1, 2))
-        return jnp.where(
-            means <= 0, -jnp.inf, _log_lower_bound(jnp.clip(means, 1e-30, 1), level / own.n)
-        )
+        logs = _log_lower_bound(jnp.clip(means, 1e-30, 1), level / own.n)
+        return jnp.where(means <= 0, -jnp.inf, logs)
 
     def _indices(self, own: Counts) -> Array:
-        return jnp.exp(self._log_indices(own))
-
-    def _order(self, own: Counts) -> Array:
-        return self._log_indices(own)
+        return jnp.exp(self._order(own))
 
     def iid_bound(self, state: BanditState, means: Array) -> Bound:
         if self.plain:

@@ -91,22 +91,16 @@ class LinUCB(Bandit):
 
     def learn(self, own: Regression, move: Move, arm: Array, loss: Array) -> Regression:
         _, widths = self._means_and_widths(own, move.context)
-        return Regression(
-            own.fit.add(_features(move.context)[arm], loss), own.proof.add(widths[arm])
-        )
+        fit = own.fit.add(_features(move.context)[arm], loss)
+        return Regression(fit, own.proof.add(widths[arm]))
 
     def bound(self, state: BanditState) -> Bound:
         if self.beta is not None:
             return NO_THEOREM
         gain = state.own.fit.gram.log_det
         value = self._beta(gain) * jnp.sqrt(8 * state.t * gain)
-        return Bound(
-            value,
-            kind="likely",
-            delta=self.delta,
-            _tighter=2 * state.own.proof.value,
-            _of_gaps=True,
-        )
+        bound = Bound(value, kind="likely", delta=self.delta, _of_gaps=True)
+        return bound.or_tighter(2 * state.own.proof.value)
 
     @property
     def game(self) -> Game:

@@ -116,9 +116,8 @@ def _chances_of_least(a: Array, b: Array) -> Array:
     widths = jnp.diff(cuts)[:, None]
     a, b, mean = (x[:, None, None] for x in (a, b, mean))
     shifts = cuts[:-1, None] + widths * nodes - mean
-    logs = xlog1py(a - 1, jnp.maximum(shifts / mean, -1)) + xlog1py(
-        b - 1, jnp.maximum(-shifts / (1 - mean), -1)
-    )
+    logs = xlog1py(a - 1, jnp.maximum(shifts / mean, -1))
+    logs += xlog1py(b - 1, jnp.maximum(-shifts / (1 - mean), -1))
     densities = widths * jnp.exp(logs)
     densities /= (densities * weights).sum((1, 2), keepdims=True)
     pieces = (densities * weights).sum(2, keepdims=True)

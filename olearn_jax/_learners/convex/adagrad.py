@@ -12,7 +12,7 @@ from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import diameter_of, first_point, require_bounded
+from olearn_jax._learners.convex.geometry import diameter_of, first_point
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax.sets import Box
 from olearn_jax.sets._geometry import norm
@@ -79,7 +79,7 @@ class AdaGrad(PointLearner[AdaGradState]):
 
     def check(self) -> None:
         super().check()
-        require_bounded(self)
+        self._require_bounded()
         if self.diagonal and not isinstance(self.domain, Box):
             raise ValueError(
                 f"diagonal AdaGrad needs an ol.sets.Box, not a {type(self.domain).__name__}"

@@ -15,7 +15,8 @@ from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.gradient_descent import DescentState, GradientDescent
 from olearn_jax._learners.experts.hedge import Hedge, HedgeState
-from olearn_jax.against import FIXED, Movement, Rival
+from olearn_jax._protocol.learner import against_movements
+from olearn_jax.against import FIXED, Movement
 
 
 class AderState(NamedTuple):
@@ -79,18 +80,11 @@ class Ader(HorizonLearner[AderState]):
         losses = (state.descents.point * gradient).sum(1)
         return AderState(master.update(state.master, losses), descend(rates, state.descents))
 
-    def bound(self, state: AderState) -> Bound:
-        return self._against(state, FIXED)
-
-    def bound_against(self, state: AderState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return self._against(state, rival)
-        return super().bound_against(state, rival)
-
-    def _against(self, state: AderState, movement: Movement) -> Bound:
+    def bound(self, state: AderState, movement: Movement = FIXED) -> Bound:
         rates, master = self._parts(state.descents.point[0])
         each = jax.vmap(lambda eta, own: self._copy(eta).bound_against(own, movement))
         own, above = each(rates, state.descents), master.bound(state.master)
-        return theorem(
-            (own.value + above.each).min(), {Assumption.ON_TIME: jnp.all(own.valid)}
-        ).along_with(above)
+        holds = {Assumption.ON_TIME: jnp.all(own.valid)}
+        return theorem((own.value + above.each).min(), holds).along_with(above)
+
+    bound_against = against_movements(bound)

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, Sum, above_least
-from olearn_jax._learners.convex.geometry import require_bounded
+from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner, State
 from olearn_jax.sets import ConvexSet, Simplex
@@ -34,6 +35,13 @@ class PointLearner(Learner[State]):
             raise TypeError(
                 f"{type(self).__name__}'s domain must be a set, such as ol.sets.Ball(1.0), "
                 f"not {self.domain!r}"
+            )
+
+    def _require_bounded(self, otherwise: str = "") -> None:
+        if is_concrete(self.domain) and not self.domain.is_bounded:
+            raise ValueError(
+                f"{type(self).__name__} takes learning rates from the domain's diameter, and this "
+                f"{type(self.domain).__name__} is unbounded; give a bounded one{otherwise}"
             )
 
     @property
@@ -63,6 +71,21 @@ class LinearGame(Game):
         return total.charge + self.domain.support(-total.rivals), None
 
 
+class ScheduledLearner(PointLearner[State]):
+    """Takes learning rates, or else tunes them to the domain and the length of the gradients."""
+
+    eta: "Scalar | Schedule | None" = field(default=None, within="[0, inf)")
+    lipschitz: Scalar | None = field(default=None, within="(0, inf)", kw_only=True)
+
+    def check(self) -> None:
+        super().check()
+        if self.eta is None:
+            self._require_bounded(", or give eta")
+        elif self.lipschitz is not None:
+            name = type(self).__name__
+            raise ValueError(f"{name} takes eta, or lipschitz to tune it, but not both")
+
+
 class HorizonLearner(PointLearner[State]):
     """Runs a copy of a rule at each of several learning rates, whose number grows like ln T."""
 
@@ -73,7 +96,7 @@ class HorizonLearner(PointLearner[State]):
 
     def check(self) -> None:
         super().check()
-        require_bounded(self)
+        self._require_bounded()
 
     def _copies(
         self, last_index: Callable[[Scalar, ModuleType], Scalar], like: Array

@@ -65,9 +65,8 @@ class CoinBetting(PointLearner[BettingState]):
     takes_late_outcomes = True
 
     def init(self, size: int, key: Array | None = None) -> BettingState:
-        return BettingState(
-            jnp.zeros(()) + self.wealth, empty_sum(size), jnp.int32(0), Seen.start("rounding")
-        )
+        wealth = jnp.zeros(()) + self.wealth
+        return BettingState(wealth, empty_sum(size), jnp.int32(0), Seen.start("rounding"))
 
     def predict(self, state: BettingState, context: Context = EMPTY) -> Array:
         return first_point(self.domain, state.coins.high) + state.wealth * _fraction(state)

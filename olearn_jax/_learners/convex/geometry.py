@@ -1,7 +1,6 @@
 """What the rules need to know about a domain."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,6 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from olearn_jax._core.module import is_stated
-from olearn_jax._core.ranges import is_concrete
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
@@ -39,14 +37,6 @@ def radius_of(domain: ConvexSet, like: Array) -> Array:
         sides = jnp.maximum(domain.high - start, start - domain.low).astype(like.dtype)
         return jnp.where(domain.is_bounded, norm(jnp.where(sides == jnp.inf, 0, sides)), jnp.inf)
     return diameter_of(domain, like)
-
-
-def require_bounded(learner: Any, otherwise: str = "") -> None:
-    if is_concrete(learner.domain) and not learner.domain.is_bounded:
-        raise ValueError(
-            f"{type(learner).__name__} takes learning rates from the domain's diameter, and this "
-            f"{type(learner.domain).__name__} is unbounded; give a bounded one{otherwise}"
-        )
 
 
 def projected(domain: ConvexSet, point: Array, gram: Gram, matrix: Callable[[], Array]) -> Array:

@@ -12,15 +12,14 @@ from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
-from olearn_jax._learners.convex.base import LinearGame, PointLearner
+from olearn_jax._learners.convex.base import LinearGame, PointLearner, ScheduledLearner
 from olearn_jax._learners.convex.geometry import (
     diameter_of,
     first_point,
     radius_of,
-    require_bounded,
 )
-from olearn_jax._learners.convex.tally import Steps, require_one_tuning
-from olearn_jax._learners.learning_rates import Schedule, scheduled, sum_of_rates
+from olearn_jax._learners.convex.tally import Steps
+from olearn_jax._learners.learning_rates import scheduled, sum_of_rates
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax.against import Movement, Rival
 from olearn_jax.sets._geometry import norm
@@ -64,7 +63,7 @@ class Descent(PointLearner[DescentState]):
         )
 
 
-class GradientDescent(Descent):
+class GradientDescent(Descent, ScheduledLearner[DescentState]):
     """Projected online subgradient descent, x <- Proj(x - eta_t g), from the point nearest to 0.
 
     For any gradients and learning rates that never rise, on a domain of diameter D:
@@ -93,15 +92,6 @@ class GradientDescent(Descent):
         - Zinkevich (2003). Online Convex Programming and Generalized Infinitesimal Gradient Ascent.
           <https://dl.acm.org/doi/10.5555/3041838.3041955>
     """
-
-    eta: "Scalar | Schedule | None" = field(default=None, within="[0, inf)")
-    lipschitz: Scalar | None = field(default=None, within="(0, inf)", kw_only=True)
-
-    def check(self) -> None:
-        super().check()
-        require_one_tuning(self, self.eta, self.lipschitz)
-        if self.eta is None:
-            require_bounded(self, ", or give eta")
 
     def _learning_rate(self, state: DescentState) -> Scalar:
         if self.eta is not None:
@@ -183,9 +173,8 @@ class StronglyConvexGame(LinearGame):
     def score(self, move: Move, gradient: Array, /) -> Score:
         x = move.action - first_point(self.domain, gradient)
         rivals = gradient - self.mu * x, jnp.asarray(self.mu, gradient.dtype)
-        return Score(
-            (move.action * gradient).sum(), (x * (gradient - self.mu * x / 2)).sum(), rivals
-        )
+        charge = (x * (gradient - self.mu * x / 2)).sum()
+        return Score((move.action * gradient).sum(), charge, rivals)
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value

@@ -61,7 +61,7 @@ class MirrorDescent(PointLearner[MirrorState]):
 
     def check(self) -> None:
         super().check()
-        require_regulariser(self)
+        require_regulariser(self, self.regulariser)
 
     def init(self, size: int, key: Array | None = None) -> MirrorState:
         zeros = jnp.zeros(size)
@@ -83,6 +83,5 @@ class MirrorDescent(PointLearner[MirrorState]):
 
     def bound(self, state: MirrorState) -> Bound:
         psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual)
-        return theorem(
-            over_rate(psi_range, self.eta) + state.proof.cost.value, state.proof.seen.were_timely
-        )
+        value = over_rate(psi_range, self.eta) + state.proof.cost.value
+        return theorem(value, state.proof.seen.were_timely)

@@ -16,7 +16,6 @@ from olearn_jax._learners.convex.geometry import (
     least_quadratic,
     plus_identity,
     projected,
-    require_bounded,
 )
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen, empty_sum
@@ -73,13 +72,11 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
 
     def check(self) -> None:
         super().check()
-        require_bounded(self)
+        self._require_bounded()
 
     def _gamma(self, like: Array) -> Array:
-        return (
-            jnp.minimum(1 / (self.lipschitz * diameter_of(self.domain, like)), self.exp_concavity)
-            / 2
-        )
+        diameter = diameter_of(self.domain, like)
+        return jnp.minimum(1 / (self.lipschitz * diameter), self.exp_concavity) / 2
 
     def init(self, size: int, key: Array | None = None) -> NewtonState:
         point = first_point(self.domain, jnp.zeros(size))

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import inspect
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from optax.contrib import ScheduleFreeState
 
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio
-from olearn_jax._core.module import Scalar, cast_floats, field
+from olearn_jax._core.module import PyTree, Scalar, cast_floats, field
 from olearn_jax._core.tracing import call_method
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point
@@ -25,6 +26,8 @@ from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_bandit
 from olearn_jax.sets import ConvexSet
+
+Part = TypeVar("Part")
 
 
 class OptaxState(NamedTuple):
@@ -66,7 +69,7 @@ class FromOptax(PointLearner[OptaxState]):
 
     optimiser: Any = field(static=True)
     eta: "Scalar | Schedule | None" = field(default=None, within="[0, inf)")
-    settings: Any = field(default=None, kw_only=True)
+    settings: Mapping[str, object] | None = field(default=None, kw_only=True)
 
     takes_late_outcomes = True
 
@@ -93,7 +96,7 @@ class FromOptax(PointLearner[OptaxState]):
             )
 
     @property
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
         return dict(self.settings or {})
 
     @property
@@ -123,26 +126,28 @@ class FromOptax(PointLearner[OptaxState]):
         return OptaxState(self.domain.project(point + step + shift), inner, slow)
 
 
-def _parts_of(state: Any, kind: type) -> list[Any]:
+def _parts_of(state: optax.OptState, kind: type[Part]) -> list[Part]:
     leaves = jax.tree.leaves(state, lambda part: isinstance(part, kind))
     return [part for part in leaves if isinstance(part, kind)]
 
 
-def _looks_ahead(optimiser: Any, both: optax.LookaheadParams) -> bool:
+def _looks_ahead(optimiser: optax.GradientTransformation, both: optax.LookaheadParams) -> bool:
     try:
         return bool(_parts_of(jax.eval_shape(optimiser.init, both), optax.LookaheadState))
     except (AttributeError, TypeError, ValueError):  # It takes only an array.
         return False
 
 
-def _with_projected_iterate(domain: ConvexSet, before: Any, after: Any) -> tuple[Any, Any]:
+def _with_projected_iterate(
+    domain: ConvexSet, before: PyTree, after: PyTree
+) -> tuple[Scalar, PyTree]:
     """How far the point moves when a schedule-free optimiser's z is projected, and its state.
 
     The point is b1 x + (1 - b1) z, where the mean x has just moved a share c of the way to z.
     """
     shifts, earlier = [], iter(_parts_of(before, ScheduleFreeState))
 
-    def projected(part: Any) -> Any:
+    def projected(part: object) -> object:
         if not isinstance(part, ScheduleFreeState):
             return part
         z = domain.project(part.z).astype(part.z.dtype)
@@ -154,7 +159,7 @@ def _with_projected_iterate(domain: ConvexSet, before: Any, after: Any) -> tuple
     return sum(shifts), after
 
 
-def _require_arguments(optimiser: Any, settings: dict[str, Any]) -> None:
+def _require_arguments(optimiser: Callable, settings: dict[str, object]) -> None:
     signature = inspect.signature(optimiser)
     try:
         signature.bind(1.0, **settings)
@@ -175,11 +180,8 @@ def _lacking_arguments(optimiser: Any, is_built: bool) -> str | None:
     except (TypeError, ValueError) as error:  # Any other may be about the size, which is unknown.
         if "ol.grid" in str(error):
             raise
-        return (
-            str(error)
-            if re.search("missing .*argument|must be specified|value|obj_fn", str(error))
-            else None
-        )
+        if re.search("missing .*argument|must be specified|value|obj_fn", str(error)):
+            return str(error)
     return None
 
 
@@ -198,13 +200,13 @@ def as_optax(learner: Learner) -> optax.GradientTransformation:
         )
     refuse_bandit(learner, "as_optax", "give one that takes gradients")
 
-    def init(params: Any) -> Any:
+    def init(params: PyTree) -> PyTree:
         flat, _ = ravel_pytree(params)
         dtype = jnp.promote_types(flat.dtype, jnp.float32)
         # `optax.tree_map_params` gives no parameters, and needs a state of the usual structure.
         return cast_floats(learner.init(flat.size or _some_size(learner)), dtype)
 
-    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(gradients: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         return call_method(_steps_and_state, learner, gradients, state, params)
 
     return optax.with_extra_args_support(optax.GradientTransformation(init, update))
@@ -219,17 +221,16 @@ def _some_size(learner: Learner) -> int:
     return 1
 
 
-def _steps_and_state(learner: Learner, gradients: Any, state: Any, params: Any) -> tuple[Any, Any]:
+def _steps_and_state(learner: Learner, gradients: PyTree, state: PyTree, params: PyTree) -> tuple:
     wide = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float32)), gradients)
     flat, unravel = ravel_pytree(wide)
     if not flat.size:
         return gradients, state
     after = cast_floats(learner.update(state, flat), flat.dtype)
     old, new = (unravel(learner.predict(x).astype(flat.dtype)) for x in (state, after))
-    like = (
-        jax.tree.map(lambda x, g: x.astype(g.dtype), old, gradients) if params is None else params
-    )
-    return jax.tree.map(_step, old, new, like), after
+    if params is None:
+        params = jax.tree.map(lambda x, g: x.astype(g.dtype), old, gradients)
+    return jax.tree.map(_step, old, new, params), after
 
 
 def _step(old: Array, new: Array, parameter: Array) -> Array:

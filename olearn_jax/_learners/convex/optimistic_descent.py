@@ -14,7 +14,8 @@ from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax.against import Movement, Rival
+from olearn_jax._protocol.learner import against_movements
+from olearn_jax.against import FIXED, Movement
 from olearn_jax.sets._geometry import norm
 
 
@@ -76,18 +77,12 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
         after = add_to(state, anchor=-self.eta * gradient)
         return after._replace(anchor=self.domain.project(after.anchor), last=gradient, proof=proof)
 
-    def bound(self, state: OptimisticDescentState) -> Bound:
-        return self._against(state, 0.0)
-
-    def bound_against(self, state: OptimisticDescentState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return self._against(state, rival.path_length)
-        return super().bound_against(state, rival)
-
-    def _against(self, state: OptimisticDescentState, path_length: Scalar) -> Bound:
+    def bound(self, state: OptimisticDescentState, movement: Movement = FIXED) -> Bound:
         diameter, cost = diameter_of(self.domain, state.anchor), state.proof.sums.value["cost"]
-        reach = diameter**2 / 2 + product(diameter, path_length)
+        reach = diameter**2 / 2 + product(diameter, movement.path_length)
         return theorem(over_rate(reach, self.eta) + cost, state.proof.were_timely)
+
+    bound_against = against_movements(bound)
 
 
 def _guess(state: OptimisticDescentState, context: Context) -> Array:

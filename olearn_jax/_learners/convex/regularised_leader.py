@@ -9,11 +9,10 @@ from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Sum
-from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import require_bounded
+from olearn_jax._learners.convex.base import ScheduledLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
-from olearn_jax._learners.convex.tally import Steps, empty_sum, require_one_tuning
-from olearn_jax._learners.learning_rates import Schedule, scheduled
+from olearn_jax._learners.convex.tally import Steps, empty_sum
+from olearn_jax._learners.learning_rates import scheduled
 
 
 class LeaderState(NamedTuple):
@@ -22,7 +21,7 @@ class LeaderState(NamedTuple):
     proof: Steps
 
 
-class FollowTheRegularisedLeader(PointLearner[LeaderState]):
+class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
     """Plays the point with the least linearised loss so far plus a regulariser.
 
         x_t = argmin_y psi(y) + eta_t y.(g_1 + ... + g_{t-1}), for a regulariser psi.
@@ -56,18 +55,13 @@ class FollowTheRegularisedLeader(PointLearner[LeaderState]):
           <https://arxiv.org/abs/1912.13213>
     """
 
-    eta: "Scalar | Schedule | None" = field(default=None, within="[0, inf)")
-    lipschitz: Scalar | None = field(default=None, within="(0, inf)", kw_only=True)
     regulariser: str = field(default="euclidean", static=True, kw_only=True)
 
     takes_late_outcomes = True
 
     def check(self) -> None:
         super().check()
-        require_regulariser(self)
-        require_one_tuning(self, self.eta, self.lipschitz)
-        if self.eta is None:
-            require_bounded(self, ", or give eta")
+        require_regulariser(self, self.regulariser)
 
     def _range(self, state: LeaderState) -> Array:
         return REGULARISERS[self.regulariser].range(self.domain, state.gradients.high)

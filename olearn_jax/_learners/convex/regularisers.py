@@ -1,12 +1,12 @@
 """The regularisers psi of mirror descent and Follow the Regularised Leader."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.logspace import softmax
+from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point, radius_of
 from olearn_jax.sets import ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
@@ -64,13 +64,13 @@ class Entropic:
 REGULARISERS: dict[str, Euclidean | Entropic] = {"euclidean": Euclidean(), "entropic": Entropic()}
 
 
-def require_regulariser(learner: Any) -> None:
+def require_regulariser(learner: PointLearner, regulariser: object) -> None:
     name = type(learner).__name__
-    if not isinstance(learner.regulariser, str) or learner.regulariser not in REGULARISERS:
+    if not isinstance(regulariser, str) or regulariser not in REGULARISERS:
         raise ValueError(
-            f'{name}\'s regulariser must be "euclidean" or "entropic", not {learner.regulariser!r}'
+            f'{name}\'s regulariser must be "euclidean" or "entropic", not {regulariser!r}'
         )
-    if learner.regulariser == "entropic" and not isinstance(learner.domain, Simplex):
+    if regulariser == "entropic" and not isinstance(learner.domain, Simplex):
         raise ValueError(
             f"{name}'s entropic regulariser needs the domain ol.sets.Simplex(), "
             f"not a {type(learner.domain).__name__}"

@@ -78,10 +78,3 @@ class Steps(NamedTuple):
         """reach / eta_T + cost, for learning rates that never rose."""
         holds = self.seen.were_timely | {Assumption.FALLING_RATES: self.never_rose}
         return theorem(over_rate(reach, self.last) + self.cost.value, holds)
-
-
-def require_one_tuning(learner: object, eta: object, lipschitz: object) -> None:
-    if eta is not None and lipschitz is not None:
-        raise ValueError(
-            f"{type(learner).__name__} takes eta, or lipschitz to tune it, but not both"
-        )

@@ -14,8 +14,8 @@ from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     ExponentialWeights,
     add_losses,
+    exponential_weights,
     exponents,
-    softmax_with_prior,
 )
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax.against import Movement
@@ -64,7 +64,7 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
         return ratio(math.log(state.behind.size), state.gap)
 
     def predict(self, state: AdaHedgeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
+        return exponential_weights(self.current_rate(state), state.behind)
 
     def update(
         self, state: AdaHedgeState, losses: Array, /, context: Context = EMPTY
@@ -76,9 +76,8 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
 
     def bound(self, state: AdaHedgeState) -> Bound:
         log_size, span = math.log(state.behind.size), state.proof.widest_span
-        value = 2 * jnp.sqrt(state.proof.total("variance") * log_size) + span * (
-            4 / 3 * log_size + 2
-        )
+        variance = state.proof.total("variance")
+        value = 2 * jnp.sqrt(variance * log_size) + span * (4 / 3 * log_size + 2)
         return theorem(value, state.proof.were_finite | squares_fit(span)).or_tighter(2 * state.gap)
 
     def second_order_bound(
@@ -129,22 +128,17 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
     ignores_shifts = True
 
     def init(self, size: int, key: Array | None = None) -> FlipFlopState:
-        sums = {
-            "behind": jnp.zeros(size),
-            "leading_gap": jnp.zeros(()),
-            "hedging_gap": jnp.zeros(()),
-        }
-        proof = Tally.start("leader_regret", "best_excess", "spans")
-        return FlipFlopState(
-            **sums, is_hedging=jnp.array(False), proof=proof, lost=nothing_lost(**sums)
-        )
+        zero, proof = jnp.zeros(()), Tally.start("leader_regret", "best_excess", "spans")
+        sums = {"behind": jnp.zeros(size), "leading_gap": zero, "hedging_gap": zero}
+        lost = nothing_lost(**sums)
+        return FlipFlopState(**sums, is_hedging=jnp.array(False), proof=proof, lost=lost)
 
     def current_rate(self, state: FlipFlopState) -> Array:
         hedging = ratio(math.log(state.behind.size), state.hedging_gap)
         return jnp.where(state.is_hedging, hedging, jnp.inf)
 
     def predict(self, state: FlipFlopState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
+        return exponential_weights(self.current_rate(state), state.behind)
 
     def update(
         self, state: FlipFlopState, losses: Array, /, context: Context = EMPTY
@@ -162,9 +156,8 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
         leaders, (_, excess) = state.behind == 0, above_least(losses)
         regret = jnp.where(leaders, excess, 0).sum() / leaders.sum(dtype=excess.dtype) - advance
         terms = {"leader_regret": regret, "best_excess": advance, "spans": excess.max()}
-        return after._replace(
-            is_hedging=is_hedging, proof=state.proof.add(losses, context, **terms)
-        )
+        proof = state.proof.add(losses, context, **terms)
+        return after._replace(is_hedging=is_hedging, proof=proof)
 
     def bound(self, state: FlipFlopState) -> Bound:
         log_size, span = math.log(state.behind.size), state.proof.widest_span
@@ -182,7 +175,7 @@ def _gap(
     """A round's dot loss minus its mix loss, and the variance of its losses under the weights."""
     _, excess = above_least(losses)
     masses = jnp.exp(exponents(eta, before))
-    weights = softmax_with_prior(exponents(eta, before), None)
+    weights = exponential_weights(eta, before)
     dot = weighted_mean(weights, excess)
     r = dot - excess
 

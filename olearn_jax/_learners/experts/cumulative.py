@@ -10,8 +10,9 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import finite_rate, safe_log, weighted_mean
 from olearn_jax._core.module import PyTree, Scalar
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost, with_total
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._core.sums import Lost, nothing_lost, with_lost, with_total
+from olearn_jax._learners.experts.prior import require_no_prior
+from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._protocol.learner import Learner, State
 
 
@@ -22,27 +23,10 @@ class CumulativeState(NamedTuple):
     lost: Lost
 
     @classmethod
-    def start(cls, size: int) -> "CumulativeState":
-        return cls(jnp.zeros(size), Tally.start(), nothing_lost(behind=jnp.zeros(size)))
-
-
-def require_prior_size(prior: Array | None, size: int) -> None:
-    if prior is not None and len(prior) != size:
-        raise ValueError(f"the prior has {len(prior)} weights, but there are {size} experts")
-
-
-def require_no_prior(prior: Array | None) -> None:
-    if prior is not None:
-        raise ValueError("a learner with a prior cannot admit experts that the prior lacks")
-
-
-def prior_or_uniform(prior: Array | None, like: Array) -> Array:
-    return jnp.full_like(like, 1 / like.size) if prior is None else prior
-
-
-def surprisal(prior: Array | None, like: Array) -> Array:
-    """ln(1 / prior) for each expert."""
-    return 0 - safe_log(prior_or_uniform(prior, like))
+    def start(cls, size: int, *sums: str, **vectors: Array) -> "CumulativeState":
+        """With the further sums of its `Tally`."""
+        zeros = jnp.zeros(size)
+        return cls(zeros, Tally.start(*sums, **vectors), nothing_lost(behind=zeros))
 
 
 def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> tuple[Array, Array]:
@@ -77,15 +61,11 @@ def _exponents_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return exponents(*primals), -(tangents[0] * behind + eta * tangents[1])
 
 
-def softmax_with_prior(powers: Array, prior: Array | None, masses: Array | None = None) -> Array:
-    """Weights proportional to masses * exp(powers). By default the masses are the prior.
-
-    The powers are `exponents`, so the leader's is 0 and the sum cannot underflow.
-    """
-    masses = prior if masses is None else masses
+def exponential_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
+    """w ~ prior exp(-eta behind). The leader is 0 behind, so the sum cannot underflow."""
+    powers = exponents(eta, behind)
     # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
-    terms = jnp.exp(powers if prior is None else jnp.minimum(powers, 80))
-    terms = terms if masses is None else masses * terms
+    terms = jnp.exp(powers) if prior is None else prior * jnp.exp(jnp.minimum(powers, 80))
     return terms * (1 / terms.sum())  # A division costs more than an exponential.
 
 
@@ -120,4 +100,4 @@ class ExponentialWeights(Learner[State]):
     def admit(self, state: PyTree, count: int) -> State:
         require_no_prior(getattr(self, "prior", None))
         behind = admit_behind(state.behind, self.predict(state), count)
-        return grown(state, behind=behind)._replace(proof=state.proof.voided())
+        return admitted(state, behind=behind)

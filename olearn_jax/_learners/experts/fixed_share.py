@@ -10,18 +10,20 @@ from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, grown, nothing_lost, with_lost
+from olearn_jax._core.sums import Lost, nothing_lost, with_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
     exponential_log_weights,
     exponents,
     fall_behind,
+)
+from olearn_jax._learners.experts.prior import (
     prior_or_uniform,
     require_no_prior,
     require_prior_size,
 )
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.against import Interval, Movement, Rival
@@ -160,7 +162,7 @@ class FixedShare(Learner[ShareState]):
         old = state.weights.size
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
-        return grown(state, weights=weights, behind=behind)._replace(proof=state.proof.voided())
+        return admitted(state, weights=weights, behind=behind)
 
 
 def _minus_one(factors: Array, powers: Array) -> Array:

@@ -1,26 +1,17 @@
 """Follow the Leader."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
-from olearn_jax._core.sums import Lost, grown, nothing_lost
-from olearn_jax._learners.experts.cumulative import add_losses
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.experts.cumulative import CumulativeState, add_losses
+from olearn_jax._learners.experts.tally import admitted
 from olearn_jax._protocol.learner import Learner
 
 
-class LeaderState(NamedTuple):
-    behind: Array
-    proof: Tally
-    lost: Lost
-
-
-class FollowTheLeader(Learner[LeaderState]):
+class FollowTheLeader(Learner[CumulativeState]):
     """Equal weights on the experts with the least loss so far.
 
     For finite losses, R <= S C, with S the widest span of any round and C the number of rounds
@@ -42,26 +33,25 @@ class FollowTheLeader(Learner[LeaderState]):
 
     ignores_shifts = takes_late_outcomes = sums_to_one = True
 
-    def init(self, size: int, key: Array | None = None) -> LeaderState:
-        zeros = jnp.zeros(size)
-        return LeaderState(zeros, Tally.start("changes"), nothing_lost(behind=zeros))
+    def init(self, size: int, key: Array | None = None) -> CumulativeState:
+        return CumulativeState.start(size, "changes")
 
-    def predict(self, state: LeaderState, context: Context = EMPTY) -> Array:
+    def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
         return normalise(_leads(state.behind).astype(state.behind.dtype))
 
-    def update(self, state: LeaderState, losses: Array, /, context: Context = EMPTY) -> LeaderState:
+    def update(
+        self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
+    ) -> CumulativeState:
         after, _ = add_losses(state, losses)
         change = (_leads(state.behind) & ~_leads(after.behind)).any().astype(after.behind.dtype)
         return after._replace(proof=state.proof.add(losses, context, changes=change))
 
-    def bound(self, state: LeaderState) -> Bound:
+    def bound(self, state: CumulativeState) -> Bound:
         seen = state.proof
         return theorem(product(seen.widest_span, seen.total("changes")), seen.were_finite)
 
-    def admit(self, state: LeaderState, count: int) -> LeaderState:
-        return grown(state, behind=jnp.pad(state.behind, (0, count)))._replace(
-            proof=state.proof.voided()
-        )
+    def admit(self, state: CumulativeState, count: int) -> CumulativeState:
+        return admitted(state, behind=jnp.pad(state.behind, (0, count)))
 
 
 def _leads(behind: Array) -> Array:

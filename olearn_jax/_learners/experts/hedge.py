@@ -16,12 +16,10 @@ from olearn_jax._learners.experts.cumulative import (
     CumulativeState,
     ExponentialWeights,
     add_losses,
-    exponents,
-    require_prior_size,
-    softmax_with_prior,
-    surprisal,
+    exponential_weights,
 )
-from olearn_jax._learners.experts.tally import Tally, span_of
+from olearn_jax._learners.experts.prior import require_prior_size, surprisal
+from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
 from olearn_jax.against import Movement, Rank, Rival
 
@@ -92,14 +90,12 @@ class Hedge(ExponentialWeights[HedgeState]):
 
     def predict(self, state: HedgeState, context: Context = EMPTY) -> Array:
         """w_k ~ prior_k exp(-eta L_k)."""
-        return softmax_with_prior(exponents(self.current_rate(state), state.behind), self.prior)
+        return exponential_weights(self.current_rate(state), state.behind, self.prior)
 
     def update(self, state: HedgeState, losses: Array, /, context: Context = EMPTY) -> HedgeState:
         """L_k <- L_k + l_k."""
         state, least = add_losses(state, losses, self.prior)
-        proof = state.proof.add(
-            losses, context, leader_loss=least, squared_spans=span_of(losses) ** 2
-        )
+        proof = hedge_bounds.noted(state.proof, losses, least, context)
         return state._replace(rounds=state.rounds + 1, proof=proof)
 
     def current_rate(self, state: HedgeState) -> Scalar:
@@ -168,7 +164,7 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
         return CumulativeState.start(size)
 
     def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.current_rate(state), state.behind), self.prior)
+        return exponential_weights(self.current_rate(state), state.behind, self.prior)
 
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY

@@ -9,10 +9,11 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, Flag, squares_fit, theorem
+from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar
-from olearn_jax._learners.experts.cumulative import surprisal
-from olearn_jax._learners.experts.tally import span_of
+from olearn_jax._learners.experts.prior import surprisal
+from olearn_jax._learners.experts.tally import Tally, span_of
 from olearn_jax._learners.learning_rates import over_rate, sum_of_rates
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ class Rates(NamedTuple):
     @property
     def were_falling(self) -> dict[Assumption, Flag]:
         return {Assumption.FALLING_RATES: self.never_rose}
+
+
+def noted(seen: Tally, losses: Array, leaders_loss: Array, context: Context) -> Tally:
+    return seen.add(losses, context, leader_loss=leaders_loss, squared_spans=span_of(losses) ** 2)
 
 
 def usual(hedge: "Hedge", state: "HedgeState") -> Bound:

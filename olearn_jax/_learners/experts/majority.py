@@ -12,15 +12,12 @@ from olearn_jax._core.context import EMPTY, Context, require_vector
 from olearn_jax._core.logspace import normalise, product, safe_log
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum, paid_score
-from olearn_jax._core.sums import nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     CumulativeState,
     ExponentialWeights,
     add_losses,
-    exponents,
-    softmax_with_prior,
+    exponential_weights,
 )
-from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
@@ -72,9 +69,8 @@ class WeightedMajority(Learner[MajorityState]):
         masses, advice = self._masses(state), _advice(state, context)
         for_one, against = (masses * (advice == 1)).sum(), (masses * (advice != 1)).sum()
         # Equal weights that are summed in another order must still tie.
-        return jnp.where(
-            for_one >= against * (1 - 4 * jnp.finfo(masses.dtype).eps), 1, advice.min()
-        )
+        is_one = for_one >= against * (1 - 4 * jnp.finfo(masses.dtype).eps)
+        return jnp.where(is_one, 1, advice.min())
 
     def update(
         self, state: MajorityState, label: Array, /, context: Context = EMPTY
@@ -148,14 +144,13 @@ class MultiplicativeWeights(ExponentialWeights[CumulativeState]):
     assumes_unit_losses = True
 
     def init(self, size: int, key: Array | None = None) -> CumulativeState:
-        zeros = jnp.zeros(size)
-        return CumulativeState(zeros, Tally.start(totals=zeros), nothing_lost(behind=zeros))
+        return CumulativeState.start(size, totals=jnp.zeros(size))
 
     def current_rate(self, state: CumulativeState) -> Scalar:
         return 1.0  # `behind` sums -ln(1 - eta l), which holds eta.
 
     def predict(self, state: CumulativeState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.current_rate(state), state.behind), None)
+        return exponential_weights(self.current_rate(state), state.behind)
 
     def update(
         self, state: CumulativeState, losses: Array, /, context: Context = EMPTY
@@ -164,13 +159,11 @@ class MultiplicativeWeights(ExponentialWeights[CumulativeState]):
         return after._replace(proof=state.proof.add(losses, context, totals=losses))
 
     def bound(self, state: CumulativeState) -> Bound:
-        each = self.eta * state.proof.total("totals") + over_rate(
-            math.log(state.behind.size), self.eta
-        )
+        cost = over_rate(math.log(state.behind.size), self.eta)
+        each = self.eta * state.proof.total("totals") + cost
         return theorem(each, state.proof.were_in_unit_interval).replace(value=each.min())
 
     def admit(self, state: CumulativeState, count: int) -> CumulativeState:
         state = super().admit(state, count)
-        return state._replace(
-            proof=state.proof._replace(sums=Sum.zeros_like({"totals": state.behind}))
-        )
+        sums = Sum.zeros_like({"totals": state.behind})
+        return state._replace(proof=state.proof._replace(sums=sums))

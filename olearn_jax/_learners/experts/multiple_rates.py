@@ -8,7 +8,7 @@ from jax import Array
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import add_to
-from olearn_jax._learners.experts.cumulative import surprisal
+from olearn_jax._learners.experts.prior import surprisal
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
 
 

@@ -10,19 +10,16 @@ from olearn_jax._core.context import EMPTY, Context, played_state, require_vecto
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, grown, nothing_lost
+from olearn_jax._core.sums import Lost, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
     exponential_log_weights,
-    exponents,
+    exponential_weights,
     fall_behind,
-    require_no_prior,
-    require_prior_size,
-    softmax_with_prior,
-    surprisal,
 )
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.experts.prior import require_no_prior, require_prior_size, surprisal
+from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol.learner import Learner
 
@@ -71,7 +68,7 @@ class OptimisticHedge(Learner[OptimisticState]):
         return OptimisticState(zeros, zeros, Tally.start("surprise"), nothing_lost(behind=zeros))
 
     def predict(self, state: OptimisticState, context: Context = EMPTY) -> Array:
-        return softmax_with_prior(exponents(self.eta, self._foreseen(state, context)), self.prior)
+        return exponential_weights(self.eta, self._foreseen(state, context), self.prior)
 
     def update(
         self, state: OptimisticState, losses: Array, /, context: Context = EMPTY
@@ -84,9 +81,8 @@ class OptimisticHedge(Learner[OptimisticState]):
     def bound(self, state: OptimisticState) -> Bound:
         cost = over_rate(surprisal(self.prior, state.behind), self.eta)
         each = cost + product(self.eta, state.proof.total("surprise")) / 8
-        return theorem(
-            each, state.proof.were_finite | squares_fit(state.proof.widest_span, self.eta)
-        )
+        fits = squares_fit(state.proof.widest_span, self.eta)
+        return theorem(each, state.proof.were_finite | fits)
 
     def log_weights(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return exponential_log_weights(self.eta, self._foreseen(state, context), self.prior)
@@ -97,7 +93,7 @@ class OptimisticHedge(Learner[OptimisticState]):
     def admit(self, state: OptimisticState, count: int) -> OptimisticState:
         require_no_prior(self.prior)
         behind, last = (admit_behind(x, self.predict(state), count) for x in state[:2])
-        return grown(state, behind=behind)._replace(last=last, proof=state.proof.voided())
+        return admitted(state, behind=behind, last=last)
 
 
 def _guess(state: OptimisticState, context: Context) -> Array:

@@ -15,8 +15,8 @@ from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import exponents
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol.learner import Learner
-from olearn_jax.against import FIXED, Movement, Rival
+from olearn_jax._protocol.learner import Learner, against_movements
+from olearn_jax.against import FIXED, Movement
 
 
 class PastState(NamedTuple):
@@ -76,22 +76,12 @@ class MixingPastPosteriors(Learner[PastState]):
     def update(self, state: PastState, losses: Array, /, context: Context = EMPTY) -> PastState:
         posterior = normalise(state.weights * jnp.exp(exponents(self.eta, above_least(losses)[1])))
         rounds = state.rounds + 1
-        weights = (1 - self.alpha) * posterior + self.alpha * state.past / rounds.astype(
-            state.past.dtype
-        )
-        return add_to(state, past=posterior)._replace(
-            weights=weights, rounds=rounds, proof=state.proof.add(losses, context)
-        )
+        memory = self.alpha * state.past / rounds.astype(state.past.dtype)
+        weights = (1 - self.alpha) * posterior + memory
+        proof = state.proof.add(losses, context)
+        return add_to(state, past=posterior)._replace(weights=weights, rounds=rounds, proof=proof)
 
-    def bound(self, state: PastState) -> Bound:
-        return self._against(state, FIXED)
-
-    def bound_against(self, state: PastState, rival: Rival) -> Bound:
-        if isinstance(rival, Movement):
-            return self._against(state, rival)
-        return super().bound_against(state, rival)
-
-    def _against(self, state: PastState, movement: Movement) -> Bound:
+    def bound(self, state: PastState, movement: Movement = FIXED) -> Bound:
         seen, steps = state.proof, jnp.maximum(state.proof.t - 1, 0)
         m, stay = jnp.minimum(movement.switches, steps), -jnp.log1p(-self.alpha)
         distinct = jnp.minimum(movement.distinct, m + 1)
@@ -101,6 +91,8 @@ class MixingPastPosteriors(Learner[PastState]):
             return theorem(over_rate(cost, self.eta), seen.were_timely)
         gaps = seen.hoeffding(product(self.eta, seen.t))
         return theorem(over_rate(cost, self.eta) + gaps, seen.were_finite)
+
+    bound_against = against_movements(bound)
 
     @property
     def mix_rate(self) -> Scalar | None:

@@ -8,13 +8,13 @@ from jax import Array
 from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._core.logspace import normalise, safe_log, softmax, weighted_mean
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, add_to, grown, nothing_lost
-from olearn_jax._learners.experts.cumulative import (
+from olearn_jax._core.sums import Lost, add_to, nothing_lost
+from olearn_jax._learners.experts.prior import (
     prior_or_uniform,
     require_no_prior,
     require_prior_size,
 )
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
 
@@ -76,7 +76,7 @@ class RegretRule(Learner[RegretState]):
     def admit(self, state: RegretState, count: int) -> RegretState:
         require_no_prior(self._prior)
         regret, spread = (jnp.pad(x, (0, count)) for x in (state.regret, state.spread))
-        return grown(state, regret=regret, spread=spread)._replace(proof=state.proof.voided())
+        return admitted(state, regret=regret, spread=spread)
 
 
 class ExponentialRegretRule(RegretRule):

@@ -10,7 +10,7 @@ from jax.scipy.special import erfc
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product
 from olearn_jax._core.module import field
-from olearn_jax._learners.experts.cumulative import prior_or_uniform
+from olearn_jax._learners.experts.prior import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
 from olearn_jax.against import Rank, Rival
 

@@ -9,8 +9,9 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar
+from olearn_jax._core.module import PyTree, Scalar
 from olearn_jax._core.score import Sum
+from olearn_jax._core.sums import grown
 
 
 def span_of(losses: Array) -> Array:
@@ -48,10 +49,6 @@ class Tally(NamedTuple):
             self.sums.add(terms),
         )
 
-    def voided(self) -> "Tally":
-        """The tally of a run that no theorem covers, such as one that admitted new experts."""
-        return self._replace(on_time=jnp.zeros((), bool))
-
     def total(self, name: str) -> Array:
         return self.sums.high[name] + self.sums.low[name]
 
@@ -79,3 +76,8 @@ class Tally(NamedTuple):
     def if_unit_span(self, value: Array) -> Bound:
         """A bound for losses in [0, 1], whose proof needs only that no round spans more than 1."""
         return theorem(value, self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1})
+
+
+def admitted(state: PyTree, **arrays: Array) -> PyTree:
+    """The state with new experts' entries in some arrays. No theorem covers such a run."""
+    return grown(state, **arrays)._replace(proof=state.proof._replace(on_time=jnp.zeros((), bool)))

@@ -9,24 +9,16 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Assumptions, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import log_sum_exp, may_underflow, mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, dot_score, paid_score
-from olearn_jax._learners.reductions.base import (
-    Reduction,
-    require_feedback,
-)
 from olearn_jax._learners.reductions.dot_loss import awake_levels, dot_scored
 from olearn_jax._learners.reductions.with_loss import (
-    experts_context,
+    HoldsLoss,
     if_anyone,
     nan_if_any_nan,
-    store_loss,
-    with_advice,
-    with_forecast,
 )
 from olearn_jax._protocol.defaults import open_fields, with_default
 from olearn_jax._protocol.games import Game, Move
@@ -95,7 +87,7 @@ class Promise(NamedTuple):
         return {Assumption.IN_DOMAIN: self.in_domain, Assumption.KEPT_PROMISE: is_kept}
 
 
-class AdviceReduction(Reduction):
+class AdviceReduction(HoldsLoss):
     """Runs the inner learner on the experts' own losses, l_k = L(advice_k, outcome).
 
     If the action never loses more than the inner learner pays, the inner bound carries over. The
@@ -104,31 +96,17 @@ class AdviceReduction(Reduction):
 
     loss: Loss
 
-    mix_rate = None
-
-    def __post_init__(self) -> None:
-        store_loss(self)
-        super().__post_init__()
-
-    def check(self) -> None:
-        super().check()
-        require_feedback(self, "losses")
-
     def init_own(self, size: int, key: Array | None) -> OnlyProof[Promise]:
         return OnlyProof(Promise(jnp.array(True), None if is_proved(self.loss) else jnp.zeros(())))
 
     def act(self, move: Move) -> Move:
-        move = with_advice(move, self)
-        move = with_forecast(move, self._forecast(move))
+        move = super().act(move)
         if not self.loss._takes_logarithms:
             return move
         log_weights, logs = if_anyone(move, move.log_weights, 0), move.context.log_advice
         logs = safe_log(move.context.needed("advice")) if logs is None else logs
         log_mean = jax.vmap(log_sum_exp, 1)(log_weights[:, None] + logs) - log_sum_exp(log_weights)
         return move.replace(log_action=log_mean)
-
-    def _forecast(self, move: Move) -> Array:
-        return weighted_mean(move.weights, move.context.needed("advice"))
 
     def translate(
         self, own: OnlyProof[Promise], move: Move, outcome: Array, /
@@ -162,9 +140,6 @@ class AdviceReduction(Reduction):
         # A user's loss takes no logarithms, so a weight that underflows can make it infinite.
         is_lost = may_underflow(move.weights) & (move.log_weights > -jnp.inf) & (losses < jnp.inf)
         return if_anyone(move, jnp.where((own == jnp.inf) & is_lost.any(), jnp.nan, margin), 0)
-
-    def inner_context(self, context: Context) -> Context:
-        return experts_context(self.learner, context)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -250,9 +225,8 @@ class ExpConcave(AdviceReduction):
     def lift_bound(self, own: OnlyProof[Promise], bound: Bound) -> Bound:
         eta = _mix_rate(self.inner_learner(), self.loss.exp_concavity)
         fits = eta <= self.loss.exp_concavity * _RATE_ROUNDING
-        return bound.provided(own.proof.was_kept).provided(
-            {Assumption.RATE_FITS_LOSS: fits, Assumption.CONVEX: self.loss.convex}
-        )
+        holds = {Assumption.RATE_FITS_LOSS: fits, Assumption.CONVEX: self.loss.convex}
+        return bound.provided(own.proof.was_kept).provided(holds)
 
 
 class Mixable(AdviceReduction):
@@ -288,17 +262,14 @@ class Mixable(AdviceReduction):
     def inner_learner(self, own: object = None) -> Learner:
         return with_default(self.learner, "learning_rate", self.loss.mixability)
 
-    def _forecast(self, move: Move) -> Array:
+    def _forecast(self, move: Move, advice: Array) -> Array:
         eta = _mix_rate(self.inner_learner(), self.loss.mixability)
-        return self.loss.substitute_log(
-            if_anyone(move, move.log_weights, 0), move.context.needed("advice"), eta
-        )
+        return self.loss.substitute_log(if_anyone(move, move.log_weights, 0), advice, eta)
 
     def lift_bound(self, own: OnlyProof[Promise], bound: Bound) -> Bound:
         eta = _mix_rate(self.inner_learner(), self.loss.mixability)
-        return bound.provided(own.proof.was_kept).provided(
-            {Assumption.RATE_FITS_LOSS: eta <= self.loss.mixability * _RATE_ROUNDING}
-        )
+        fits = eta <= self.loss.mixability * _RATE_ROUNDING
+        return bound.provided(own.proof.was_kept).provided({Assumption.RATE_FITS_LOSS: fits})
 
     def _admits(self, advice: Array) -> Array:
         """Vovk's substitution needs only the outcomes to be in the interval."""

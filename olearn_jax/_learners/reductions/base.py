@@ -180,6 +180,21 @@ class Reduction(Learner[Nested]):
                 "scores its own moves; wrap the learner that takes the losses or the gradients"
             )
 
+    def _require_feedback(self, *kinds: str, or_draws: bool = False) -> None:
+        outer, inner = type(self).__name__, type(self.learner).__name__
+        if self.learner.feedback not in kinds:
+            fix = f"; put {outer} inside {inner}" if isinstance(self.learner, Reduction) else ""
+            raise TypeError(
+                f"{outer} wraps a learner that takes {' or '.join(kinds)}, "
+                f"which {inner} does not{fix}"
+            )
+        if self.learner.game.samples and not or_draws:
+            raise TypeError(f"{outer} would ignore the draws of {inner}; put Randomised outermost")
+
+    def _refuse_sleepers(self) -> None:
+        if "awake" in self.learner.reads:
+            raise TypeError(f"put {type(self).__name__} inside Specialists, not around it")
+
     @property
     def game(self) -> Game:
         return InnerGame.like(self.inner_learner().game, reduction=self)
@@ -228,22 +243,5 @@ class InnerGame(Game):
     pays_dot_or_mix = property(lambda self: self.inner.pays_dot_or_mix)
 
 
-def require_feedback(reduction: Reduction, *kinds: str, or_draws: bool = False) -> None:
-    learner = reduction.learner
-    outer, inner = type(reduction).__name__, type(learner).__name__
-    if learner.feedback not in kinds:
-        fix = f"; put {outer} inside {inner}" if isinstance(learner, Reduction) else ""
-        raise TypeError(
-            f"{outer} wraps a learner that takes {' or '.join(kinds)}, which {inner} does not{fix}"
-        )
-    if learner.game.samples and not or_draws:
-        raise TypeError(f"{outer} would ignore the draws of {inner}; put Randomised outermost")
-
-
-def refuse_sleepers(reduction: Reduction) -> None:
-    if "awake" in reduction.learner.reads:
-        raise TypeError(f"put {type(reduction).__name__} inside Specialists, not around it")
-
-
 # A reduction that leaves the losses in their units ignores shifts if the learner inside it does.
-AS_THE_INNER_IGNORES_SHIFTS = property(lambda self: self.learner.ignores_shifts)
+IF_INNER_DOES = property(lambda self: self.learner.ignores_shifts)

@@ -6,7 +6,7 @@ from jax import Array
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction, require_feedback
+from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.with_loss import nan_if_any_nan
 from olearn_jax._protocol.games import Game, Move
@@ -51,7 +51,7 @@ class Classifiers(Reduction):
     def check(self) -> None:
         super().check()
         if "advice" not in self.learner.reads:
-            require_feedback(self, "losses")
+            self._require_feedback("losses")
         if not isinstance(self.family, Family):
             raise TypeError(f"expected a family such as ol.families.Stumps(8), not {self.family!r}")
 
@@ -89,7 +89,7 @@ class Classifiers(Reduction):
     @property
     def game(self) -> Game:
         why = "the regret of Classifiers is against the family's best; drop comparator="
-        return LabelGame(reduction=self, covers_points=False, why_no_comparator=why)
+        return LabelGame(reduction=self, why_no_comparator=why)
 
 
 class LabelGame(InnerGame):

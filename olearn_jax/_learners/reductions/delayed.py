@@ -10,11 +10,9 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.module import PyTree, field, select
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
+    IF_INNER_DOES,
     Nested,
     Reduction,
-    refuse_sleepers,
-    require_feedback,
 )
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.inheritance import states
@@ -69,12 +67,12 @@ class Delayed(Reduction):
     delay: int = field(within="[0, 100000]", static=True)
 
     reads = ()
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    ignores_shifts = IF_INNER_DOES
 
     def check(self) -> None:
         super().check()
-        require_feedback(self, "losses", "gradient")
-        refuse_sleepers(self)
+        self._require_feedback("losses", "gradient")
+        self._refuse_sleepers()
 
     def init_own(self, size: int, key: Array | None) -> Queue:
         played = self.inner_learner().init(size, key)

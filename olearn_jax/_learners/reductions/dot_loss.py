@@ -12,7 +12,7 @@ from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.score import Score, Sum, dot_score, paid_score
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
+    IF_INNER_DOES,
     Nested,
     Reduction,
 )
@@ -72,7 +72,7 @@ class DotScored(Reduction):
     mix_rate = None
     game = SleepingGame()
     lifts_every_bound = True
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    ignores_shifts = IF_INNER_DOES
 
     def init_own(self, size: int, key: Array | None) -> OnlyProof[Sum]:
         """The sum of the squared spans: if experts sleep, one for each."""
@@ -86,9 +86,8 @@ class DotScored(Reduction):
         span = jnp.where(most == jnp.inf, jnp.inf, most - least)
         # A square that would underflow counts as the least number that does not.
         square = jnp.where(span > 0, jnp.maximum(span**2, jnp.finfo(span.dtype).tiny), span)
-        return losses, OnlyProof(
-            own.proof.add(product(awake, square) if own.proof.high.ndim else square)
-        )
+        term = product(awake, square) if own.proof.high.ndim else square
+        return losses, OnlyProof(own.proof.add(term))
 
     def lift_bound(self, own: OnlyProof[Sum], bound: Bound) -> Bound:
         extra = product(jnp.asarray(self.learner.mix_rate), squares := own.proof.value) / 8
@@ -113,3 +112,12 @@ def dot_bound(learner: Learner, state: PyTree) -> Bound:
 
 def dot_scored(learner: Learner) -> Learner:
     return learner if learner.mix_rate is None else DotScored(learner)
+
+
+class UnderDotLoss(Reduction):
+    """A reduction whose proof needs the inner learner's bound under the dot loss."""
+
+    mix_rate = None
+
+    def inner_learner(self, own: object = None) -> Learner:
+        return dot_scored(self.learner)

@@ -20,7 +20,7 @@ from olearn_jax._core.module import (
 from olearn_jax._core.random import as_key, subkey
 from olearn_jax._core.sums import in_precision
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
+    IF_INNER_DOES,
     Nested,
     Reduction,
 )
@@ -67,7 +67,7 @@ class Doubling(Reduction):
           <https://doi.org/10.1017/CBO9780511546921>
     """
 
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    ignores_shifts = IF_INNER_DOES
     passes_on = ("span",)
 
     def check(self) -> None:
@@ -92,9 +92,8 @@ class Doubling(Reduction):
 
     def tell(self, state: Nested, move: Move, outcome: Array, /) -> Nested:
         epoch = state.own._replace(played=state.own.played + 1)
-        going = cast_floats(
-            super().tell(Nested(state.inner, epoch), move, outcome), epoch.horizon.dtype
-        )
+        going = super().tell(Nested(state.inner, epoch), move, outcome)
+        going = cast_floats(going, epoch.horizon.dtype)
 
         def restarted() -> Nested:
             bound, key = self.bound(going), as_key(epoch.key_data)

@@ -9,27 +9,20 @@ from jax import Array, lax
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import Context, combined, inputs
+from olearn_jax._core.context import combined, inputs
 from olearn_jax._core.module import field
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import (
     InnerGame,
-    Reduction,
-    require_feedback,
 )
 from olearn_jax._learners.reductions.curvature_probes import probe
-from olearn_jax._learners.reductions.dot_loss import dot_scored
 from olearn_jax._learners.reductions.with_loss import (
-    experts_context,
+    HoldsLoss,
     if_anyone,
     nan_if_any_nan,
-    store_loss,
-    with_advice,
-    with_forecast,
 )
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Loss
 from olearn_jax.sets import Simplex
 
@@ -42,7 +35,7 @@ class Probes(NamedTuple):
     curved_margin: Array
 
 
-class GradientTrick(Reduction):
+class GradientTrick(HoldsLoss):
     """Feeds the inner learner the gradient, by `jax.grad`, of a convex loss at its own weights.
 
     Then sum_t f_t(w_t) - f_t(u) <= sum_t g_t.(w_t - u), so the inner bound holds against every
@@ -79,22 +72,13 @@ class GradientTrick(Reduction):
 
     loss: Loss
 
-    mix_rate = None
     lifts_every_bound = True
-
-    def __post_init__(self) -> None:
-        store_loss(self)
-        super().__post_init__()
-
-    def check(self) -> None:
-        super().check()
-        require_feedback(self, "losses", "gradient")
+    _inner_takes = "losses", "gradient"
 
     def act(self, move: Move) -> Move:
         if move.context.advice is None:
             return move.replace(action=combined(move.weights, move.context))
-        move = with_advice(move, self)
-        return with_forecast(move, combined(move.weights, move.context))
+        return super().act(move)
 
     def init_own(self, size: int, key: Array | None) -> OnlyProof[Probes | None]:
         is_known = self.loss._is_known_convex and self.inner_learner().game.curvature is None
@@ -126,12 +110,6 @@ class GradientTrick(Reduction):
         convex = jnp.where(self.loss._is_known_convex, 0, convex)
         convex, curved = (if_anyone(move, x, 0) for x in (convex, curved))
         return Probes(own.probed + 1, own.convex_margin + convex, own.curved_margin + curved)
-
-    def inner_learner(self, own: object = None) -> Learner:
-        return dot_scored(self.learner)
-
-    def inner_context(self, context: Context) -> Context:
-        return experts_context(self.learner, context)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -175,9 +153,5 @@ def _loss_and_gradient(loss: Loss, move: Move, outcome: Array) -> tuple[Array, A
     value, pull_back = jax.vjp(_loss_of(loss, move, outcome), move.weights)
     value = if_anyone(move, value, 0)
     (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))
-    data = [
-        values
-        for values in (_without_sleepers(move, outcome), inputs(move.context))
-        if values is not None
-    ]
-    return value, nan_if_any_nan(gradient, *data)
+    data = _without_sleepers(move, outcome), inputs(move.context)
+    return value, nan_if_any_nan(gradient, *(x for x in data if x is not None))

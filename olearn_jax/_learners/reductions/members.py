@@ -114,10 +114,8 @@ class ExpertMembers(Members):
             no_regret = jnp.zeros_like(jax.eval_shape(lambda: learner.weights(own)))
             return jnp.where(bound.valid, bound.each, jnp.inf) + no_regret
 
-        chosen, of_members = (
-            dot_bound(self.chooser, state.inner),
-            self.each(limits, state.own.members),
-        )
+        chosen = dot_bound(self.chooser, state.inner)
+        of_members = self.each(limits, state.own.members)
         each = (jnp.reshape(chosen.each, (-1, 1)) + stacked(of_members)).min(0)
         holds = {Assumption.ANY_MEMBER: (each < jnp.inf).any()}
         if state.own.proof is not None:

@@ -72,11 +72,9 @@ class Pool(Reduction):
     )
 
     def check(self) -> None:
-        if not isinstance(self.learners, tuple) or not all(
-            isinstance(learner, Learner) for learner in (*self.learners, self.chooser)
-        ):
+        everyone = (*self.learners, self.chooser) if isinstance(self.learners, tuple) else ()
+        if not everyone or not all(isinstance(learner, Learner) for learner in everyone):
             raise TypeError("Pool takes a list of one or more learners, and a learner to choose")
-        everyone = *self.learners, self.chooser
         for learner in everyone:
             refuse_bandit(learner, "Pool", INSIDE_IMPORTANCE_WEIGHTED)
         kinds = {"outcome" if x.game.samples else x.feedback for x in everyone}
@@ -124,9 +122,7 @@ class Pool(Reduction):
         return self._members.bound(state)
 
     def admit(self, state: Nested, count: int) -> Nested:
-        members = self._members.each(
-            lambda member, own: member.admit(own, count), state.own.members
-        )
+        members = self._members.each(lambda x, own: x.admit(own, count), state.own.members)
         return Nested(state.inner, state.own._replace(members=members))
 
     @property

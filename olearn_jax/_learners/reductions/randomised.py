@@ -7,25 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.advice import AdviceGame
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
-    Reduction,
-    require_feedback,
+    IF_INNER_DOES,
 )
-from olearn_jax._learners.reductions.dot_loss import dot_score_among, dot_scored
+from olearn_jax._learners.reductions.dot_loss import dot_score_among
 from olearn_jax._learners.reductions.with_loss import (
-    experts_context,
-    store_loss,
-    with_advice,
-    with_forecast,
+    HoldsLoss,
 )
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Loss
 
 
@@ -43,12 +36,6 @@ class SampledGame(Game):
     def score(self, move: Move, losses: Array, /) -> Score:
         return _sampled_score(move, move.action, losses)
 
-    def _follow(self, move: Move, drawn: Array, owner: Learner) -> Move:
-        return move.replace(action=drawn)
-
-    def _experts_losses(self, move: Move, losses: Array) -> Array:
-        return losses
-
 
 class SampledAdviceGame(AdviceGame):
     """The action is the advice of the expert drawn, and a loss function scores it."""
@@ -58,12 +45,8 @@ class SampledAdviceGame(AdviceGame):
     def score(self, move: Move, outcome: Array, /) -> Score:
         return _sampled_score(move, move.own, self._experts_losses(move, outcome))
 
-    def _follow(self, move: Move, drawn: Array, owner: Learner) -> Move:
-        move = with_advice(move, owner).replace(own=drawn)
-        return with_forecast(move, weighted_mean(drawn, move.context.advice))
 
-
-class Randomised(Reduction):
+class Randomised(HoldsLoss):
     """Draws one expert from the inner learner's weights, and follows it.
 
     The expected loss is the dot loss, so the inner bound holds in expectation for any loss,
@@ -94,18 +77,8 @@ class Randomised(Reduction):
 
     loss: Loss | None = None
 
-    mix_rate = None
     lifts_every_bound = True
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
-
-    def __post_init__(self) -> None:
-        if self.loss is not None:
-            store_loss(self)
-        super().__post_init__()
-
-    def check(self) -> None:
-        super().check()
-        require_feedback(self, "losses")
+    ignores_shifts = IF_INNER_DOES
 
     def init_own(self, size: int, key: Array | None) -> RandomStream:
         if key is None:
@@ -113,24 +86,26 @@ class Randomised(Reduction):
         return RandomStream(jax.random.key_data(key)[:2], jnp.zeros((), jnp.uint32))
 
     def act(self, move: Move) -> Move:
-        return self.game._follow(move, draw_one(move.weights, move.state.own), self)
+        drawn = draw_one(move.weights, move.state.own)
+        if self.loss is None:
+            return move.replace(action=drawn)
+        return super().act(move.replace(own=drawn))
+
+    def _forecast(self, move: Move, advice: Array) -> Array:
+        return weighted_mean(move.own, advice)
 
     def translate(
         self, own: RandomStream, move: Move, outcome: Array, /
     ) -> tuple[Array, RandomStream]:
-        return self.game._experts_losses(move, outcome), own._replace(rolls=own.rolls + 1)
+        game = self.game
+        losses = game._experts_losses(move, outcome) if isinstance(game, AdviceGame) else outcome
+        return losses, own._replace(rolls=own.rolls + 1)
 
     def lift_bound(self, own: RandomStream, bound: Bound) -> Bound:
         return bound.replace(in_expectation=True)
 
-    def inner_learner(self, own: object = None) -> Learner:
-        return dot_scored(self.learner)
-
-    def inner_context(self, context: Context) -> Context:
-        return experts_context(self.learner, context)
-
     @property
-    def game(self) -> SampledGame | SampledAdviceGame:
+    def game(self) -> Game:
         if self.loss is None:
             return SampledGame()
         return SampledAdviceGame(self.loss, covers_mixtures=False)

@@ -16,12 +16,13 @@ from olearn_jax._core.truth import Truth
 from olearn_jax._learners.reductions.base import (
     InnerGame,
     Nested,
-    Reduction,
-    require_feedback,
 )
-from olearn_jax._learners.reductions.dot_loss import awake_levels, awake_range, dot_scored
+from olearn_jax._learners.reductions.dot_loss import (
+    UnderDotLoss,
+    awake_levels,
+    awake_range,
+)
 from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.against import Means, Rival
 
 
@@ -31,7 +32,7 @@ class Range(NamedTuple):
     """Whether every loss was in the range."""
 
 
-class Rescaled(Reduction):
+class Rescaled(UnderDotLoss):
     """Gives the inner learner (l - low) / (high - low), for rules that assume losses in [0, 1].
 
     Loss and regret stay in the data's units, and the inner bound is multiplied by high - low. A
@@ -63,7 +64,6 @@ class Rescaled(Reduction):
     low: Scalar | None = field(default=None, within="(-inf, inf)")
     high: Scalar | None = field(default=None, within="(-inf, inf)")
 
-    mix_rate = None
     assumes_unit_losses = False
     lifts_every_bound = takes_bandits = True
     passes_on = ("horizon",)  # The inner losses are no longer in the units of a loss outside.
@@ -71,7 +71,7 @@ class Rescaled(Reduction):
 
     def check(self) -> None:
         super().check()
-        require_feedback(self, "losses", or_draws=True)
+        self._require_feedback("losses", or_draws=True)
         if (self.low is None) != (self.high is None):
             raise ValueError("Rescaled takes both low and high, or neither")
         if self.low is None and self._is_bandit:
@@ -102,9 +102,8 @@ class Rescaled(Reduction):
             return jnp.where(kept & (moved > 1), 1, moved)
 
         move = move.replace(paid=None if move.paid is None else rescale(move.paid))
-        return super().tell(
-            Nested(state.inner, Range(width, own.proof & kept)), move, rescale(losses)
-        )
+        own = Range(width, own.proof & kept)
+        return super().tell(Nested(state.inner, own), move, rescale(losses))
 
     def lift_bound(self, own: Range, bound: Bound) -> Bound:
         if self.low is None or not self.game.pays_dot_or_mix:  # Another loss may not scale.
@@ -119,9 +118,6 @@ class Rescaled(Reduction):
     @property
     def _width(self) -> Scalar:
         return 0.0 if self.low is None or self.high is None else self.high - self.low
-
-    def inner_learner(self, own: object = None) -> Learner:
-        return dot_scored(self.learner)
 
     def inner_context(self, context: Context) -> Context:
         if context.hint is None:

@@ -10,10 +10,9 @@ from olearn_jax._core.module import Scalar, select
 from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
+    IF_INNER_DOES,
     Nested,
     Reduction,
-    require_feedback,
 )
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
@@ -53,12 +52,12 @@ class Specialists(Reduction):
           <https://jmlr.org/papers/v8/blum07a.html>
     """
 
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    ignores_shifts = IF_INNER_DOES
     lifts_every_bound = sums_to_one = True
 
     def check(self) -> None:
         super().check()
-        require_feedback(self, "losses", or_draws=True)
+        self._require_feedback("losses", or_draws=True)
         if "awake" in self.learner.reads:
             raise TypeError("the inner learner already lets experts sleep; use Specialists once")
 

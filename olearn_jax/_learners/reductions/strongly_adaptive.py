@@ -20,11 +20,8 @@ from olearn_jax._learners.convex.base import LinearGame
 from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.reductions.base import (
     Nested,
-    Reduction,
-    refuse_sleepers,
-    require_feedback,
 )
-from olearn_jax._learners.reductions.dot_loss import dot_scored
+from olearn_jax._learners.reductions.dot_loss import UnderDotLoss
 from olearn_jax._protocol.defaults import open_fields
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
@@ -49,7 +46,7 @@ class Bets(NamedTuple):
     lost: Lost
 
 
-class StronglyAdaptive(Reduction):
+class StronglyAdaptive(UnderDotLoss):
     """Gives any learner small regret on every interval of rounds, by coin betting (CBCE).
 
     The intervals [i 2^j, (i + 1) 2^j - 1] are specialists, each awake in its own rounds, and each
@@ -89,14 +86,13 @@ class StronglyAdaptive(Reduction):
     lipschitz: Scalar | None = field(default=None, within="(0, inf)", kw_only=True)
     levels: int = field(default=20, within="[1, 31]", static=True, kw_only=True)
 
-    mix_rate = None
     sums_to_one = True
     passes_on = ()
 
     def check(self) -> None:
         super().check()
-        require_feedback(self, "losses", "gradient")
-        refuse_sleepers(self)
+        self._require_feedback("losses", "gradient")
+        self._refuse_sleepers()
         if self._is_on_experts and self.lipschitz is not None:
             raise ValueError("lipschitz is for convex sets; put ol.Rescaled around it for experts")
         if not self._is_on_experts and self._domain.is_bounded is False:
@@ -108,9 +104,8 @@ class StronglyAdaptive(Reduction):
         return Bets(zeros + 1, zeros, count, Finished(zeros, count), lost)
 
     def init(self, size: int, key: Array | None = None) -> Nested:
-        return Nested(
-            self._each(lambda copy: copy.init(size), jnp.zeros(())), self.init_own(size, key)
-        )
+        copies = self._each(lambda copy: copy.init(size), jnp.zeros(()))
+        return Nested(copies, self.init_own(size, key))
 
     def propose(self, state: Nested, context: Context) -> Move:
         known = self.inner_context(context)
@@ -123,9 +118,8 @@ class StronglyAdaptive(Reduction):
     def tell(self, state: Nested, move: Move, feedback: Array, /) -> Nested:
         own, is_live = state.own, self._starts(state.own) > 0
         excess = above_least(feedback)[1] if self._is_on_experts else feedback
-        r = jnp.where(
-            is_live, _regrets(move.own, move.inner.weights, excess) / self._scale(feedback), 0
-        )
+        r = _regrets(move.own, move.inner.weights, excess) / self._scale(feedback)
+        r = jnp.where(is_live, r, 0)
         failed = jnp.where((abs(r) <= 1 + 1e-5).all(), 0, int(Assumption.BETS))
         bets = self._bets(own)
         coins = jnp.clip(r, jnp.where(bets > 0, -1, 0), 1)
@@ -164,9 +158,8 @@ class StronglyAdaptive(Reduction):
         """Each stretch between two switches is an interval."""
         rounds, most = state.own.rounds, 2 * (movement.switches + 1)
         fitting = jnp.maximum(((rounds + 1) >> jnp.arange(self.levels)) - 1, 0)
-        counts = jnp.where(
-            jnp.arange(self.levels) < self.levels - 1, jnp.minimum(fitting, most), fitting
-        )
+        is_top = jnp.arange(self.levels) == self.levels - 1
+        counts = jnp.where(is_top, fitting, jnp.minimum(fitting, most))
         return self._of_tiles(state, [(counts, jnp.full(self.levels, jnp.maximum(rounds, 1)))])
 
     def _on_interval(self, state: Nested, first: Array, last: Array) -> Bound:
@@ -228,9 +221,6 @@ class StronglyAdaptive(Reduction):
     @property
     def _is_on_experts(self) -> bool:
         return self.learner.feedback == "losses"
-
-    def inner_learner(self, own: object = None) -> Learner:
-        return dot_scored(self.learner)
 
     def act(self, move: Move) -> Move:
         return move

@@ -10,19 +10,16 @@ from olearn_jax._core.logspace import product
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.score import above_least
 from olearn_jax._learners.reductions.base import (
-    AS_THE_INNER_IGNORES_SHIFTS,
+    IF_INNER_DOES,
     Nested,
-    Reduction,
-    refuse_sleepers,
-    require_feedback,
 )
-from olearn_jax._learners.reductions.dot_loss import dot_scored
+from olearn_jax._learners.reductions.dot_loss import UnderDotLoss
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.against import Rival, Swap
 
 
-class SwapRegret(Reduction):
+class SwapRegret(UnderDotLoss):
     """Runs a copy of an expert learner for each expert, and so has small swap regret.
 
     With the copies' weights as the rows of Q, it plays the p with p = p Q, and gives copy j the
@@ -49,16 +46,15 @@ class SwapRegret(Reduction):
           <https://jmlr.org/papers/v8/blum07a.html>
     """
 
-    mix_rate = None
     reads = ()
     sums_to_one = True
     passes_on = ("span", "horizon")
-    ignores_shifts = AS_THE_INNER_IGNORES_SHIFTS
+    ignores_shifts = IF_INNER_DOES
 
     def check(self) -> None:
         super().check()
-        require_feedback(self, "losses")
-        refuse_sleepers(self)
+        self._require_feedback("losses")
+        self._refuse_sleepers()
 
     def init(self, size: int, key: Array | None = None) -> Nested:
         copies = jax.vmap(lambda: self.inner_learner().init(size), axis_size=size)()
@@ -90,9 +86,6 @@ class SwapRegret(Reduction):
     def bound_against(self, state: Nested, rival: Rival) -> Bound:
         return self.bound(state) if isinstance(rival, Swap) else super().bound_against(state, rival)
 
-    def inner_learner(self, own: object = None) -> Learner:
-        return dot_scored(self.learner)
-
     def act(self, move: Move) -> Move:
         return move
 
@@ -122,7 +115,6 @@ def _stationary(chain: Array) -> Array:
         return weights / weights.sum()
 
     # The floor keeps every state reachable, and moves p by far less than rounding does.
-    chain = lax.fori_loop(
-        0, size - 1, eliminate, jnp.maximum(chain, jnp.finfo(chain.dtype).eps ** 2)
-    )
+    chain = jnp.maximum(chain, jnp.finfo(chain.dtype).eps ** 2)
+    chain = lax.fori_loop(0, size - 1, eliminate, chain)
     return lax.fori_loop(1, size, substitute, (places == 0).astype(chain.dtype))
