@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.logspace import ratio
-from olearn_jax._core.module import Scalar
-from olearn_jax._core.score import Sum
+from olearn_jax._protocol import Scalar, Sum
 
 Schedule: TypeAlias = Callable[[Array], Scalar]
 _RATES_AT_ONCE = 256  # These must fit in a GPU's thread.

@@ -8,19 +8,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, as_arrays
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import PyTree, Scalar
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Score, dot_score
 from olearn_jax._core.tracing import call_method, is_tracing
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.reductions.randomised import RandomStream, draw_one
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import Assumption, Game, Learner, Move, PyTree, Scalar
 from olearn_jax._protocol.inheritance import overrides, states, writers
-from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_nan, require_read
 from olearn_jax.against import Means, Rival
 

@@ -7,15 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.bound import Bound, or_no_theorem
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import log_sum_exp, safe_log
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range
 from olearn_jax._learners.bandits.importance_weighted import estimates
-from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.learner import against_movements
-from olearn_jax.against import FIXED, Movement
+from olearn_jax._protocol import FIXED, Context, Move, Movement, Scalar, against_movements, field
 
 
 class LogWeights(NamedTuple):

@@ -7,11 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Assumptions, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product, weighted_mean
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, above_least
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, in_range
@@ -20,8 +17,7 @@ from olearn_jax._learners.experts.fixed_share import FixedShare
 from olearn_jax._learners.experts.hedge import Hedge, HedgeState
 from olearn_jax._learners.experts.hedge_bounds import Rates
 from olearn_jax._learners.learning_rates import Schedule, over_rate
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import against_movements
+from olearn_jax._protocol import Assumption, Context, Game, Move, Scalar, against_movements, field
 from olearn_jax.against import FIXED, Movement
 from olearn_jax.schedules import InverseSqrt
 

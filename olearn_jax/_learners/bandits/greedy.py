@@ -4,14 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.bandits.base import BanditState, at_least, in_range
 from olearn_jax._learners.bandits.indices import Counting, Counts
 from olearn_jax._learners.learning_rates import Schedule, scheduled
-from olearn_jax._protocol.games import Move
+from olearn_jax._protocol import Bound, Context, Move, Scalar, Sum, field
 
 _ROUNDS_AT_ONCE = 16
 

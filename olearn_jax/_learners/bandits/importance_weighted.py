@@ -5,18 +5,14 @@ from typing import NamedTuple, Protocol, cast
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product, ratio
-from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Sum
 from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.dot_loss import dot_scored
-from olearn_jax._protocol.games import Move
+from olearn_jax._protocol import NO_THEOREM, Bound, Context, Learner, Move, PyTree, Scalar, field
 from olearn_jax._protocol.inheritance import states
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.against import FIXED, Movement, Rival
 
 

@@ -8,14 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlog1py
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import divergence
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, in_range, over_gaps
-from olearn_jax._protocol.games import Move
+from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Context, Move, Scalar, field
 
 _SHARE = np.geomspace(0.004, 0.7, 24)
 _SHARES = np.array([(a, b) for a in _SHARE for b in _SHARE if a / 2 <= b <= 4 * a and a + b < 0.95])

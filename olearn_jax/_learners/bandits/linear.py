@@ -5,17 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.context import Context, as_arrays
 from olearn_jax._core.logspace import safe_sqrt
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._core.truth import Truth
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, at_least
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import Assumption, Game, Move, Scalar, Sum, field
 from olearn_jax.sets._geometry import dot, rounding
 
 _NO_COMPARATOR = (

@@ -7,13 +7,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlog1py
 
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import is_stated
 from olearn_jax._core.random import threefry
 from olearn_jax._core.score import Score, dot_score
 from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState
 from olearn_jax._learners.reductions.randomised import RandomStream
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import EMPTY, Context, Game, Move
 
 # Each posterior is cut at so many standard deviations, and each piece has so many nodes.
 _CUTS, _NODES = np.array([-20, -10, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 10, 20]), 6

@@ -6,12 +6,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.bound import Bound, or_no_theorem
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import ratio
-from olearn_jax._core.module import field
 from olearn_jax._learners.bandits.base import Bandit, BanditState, in_range, over_gaps
 from olearn_jax._learners.experts.cumulative import CumulativeState, add_losses
-from olearn_jax._protocol.games import Move
+from olearn_jax._protocol import Context, Move, field
 
 
 class Totals(NamedTuple):

@@ -6,14 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_sqrt
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point
 from olearn_jax._learners.convex.tally import Seen, empty_sum
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, Sum, field, theorem
 from olearn_jax.sets import Box
 from olearn_jax.sets._geometry import norm
 

@@ -8,15 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.gradient_descent import DescentState, GradientDescent
 from olearn_jax._learners.experts.hedge import Hedge, HedgeState
-from olearn_jax._protocol.learner import against_movements
-from olearn_jax.against import FIXED, Movement
+from olearn_jax._protocol import EMPTY, FIXED, Bound, Context, Movement, against_movements, theorem
 
 
 class AderState(NamedTuple):

@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, Sum, above_least
 from olearn_jax._learners.learning_rates import Schedule
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner, State
+from olearn_jax._protocol import Game, Learner, Move, Scalar, State, field
 from olearn_jax.sets import ConvexSet, Simplex
 from olearn_jax.sets._geometry import rounding
 

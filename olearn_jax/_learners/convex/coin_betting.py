@@ -5,15 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point, radius_of
 from olearn_jax._learners.convex.tally import Seen, empty_sum
+from olearn_jax._protocol import EMPTY, Assumption, Bound, Context, Scalar, Sum, field, theorem
 from olearn_jax.sets._geometry import norm
 
 

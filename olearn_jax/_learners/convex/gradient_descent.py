@@ -6,21 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame, PointLearner, ScheduledLearner
-from olearn_jax._learners.convex.geometry import (
-    diameter_of,
-    first_point,
-    radius_of,
-)
+from olearn_jax._learners.convex.geometry import diameter_of, first_point, radius_of
 from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import scheduled, sum_of_rates
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import EMPTY, Bound, Context, Game, Move, Scalar, field, theorem
 from olearn_jax.against import Movement, Rival
 from olearn_jax.sets._geometry import norm
 

@@ -6,17 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, weighted_mean
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import HorizonLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point, plus_identity, projected
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
-from olearn_jax._protocol.games import Game
+from olearn_jax._protocol import EMPTY, Bound, Context, Game, Sum, theorem
 from olearn_jax.against import Point, Rival
 
 

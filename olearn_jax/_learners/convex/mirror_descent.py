@@ -5,14 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 
 
 class MirrorState(NamedTuple):

@@ -5,9 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.base import LinearGame, PointLearner
 from olearn_jax._learners.convex.geometry import (
@@ -19,7 +16,7 @@ from olearn_jax._learners.convex.geometry import (
 )
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen, empty_sum
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import EMPTY, Bound, Context, Game, Move, Scalar, field, theorem
 
 
 class NewtonState(NamedTuple):

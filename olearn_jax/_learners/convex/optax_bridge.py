@@ -15,7 +15,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from optax.contrib import ScheduleFreeState
 
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio
 from olearn_jax._core.module import PyTree, Scalar, cast_floats, field
 from olearn_jax._core.tracing import call_method
@@ -23,7 +22,7 @@ from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import first_point
 from olearn_jax._learners.convex.optax_settings import as_settings
 from olearn_jax._learners.learning_rates import Schedule
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import EMPTY, Context, Learner
 from olearn_jax._protocol.refusals import refuse_bandit
 from olearn_jax.sets import ConvexSet
 

@@ -5,17 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol.learner import against_movements
-from olearn_jax.against import FIXED, Movement
+from olearn_jax._protocol import FIXED, Bound, Movement, Scalar, against_movements, field, theorem
 from olearn_jax.sets._geometry import norm
 
 

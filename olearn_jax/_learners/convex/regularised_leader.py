@@ -5,14 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import EMPTY, Context
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.base import ScheduledLearner
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Steps, empty_sum
 from olearn_jax._learners.learning_rates import scheduled
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, Sum, field
 
 
 class LeaderState(NamedTuple):

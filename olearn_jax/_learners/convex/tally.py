@@ -5,12 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol import Assumption, Bound, Context, Scalar, Sum, theorem
 from olearn_jax.sets._geometry import norm, rounding
 
 

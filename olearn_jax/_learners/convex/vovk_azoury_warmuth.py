@@ -7,15 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, combined, inputs
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.least_squares import least_squares
 from olearn_jax._learners.convex.tally import Seen
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Bound, Game, Learner, Move, Scalar, Score, Sum, field, theorem
 from olearn_jax.losses import Square
 from olearn_jax.sets import Box
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.bound import Bound, squares_fit, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import ratio, weighted_mean
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
@@ -18,7 +17,7 @@ from olearn_jax._learners.experts.cumulative import (
     exponents,
 )
 from olearn_jax._learners.experts.tally import Tally
-from olearn_jax.against import Movement
+from olearn_jax._protocol import EMPTY, Context, Movement
 
 _PHI, _ALPHA = 2.37, 1.243
 

@@ -3,12 +3,11 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product, safe_log
-from olearn_jax._core.module import field
 from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.prior import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._protocol import Bound, field
 from olearn_jax.against import Rank, Rival
 
 

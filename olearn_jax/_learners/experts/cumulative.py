@@ -6,14 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import finite_rate, safe_log, weighted_mean
-from olearn_jax._core.module import PyTree, Scalar
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, nothing_lost, with_lost, with_total
 from olearn_jax._learners.experts.prior import require_no_prior
 from olearn_jax._learners.experts.tally import Tally, admitted
-from olearn_jax._protocol.learner import Learner, State
+from olearn_jax._protocol import EMPTY, Context, Learner, PyTree, Scalar, State
 
 
 class CumulativeState(NamedTuple):

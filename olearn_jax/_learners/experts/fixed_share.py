@@ -5,10 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import product, safe_log
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, nothing_lost, with_lost
 from olearn_jax._learners.experts.cumulative import (
@@ -25,7 +22,7 @@ from olearn_jax._learners.experts.prior import (
 )
 from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import EMPTY, Bound, Context, Learner, Scalar, field, theorem
 from olearn_jax.against import Interval, Movement, Rival
 
 # float32 underflows at exp(-87).

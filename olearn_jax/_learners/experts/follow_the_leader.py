@@ -3,12 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
 from olearn_jax._learners.experts.cumulative import CumulativeState, add_losses
 from olearn_jax._learners.experts.tally import admitted
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import EMPTY, Bound, Context, Learner, theorem
 
 
 class FollowTheLeader(Learner[CumulativeState]):

@@ -6,10 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_log
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, nothing_lost
 from olearn_jax._learners.experts import hedge_bounds
 from olearn_jax._learners.experts.cumulative import (
@@ -21,6 +18,7 @@ from olearn_jax._learners.experts.cumulative import (
 from olearn_jax._learners.experts.prior import require_prior_size, surprisal
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 from olearn_jax.against import Movement, Rank, Rival
 
 

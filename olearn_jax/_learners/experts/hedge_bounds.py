@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, Flag, squares_fit, theorem
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar
 from olearn_jax._learners.experts.prior import surprisal
 from olearn_jax._learners.experts.tally import Tally, span_of
 from olearn_jax._learners.learning_rates import over_rate, sum_of_rates
+from olearn_jax._protocol import Assumption, Context, Scalar
 
 if TYPE_CHECKING:
     from olearn_jax._learners.experts.hedge import Hedge, HedgeState

@@ -6,11 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, require_vector
 from olearn_jax._core.logspace import normalise, product, safe_log
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import Score, Sum, paid_score
 from olearn_jax._learners.experts.cumulative import (
     CumulativeState,
@@ -19,8 +16,7 @@ from olearn_jax._learners.experts.cumulative import (
     exponential_weights,
 )
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Assumption, Bound, Game, Learner, Move, Scalar, field, theorem
 from olearn_jax.losses import ZeroOne
 
 

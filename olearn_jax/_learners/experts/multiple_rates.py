@@ -5,11 +5,10 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import add_to
 from olearn_jax._learners.experts.prior import surprisal
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._protocol import Bound, Scalar, field
 
 
 class AdaptMLProd(ExponentialRegretRule):

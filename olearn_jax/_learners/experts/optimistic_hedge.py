@@ -8,7 +8,6 @@ from jax import Array
 from olearn_jax._core.bound import Bound, squares_fit, theorem
 from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, nothing_lost
 from olearn_jax._learners.experts.cumulative import (
@@ -21,7 +20,7 @@ from olearn_jax._learners.experts.cumulative import (
 from olearn_jax._learners.experts.prior import require_no_prior, require_prior_size, surprisal
 from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Learner, Scalar, field
 
 
 class OptimisticState(NamedTuple):

@@ -6,17 +6,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import normalise, product
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.experts.cumulative import exponents
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.learning_rates import over_rate
+from olearn_jax._protocol import EMPTY, FIXED, Bound, Context, Movement, Scalar, field, theorem
 from olearn_jax._protocol.learner import Learner, against_movements
-from olearn_jax.against import FIXED, Movement
 
 
 class PastState(NamedTuple):

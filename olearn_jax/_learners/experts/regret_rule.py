@@ -15,8 +15,7 @@ from olearn_jax._learners.experts.prior import (
     require_prior_size,
 )
 from olearn_jax._learners.experts.tally import Tally, admitted
-from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Learner, Move
 
 
 class RegretState(NamedTuple):

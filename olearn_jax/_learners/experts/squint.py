@@ -7,11 +7,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import erfc
 
-from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import field
 from olearn_jax._learners.experts.prior import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._protocol import Bound, field
 from olearn_jax.against import Rank, Rival
 
 # Where |R| + V is below this the closed form cancels, and eight nodes give all of float64's digits.

@@ -5,13 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import PyTree, Scalar
-from olearn_jax._core.score import Sum
 from olearn_jax._core.sums import grown
+from olearn_jax._protocol import Assumption, Bound, Context, PyTree, Scalar, Sum, theorem
 
 
 def span_of(losses: Array) -> Array:

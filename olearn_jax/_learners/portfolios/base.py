@@ -6,8 +6,7 @@ from jax import Array
 from olearn_jax._core.context import require_vector
 from olearn_jax._core.logspace import log_sum_exp, safe_log
 from olearn_jax._core.score import Score, paid_score
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner, State
+from olearn_jax._protocol import Game, Learner, Move, State
 from olearn_jax.losses import LogWealth
 
 

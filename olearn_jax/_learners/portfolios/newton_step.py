@@ -6,12 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import EMPTY, Context, played_state
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Sum
 from olearn_jax._learners.convex.geometry import plus_identity, projected
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._protocol import Scalar, Sum, field
 from olearn_jax.sets import Simplex
 
 

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, theorem
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import log_sum_exp, ratio, safe_log, softmax
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 
 
 class SoftBayesState(NamedTuple):

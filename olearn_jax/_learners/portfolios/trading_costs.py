@@ -5,13 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import normalise
-from olearn_jax._core.module import Scalar, field
-from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._protocol import Bound, Game, Move, Scalar, Score, Sum, field
 from olearn_jax.losses import LogWealth
 
 

@@ -9,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.logspace import safe_log, weighted_mean
-from olearn_jax._core.module import field
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
 from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._protocol import EMPTY, Bound, Context, Score, Sum, field
 from olearn_jax._protocol.games import Game, Move, mix_score
 from olearn_jax.losses import LogWealth
 

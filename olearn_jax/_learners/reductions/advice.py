@@ -7,22 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Assumptions, Bound
 from olearn_jax._core.logspace import log_sum_exp, may_underflow, mix_loss, safe_log, weighted_mean
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, dot_score, paid_score
 from olearn_jax._learners.reductions.dot_loss import awake_levels, dot_scored
-from olearn_jax._learners.reductions.with_loss import (
-    HoldsLoss,
-    if_anyone,
-    nan_if_any_nan,
-)
+from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_if_any_nan
+from olearn_jax._protocol import Assumption, Game, Learner, Move, Scalar, field
 from olearn_jax._protocol.defaults import open_fields, with_default
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.losses import Absolute, Hinge, Logistic, Loss, Pinball, Square
 from olearn_jax.losses._base import is_proved
 

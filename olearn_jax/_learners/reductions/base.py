@@ -4,14 +4,10 @@ from typing import ClassVar, Literal, NamedTuple
 
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import EMPTY, Context
 from olearn_jax._core.module import PyTree, Scalar, field
-from olearn_jax._core.score import Score, Sum
+from olearn_jax._protocol import EMPTY, NO_THEOREM, Bound, Context, Game, Learner, Move, Score, Sum
 from olearn_jax._protocol.defaults import SOURCES
-from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.inheritance import is_stale, overrides, states, writers
-from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_bandit
 from olearn_jax.against import Interval, Point, Rival, Swap
 

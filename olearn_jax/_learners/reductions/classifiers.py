@@ -3,14 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import Context
-from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.base import InnerGame, Nested, Reduction
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.with_loss import nan_if_any_nan
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Bound, Context, Game, Learner, Move, Score
 from olearn_jax.families import Family
 from olearn_jax.losses import ZeroOne
 

@@ -6,17 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.module import PyTree, field, select
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-    Nested,
-    Reduction,
-)
-from olearn_jax._protocol.games import Move
+from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
+from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Move, Rival
 from olearn_jax._protocol.inheritance import states
-from olearn_jax.against import Rival
 
 
 class ToleratesDelay(Protocol):

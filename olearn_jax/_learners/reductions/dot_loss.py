@@ -4,20 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
 from olearn_jax._core.logspace import product, weighted_mean
-from olearn_jax._core.module import PyTree
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.score import Score, Sum, dot_score, paid_score
 from olearn_jax._learners.experts.tally import Tally
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-    Nested,
-    Reduction,
-)
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
+from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Game, Learner, Move, PyTree
 
 
 class SleepingGame(Game):

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound, Flag, theorem
 from olearn_jax._core.context import size_of
 from olearn_jax._core.module import (
@@ -19,14 +18,9 @@ from olearn_jax._core.module import (
 )
 from olearn_jax._core.random import as_key, subkey
 from olearn_jax._core.sums import in_precision
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-    Nested,
-    Reduction,
-)
+from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
+from olearn_jax._protocol import Assumption, Learner, Move
 from olearn_jax._protocol.defaults import fields_for
-from olearn_jax._protocol.games import Move
-from olearn_jax._protocol.learner import Learner
 
 
 class Earlier(NamedTuple):

@@ -7,22 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import combined, inputs
-from olearn_jax._core.module import field
 from olearn_jax._core.proofs import OnlyProof
-from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import (
-    InnerGame,
-)
+from olearn_jax._learners.reductions.base import InnerGame
 from olearn_jax._learners.reductions.curvature_probes import probe
-from olearn_jax._learners.reductions.with_loss import (
-    HoldsLoss,
-    if_anyone,
-    nan_if_any_nan,
-)
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_if_any_nan
+from olearn_jax._protocol import Assumption, Bound, Game, Move, Score, field
 from olearn_jax.losses import Loss
 from olearn_jax.sets import Simplex
 

@@ -8,16 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound, theorem
 from olearn_jax._core.context import EMPTY, Context, present
 from olearn_jax._core.logspace import log_sum_exp, may_underflow, safe_log
-from olearn_jax._core.module import PyTree, field
-from olearn_jax._core.score import Score
-from olearn_jax._learners.reductions.base import (
-    InnerGame,
-    Nested,
-)
+from olearn_jax._learners.reductions.base import InnerGame, Nested
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
     above_least_awake,
@@ -26,8 +20,7 @@ from olearn_jax._learners.reductions.dot_loss import (
     awake_range,
     dot_bound,
 )
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Assumption, Game, Learner, Move, PyTree, Score, field
 
 if TYPE_CHECKING:
     from olearn_jax._learners.reductions.pool import Pool

@@ -7,18 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.module import select
-from olearn_jax._learners.reductions.base import (
-    INSIDE_IMPORTANCE_WEIGHTED,
-    Nested,
-    Reduction,
-)
+from olearn_jax._learners.reductions.base import INSIDE_IMPORTANCE_WEIGHTED, Nested, Reduction
 from olearn_jax._learners.reductions.members import ExpertMembers, ForecastMembers, stacked
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import Bound, Context, Game, Learner, Move
 from olearn_jax._protocol.refusals import refuse_bandit
 
 

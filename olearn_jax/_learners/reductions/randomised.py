@@ -6,19 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound
 from olearn_jax._core.logspace import weighted_mean
 from olearn_jax._core.random import threefry
-from olearn_jax._core.score import Score
 from olearn_jax._learners.reductions.advice import AdviceGame
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-)
+from olearn_jax._learners.reductions.base import IF_INNER_DOES
 from olearn_jax._learners.reductions.dot_loss import dot_score_among
-from olearn_jax._learners.reductions.with_loss import (
-    HoldsLoss,
-)
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._learners.reductions.with_loss import HoldsLoss
+from olearn_jax._protocol import Bound, Game, Move, Score
 from olearn_jax.losses import Loss
 
 

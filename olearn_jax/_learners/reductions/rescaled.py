@@ -6,23 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.truth import Truth
-from olearn_jax._learners.reductions.base import (
-    InnerGame,
-    Nested,
-)
-from olearn_jax._learners.reductions.dot_loss import (
-    UnderDotLoss,
-    awake_levels,
-    awake_range,
-)
-from olearn_jax._protocol.games import Game, Move
+from olearn_jax._learners.reductions.base import InnerGame, Nested
+from olearn_jax._learners.reductions.dot_loss import UnderDotLoss, awake_levels, awake_range
+from olearn_jax._protocol import Assumption, Context, Game, Move, Scalar, field
 from olearn_jax.against import Means, Rival
 
 

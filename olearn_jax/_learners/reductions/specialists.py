@@ -9,11 +9,7 @@ from olearn_jax._core.logspace import mix_loss, safe_log, softmax, weighted_mean
 from olearn_jax._core.module import Scalar, select
 from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-    Nested,
-    Reduction,
-)
+from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
 from olearn_jax._learners.reductions.dot_loss import (
     SleepingGame,
     above_least_awake,

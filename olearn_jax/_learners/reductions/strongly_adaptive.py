@@ -9,22 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from olearn_jax._core.assumptions import Assumption
-from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import normalise, product, weighted_mean
 from olearn_jax._core.module import PyTree, Scalar, cast_floats, field, select, with_leaves
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, in_precision, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame
 from olearn_jax._learners.convex.geometry import diameter_of
-from olearn_jax._learners.reductions.base import (
-    Nested,
-)
+from olearn_jax._learners.reductions.base import Nested
 from olearn_jax._learners.reductions.dot_loss import UnderDotLoss
+from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Context, Game, Learner, Move
 from olearn_jax._protocol.defaults import open_fields
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
 from olearn_jax.against import Interval, Movement, Rival
 from olearn_jax.sets import ConvexSet, Simplex
 

@@ -4,18 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import product
-from olearn_jax._core.module import PyTree
 from olearn_jax._core.score import above_least
-from olearn_jax._learners.reductions.base import (
-    IF_INNER_DOES,
-    Nested,
-)
+from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested
 from olearn_jax._learners.reductions.dot_loss import UnderDotLoss
-from olearn_jax._protocol.games import Game, Move
-from olearn_jax._protocol.learner import Learner
+from olearn_jax._protocol import NO_THEOREM, Bound, Context, Game, Learner, Move, PyTree
 from olearn_jax.against import Rival, Swap
 
 
