@@ -105,26 +105,26 @@ class Attack(Record):
 
     def _read_copies(self, position: Position) -> Evaluation:
         """The mean regret or, against a bound that is likely, the quantile that it is about."""
-        summary = jax.vmap(self._match.summary)(position.carry)
-        regret, own = summary.expected_regret.mean(), summary.bound
+        found = jax.vmap(self._match.regrets)(position.carry)
+        regret, own = found.expected_regret.mean(), found.bound
         bound = jnp.where(own.valid, own.value, jnp.inf).mean()
         if self.claim is not None:
             bound = jax.vmap(self.claimed, (None, None, 0))(
                 position.rounds, position.totals.min(), position.carry.state
             ).mean()
         elif self.by_ratio and own.delta is not None:
-            regret = bound + jnp.quantile(summary.regret - own.value, 1 - jnp.max(own.delta))
+            regret = bound + jnp.quantile(found.regret - own.value, 1 - jnp.max(own.delta))
         return Evaluation(_ratio(regret, bound) if self.by_ratio else regret, regret, bound)
 
     def _read(self, position: Position) -> Evaluation:
-        summary = self._match.summary(position.carry)
-        regrets, own = summary.expected_regret[None], summary.bound
+        found = self._match.regrets(position.carry)
+        regrets, own = found.expected_regret[None], found.bound
         bounds = jnp.where(own.valid, own.value, jnp.inf)[None]
         if self.claim is not None:
             best_loss = position.totals.min()
             bounds = self.claimed(position.rounds, best_loss, position.carry.state)[None]
         elif self.by_ratio and not own.in_expectation:
-            regrets = jnp.append(regrets, summary.expert_regret)  # type: ignore[arg-type]
+            regrets = jnp.append(regrets, found.expert_regret)  # type: ignore[arg-type]
             bounds = jnp.append(bounds, jnp.where(own.valid, own.each, jnp.inf))
         objectives = _ratio(regrets, bounds) if self.by_ratio else regrets
         return Evaluation(*(x[objectives.argmax()] for x in (objectives, regrets, bounds)))

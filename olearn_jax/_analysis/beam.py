@@ -12,10 +12,6 @@ _WIDEST = 2**14
 _MOST_ENTRIES = 2**24
 
 
-def move_count(experts: int) -> int:
-    return min(3 ** min(experts, _MOST_MOVES), _MOST_MOVES)
-
-
 def beam_search(
     attack: Attack,
     rounds: int,
@@ -28,7 +24,8 @@ def beam_search(
 
     Both numbers of levels try as many moves, so that they share one compiled step.
     """
-    experts, count = attack.experts, move_count(attack.experts)
+    experts = attack.experts
+    count = min(3 ** min(experts, _MOST_MOVES), _MOST_MOVES)
     width = max(1, min(_WIDEST, budget // (rounds * count), _MOST_ENTRIES // (count * experts)))
     positions, weights = jax.tree.map(
         lambda x: np.repeat(np.asarray(x)[None], width, 0), attack.start()
@@ -64,8 +61,7 @@ def _moves(
     moves = random.integers(0, levels + 1, (width, count, experts)) / levels
     ranks = (-weights).argsort(1).argsort(1)
     charged = np.unique(np.geomspace(1, experts - 1, count // 4).round())
-    moves[:, : len(charged)] = ranks[:, None] < charged[:, None]
-    moves[:, len(charged) : 2 * len(charged)] = ranks[:, None] < charged[:, None]
+    moves[:, : 2 * len(charged)] = ranks[:, None] < np.tile(charged, 2)[:, None]
     moves[np.arange(width), len(charged) : count // 2 + 4, totals.argmin(1)] = 0
     return moves
 

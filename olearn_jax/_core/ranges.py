@@ -1,6 +1,6 @@
 """The values that a field may take, written as in mathematics: "[0, 1)", or "simplex"."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -48,13 +48,10 @@ def require_within(name: str, value: ArrayLike, within: str, axes: int = 0) -> N
         raise ValueError(f"{name} must be in {within}, not {values[~inside].flat[0]:g}")
 
 
-def require_count(name: str, value: object, within: str = "[1, inf)") -> int:
+def require_count(name: str, value: Any, within: str = "[1, inf)") -> int:
     """Return a whole number in range as an int, or raise."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | np.integer | np.floating)
-        or not float(value).is_integer()
-    ):
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    if isinstance(value, bool) or not is_number or not float(value).is_integer():
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     require_within(name, value, within)
     return int(value)

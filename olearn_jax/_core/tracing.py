@@ -15,9 +15,7 @@ import functools
 import hashlib
 import os
 import pathlib
-import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -46,21 +44,13 @@ class Cache(Generic[Value]):
     """Keeps the values that were used last."""
 
     def __init__(self, size: int) -> None:
-        self.size, self._lock = size, threading.Lock()
         self.token = object()  # It names the cache without keeping its values alive.
-        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._box_for: Callable[..., list[Value]] = functools.lru_cache(size)(lambda key: [])
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-                return self._values[key]
-        value = make()
-        with self._lock:
-            self._values[key] = value
-            while len(self._values) > self.size:
-                self._values.popitem(last=False)
-        return value
+        if not (box := self._box_for(key)):
+            box.append(make())
+        return box[0]
 
 
 _of_library: Cache = Cache(1024)
@@ -247,9 +237,8 @@ class _Digest:
                 ]
 
             for equation in jaxpr.eqns:
-                text.append(
-                    [equation.primitive.name, named(equation.invars), self._params(equation)]
-                )
+                inputs = named(equation.invars)
+                text.append([equation.primitive.name, inputs, self._params(equation)])
                 names |= {var: (len(text), n) for n, var in enumerate(equation.outvars)}
             text.append(named(jaxpr.outvars))
             self._done[id(closed)] = hashlib.sha256(repr(text).encode()).hexdigest()

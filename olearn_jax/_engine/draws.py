@@ -133,8 +133,7 @@ def marks_for(learner: Learner, adversary: Adversary) -> tuple[str, ...]:
 
     Every loop asks this first, so it refuses a learner that would misread the rounds.
     """
-    if adversary._gives_relatives:
-        require_portfolio(learner)
+    require_portfolio(learner, adversary)
     has_gaps = adversary._OFFERS_TRUTH and learner.feedback == "losses"
     wanted = {"sleepers": "awake" in learner.reads, "truth": has_gaps or learner.game.is_partial}
     return tuple(name for name, is_wanted in wanted.items() if is_wanted)

@@ -1,7 +1,7 @@
 """The labels of a game's data, and the settings that are matched to them."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -47,7 +47,5 @@ def matched_by_label(module: Labelled, columns: Sequence[str] | None) -> Labelle
             )
         order = [labels.index(name) for name in experts]
         values = np.ascontiguousarray(values_of(value)[..., order])
-        ordered[path] = (
-            dataclasses.replace(value, values=values) if isinstance(value, Grid) else values
-        )
+        ordered[path] = replace(value, values=values) if isinstance(value, Grid) else values
     return with_leaves(module, ordered) if ordered else module

@@ -5,7 +5,7 @@ import numpy as np
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._protocol.learner import Learner
-from olearn_jax.adversaries import Adversary, Sleepy, Table
+from olearn_jax.adversaries import Adversary, Market, RandomMarket, Sleepy, Table
 from olearn_jax.losses import Dot, LogWealth, Mix
 
 _ROWS_TO_SAMPLE = 1024
@@ -20,8 +20,12 @@ _SUSPECTS, _ROWS_TO_SCREEN = 4, 16
 _MOST_TYPICAL_RELATIVE = 3
 
 
-def require_portfolio(learner: Learner) -> None:
-    """A game of the user's own says for itself what it makes of an outcome."""
+def require_portfolio(learner: Learner, adversary: Adversary) -> None:
+    """A user's own `draw` or game says for itself what an outcome is."""
+    while isinstance(adversary, Sleepy) and type(adversary).draw is Sleepy.draw:
+        adversary = adversary.adversary
+    if type(adversary).draw not in (Market.draw, RandomMarket.draw):
+        return
     game = learner.game
     pays_outcomes = learner.feedback != "outcome" or type(game.loss) in (Dot, Mix)
     if pays_outcomes and (game.pays_dot_or_mix or learner.feedback == "outcome"):

@@ -49,13 +49,13 @@ class Carry(NamedTuple, Generic[Totals]):
     trackers: tuple[Tracker, ...] = ()
 
 
-class Summary(NamedTuple):
-    loss: Array
+class Regrets(NamedTuple):
+    """What depends on the comparator."""
+
     regret: Array
     expected_regret: Array
     expert_regret: Array | None
     bound: Bound
-    pseudo_regret: Array | None
     solution: Solution | None
 
 
@@ -152,19 +152,18 @@ class Match(Record):
     def _tracked(self, trackers: tuple, round: Round, score: Score) -> tuple[Tracker, ...]:
         game = self.learner.game
         played = round.action if game.outcomes == "losses" else round.weights
+        sides = zip(trackers, (score, score.expected), (played, round.weights), strict=False)
         return tuple(
             tracker.after(round.t, game.regret(Sum(own, Sum.zeros_like(own).high))[1], weights)
-            for tracker, own, weights in zip(
-                trackers, (score, score.expected), (played, round.weights), strict=False
-            )
+            for tracker, own, weights in sides
         )
 
-    def summary(self, carry: Carry[Sum[Score]], movement: Movement | None = None) -> Summary:
+    def regrets(self, carry: Carry[Sum[Score]], movement: Movement | None = None) -> Regrets:
         game, (high, low), solution = self.learner.game, carry.totals, None
         regret, expert_regret = expected, expected_each = game.regret(carry.totals)
         if high.expected is not None:
             expected, expected_each = game.regret(Sum(high.expected, low.expected))
-        loss, bound = high.loss + low.loss, self._bound(carry, movement)
+        loss, bound = total_loss(carry.totals), self._bound(carry, movement)
         if carry.trackers and expert_regret is not None and expected_each is not None:
             regret, point = carry.trackers[0].best(expert_regret)
             expected, _ = carry.trackers[-1].best(expected_each)
@@ -182,8 +181,7 @@ class Match(Record):
             _tighter=tightest,
             _failed=bound._failures.astype(jnp.int32),
         )
-        gaps = None if carry.hidden is None else carry.hidden.pseudo_regret
-        return Summary(loss, regret, expected, expert_regret, bound, gaps, solution)
+        return Regrets(regret, expected, expert_regret, bound, solution)
 
     def _bound(self, carry: Carry, movement: Movement | None) -> Bound:
         learner, state = self.learner, carry.state
@@ -211,29 +209,27 @@ class Match(Record):
         records: Records,
     ) -> dict[str, Array]:
         """What a sweep keeps of a run after t rounds. It records the round that is `coming`."""
-        summary = self.summary(carry, movement_by(t, movement))
+        regrets = self.regrets(carry, movement_by(t, movement))
         report: dict[str, PyTree] = {
-            "loss": summary.loss,
-            "regret": summary.regret,
-            "expected_regret": summary.expected_regret,
-            "bound": summary.bound.value,
-            "tightest_bound": summary.bound.tightest,
-            "failures": summary.bound._failed,
+            "loss": total_loss(carry.totals),
+            "regret": regrets.regret,
+            "expected_regret": regrets.expected_regret,
+            "bound": regrets.bound.value,
+            "tightest_bound": regrets.bound.tightest,
+            "failures": regrets.bound._failed,
             "magnitude": magnitude_of(carry.totals),
             "loss_rounding": loss_rounding(carry.totals),
-            "valid": summary.bound.valid,
-            "in_expectation": jnp.array(summary.bound.in_expectation),
+            "valid": regrets.bound.valid,
+            "in_expectation": jnp.array(regrets.bound.in_expectation),
             "is_bad": is_bad(carry),
         }
-        if carry.hidden is not None:
+        if (hidden := carry.hidden) is not None:
             is_own = movement is None and not carry.trackers
-            report |= carry.hidden.report(
-                self.learner, summary.bound, summary.expert_regret, is_own
-            )
+            report |= hidden.report(self.learner, regrets.bound, regrets.expert_regret, is_own)
         report |= {"bad_round": carry.bad_round} if records.finds_nan else {}
         report |= {"checksum": checksum(carry.process)} if has_state(carry.process) else {}
         round = functools.cache(lambda: self.play(t, carry.state, carry.memory, coming)[0])
-        return report | records.read(round, lambda: summary, OWN)
+        return report | records.read(round, lambda: regrets, OWN)
 
 
 def begin(
@@ -254,6 +250,10 @@ def magnitude_of(totals: Sum[Score], xp: ModuleType = jnp) -> Array:
     charge = xp.max(abs(xp.asarray(totals.high.charge)))
     size = xp.where(charge == 0, abs(xp.asarray(totals.high.loss)), charge)
     return xp.where(size < xp.inf, size, 0)
+
+
+def total_loss(totals: Sum[Score]) -> Array:
+    return totals.high.loss + totals.low.loss
 
 
 def loss_rounding(totals: Sum[Score]) -> Array:

@@ -16,7 +16,7 @@ Asked: TypeAlias = str | Iterable[str | Mapping] | Mapping[str, Callable[[Round]
 
 
 class Quantity(NamedTuple):
-    """A function of a `Round` or, if it is a total, of the `Summary` after that round."""
+    """A function of a `Round` or, if it is a total, of the `Regrets` after that round."""
 
     read: Callable[[Any], Array]
     is_total: bool = False
@@ -103,9 +103,9 @@ class Records(Record):
         return not all(x in QUANTITIES and QUANTITIES[x].is_of_the_move for x in self.of_rounds)
 
     def read(
-        self, round: Callable[[], Round], summary: Callable[[], tuple], prefix: str = ""
+        self, round: Callable[[], Round], regrets: Callable[[], tuple], prefix: str = ""
     ) -> dict[str, Array]:
-        """The round and the summary are asked for only if they are needed."""
+        """The round and the regrets are asked for only if they are needed."""
         found = {name: reader(round()) for name, reader in (self.readers or {}).items()}
         for name, function in self.functions:
             value = function(round())
@@ -116,7 +116,7 @@ class Records(Record):
             found[prefix + name] = jnp.asarray(value)
         for name in self.names:
             read, is_total, _ = QUANTITIES[name]
-            found[name] = read(summary() if is_total else round())
+            found[name] = read(regrets() if is_total else round())
             if found[name] is None:
                 raise ValueError(f"this learner has no experts, so no {name}")
         return found

@@ -15,7 +15,7 @@ from olearn_jax._core.printing import shown
 from olearn_jax._core.random import Seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._engine.draws import Drawn, has_state
-from olearn_jax._engine.match import Carry, Match, Movements, movement_by
+from olearn_jax._engine.match import Carry, Match, Movements, Regrets, movement_by, total_loss
 from olearn_jax._engine.measure import cannot_be_had
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.saving import from_named_leaves, named_leaves
@@ -35,16 +35,6 @@ class _Rest(NamedTuple):
     carry: Carry[Sum[Score]]  # Without `state` and `bad_round`, which the result itself holds.
     learner: Learner | None
     is_unchanged: Array
-
-
-class Regrets(NamedTuple):
-    """The attributes of a `Result` that depend on the comparator."""
-
-    regret: Array
-    expected_regret: Array
-    expert_regret: Array | None
-    bound: Bound
-    solution: Solution | None
 
 
 class Result(Record):
@@ -97,7 +87,7 @@ class Result(Record):
         return self._read("expected_regret")
 
     @property
-    def expert_regret(self) -> Any:
+    def expert_regret(self) -> Array | None:
         """The regret against each expert, over the rounds in which it was awake.
 
         It is None for a learner on a convex set.
@@ -105,7 +95,7 @@ class Result(Record):
         return self._read("expert_regret")
 
     @property
-    def solution(self) -> Any:
+    def solution(self) -> Solution | None:
         """The comparator's `Solution`, with its best point and its loss, or None if it has none."""
         return self._read("solution")
 
@@ -195,8 +185,8 @@ def advance(
     """Play a round, and return what `records` asks to know about it."""
     after, round = match.step(progress.done, progress.carry, drawn)
     done = progress.done + 1
-    summary = functools.cache(lambda: match.summary(after, movement_by(done, movement)))
-    found = records.read(lambda: round, summary)
+    regrets = functools.cache(lambda: match.regrets(after, movement_by(done, movement)))
+    found = records.read(lambda: round, regrets)
     if records.reports:
         found |= match.report(done, after._replace(process=()), drawn, movement, Records())
     return Progress(after, done), found
@@ -207,15 +197,13 @@ def concluded(
 ) -> Result:
     """The result, without its history."""
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
-    summary = match.summary(carry, movement_by(done, movement))
-    bound = summary.bound.provided({Assumption.SAME_SETTINGS: is_unchanged})
+    regrets = match.regrets(carry, movement_by(done, movement))
+    bound = regrets.bound.provided({Assumption.SAME_SETTINGS: is_unchanged})
     return Result(
-        loss=summary.loss,
-        surrogate_regret=summary.regret,
-        pseudo_regret=summary.pseudo_regret,
-        _regrets=Regrets(
-            summary.regret, summary.expected_regret, summary.expert_regret, bound, summary.solution
-        ),
+        loss=total_loss(carry.totals),
+        surrogate_regret=regrets.regret,
+        pseudo_regret=None if carry.hidden is None else carry.hidden.pseudo_regret,
+        _regrets=regrets._replace(bound=bound),
         comparator=match.learner.game.comparator,
         state=carry.state,
         rounds=done,

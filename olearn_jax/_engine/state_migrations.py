@@ -18,13 +18,13 @@ class Gained(NamedTuple):
 
     Attributes:
         ending: A regular expression for the end of its name.
-        value: What it starts from: a number, or a function of the leaf `beside`.
+        value: What it starts from.
         beside: What takes the place of `ending` in the name of another leaf, whose shape it has.
             Without it, the leaf's shape must not depend on the number of experts.
     """
 
     ending: str
-    value: float | Callable[[np.ndarray], np.ndarray]
+    value: float
     beside: str | None = None
 
 
@@ -100,8 +100,7 @@ def migrated_leaves(
                     batch = leaves[other].shape[: leaves[other].ndim - wanted[other].ndim]
                     leaves[name] = np.full((*batch, *like.shape), value, like.dtype)
             elif (sibling := leaves.get(stem + match.expand(beside))) is not None:
-                made = value(sibling) if callable(value) else np.full(sibling.shape, value)
-                leaves[name] = np.asarray(made, like.dtype)
+                leaves[name] = np.full(sibling.shape, value, like.dtype)
     dropped = {x for x in leaves.keys() - wanted.keys() for y in DROPPED if re.search(f"{y}$", x)}
     return {name: x for name, x in leaves.items() if name not in dropped}
 

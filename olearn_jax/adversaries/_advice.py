@@ -124,10 +124,6 @@ class Sleepy(CoinTossing):
         return unchecked_replace(self, adversary=self.adversary.prepare(key))
 
     @property
-    def _gives_relatives(self) -> bool:
-        return type(self).draw is Sleepy.draw and self.adversary._gives_relatives
-
-    @property
     def reacts(self) -> bool:
         return self.adversary.reacts
 

@@ -83,11 +83,6 @@ class Adversary(Module):
         return self.draw(t, key), state
 
     @property
-    def _gives_relatives(self) -> bool:
-        """Whether its outcomes are price relatives, of which more is better."""
-        return False
-
-    @property
     def rounds(self) -> int | None:
         """How many rounds it has, or None if it has no end."""
         return None

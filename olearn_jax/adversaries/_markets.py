@@ -52,10 +52,6 @@ class Market(Adversary):
         return after / before
 
     @property
-    def _gives_relatives(self) -> bool:
-        return type(self).draw is Market.draw
-
-    @property
     def rounds(self) -> int:
         return len(self.relatives) if self.prices is None else len(self.prices) - 1
 
@@ -76,7 +72,3 @@ class RandomMarket(Adversary):
     def draw(self, t: Array, key: Array) -> Array:
         shocks = normal(key, self.assets)
         return jnp.exp(self.volatility * shocks + self.edge * (jnp.arange(self.assets) == 0))
-
-    @property
-    def _gives_relatives(self) -> bool:
-        return type(self).draw is RandomMarket.draw
