@@ -15,7 +15,7 @@ _MOST_MOVE_OF_PRICES, _MOVE_FOR_EACH_ROW = 0.8, 0.05
 # Relatives that mostly gain are far from 1 too. They still move by 1.4 times their distance from
 # their mean, and a price that walks by less. One that keeps to its mean must move much less.
 _MOST_WALK, _MOST_MOVE_OF_PEGS = 1.0, 0.35
-_FEWEST_MOVES_OF_A_WALK = 10
+_FEWEST_MOVES_TO_JUDGE, _FEWEST_ROWS_OF_A_WALK = 3, 10
 _SUSPECTS, _ROWS_TO_SCREEN = 4, 16
 _MOST_TYPICAL_RELATIVE = 3
 
@@ -75,7 +75,10 @@ def _holds_prices(stack: np.ndarray) -> bool:
 
 
 def _look_like_prices(table: np.ndarray, surely: bool = False) -> bool:
-    """Relatives are near 1, and do not remember their level from one row to the next."""
+    """Relatives are near 1, and do not remember their level from one row to the next.
+
+    A short table that may hold either counts as prices, unless it must `surely` hold them.
+    """
     if table.ndim != 2:
         return False
     cells = table[:: -(-len(table) // _ROWS_TO_SAMPLE) | 1].astype(float)
@@ -99,6 +102,7 @@ def _look_like_prices(table: np.ndarray, surely: bool = False) -> bool:
     )
     if (table[0] == 1).all() and not surely:
         return bool(move < _MOST_MOVE_OF_PRICES * from_one)
-    may_walk = move < _MOST_WALK * from_mean or (count < _FEWEST_MOVES_OF_A_WALK and not surely)
+    surely |= bool(np.count_nonzero(moves) < _FEWEST_MOVES_TO_JUDGE)
+    may_walk = move < _MOST_WALK * from_mean or (count < _FEWEST_ROWS_OF_A_WALK and not surely)
     most = _MOST_MOVE_OF_PRICES if may_walk else _MOST_MOVE_OF_PEGS
     return bool(move < (min(most, _MOVE_FOR_EACH_ROW * (count + 1)) if surely else most) * from_one)
