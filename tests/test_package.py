@@ -12,7 +12,7 @@ PACKAGE = pathlib.Path(ol.__file__).parent
 LAYERS = [
     {"_core"},
     {"_kernel"},
-    {"sets", "curvature", "losses", "families", "schedules"},
+    {"sets", "curvature", "losses", "families", "schedules", "against"},
     {"_protocol"},
     {"_learners", "bandits", "adversaries", "comparators"},
     {"_engine"},

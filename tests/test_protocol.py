@@ -256,6 +256,21 @@ def test_a_bound_for_single_assets_is_not_the_tightest_against_a_portfolio():
         assert learner.bound_against(state, rival).tightest == learner.bound(state).value
 
 
+def test_a_pool_takes_the_span_of_the_losses_only_from_an_unchanged_rule():
+    class Coarse(ol.AggregatingAlgorithm):
+        mix_rate = 0.01
+        current_rate = lambda self, state: 1.0  # noqa: E731
+        update = lambda self, state, losses: super().update(state, losses / 100)  # noqa: E731
+        bound = lambda self, state: super().bound(state)  # noqa: E731
+
+    def is_valid(member):
+        pool = ol.Pool([member], ol.Hedge())
+        return pool.bound(pool.init(3)).valid
+
+    assert is_valid(ol.AggregatingAlgorithm()) and is_valid(ol.Rescaled(Coarse(), 0, 1))
+    assert not is_valid(Coarse())
+
+
 def test_a_mixin_cannot_show_a_bandit_the_other_arms():
     peeking = type("Peeking", (), {"learn_from": lambda self, state, move, losses: state})
     with pytest.raises(TypeError, match="cannot override learn_from"):

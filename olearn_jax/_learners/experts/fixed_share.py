@@ -73,7 +73,7 @@ class FixedShare(Learner[ShareState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    ignores_shifts = takes_late_outcomes = sums_to_one = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
 
     def init(self, size: int, key: Array | None = None) -> ShareState:
         require_prior_size(self.prior, size)

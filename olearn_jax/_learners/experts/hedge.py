@@ -155,7 +155,7 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     eta: Scalar | None = field(default=None, within="[0, inf]", from_loss="learning_rate")
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
-    ignores_shifts = True
+    ignores_shifts = _tallies_losses = True
 
     def init(self, size: int, key: Array | None = None) -> CumulativeState:
         require_prior_size(self.prior, size)

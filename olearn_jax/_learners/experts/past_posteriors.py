@@ -61,7 +61,7 @@ class MixingPastPosteriors(Learner[PastState]):
     alpha: Scalar = field(within="(0, 1)")
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    ignores_shifts = takes_late_outcomes = sums_to_one = True
+    ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
 
     def init(self, size: int, key: Array | None = None) -> PastState:
         uniform = jnp.zeros(size) + 1 / size

@@ -10,6 +10,7 @@ from olearn_jax._core.score import Score, Sum, dot_score, paid_score
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
 from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Game, Learner, Move, PyTree
+from olearn_jax._protocol.inheritance import states
 
 
 class SleepingGame(Game):
@@ -96,8 +97,9 @@ def dot_bound(learner: Learner, state: PyTree) -> Bound:
         return NO_THEOREM
     if learner.mix_rate is None:
         return learner.bound(state)
-    if not isinstance(seen := getattr(state, "proof", None), Tally):
+    if not states(learner, "_tallies_losses"):  # A changed rule may tally other losses.
         return NO_THEOREM
+    seen: Tally = state.proof
     gaps = seen.hoeffding(product(learner.mix_rate, seen.t))
     return learner.bound(state).plus(gaps).provided(seen.were_finite)
 

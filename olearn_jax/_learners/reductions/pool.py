@@ -32,7 +32,8 @@ class Pool(Reduction):
     Members that take losses need a chooser that does. It is told their dot losses, and with C_i
     its bound against member i and B_ik that member's against expert k, R_k <= min_i C_i + B_ik.
     A built-in member or chooser that pays the mix loss adds eta T S^2 / 8, for losses that span S.
-    There is no such bound if the members let experts sleep; put `Specialists` around the pool.
+    One of your own gets a bound inside `Rescaled`. There is no bound if the members let experts
+    sleep; put `Specialists` around the pool.
 
     Members that hold a loss, such as `GradientTrick` and `Convex`, need a chooser that holds it
     too. Their actions are its advice, and `regret` and `bound` are its own: against the members.
