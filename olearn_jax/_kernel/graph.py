@@ -212,14 +212,20 @@ class Graph:
 
     def loop(self, first: Sequence[Array], body: Callable[..., Sequence[Array]]) -> list[Array]:
         """Apply `body` to some arrays while the first, a boolean, is true."""
-        self.depth += 1
+        earlier, self.depth = len(self.nodes), self.depth + 1
         carried = [self.argument(x.shape, x.dtype) for x in first]
         following = body(*carried)
         self.depth -= 1
         start, now, end = (tuple(x.node for x in group) for group in (first, carried, following))
         operands = (*start, *trace_back(end, self.depth + 1)[1])
-        # Outside its own place, it might not end.
-        loop = self.new(nodes.Loop(Op.LOOP, operands, (), BOOL, start, now, end, depth=self.depth))
+        # Outside its own place, it might not end. But one that is the same in every turn of the
+        # kernel would run anyway, so it runs once, before them.
+        depth = self.depth
+        if depth == 1 and not any(x.depth for x in operands):
+            depth = 0
+            for node in (x for x in self.nodes[earlier:] if x.depth > 1):
+                object.__setattr__(node, "depth", node.depth - 1)
+        loop = self.new(nodes.Loop(Op.LOOP, operands, (), BOOL, start, now, end, depth=depth))
         results = [self.new(nodes.Result(Op.RESULT, (loop,), x.extent, x.dtype, x)) for x in now]
         return [Array(self, node, x.shape) for node, x in zip(results, first, strict=True)]
 

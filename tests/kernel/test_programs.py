@@ -8,12 +8,14 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
 from olearn_jax._kernel import cpu
+from olearn_jax._kernel.nodes import Op
 from tests.kernel import fuzz, test_rules
-from tests.kernel.harness import LANES, on_kernel
+from tests.kernel.harness import LANES, on_kernel, program_for
 from tests.rows import all_rows
 from tests.sampling import sampled
 
@@ -131,3 +133,15 @@ assert abs(ol.run(ol.Hedge(0.1), np.ones((3, 5))).loss - 3) < 1e-5
 @pytest.mark.skipif(platform.system() != "Linux", reason="it arranges Linux's address space")
 def test_code_loads_where_free_pages_are_gigabytes_apart():
     assert subprocess.run([sys.executable, "-c", SCATTERED]).returncode == 0
+
+
+def test_a_loop_that_is_the_same_in_every_round_runs_before_them():
+    """A polyhedron's diameter is such a loop."""
+
+    def play(fixed, total, row, turn):
+        return total + lax.while_loop(lambda x: x < 9, lambda x: 2 * x, fixed), ()
+
+    program = program_for([np.ones(2, np.float32)] * 2)
+    program.add("play", play, *program.arguments)
+    loops = [x for x in program.stages["play"].body.graph.nodes if x.op is Op.LOOP]
+    assert [x.depth for x in loops] == [0]

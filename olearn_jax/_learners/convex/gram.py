@@ -30,11 +30,11 @@ class Gram(NamedTuple):
 
     def leverage(self, x: Array) -> Array:
         """x' inverse(A) x, for a vector or for each row of a matrix."""
-        return (self._whitened(x) ** 2).sum(-1)
+        return (dot(self.root, x.T) ** 2).sum(0)
 
     def solve(self, x: Array) -> Array:
         """inverse(A) x."""
-        return dot(self._whitened(x), self.root)
+        return dot(dot(self.root, x), self.root)
 
     def gain(self, x: Array) -> Array:
         """inverse(A + x x') x."""
@@ -47,7 +47,7 @@ class Gram(NamedTuple):
         compensation. A long R x would cancel all the digits of a row, as a date among the features
         does. So an entry above 1 becomes the pivot, and its row changes places with the first.
         """
-        whitened, leverage = self._whitened(x), self.leverage(x)
+        whitened, leverage = dot(self.root, x), self.leverage(x)
         length, largest = jnp.sqrt(1 + leverage), abs(whitened).argmax()
         swaps = abs(whitened[largest]) > 1
         pivot = jnp.where(swaps, whitened[largest], 1)
@@ -64,9 +64,6 @@ class Gram(NamedTuple):
             root=jnp.outer(-column / length, row / (length + abs(pivot))),
             log_det=jnp.log1p(leverage),
         )
-
-    def _whitened(self, x: Array) -> Array:
-        return jnp.inner(x, self.root, precision="highest")
 
 
 class Ridge(NamedTuple):
