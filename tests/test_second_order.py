@@ -20,7 +20,8 @@ FEATURES = {
     "nearly equal": NOISE[:, :1] + NOISE * [0, 1e-2, 1e-3, 1],
     "equal": 30 * NOISE[:, [0, 0, 1, 1]],
     "a date": NOISE * [0, 0, 1, 1] + [1, 1.7e9, 0, 0] + np.outer(range(ROUNDS), [0, 6e4, 0, 0]),
-    "an outlier": NOISE + 1e9 * np.outer(np.arange(ROUNDS) == 100, [0, 0, 0, 1]),
+    "outliers": NOISE + 1e12 * np.outer(np.arange(ROUNDS) % 100 == 99, [0, 0, 0, 1]),
+    "new units": NOISE * np.where(np.arange(ROUNDS)[:, None] > 100, [1, 1, 1, 1e9], 1),
 }
 
 

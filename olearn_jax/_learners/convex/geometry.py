@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from olearn_jax._core.module import is_stated
+from olearn_jax._core.rarely import rarely
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
@@ -44,22 +44,7 @@ def projected(domain: ConvexSet, point: Array, gram: Gram, matrix: Callable[[], 
     if not is_stated(domain, "_shortcut_in", about="project_in"):
         return domain.project_in(point, matrix())
     guess, is_right = domain._shortcut_in(point, gram.solve)
-
-    def search() -> Array:
-        return jnp.where(is_right, guess, domain.project_in(point, matrix()))
-
-    return lax.cond(_in_any_run(~is_right), search, lambda: guess)
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_run(flag: Array) -> Array:
-    """One flag for a whole batch. On a flag for each run, `cond` would take both branches."""
-    return flag
-
-
-@_in_any_run.def_vmap
-def _in_any_of(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _in_any_run(flags.any()), False
+    return rarely(~is_right, lambda: domain.project_in(point, matrix()), otherwise=guess)
 
 
 def plus_identity(matrix: Array, factor: float | Array = 1) -> Array:

@@ -7,8 +7,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.module import Scalar
+from olearn_jax._core.rarely import rarely
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax.sets._geometry import dot
+
+# Potter's update loses the digits of sqrt(1 + leverage), so it takes only an x with less than this.
+_MOST_LEVERAGE = 16
+
+
+class _Change(NamedTuple):
+    """R loses `column` times `row`, once a row has been cleared. Then a column is replaced."""
+
+    column: Array
+    row: Array
+    is_cleared: Array
+    is_replaced: Array
+    replacement: Array
 
 
 class Gram(NamedTuple):
@@ -41,29 +55,43 @@ class Gram(NamedTuple):
         return self.solve(x) / (1 + self.leverage(x))
 
     def add(self, x: Array) -> "Gram":
-        """A + x x', by the reflection of the rows of [1, 0; R x, R] that clears R x.
+        """A + x x', by Potter's update, whose small steps are summed with compensation."""
+        leverage, none = self.leverage(x), jnp.zeros(x.size, bool)
+        length, is_outlying = jnp.sqrt(1 + leverage), leverage > _MOST_LEVERAGE
+        column, row = dot(self.root, x) / length, self.solve(x) / (length + 1)
+        change = rarely(
+            is_outlying,
+            lambda: self._change_for_outlier(jnp.where(is_outlying, x, 1)),
+            otherwise=_Change(column, row, none, none, jnp.zeros_like(column)),
+        )
 
-        With the 1 as its pivot, this is Potter's update, whose small steps can be summed with
-        compensation. A long R x would cancel all the digits of a row, as a date among the features
-        does. So an entry above 1 becomes the pivot, and its row changes places with the first.
-        """
-        whitened, leverage = dot(self.root, x), self.leverage(x)
-        length, largest = jnp.sqrt(1 + leverage), abs(whitened).argmax()
-        swaps = abs(whitened[largest]) > 1
-        pivot = jnp.where(swaps, whitened[largest], 1)
-        is_swapped = swaps & (jnp.arange(x.size) == largest)
+        def cleared(entries: Array) -> Array:
+            return jnp.where(change.is_cleared[:, None] | change.is_replaced, 0, entries)
 
-        def cleared(rows: Array) -> Array:
-            return jnp.where(is_swapped[:, None], 0, rows)
-
-        column = jnp.where(is_swapped, 1, whitened)
-        row = self.solve(x) + jnp.where(swaps, jnp.sign(pivot) * length, 0) * self.root[largest]
         lost = self.lost | {"root": jax.tree.map(cleared, self.lost["root"])}
+        step = jnp.outer(-change.column, change.row)
         return add_to(
             Gram(cleared(self.root), self.log_det, lost),
-            root=jnp.outer(-column / length, row / (length + abs(pivot))),
+            root=jnp.where(change.is_replaced, change.replacement[:, None], step),
             log_det=jnp.log1p(leverage),
         )
+
+    def _change_for_outlier(self, x: Array) -> _Change:
+        """For an x that shrinks a row or a column of R by many digits, as a first date does.
+
+        Potter's update is the reflection of the rows of [1, 0; R x, R] that clears R x, with the 1
+        as its pivot. Here the largest entry of R x is the pivot, so that its row cancels nothing.
+        The column of the feature that outlies is then solved from what the new R x must be.
+        """
+        whitened, length = dot(self.root, x), jnp.sqrt(1 + self.leverage(x))
+        i = abs(whitened).argmax()
+        j = abs(self.root[i] * x).argmax()
+        is_i, is_j = jnp.arange(x.size) == i, jnp.arange(x.size) == j
+        column, reach = jnp.where(is_i, 1, whitened) / length, length + abs(whitened[i])
+        row = (self.solve(x) + jnp.sign(whitened[i]) * length * self.root[i]) / reach
+        rest = jnp.where(is_j, 0, x)
+        from_rest = jnp.where(is_i, 0, dot(self.root, rest)) - column * dot(row, rest)
+        return _Change(column, row, is_i, is_j, (column / reach - is_i - from_rest) / x[j])
 
 
 class Ridge(NamedTuple):
@@ -80,8 +108,15 @@ class Ridge(NamedTuple):
         return cls(gram, zeros, nothing_lost(coefficients=zeros))
 
     def add(self, x: Array, y: Scalar) -> "Ridge":
-        gain, error = self.gram.gain(x), y - dot(x, self.coefficients)
+        gain, leverage = self.gram.gain(x), self.gram.leverage(x)
+        error, is_outlying = y - dot(x, self.coefficients), leverage > _MOST_LEVERAGE
         fit = add_to(self, coefficients=gain * error)
-        # This is 0 but for rounding. It restores the digits that an outlying x has cancelled.
-        missed = y - dot(x, fit.coefficients) - error / (1 + self.gram.leverage(x))
-        return add_to(fit, coefficients=gain * missed)._replace(gram=self.gram.add(x))
+
+        def restored() -> tuple[Array, Lost]:
+            """An outlying feature's coefficient has cancelled, so solve for it from the new x.w."""
+            is_j = is_outlying & (jnp.arange(x.size) == abs(x * gain).argmax())
+            rest = y - error / (1 + leverage) - dot(jnp.where(is_j, 0, x), fit.coefficients)
+            coefficients = jnp.where(is_j, rest / jnp.where(is_j, x, 1), fit.coefficients)
+            return coefficients, jax.tree.map(jnp.zeros_like, fit.lost)
+
+        return Ridge(self.gram.add(x), *rarely(is_outlying, restored, (fit.coefficients, fit.lost)))

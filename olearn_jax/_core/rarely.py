@@ -1,0 +1,26 @@
+"""Work that few rounds need, and that the others must not pay for, under `vmap` too."""
+
+from collections.abc import Callable
+
+import jax
+from jax import Array, lax
+
+from olearn_jax._core.module import Tree, select
+
+
+def rarely(is_needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`work()` if it is needed. In a batch, all runs do it if any needs it, and else none does."""
+    return lax.cond(
+        _in_any_run(is_needed), lambda: select(is_needed, work(), otherwise), lambda: otherwise
+    )
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_run(flag: Array) -> Array:
+    """One flag for a whole batch. On a flag for each run, `cond` would take both branches."""
+    return flag
+
+
+@_in_any_run.def_vmap
+def _in_any_of(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_run(flags.any()), False
