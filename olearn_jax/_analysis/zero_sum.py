@@ -1,25 +1,26 @@
 """Two learners against each other in a zero-sum matrix game."""
 
-import functools
-import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from olearn_jax._core.context import EMPTY
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Record, cast_floats
+from olearn_jax._core.masks import unmasked
+from olearn_jax._core.module import PyTree, Record, cast_floats, with_integers_of
+from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.score import Sum
-from olearn_jax._core.tracing import compiled, holds_users_code
+from olearn_jax._core.sums import in_precision
+from olearn_jax._core.tracing import holds_users_code, one_call
 from olearn_jax._engine import checks, precision
 from olearn_jax._engine.host_randomness import keyed_shapes
-from olearn_jax._protocol.games import Move
+from olearn_jax._engine.scans import Loop, Scan
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import refuse_grids, unproved_weigher
 from olearn_jax._protocol.rounds import Round, play_round
@@ -44,6 +45,7 @@ class Equilibrium(Record):
     gap_curve: Array
 
 
+@one_call()
 def zero_sum(
     row: Learner, column: Learner, matrix: ArrayLike, *, rounds: int, seed: int = 0
 ) -> Equilibrium:
@@ -65,32 +67,40 @@ def zero_sum(
         if learner.feedback != "losses" and not isinstance(getattr(learner, "domain", 0), Simplex):
             raise TypeError(f"{type(learner).__name__} does not play weights against losses")
     refuse_grids(row, column)
-    leaves = [x if isinstance(x, Array) else np.asarray(x) for x in jax.tree.leaves(matrix)]
-    with precision.widened(is_wide := precision.must_widen(leaves)):
-        found = _checked_play(row, column, as_float(matrix), rounds, seed)
-    return precision.in_numpy(found) if is_wide else found
-
-
-def _checked_play(
-    row: Learner, column: Learner, matrix: Array, rounds: int, seed: int
-) -> Equilibrium:
+    matrix = as_float(matrix) if not is_concrete(matrix) else np.asarray(unmasked(matrix))
     if matrix.ndim < 2 or matrix.size == 0:
         raise ValueError(f"the matrix must have shape (..., M, N), not {matrix.shape}")
-    if is_concrete(matrix) and not jnp.isfinite(matrix).all():
+    if is_concrete(matrix) and not np.isfinite(matrix).all():
         raise ValueError("the matrix has an entry that is NaN or infinite")
     rounds = require_count("rounds", rounds, f"[1, {checks.MOST_ROUNDS}]")
-    size = rounds * matrix[..., 0, 0].nbytes
+    with precision.widened(is_wide := precision.must_widen([matrix])):
+        dtype = jax.dtypes.canonicalize_dtype(np.result_type(np.float32, matrix.dtype))
+        matrices = matrix.astype(dtype).reshape(-1, *matrix.shape[-2:])
+        found = _play((row, column), matrices, rounds, seed)
+    found = jax.tree.map(lambda x: x.reshape((*matrix.shape[:-2], *x.shape[1:]))[()], found)
+    return precision.in_numpy(found) if is_wide else jax.device_put(found)
+
+
+def _play(
+    players: tuple[Learner, Learner], matrices: Array | np.ndarray, rounds: int, seed: int
+) -> Equilibrium:
+    size = rounds * len(matrices) * matrices.dtype.itemsize
     checks.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
-    for player, size in zip((row, column), matrix.shape[-2:], strict=True):
+    for player, size in zip(players, matrices.shape[1:], strict=True):
         if holds_users_code(player):
-            keyed_shapes(_first_round, player, jax.ShapeDtypeStruct((size,), matrix.dtype))
-    found = _play_all(row, column, matrix, jnp.uint32(seed), rounds=rounds)
-    if is_concrete(found) and jnp.isnan(found.gap).any():
-        first = jnp.isnan(found.gap_curve).reshape(-1, rounds).any(0).argmax() + 1
-        suspect = unproved_weigher(row, column)
+            keyed_shapes(_first_round, player, jax.ShapeDtypeStruct((size,), matrices.dtype))
+    # From its least entry, so that a large offset costs no digits.
+    least = matrices.min((1, 2))
+    games = _Game(matrices - least[:, None, None], least, matrices.max((1, 2)) - least)
+    shared = players, np.uint32(seed) if is_concrete(seed) else jnp.uint32(seed)
+    (x, y, value), gaps = Scan(_LOOP, shared, games)(shared, games, (), rounds)
+    if is_concrete(gaps) and np.isnan(gaps[:, -1]).any():
+        suspect = unproved_weigher(*players)
         cause = f", or else {suspect}'s are negative or do not sum to 1" if suspect else ""
-        raise ValueError(f"a learner's weights are NaN in round {first}{cause}")
-    return found
+        raise ValueError(
+            f"a learner's weights are NaN in round {np.isnan(gaps).any(0).argmax() + 1}{cause}"
+        )
+    return Equilibrium(x, y, value, gaps[:, -1], gaps)
 
 
 def _first_round(player: Learner, losses: Array) -> Round:
@@ -98,52 +108,71 @@ def _first_round(player: Learner, losses: Array) -> Round:
     return play_round(player, 0, state, EMPTY, lambda _: (losses, ()))[0]
 
 
-@compiled
-def _play_all(
-    row: Learner, column: Learner, matrix: Array, seed: Array, rounds: int
-) -> Equilibrium:
-    play: Callable = functools.partial(
-        _play, cast_floats((row, column), matrix.dtype), seed, rounds, math.prod(matrix.shape[:-2])
-    )
-    for _ in range(matrix.ndim - 2):
-        play = jax.vmap(play)
-    return play(matrix)
+class _Game(NamedTuple):
+    excess: Array | np.ndarray
+    least: Array | np.ndarray
+    span: Array | np.ndarray
 
 
-def _play(
-    players: tuple[Learner, Learner], seed: Array, rounds: int, count: int, matrix: Array
-) -> Equilibrium:
-    games = [_as_seen(*pair) for pair in zip(players, (matrix, -matrix.T), strict=True)]
+class _Play(NamedTuple):
+    """A player's strategy, its mass, and its product with the game's excess. Or their sums."""
 
-    def averages(totals: Sum) -> tuple[Array, Array, Array, Array]:
-        x, y = (total / total.sum() for total in totals.value)
-        return x, y, (matrix * y).sum(1).min(), (matrix.T * x).sum(1).max()
+    strategy: Array
+    mass: Array
+    product: Array
 
-    def step(carry: tuple[list, Sum], t: Array) -> tuple[tuple[list, Sum], Array]:
-        states, totals = carry
 
-        def column_replies(move: Move) -> tuple[Array, Round]:
-            losses = (games[1] * move.action).sum(1)
-            reply, _, _ = play_round(players[1], t, states[1], EMPTY, lambda _: (losses, ()))
-            return (games[0] * reply.action).sum(1), reply
-
-        first, _, second = play_round(players[0], t, states[0], EMPTY, column_replies)
-        after = [first.next_state, second.next_state], totals.add([first.action, second.action])
-        states, totals = cast_floats(after, matrix.dtype)
-        _, _, lower, upper = averages(totals)
-        return (states, totals), upper - lower
-
-    sides = zip(players, matrix.shape, split_seed(seed), strict=True)
-    states = [player.init(size, as_key(key_data)) for player, size, key_data in sides]
+def _start(given: tuple) -> tuple[PyTree, Sum]:
+    (players, seed), game = given
+    (m, n), dtype = game.excess.shape, game.excess.dtype
+    sides = zip(cast_floats(players, dtype), (m, n), split_seed(seed), strict=True)
+    states = [in_precision(x.init(size, as_key(key_data)), dtype) for x, size, key_data in sides]
     for player, state in zip(players, states, strict=True):
-        checks.require_room_to_play(player, state, matrix, count)
-    start = states, Sum.zeros_like([matrix[:, 0], matrix[0]])
-    (_, totals), gaps = lax.scan(step, cast_floats(start, matrix.dtype), jnp.arange(rounds))
-    x, y, lower, upper = averages(totals)
-    return Equilibrium(x, y, (lower + upper) / 2, gaps[-1], gaps)
+        checks.require_room_to_play(player, state, game)
+    zeros = [
+        _Play(*(jnp.zeros(x, dtype) for x in (own, (), other))) for own, other in ((m, n), (n, m))
+    ]
+    return without_proofs(states), Sum.zeros_like(zeros)
 
 
-def _as_seen(learner: Learner, game: Array) -> Array:
-    if not learner.assumes_unit_losses:
-        return game
-    return (game - game.min()) / jnp.where(jnp.ptp(game) > 0, jnp.ptp(game), 1)
+def _step(given: tuple, carry: tuple[PyTree, Sum], row: tuple, t: Array) -> tuple[tuple, Array]:
+    (players, _), (excess, least, span) = given
+    players, states = cast_floats(players, excess.dtype), with_blank_proofs(carry[0])
+    moves = [player.move(state) for player, state in zip(players, states, strict=True)]
+    x, y = (move.action.astype(excess.dtype) for move in moves)
+    plays = [
+        _Play(x, x.sum(), (excess * x[:, None]).sum(0)),
+        _Play(y, y.sum(), (excess * y).sum(1)),
+    ]
+
+    def learnt(side: int) -> PyTree:
+        player, other, sign = players[side], plays[1 - side], 1 - 2 * side
+        if player.assumes_unit_losses:
+            losses = (side * span + sign * other.product) / jnp.where(span > 0, span, 1)
+        else:
+            losses = sign * (
+                other.product if player.ignores_shifts else other.product + least * other.mass
+            )
+        after = player.learn_from(states[side], moves[side], losses)
+        return cast_floats(with_integers_of(states[side], after), excess.dtype)
+
+    lower, upper = _interval(totals := carry[1].add(plays))
+    return (without_proofs([learnt(0), learnt(1)]), totals), upper - lower
+
+
+def _interval(totals: Sum) -> tuple[Array, Array]:
+    """What each player's average guarantees, beyond the game's least entry."""
+    row, column = totals.high
+    return column.product.min() / column.mass, row.product.max() / row.mass
+
+
+def _finish(given: tuple, carry: tuple[PyTree, Sum]) -> tuple[Array, Array, Array]:
+    (row, column), (lower, upper) = carry[1].value, _interval(carry[1])
+    return (
+        row.strategy / row.mass,
+        column.strategy / column.mass,
+        given[1].least + (lower + upper) / 2,
+    )
+
+
+_LOOP = Loop(_start, _step, _finish)

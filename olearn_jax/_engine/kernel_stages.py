@@ -78,10 +78,10 @@ def program_or_lack(
     learner, *rest = jax.tree.map(shape_of, (given[0], *given[2:]))
     adversary = jax.tree.map(lambda x: shape_of(x, source.is_table), given[1])
     static |= {"build": build, "target": target, "source": source}
-    return remembered(_attempt, learner, adversary, *rest, **static)
+    return remembered(attempt, learner, adversary, *rest, **static)
 
 
-def _attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -> Program | str:
+def attempt(*shapes: Any, build: Callable, target: cpu.Target, **static: Any) -> Program | str:
     try:
         if target == cpu.host():
             cpu.driver()
