@@ -1,5 +1,7 @@
 """Worst cases, audits, tuning and matrix games."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.optimize import linprog
 import olearn_jax as ol
 from olearn_jax._analysis import search
 from olearn_jax._analysis.attack import Attack
+from olearn_jax._engine import scans
 
 SLOW = pytest.mark.slow
 
@@ -122,6 +125,26 @@ def test_game_values_agree_with_a_linear_programme(x64):
         assert abs(value - exact) <= gap / 2 + 1e-12
     total_regret = np.asarray(found.gap_curve) * np.arange(1, 8001)
     assert total_regret.max() < 1.5 * np.log(4 * 5) / 0.25
+
+
+@pytest.mark.parametrize(("count", "wrap"), [(1, None), (19, None), (3, jax.jit)])
+def test_a_game_is_played_as_a_plain_loop_plays_it(count, wrap, monkeypatch):
+    monkeypatch.setattr(scans, "_CYCLES_IN_A_CALL", 10_000)  # So that a game takes several calls.
+    games = 100 + np.random.default_rng(0).random((count, 3, 4), np.float32)
+    play = functools.partial(ol.zero_sum, ol.Hedge(0.5), ol.MultiplicativeWeights(0.25), rounds=200)
+    found = (wrap or (lambda f: f))(play)(games)
+    for n, game in enumerate(games.astype(float)):
+        x, y, played = np.ones(3) / 3, np.ones(4) / 4, []
+        for _ in range(200):
+            played.append(np.append(x, y))
+            losses = (game.max() - x @ game) / np.ptp(game)
+            x, y = x * np.exp(-0.5 * (game - 100) @ y), y * (1 - 0.25 * losses)
+            x, y = x / x.sum(), y / y.sum()
+        x, y = np.split(np.cumsum(played, 0) / np.arange(1, 201)[:, None], [3], 1)
+        lower, upper = (y @ game.T).min(1), (x @ game).max(1)
+        assert_allclose(found.gap_curve[n], upper - lower, atol=2e-4)
+        assert_allclose([*found.row[n], *found.column[n]], [*x[-1], *y[-1]], atol=2e-4)
+        assert_allclose(found.value[n], (lower[-1] + upper[-1]) / 2, atol=2e-4)
 
 
 def test_a_game_is_moved_into_a_learners_range():

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
+from olearn_jax._engine import kernel_stages
 from olearn_jax._forecasts import player
 from tests.test_combine import HEDGE, NAN, table
 
@@ -106,11 +107,13 @@ def test_a_day_ahead_backtest(shared):
 # Long tables.
 
 
-@pytest.mark.parametrize("in_pieces", [False, True])
+@pytest.mark.parametrize("in_pieces", [False, "kernel", "xla"])
 def test_a_long_table_matches_a_plain_loop(in_pieces, monkeypatch):
+    if in_pieces == "xla":
+        monkeypatch.setattr(kernel_stages, "is_slower_than_xla", lambda program: True)
     if in_pieces:
         monkeypatch.setattr(player, "_MOST_LANES", 2)
-        monkeypatch.setattr(player, "_MOST_STEPS", 4)
+        monkeypatch.setattr(player, "_MOST_STEPS", 12)
     frame = long_table(3 if in_pieces else 4)
     found = combined(frame)
     for name, own in frame.groupby("unique_id"):

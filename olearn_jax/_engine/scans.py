@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -18,9 +18,9 @@ from olearn_jax._engine import devices, kernel_stages
 from olearn_jax._kernel import costs, cpu
 from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
-from olearn_jax._kernel.program import Launch, Plan, Program
+from olearn_jax._kernel.program import Counts, Launch, Plan, Program
 
-_ELEMENTS_IN_A_CALL = 2**24  # Between two calls, Python can take Ctrl-C.
+_CYCLES_IN_A_CALL = 10**8  # Between two calls, Python can take Ctrl-C.
 
 
 class Loop(NamedTuple):
@@ -33,34 +33,38 @@ class Loop(NamedTuple):
     """
 
     start: Callable[[tuple], PyTree]
-    step: Callable[[tuple, PyTree, PyTree, Array], tuple[PyTree, PyTree]]
+    step: Callable[..., tuple[PyTree, PyTree]]
     finish: Callable[[tuple, PyTree], PyTree]
 
 
 class Scan:
     """A loop that is ready for arguments like these, with any number of turns.
 
-    `own` has a leading axis of runs, and may be () for one run. `rows` has one of turns.
+    `own` has a leading axis of runs, and `rows` has those of runs and of turns. The `static`
+    arguments are passed to `step`.
     """
 
-    def __init__(self, loop: Loop, shared: PyTree, own: PyTree, rows: PyTree = ()) -> None:
-        self.loop, self.runs = loop, max(map(len, jax.tree.leaves(own)), default=1)
+    def __init__(
+        self, loop: Loop, shared: PyTree, own: PyTree, rows: PyTree = (), **static: Hashable
+    ) -> None:
+        self.static, self.runs = {"loop": loop, **static}, len(jax.tree.leaves(own)[0])
         self.plan: Plan | None = None
         if is_tracing() or kernel_stages.is_debugging() or devices.platform() != "cpu":
             return
-        shapes = _shapes(shared, 0), _shapes(own, 1), _shapes(rows, 1)
+        shapes = _shapes(shared, 0), _shapes(own, 1), _shapes(rows, 2)
         program = remembered(
-            kernel_stages.attempt, *shapes, build=_build, target=cpu.host(), loop=loop
+            kernel_stages.attempt, *shapes, build=_build, target=cpu.host(), **self.static
         )
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
-            self.program, self.plan = program, self._fastest(program)
+            self.program = program
+            self.plan, self.turns_in_a_call = self._fastest(program)
 
     def __call__(
         self, shared: PyTree, own: PyTree, rows: PyTree, count: int
     ) -> tuple[PyTree, PyTree]:
         """Each run's result, and all that it wrote. On the kernel they are NumPy's arrays."""
         if self.plan is None:
-            return _on_xla(shared, own, rows, loop=self.loop, count=count, runs=self.runs)
+            return _on_xla(shared, own, rows, count=count, **self.static)
         pairs = zip(
             *map(jax.tree.leaves, ((shared, own, rows), self.program.arguments)), strict=True
         )
@@ -80,21 +84,20 @@ class Scan:
         return jax.tree.map(lambda x: x[:, 0], result), written
 
     def _are_own(self, program: Program) -> list[bool]:
-        return [n == 1 for n, part in enumerate(program.arguments) for _ in jax.tree.leaves(part)]
+        return [n > 0 for n, part in enumerate(program.arguments) for _ in jax.tree.leaves(part)]
 
-    def _fastest(self, program: Program) -> Plan:
-        """A run at a time, or one in each lane."""
+    def _fastest(self, program: Program) -> tuple[Plan, int]:
+        """A run at a time or one in each lane, and how many turns a call may then take."""
 
         def layouts(width: int) -> list[Layout]:
             return [Layout(is_own and width > 1) for is_own in self._are_own(program)]
 
-        def cycles(width: int) -> float:
-            turns = -(-self.runs // (width * costs.CORES))
-            return turns * program.cycles(layouts(width), Lanes(width, width), width)
-
-        widths = [cpu.host().lanes(x.dtype) for x in jax.tree.leaves(program.arguments[1])]
-        width = min(1, min(widths), key=cycles) if self.runs > costs.CORES else 1
-        return program.plan(layouts(width), Lanes(width, width))
+        lanes = min(cpu.host().lanes(x.dtype) for x in jax.tree.leaves(program.arguments[1]))
+        widths = (1, lanes) if self.runs > costs.CORES else (1,)
+        cycles = {n: program.cycles(layouts(n), Lanes(n, n), n) for n in widths}
+        width = min(widths, key=lambda n: cycles[n] * -(-self.runs // (n * costs.CORES)))
+        plan = program.plan(layouts(width), Lanes(width, width))
+        return plan, max(int(_CYCLES_IN_A_CALL / cycles[width]), 1)
 
     def _play(
         self,
@@ -106,11 +109,10 @@ class Scan:
     ) -> list[np.ndarray]:
         """For the runs in each of some groups of lanes, with the axes (runs, turns or 1, ...)."""
         runs, size = np.minimum(groups, self.runs - 1), len(groups)
+        at = runs if runs.shape[1] > 1 else (slice(runs[0, 0], runs[-1, 0] + 1), None)  # No copy.
         pairs = list(zip(leaves, self._are_own(self.program), strict=True))
-        memory = [
-            np.ascontiguousarray(np.moveaxis(x[runs], 1, -1)) if own else x for x, own in pairs
-        ]
-        addresses = [
+        memory = [np.ascontiguousarray(np.moveaxis(x[at], 1, -1)) if own else x for x, own in pairs]
+        addresses: list[Counts] = [
             x.ctypes.data + own * (x.nbytes // size) * np.arange(size)
             for x, (_, own) in zip(memory, pairs, strict=True)
         ]
@@ -123,10 +125,7 @@ class Scan:
             size,
         )
 
-        turns = max(
-            _ELEMENTS_IN_A_CALL // (self.program.stages["step"].body.turn_size * groups.shape[1]), 1
-        )
-        firsts = np.arange(0, count, turns)
+        firsts = np.arange(0, count, turns := self.turns_in_a_call)
         steps = plan.calls("step", firsts, np.minimum(turns, count - firsts), firsts, firsts)
         calls = [plan.opening("start"), *steps[:, None], plan.calls("finish")]
         together = max(turns // count, 1)
@@ -144,10 +143,10 @@ def _shapes(tree: PyTree, axes: int) -> PyTree:
     )
 
 
-def _build(program: Program, loop: Loop) -> Program:
+def _build(program: Program, loop: Loop, **static: Hashable) -> Program:
     *given, row = program.arguments
     carry = program.add("start", _once, rows=(tuple(given),), of=loop.start)
-    written = program.add("step", loop.step, tuple(given), carry, row, is_hot=True)
+    written = program.add("step", loop.step, tuple(given), carry, row, is_hot=True, **static)
     program.results = (
         program.add("finish", _once, rows=(tuple(given), carry), of=loop.finish),
         written,
@@ -161,13 +160,13 @@ def _once(_: tuple, carried: tuple, given: tuple, t: Array, of: Callable) -> tup
 
 @compiled
 def _on_xla(
-    shared: PyTree, own: PyTree, rows: PyTree, loop: Loop, count: int, runs: int
+    shared: PyTree, own: PyTree, rows: PyTree, loop: Loop, count: int, **static: Hashable
 ) -> tuple[PyTree, PyTree]:
-    def one(own: PyTree) -> tuple[PyTree, PyTree]:
+    def one(own: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
         given, turns = (shared, own), (rows, jnp.arange(count, dtype=jnp.int32))
         carry, written = lax.scan(
-            lambda x, turn: loop.step(given, x, *turn), loop.start(given), turns
+            lambda x, turn: loop.step(given, x, *turn, **static), loop.start(given), turns
         )
         return loop.finish(given, carry), written
 
-    return jax.vmap(one, axis_size=runs)(own)
+    return jax.vmap(one)(own, rows)

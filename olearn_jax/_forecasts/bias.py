@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.context import Context
 from olearn_jax._core.logspace import ratio
 from olearn_jax._core.module import PyTree
 from olearn_jax._forecasts.forecaster import Forecaster
-from olearn_jax._forecasts.steps import Row, Rule
+from olearn_jax._forecasts.steps import Row, Rule, Step
 from olearn_jax._learners.experts.polynomial import MLPoly
 
 # Saved runs depend on these. The shifts have memories of all, 20 and 4 rows, and start as if from
@@ -43,23 +42,20 @@ class Debiased(Rule):
         zeros, inner = jnp.zeros(len(_LEAST_RATES)), self.rule.init(experts, key)
         return Shifts(inner, _CHOOSER.init(zeros.size + 1), zeros, jnp.zeros(()), zeros, zeros)
 
-    def forecast(self, state: Shifts, row: Row) -> tuple[Array, Array]:
-        plain, weights = self.rule.forecast(state.inner, row)
-        return plain + (_CHOOSER.predict(state.chooser)[1:] * state.shifts).sum(), weights
-
-    def learn(self, now: Shifts, then: Shifts, row: Row, outcome: Array) -> Shifts:
+    def step(self, now: Shifts, then: Shifts, row: Row, outcome: Array) -> Step:
         slope = jax.grad(lambda forecast: self.rule.loss(forecast, outcome))
-        (plain, _), (issued, _) = self.rule.forecast(then.inner, row), self.forecast(then, row)
+        plain, weights, inner = self.rule.step(now.inner, then.inner, row, outcome)
+        move = _CHOOSER.move(then.chooser)
+        issued = plain + (move.weights[1:] * then.shifts).sum()
         losses = slope(issued) * jnp.append(0, then.shifts)
-        chooser = _CHOOSER.update(now.chooser, losses, Context(played=then.chooser))
+        chooser = _CHOOSER.learn_from(now.chooser, move.late(), losses)
         # At the present shifts, or a block of late outcomes would all push them the same way.
         gradients, rows = jax.vmap(slope)(plain + now.shifts), now.rows + 1
         errors = now.errors + abs(outcome - plain - now.shifts)
         slopes = now.slopes + abs(gradients)
         rates = jnp.maximum(1 / (rows + _PRIOR_ROWS), _LEAST_RATES)
         shifts = now.shifts - rates * errors * ratio(gradients, slopes)
-        inner = self.rule.learn(now.inner, then.inner, row, outcome)
-        return Shifts(inner, chooser, shifts, rows, errors, slopes)
+        return Step(issued, weights, Shifts(inner, chooser, shifts, rows, errors, slopes))
 
     def admit(self, state: Shifts, count: int) -> Shifts:
         return state._replace(inner=self.rule.admit(state.inner, count))

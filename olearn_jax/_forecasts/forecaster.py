@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Path, value_at, with_integers_of, with_leaves
+from olearn_jax._core.module import Path, PyTree, value_at, with_integers_of, with_leaves
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._forecasts.probabilities import for_loss, is_on_probabilities
-from olearn_jax._forecasts.steps import Row, Rule
+from olearn_jax._forecasts.steps import Row, Rule, Step
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
 from olearn_jax._learners.experts.polynomial import MLPoly
 from olearn_jax._learners.reductions.advice import Convex, Mixable
@@ -37,31 +37,25 @@ class Forecaster(Rule):
     def loss(self) -> Any:
         return self.learner.game.loss
 
-    def init(self, experts: int, key: Array) -> Any:
+    def init(self, experts: int, key: Array) -> PyTree:
         return without_proofs(self.learner.init(experts, key))
 
-    def forecast(self, state: Any, row: Row) -> tuple[Array, Array]:
-        move = self.learner.move(with_blank_proofs(state), self._round(row, jnp.zeros(()))[0])
-        return move.action[1] if move.action.ndim == row.advice.ndim else move.action, move.weights
-
-    def learn(self, now: Any, then: Any, row: Row, outcome: Array) -> Any:
-        context, outcome = self._round(row, outcome)
+    def step(self, now: PyTree, then: PyTree, row: Row, outcome: Array) -> Step:
+        advice, outcome = for_loss(self.loss, row.advice, outcome)
+        awake = jnp.asarray(row.awake) if "awake" in self.learner.reads else None
         now, then = with_blank_proofs((now, then))
-        move = self.learner.move(then, context)
+        move = self.learner.move(then, Context(advice=advice, awake=awake))
         # A learner that takes no late outcomes is given none, and one program serves for the rest.
         move = move.late() if self.learner.takes_late_outcomes else move
-        return without_proofs(with_integers_of(now, self.learner.learn_from(now, move, outcome)))
+        after = with_integers_of(now, self.learner.learn_from(now, move, outcome))
+        forecast = move.action[1] if move.action.ndim == row.advice.ndim else move.action
+        return Step(forecast, move.weights, without_proofs(after))
 
-    def admit(self, state: Any, count: int) -> Any:
+    def admit(self, state: PyTree, count: int) -> PyTree:
         return without_proofs(self.learner.admit(with_blank_proofs(state), count))
 
     def require_late_outcomes(self) -> None:
         require_late_outcomes(self.learner)
-
-    def _round(self, row: Row, outcome: Array) -> tuple[Context, Array]:
-        advice, outcome = for_loss(self.loss, row.advice, outcome)
-        awake = jnp.asarray(row.awake) if "awake" in self.learner.reads else None
-        return Context(advice=advice, awake=awake), outcome
 
 
 def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pools: bool) -> Learner:

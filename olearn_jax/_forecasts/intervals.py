@@ -9,7 +9,7 @@ from jax import Array
 from scipy.special import stdtrit
 
 from olearn_jax._forecasts.rows import NONE, Rows
-from olearn_jax._forecasts.steps import Row, Rule
+from olearn_jax._forecasts.steps import Row, Rule, Step
 
 # Saved runs depend on these.
 SAVED_LEVELS = np.append(np.arange(1, 100) / 100, [0.975, 0.995, 0.999])
@@ -42,17 +42,14 @@ class Coverage(Rule):
     def init(self, experts: int, key: Array) -> Tracked:
         return Tracked(jnp.zeros((), int), jnp.zeros(()), jnp.zeros_like(self.levels), jnp.ones(()))
 
-    def _multiples(self, state: Tracked) -> Array:
-        return self.quantiles[jnp.clip(state.rows, 1, _MEMORY) - 1] + state.offsets
-
-    def forecast(self, state: Tracked, row: Row) -> tuple[Array, Array]:
-        """Each level's half-width."""
-        widths = jnp.sqrt(state.variance) * jnp.maximum(self._multiples(state), 0)
-        return jnp.where(state.rows == 0, jnp.inf, widths), jnp.zeros(1)
-
-    def learn(self, now: Tracked, then: Tracked, row: Row, outcome: Array) -> Tracked:
+    def step(self, now: Tracked, then: Tracked, row: Row, outcome: Array) -> Step:
+        """The forecast is each level's half-width."""
+        multiples = self.quantiles[jnp.clip(then.rows, 1, _MEMORY) - 1] + then.offsets
+        widths = jnp.where(
+            then.rows == 0, jnp.inf, jnp.sqrt(then.variance) * jnp.maximum(multiples, 0)
+        )
         error = abs(outcome - row.advice[0])
-        missed = (error > self.forecast(then, row)[0]) | (self._multiples(then) < 0)
+        missed = (error > widths) | (multiples < 0)
         # One wild error must not widen the intervals for long.
         most = jnp.where(now.variance > 0, _MOST_SCALES**2 * now.variance, jnp.inf)
         # The rows of a block tend to miss together, and are no independent errors.
@@ -61,7 +58,7 @@ class Coverage(Rule):
         rate = 1 / jnp.minimum(now.rows + 1, jnp.maximum(_MEMORY, _LEAST_BLOCKS * waiting))
         variance = now.variance + rate * (jnp.minimum(error**2, most) - now.variance)
         offsets = now.offsets + step * jnp.where(then.rows == 0, 0, missed - (1 - self.levels))
-        return Tracked(now.rows + 1, variance, offsets, waiting)
+        return Step(widths, jnp.zeros(1), Tracked(now.rows + 1, variance, offsets, waiting))
 
 
 def horizons_of(rows: Rows, saved: np.ndarray) -> np.ndarray:

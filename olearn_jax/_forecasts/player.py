@@ -1,6 +1,8 @@
-"""Playing a schedule: the series in groups of lanes, and each group's steps in chunks."""
+"""Playing a schedule: the events of one series after another, in chunks, on each core."""
 
 import contextlib
+import itertools
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -9,17 +11,19 @@ import jax
 import numpy as np
 
 from olearn_jax._core import machine
-from olearn_jax._core.tracing import one_call, option, trace
+from olearn_jax._core.tracing import one_call, option
 from olearn_jax._engine import devices
 from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
+from olearn_jax._engine.scans import Scan
 from olearn_jax._forecasts import steps
-from olearn_jax._forecasts.rows import NONE, Rows
+from olearn_jax._forecasts.rows import NONE, Rows, padded
 from olearn_jax._forecasts.saved_run import EARLIER
 from olearn_jax._forecasts.schedule import Schedule
-from olearn_jax._forecasts.steps import Packing, Row, Rule
+from olearn_jax._forecasts.steps import EVENTS, Event, Packing, Row, Rule
 
-_MOST_STEPS, _MOST_LANES = 1024, 128
-_BANK_BYTES = 2**21
+# XLA needs many series side by side to repay its steps. The kernel plays them one after another.
+_MOST_STEPS, _MOST_LANES = 4096, 128
+_BANK_BYTES = 2**20
 
 
 class Start(NamedTuple):
@@ -42,17 +46,15 @@ class Played(NamedTuple):
         return named_leaves(self.packing.unpack(self.states))
 
 
-class _Uses(NamedTuple):
-    """Things that each need one state, sorted by the chunk that makes it."""
+class _Events(NamedTuple):
+    """By series, and then in the order of play."""
 
-    which: np.ndarray
-    slots: np.ndarray
-    lanes: np.ndarray
-    starts: np.ndarray
-
-    def of_chunk(self, chunk: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        part = slice(self.starts[chunk], self.starts[chunk + 1])
-        return self.which[part], self.slots[part], self.lanes[part]
+    series: np.ndarray
+    row: np.ndarray  # Or NONE for the series' coming row.
+    learns: np.ndarray
+    begins: np.ndarray  # A series' first event only takes up its state.
+    source: np.ndarray  # The event that left the state which forecasts the row,
+    earlier: np.ndarray  # unless this has that state's place among those of the earlier call.
 
 
 class Player:
@@ -73,7 +75,6 @@ class Player:
         size = coming.awake.size
         with jax.enable_x64(True), one_call(), devices.placed(lambda: size, self.rules):
             self._restore(start)
-            self._group()
             return self._play(coming, forecasts)
 
     def _restore(self, start: Start) -> None:
@@ -92,49 +93,70 @@ class Player:
             packed = packing.pack(old, next(iter(saved.values())).shape[:1])
             self.states = np.vstack([packed, self.states])
 
-    def _group(self) -> None:
-        """These sizes are part of the programs, so they depend little on the data."""
-        last = self.schedule.last
-        count, fitting = len(last), max(_BANK_BYTES // self.states[0].nbytes, 1)
-        self.width = min(1 << (count - 1).bit_length(), _MOST_LANES, fitting)
-        self.size = min(fitting // self.width, _MOST_STEPS)
-        order = np.argsort(-last, kind="stable")
-        self.groups = np.pad(order, (0, -count % self.width), "edge").reshape(-1, self.width)
-        self.group_of, self.lane_of = np.divmod(order.argsort(), self.width)
-        chunks = np.maximum(-(-last[self.groups[:, 0]] // self.size), 1)
-        self.first_chunks = np.append(0, chunks.cumsum())
-
     def _play(self, coming: Row, forecasts: bool) -> Played:
-        rows, schedule, everyone = self.rows, self.schedule, np.arange(len(self.schedule.last))
-        was_late = self._was_late()
+        was_late, count = self._was_late(), len(self.schedule.last)
         if was_late.any():
             self._rules_of(0).require_late_outcomes()
-        asked = np.flatnonzero((schedule.sources != NONE) & forecasts).astype(np.int32)
-        held, carried, kept_series, kept_states = self._to_keep()
-        learnt = schedule.learnt
-        self._learning = self._uses(learnt, rows.series[learnt], schedule.steps + 1)
-        self._asking = self._uses(asked, rows.series[asked], schedule.sources[asked])
-        self._keeping = self._uses(np.arange(len(kept_series)), kept_series, kept_states)
-        self._compile(coming)
+        self.coming, self.forecasts = coming, forecasts
+        self.events, event_after = self._events()
+        held, carried, *kept = self._to_keep()
+        self.kept = event_after(*kept)
 
-        action, weights = self._shapes
-        self._coming = coming
-        self._found = found = Played(
-            np.full((len(rows.series) * forecasts, *action.shape[1:]), np.nan),
-            np.zeros((len(rows.series), *weights.shape[1:])),
-            np.empty((len(everyone), *weights.shape[1:])),
+        # The size is part of the program, so it does not depend on the number of rows.
+        fitting = max(_BANK_BYTES // self.states[0].nbytes, 1)
+        self.width, self.size = 1, min(fitting, _MOST_STEPS)
+        if (scan := self._scan()).plan is None:
+            self.width = min(1 << (count - 1).bit_length(), _MOST_LANES, fitting)
+            self.size = min(fitting // self.width, _MOST_STEPS // 4 or 1)
+            scan = self._scan()
+        # One blank chunk compiles here, where JAX's settings are the caller's.
+        _, (action, weights, *_) = scan(*self._blank(), 1 if scan.plan else self.size)
+        self.found = Played(
+            np.full((len(self.rows.series) * forecasts, *action.shape[2:]), np.nan),
+            np.zeros((len(self.rows.series), *weights.shape[2:])),
+            np.empty((count, *weights.shape[2:])),
             was_late,
-            np.empty((len(kept_series) + len(carried), self.states.shape[1])),
+            np.vstack([np.empty((len(self.kept), self.states.shape[1])), self.states[carried]]),
             held,
             self.packing,
         )
-        found.states[len(kept_series) :] = self.states[carried]
-        with _threads(machine.cores()) as pool:
-            if len(self.groups) == 1:
-                self._play_group(0, pool)
-            else:
-                list(pool.map(self._play_group, range(len(self.groups))))
-        return found
+        firsts = np.append(np.flatnonzero(self.events.begins), len(self.events.series))
+        ends = np.unique(
+            firsts[firsts.searchsorted(np.linspace(0, firsts[-1], machine.cores() + 1))]
+        )
+        with _threads(len(ends) - 1) as (pool, self.is_over):
+            list(pool.map(lambda ends: self._play_part(scan, *ends), itertools.pairwise(ends)))
+        return self.found
+
+    def _events(self) -> tuple[_Events, Callable[[np.ndarray, np.ndarray], np.ndarray]]:
+        """Also returns the function from series and the numbers of their states to those events."""
+        schedule, everyone = self.schedule, np.arange(len(self.schedule.last))
+        learnt, is_asked = schedule.learnt, (schedule.sources != NONE) & self.forecasts
+        is_asked[learnt] = False
+        asked, nones = np.flatnonzero(is_asked), np.full(len(everyone), NONE)
+        # The beginnings, the rows that are learnt, those that are only forecast, and the coming.
+        makers = len(everyone) + len(learnt)
+        row = np.concatenate([nones, learnt, asked, nones])
+        series = np.concatenate(
+            [everyone, *(self.rows.series[x] for x in (learnt, asked)), everyone]
+        )
+        source = np.concatenate(
+            [0 * everyone, schedule.sources[learnt], schedule.sources[asked], schedule.last]
+        )
+        leaves = np.concatenate([0 * everyone, schedule.steps + 1, source[makers:]])
+        earlier = np.concatenate([self.firsts % len(self.states), schedule.held[learnt]])
+        starts = np.append(0, (schedule.last + 1).cumsum())
+        order = np.argsort(starts[series] + leaves, kind="stable")
+        made = np.flatnonzero(order < makers)
+
+        def event_after(series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            return made[starts[series] + steps]
+
+        sources = event_after(series, np.maximum(source, 0))
+        parts = series, row, None, None, sources, padded(earlier, NONE, len(order))
+        events = _Events(*(order if x is None else x[order] for x in parts))
+        begins = order < len(everyone)
+        return events._replace(learns=(order < makers) & ~begins, begins=begins), event_after
 
     def _was_late(self) -> np.ndarray:
         schedule, series = self.schedule, self.rows.series[self.schedule.learnt]
@@ -159,120 +181,106 @@ class Player:
         series, states = np.divmod(keys, span)
         return held, carried, np.append(np.arange(count), series), np.append(schedule.saved, states)
 
-    def _place(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """In which of its group's chunks each state is made, and its slot in that bank."""
-        chunks = np.maximum(states - 1, 0) // self.size
-        return chunks, states - chunks * self.size
-
-    def _uses(self, which: np.ndarray, series: np.ndarray, states: np.ndarray) -> _Uses:
-        chunks, slots = self._place(states)
-        chunks += self.first_chunks[self.group_of[series]]
-        order = np.argsort(chunks, kind="stable")
-        starts = np.searchsorted(chunks[order], np.arange(self.first_chunks[-1] + 1))
-        slots, lanes = (x.astype(np.int16) for x in (slots[order], self.lane_of[series[order]]))
-        return _Uses(which[order].astype(np.int32), slots, lanes, starts)
-
     def _rules_of(self, series: np.ndarray | int) -> Rule:
         """What all series share is passed once."""
         return jax.tree.map(lambda x: x[series], self.rules) if self.is_stacked else self.rules
 
-    def _compile(self, like: Row) -> None:
-        """Trace here, where JAX's settings are the caller's."""
-
-        def blank(*shape: int) -> Row:
-            return Row(*(np.zeros((*shape, *x.shape[1:])) for x in like))
-
-        shape, length = (self.size, self.width), self.states.shape[1]
-        bank, pairs = np.zeros((self.size + 1, self.width, length)), self.size * self.width
-        given = np.int64(0), bank, np.zeros(shape, int), blank(*shape), np.zeros(shape)
-        learning = self._rules_of(self.groups[0]), *given
-        asking = self._rules_of(np.zeros(pairs, int)), bank[1:].reshape(pairs, -1), blank(pairs)
-        static: dict = {"packing": self.packing, "axis": 0 if self.is_stacked else None}
-        learn = trace(steps.learn_chunk, *learning, **static)
-        forecast = trace(steps.forecast, *asking, **static)
-        self._learn_chunk, self._forecast_pairs = learn.compiled(), forecast.compiled()
-        self._shapes = forecast.shapes
-        # A program compiles at its first call. Side by side saves a second, but costs 70 MB.
-        calls = (self._learn_chunk, learning), (self._forecast_pairs, asking)
-        with _threads(2 if len(self.groups) == 1 else 1) as pool:
-            list(pool.map(lambda call: call[0](*call[1]), calls))
-
-    def _play_group(self, group: int, reader: ThreadPoolExecutor | None = None) -> None:
-        """A `reader` makes one chunk's forecasts while this thread learns the next."""
-        chunks = range(*self.first_chunks[group : group + 2])
-        series = self.groups[group]
-        rules, state = self._rules_of(series), self.states[self.firsts[series]]
-        sources = [self.schedule.sources[self._learning.of_chunk(x)[0]] for x in chunks]
-        needed = [self._place(x[x != NONE])[0].min(initial=len(chunks)) for x in sources]
-        oldest = np.minimum.accumulate([*needed, len(chunks)][::-1])[::-1]
-        banks: dict[int, np.ndarray] = {}
-        reading = None
-        for number, chunk in enumerate(chunks):
-            bank = banks[number] = self._learn(rules, state, chunk, number, banks)
-            banks = {n: x for n, x in banks.items() if n >= oldest[number + 1]}
-            state = bank[self._learning.of_chunk(chunk)[1].max(initial=0)]
-            if reading is not None:
-                reading.result()
-            if reader is None or chunk == chunks[-1]:
-                self._read(chunk, bank)
-            else:
-                reading = reader.submit(self._read, chunk, bank)
-        own = self.lane_of[series] == np.arange(self.width)  # The last group ends in repeats.
-        coming = self._coming.take(series)
-        self._found.next_weights[series[own]] = self._forecast(series, state, coming)[1][own]
-
-    def _read(self, chunk: int, bank: np.ndarray) -> None:
-        rows, found, (asked, *at) = self.rows, self._found, self._asking.of_chunk(chunk)
-        given = rows.series[asked], bank[*at], Row(rows.advice[asked], rows.awake(asked))
-        found.predictions[asked], found.weights[asked] = self._forecast(*given)
-        kept, *at = self._keeping.of_chunk(chunk)
-        found.states[kept] = bank[*at]
-
-    def _learn(
-        self, rules: Rule, state: np.ndarray, chunk: int, number: int, banks: dict
-    ) -> np.ndarray:
-        """The bank of one chunk. A state from before it is put in the slot that the step fills."""
-        rows, schedule, shape = self.rows, self.schedule, (self.size, self.width)
-        learnt, slots, lanes = self._learning.of_chunk(chunk)
-        bank = np.zeros((self.size + 1, *state.shape))
-        bank[0], held, sources = state, schedule.held[learnt], schedule.sources[learnt]
-        is_before = sources < number * self.size
-        homes, places = self._place(sources)
-        for home in np.unique(homes[is_before & (held == NONE)]):
-            at = is_before & (held == NONE) & (homes == home)
-            bank[slots[at], lanes[at]] = banks[home][places[at], lanes[at]]
-        bank[slots[held != NONE], lanes[held != NONE]] = self.states[held[held != NONE]]
-
-        def laid_out(values: np.ndarray, blank: float) -> np.ndarray:
-            whole = np.full((*shape, *values.shape[1:]), blank, values.dtype)
-            whole[slots - 1, lanes] = values
-            return whole
-
-        found = self._learn_chunk(
-            rules,
-            np.int64(slots.max(initial=0)),
-            bank,
-            laid_out(np.where(is_before, slots, sources - number * self.size).astype(int), 0),
-            Row(laid_out(rows.advice[learnt], 0), laid_out(rows.awake(learnt), 1)),
-            laid_out(rows.outcomes[learnt], np.nan),
+    def _blank(self) -> tuple[Rule | None, tuple[np.ndarray, np.ndarray], Event]:
+        shape, length = (self.width, self.size), self.states.shape[1]
+        carry = np.zeros((self.width, length)), np.zeros((*shape, length))
+        first = np.zeros(shape, int)
+        event = Event(
+            self._rules_of(first) if self.is_stacked else None,
+            self.coming.advice[first],
+            self.coming.awake[first],
+            np.full(shape, np.nan),
+            np.int32(first),
+            first == 0,
         )
-        bank = np.asarray(found)
-        if np.isnan(bank[slots.max(initial=0)]).any():
-            row = learnt[np.isnan(bank[slots, lanes]).any(1).argmax()] if len(learnt) else NONE
-            raise ValueError(self._cause_of_nan(row))
-        return bank
+        return None if self.is_stacked else self.rules, carry, event
 
-    def _forecast(self, series: np.ndarray, states: np.ndarray, rows: Row) -> list[np.ndarray]:
-        size, count = self.size * self.width, len(series)
-        found = [np.empty((count, *x.shape[1:])) for x in self._shapes]
-        for first in range(0, count, size):
-            at = np.minimum(first + np.arange(size), count - 1)
-            given = self._rules_of(series[at]), states[at], rows.take(at)
-            for whole, part in zip(found, self._forecast_pairs(*given), strict=True):
-                whole[first : first + size] = np.asarray(part)[: count - first]
-        if np.isnan(found[1]).any():
+    def _scan(self) -> Scan:
+        return Scan(EVENTS, *self._blank(), packing=self.packing)
+
+    def _play_part(self, scan: Scan, first: int, end: int) -> None:
+        """Some whole series. Each lane has a stretch of their events, and repeats its last."""
+        events, found, size = self.events, self.found, self.size
+        begins = first + np.flatnonzero(events.begins[first:end])
+        lanes = begins[
+            np.minimum(
+                begins.searchsorted(np.linspace(first, end, self.width + 1)[:-1]), len(begins) - 1
+            )
+        ]
+        lengths = np.diff(lanes, append=end)
+        kept = np.flatnonzero((self.kept >= first) & (self.kept < end))
+        kept_lane = lanes.searchsorted(self.kept[kept], "right") - 1
+        kept_chunk, kept_slot = np.divmod(self.kept[kept] - lanes[kept_lane], size)
+        last_needed = np.zeros(-(-lengths.max() // size), int)
+        lane_starts = lanes.repeat(lengths)
+        np.maximum.at(
+            last_needed,
+            (events.source[first:end] - lane_starts) // size,
+            (np.arange(first, end) - lane_starts) // size,
+        )
+
+        (shared, (now, bank), _), banks = self._blank(), dict[int, np.ndarray]()
+        for chunk, done in enumerate(range(0, lengths.max(), size)):
+            if self.is_over.is_set():
+                return
+            turns = np.arange(size if scan.plan is None else min(size, lengths.max() - done))
+            is_real = done + turns < lengths[:, None]
+            at = np.minimum(lanes[:, None] + done + turns, end - 1)
+            series, row, learns, starts, source, earlier = (x[at] for x in events)
+            # A state from outside this chunk is put in the slot that its reader will fill.
+            homes, slots = np.divmod(source - lanes[:, None], size)
+            is_earlier = is_real & (earlier != NONE)
+            is_older = is_real & ~is_earlier & (homes < chunk)
+            bank[np.nonzero(is_earlier)] = self.states[earlier[is_earlier]]
+            for home in np.unique(homes[is_older]):
+                lane, turn = np.nonzero(is_older & (homes == home))
+                bank[lane, turn] = banks[home][lane, slots[lane, turn]]
+            slots = np.where(is_earlier | is_older, turns, slots).astype(np.int32)
+
+            given = self._rows(series, row, learns & is_real)
+            rules = self._rules_of(series) if self.is_stacked else None
+            after, written = jax.device_get(
+                scan(shared, (now, bank), Event(rules, *given, slots, starts), len(turns))
+            )
+            banks = {n: x for n, x in (banks | {chunk: after}).items() if last_needed[n] > chunk}
+            now, is_kept = after[:, turns[-1]], kept_chunk == chunk
+            found.states[kept[is_kept]] = after[kept_lane[is_kept], kept_slot[is_kept]]
+            self._read(series, row, is_real & ~starts, is_earlier, *written)
+
+    def _rows(
+        self, series: np.ndarray, row: np.ndarray, learns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each event's advice, levels and outcome."""
+        rows, is_coming = self.rows, row == NONE
+        tables = rows.advice, rows.levels, rows.outcomes
+        advice, levels, outcomes = ((x if len(x) else padded(x, 0, 1))[row] for x in tables)
+        advice[is_coming], levels[is_coming] = (x[series[is_coming]] for x in self.coming)
+        return advice, levels, np.where(learns, outcomes, np.nan)
+
+    def _read(
+        self,
+        series: np.ndarray,
+        row: np.ndarray,
+        counts: np.ndarray,
+        was_issued: np.ndarray,
+        *written: np.ndarray,
+    ) -> None:
+        (forecasts, weights, is_state_nan, are_weights_nan), found = written, self.found
+        is_coming, is_asked = (
+            counts & (row == NONE),
+            counts & (row != NONE) & ~was_issued & self.forecasts,
+        )
+        for bad in row[is_state_nan & counts][:1]:
+            raise ValueError(self._cause_of_nan(bad))
+        if (are_weights_nan & (is_coming | is_asked)).any():
             raise ValueError(self._cause_of_nan(NONE))
-        return found
+        found.next_weights[series[is_coming]] = weights[is_coming]
+        asked = row[is_asked]
+        found.predictions[asked], found.weights[asked] = forecasts[is_asked], weights[is_asked]
 
     def _cause_of_nan(self, row: int) -> str:
         what = "'s weights are NaN" if row == NONE else f" reached NaN on {self.name_row(row)}"
@@ -283,7 +291,7 @@ class Player:
 
 
 @contextlib.contextmanager
-def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+def _threads(count: int) -> Iterator[tuple[ThreadPoolExecutor, threading.Event]]:
     """JAX's settings are local to a thread, so each takes those that running a program needs."""
 
     def take_settings() -> None:
@@ -292,7 +300,9 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
 
     device = option("default_device")
     pool = ThreadPoolExecutor(count, initializer=take_settings)
+    is_over = threading.Event()
     try:
-        yield pool
+        yield pool, is_over
     finally:
-        pool.shutdown(cancel_futures=True)
+        is_over.set()
+        pool.shutdown()

@@ -56,8 +56,10 @@ class Outcomes(NamedTuple):
 
 def joint_keys(*pairs: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
     """For each pair of arrays (series, time), integers that sort by series and then by time."""
-    distinct = np.unique(np.concatenate([np.unique(time) for _, time in pairs]))
-    return [x.astype(np.int64) * len(distinct) + distinct.searchsorted(time) for x, time in pairs]
+    series, times = map(np.concatenate, zip(*pairs, strict=True))
+    distinct, ranks = np.unique(times, return_inverse=True)
+    ends = np.cumsum([len(time) for _, time in pairs])
+    return np.split(series.astype(np.int64) * len(distinct) + ranks, ends[:-1])
 
 
 def later_in_series(series: np.ndarray, counts: np.ndarray | bool = True) -> np.ndarray:

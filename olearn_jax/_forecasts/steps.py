@@ -1,7 +1,7 @@
-"""The compiled part: one program learns a chunk of rows, and another forecasts from its states.
+"""The compiled part: one loop, each turn of which forecasts a row and may learn its outcome.
 
-Outcomes on time and late ones go through the same program, so that however a run is split, it does
-the same arithmetic. Rules such as ML-Poly jump at ties, and would turn rounding into a difference.
+Every event goes through the same program, so that however a run is split, it does the same
+arithmetic. Rules such as ML-Poly jump at ties, and would turn rounding into a difference.
 """
 
 from types import ModuleType
@@ -15,14 +15,18 @@ from jax import Array, lax
 from olearn_jax._core.module import PyTree, Record
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.tracing import compiled, trace
+from olearn_jax._engine.scans import Loop
 
 
 class Row(NamedTuple):
     advice: np.ndarray | Array
     awake: np.ndarray | Array
 
-    def take(self, at: np.ndarray | Array | int) -> "Row":
-        return Row(self.advice[at], self.awake[at])
+
+class Step(NamedTuple):
+    forecast: Array
+    weights: Array
+    state: PyTree
 
 
 class Rule(Record):
@@ -31,12 +35,8 @@ class Rule(Record):
     def init(self, experts: int, key: Array) -> PyTree:
         raise NotImplementedError
 
-    def forecast(self, state: PyTree, row: Row) -> tuple[Array, Array]:
-        """The forecast, and the experts' weights."""
-        raise NotImplementedError
-
-    def learn(self, now: PyTree, then: PyTree, row: Row, outcome: Array) -> PyTree:
-        """The next state, given the outcome of a row that was forecast from the state `then`."""
+    def step(self, now: PyTree, then: PyTree, row: Row, outcome: Array) -> Step:
+        """The row's forecast from the state `then`, and what its outcome makes of `now`."""
         raise NotImplementedError
 
     def admit(self, state: PyTree, count: int) -> PyTree:
@@ -114,39 +114,32 @@ def admit(rule: Rule, states: PyTree, count: int, packing: Packing) -> PyTree:
     return _stored(jax.vmap(lambda state: rule.admit(state, count))(packing.with_keys(states)))
 
 
-def learn_chunk(
-    rules: Rule,
-    steps: Array,
-    bank: Array,
-    sources: Array,
-    rows: Row,
-    outcomes: Array,
-    packing: Packing,
-    axis: int | None,
-) -> Array:
-    """Each lane is a series, and `bank[0]` has their states. Returns the bank.
+class Event(NamedTuple):
+    """A row, the slot of the state that forecasts it, and its outcome or else NaN."""
 
-    Step i learns `rows[i]`, which was forecast from `bank[sources[i]]`, and stores the new state in
-    `bank[i + 1]`.
-    """
-
-    def learn(rule: Rule, now: Array, then: Array, row: Row, outcome: Array) -> Array:
-        after = rule.learn(packing.state_of(now), packing.state_of(then), row, outcome)
-        return jnp.where(jnp.isnan(outcome), now, packing.pack(_stored(after), xp=jnp))
-
-    def step(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        state, bank = carry
-        row, then = rows.take(i), bank[sources[i], jnp.arange(len(state))]
-        state = jax.vmap(learn, (axis, 0, 0, 0, 0))(rules, state, then, row, outcomes[i])
-        return state, bank.at[i + 1].set(state)
-
-    return lax.fori_loop(0, steps, step, (bank[0], bank))[1]
+    rule: Rule | None  # If each series has its own.
+    advice: np.ndarray | Array
+    levels: np.ndarray | Array
+    outcome: np.ndarray | Array
+    source: np.ndarray | Array
+    begins: np.ndarray | Array  # Whether a new series begins from that state.
 
 
-def forecast(
-    rules: Rule, states: Array, rows: Row, packing: Packing, axis: int | None
-) -> tuple[Array, Array]:
-    def one(rule: Rule, state: Array, row: Row) -> tuple[Array, Array]:
-        return rule.forecast(packing.state_of(state), row)
+def _turn(
+    given: tuple, carry: tuple, event: Event, t: Array, packing: Packing
+) -> tuple[tuple, tuple]:
+    """The carry has the packed state, and a bank in which turn t leaves its own in slot t."""
+    (now, bank), learns = carry, ~jnp.isnan(event.outcome)
+    then = lax.dynamic_index_in_dim(bank, event.source, keepdims=False)
+    now = jnp.where(event.begins, then, now)
+    is_missing = jnp.isnan(event.advice.reshape(len(event.levels), -1)[:, 0])
+    row, rule = Row(event.advice, jnp.where(is_missing, 0, event.levels)), event.rule or given[0]
+    made = rule.step(
+        packing.state_of(now), packing.state_of(then), row, jnp.where(learns, event.outcome, 0)
+    )
+    now = jnp.where(learns, packing.pack(_stored(made.state), xp=jnp), now)
+    written = made.forecast, made.weights, jnp.isnan(now).any(), jnp.isnan(made.weights).any()
+    return (now, lax.dynamic_update_index_in_dim(bank, now, t, 0)), written
 
-    return jax.vmap(one, (axis, 0, 0))(rules, states, rows)
+
+EVENTS = Loop(lambda given: given[1], _turn, lambda given, carry: carry[1])
