@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from olearn_jax._core.logspace import flat_where
 from olearn_jax._core.module import Scalar, field
 from olearn_jax.sets._base import ConvexSet, linear_constraint
 from olearn_jax.sets._box import Box
-from olearn_jax.sets._geometry import magnitude, norm, rounding, unit
+from olearn_jax.sets._geometry import magnitude, norm, plain_length, rounding, unit
 from olearn_jax.sets._simplex import Simplex
 from olearn_jax.sets._spheres import onto_p_sphere, onto_sphere_in
 
@@ -46,12 +47,17 @@ class Ball(ConvexSet):
         point, radius = self._with_radius(point)
         if self.p == math.inf:
             return Box(-self.radius, self.radius).project(point)
+        if self.p == 2:
+            length, is_exact = plain_length(point)
+            factor = jnp.where(length <= radius, 1, radius / flat_where(length <= radius, length))
+            is_exact &= factor > jnp.finfo(point.dtype).tiny ** 0.5
+            return lax.cond(is_exact, _shrunk, _rescaled, point, radius, factor * point)
         inside = norm(point, self.p) <= radius
         outside = jnp.where(inside, 2 * radius, point).ravel()
         if self.p == 1:
             below_top = abs(outside) - lax.stop_gradient(abs(outside).max())
             outside = jnp.sign(outside) * Simplex().project(below_top / radius)
-        elif self.p != 2:
+        else:
             outside = onto_p_sphere(outside / radius, self.p)
         return jnp.where(inside, point, radius * unit(outside, self.p).reshape(point.shape))
 
@@ -106,3 +112,13 @@ class Ball(ConvexSet):
     def _with_radius(self, point: ArrayLike) -> tuple[Array, Array]:
         point = self._point(point, scalar=True)
         return point, jnp.asarray(self.radius, point.dtype)
+
+
+def _shrunk(point: Array, radius: Array, shrunk: Array) -> Array:
+    return shrunk
+
+
+def _rescaled(point: Array, radius: Array, shrunk: Array) -> Array:
+    """The projection onto a Euclidean ball, at any scale."""
+    inside = norm(point) <= radius
+    return jnp.where(inside, point, radius * unit(jnp.where(inside, 2 * radius, point)))

@@ -27,6 +27,29 @@ def norm(vector: Array, p: float = 2) -> Array:
     """The p-norm, with gradient 0 at 0."""
     if p == jnp.inf:
         return jnp.abs(vector).max()
+    if p != 2:
+        return _scaled_norm(vector, p)
+    length, is_exact = plain_length(vector)
+    return lax.cond(is_exact, _second, _scaled_length, vector, length)
+
+
+def plain_length(vector: Array) -> tuple[Array, Array]:
+    """The root of the sum of squares, and whether every square that counts was in range."""
+    total, limits = (vector * vector).sum(), jnp.finfo(vector.dtype)
+    is_exact = (total > limits.tiny**0.5) & (total < jnp.inf)
+    return jnp.sqrt(flat_where(~is_exact, total)), is_exact
+
+
+# Functions that are built afresh would make `cond` compile again in each call outside `jit`.
+def _second(_: Array, length: Array) -> Array:
+    return length
+
+
+def _scaled_length(vector: Array, _: Array) -> Array:
+    return _scaled_norm(vector, 2)
+
+
+def _scaled_norm(vector: Array, p: float) -> Array:
     scale = magnitude(vector)
     total = (jnp.abs(vector / scale) ** p).sum()
     return jnp.where(total == 0, 0, scale * flat_where(total == 0, total) ** (1 / p))
