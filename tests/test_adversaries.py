@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from olearn_jax import adversaries
 from olearn_jax._core.random import threefry
-from olearn_jax._engine.solving import sequence_of
+from tests.sampling import sequence_of
 
 ROUNDS = 40_000
 ERROR = 4 * 0.5 / ROUNDS**0.5

@@ -184,7 +184,7 @@ def test_best_sequence_against_brute_force(seed):
 
 def test_moving_points():
     comparator = Moving(1 - SHIFTING)
-    assert comparator.movement(4) == pytest.approx((1, 2**0.5))
+    assert comparator.movement(4)[:2] == pytest.approx((1, 2**0.5))
     assert comparator.solve(Game(), SHIFTING + 1, NOTHING).loss == 4
     with pytest.raises(ValueError, match="4 points, but there are 3 rounds"):
         ol.run(ol.Hedge(1.0), SHIFTING[:3], comparator=comparator)

@@ -11,7 +11,8 @@ from river.datasets import Phishing
 from scipy.optimize import lsq_linear, minimize
 
 import olearn_jax as ol
-from olearn_jax._engine.solving import for_seed, sequence_of
+from olearn_jax._engine.solving import for_seed
+from tests.sampling import sequence_of
 
 pytestmark = pytest.mark.slow
 EXAMPLES, FLOAT32 = pathlib.Path(__file__).parents[1] / "examples", np.dtype("float32")

@@ -11,9 +11,9 @@ from scipy.stats import chisquare
 
 import olearn_jax as ol
 from olearn_jax._core.random import shuffled
-from olearn_jax._engine import solving
+from olearn_jax._engine import sequences, solving
 from olearn_jax.adversaries import DriftingRegression, MarkovChain, Process, Sleepy, Table
-from tests.sampling import sampled
+from tests.sampling import sampled, sequence_of
 
 ENGINES = sampled(["kernel", "xla"], 2)
 FLOAT32 = np.dtype("float32")
@@ -85,7 +85,7 @@ def test_a_markov_chain_has_its_transitions_and_means(transitions):
     means = np.array([[0.1, 0.6], [0.8, 0.3]])
     given = MarkovChain(means, transitions), np.uint32(1), 40_000, FLOAT32
     states = solving.for_seed(ol.comparators.Moving(), *given).points.argmax(1)
-    losses, leaving = solving.sequence_of(*given).outcomes, np.diff(states) != 0
+    losses, leaving = sequence_of(*given).outcomes, np.diff(states) != 0
     assert_allclose([losses[states == n].mean(0) for n in (0, 1)], means, atol=0.02)
     expected = [0.2, 0.2] if np.ndim(transitions) == 0 else [0.1, 0.3]
     assert_allclose([leaving[states[:-1] == n].mean() for n in (0, 1)], expected, atol=0.02)
@@ -95,7 +95,7 @@ def test_a_markov_chain_has_its_transitions_and_means(transitions):
 def test_a_drifting_regression_walks_on_its_sphere():
     given = DriftingRegression(5, 0.01, radius=2, noise=0.3), np.uint32(1), 5000, FLOAT32
     path = solving.for_seed(ol.comparators.Moving(), *given).points
-    outcomes, context, *_ = solving.sequence_of(*given)
+    outcomes, context, *_ = sequence_of(*given)
     assert_allclose(np.linalg.norm(path, axis=1), 2, 1e-6)
     assert_allclose((np.diff(path, axis=0) ** 2).sum(1).mean(), 0.01**2 * 4 / 5, 0.05)
     errors = outcomes - (path * context.features).sum(1)
@@ -121,8 +121,8 @@ def test_wrong_processes_name_the_cause():
 @pytest.mark.slow
 @pytest.mark.parametrize("play", [ol.run, ol.sweep])
 def test_a_process_that_is_drawn_otherwise_for_its_comparator_is_refused(monkeypatch, play):
-    draw = solving.sequence_of
-    monkeypatch.setattr(solving, "sequence_of", lambda x, *rest: draw(Counter(4.0), *rest))
+    draw = sequences._on_kernel
+    monkeypatch.setattr(sequences, "_on_kernel", lambda x, _, *rest: draw(x, Counter(4.0), *rest))
     with pytest.raises(ValueError, match="amplifies rounding"):
         play(ol.Hedge(0.1), Counter(), rounds=20, comparator=ol.comparators.BestExpert())
 

@@ -40,8 +40,8 @@ def least_logistic(features, labels, radius):
 
 
 def test_logistic_regret_is_against_each_prefix_solved_once_for_all(monkeypatch):
-    solves, solve = [], _fixed._best_point
-    monkeypatch.setattr(_fixed, "_best_point", lambda *x: solves.append(1) or solve(*x))
+    solves, solve = [], _fixed.best_points
+    monkeypatch.setattr(_fixed, "best_points", lambda *x: solves.extend(x[0]) or solve(*x))
     inner = {"a": ol.AdaGrad(Ball(4), scale=ol.grid([0.3, 1])), "b": ol.GradientDescent(Ball(4))}
     learners = {name: ol.GradientTrick(x, Logistic()) for name, x in inner.items()}
     table, options = Table(LABELS, features=X), {"comparator": BestPoint(), "seeds": 2}
@@ -70,8 +70,10 @@ def test_a_loss_with_kinks_matches_a_linear_programme():
         costs, limits = np.r_[0, 0, 0, np.ones(2 * n)], [(-1.5, 1.5)] * 3 + [(0, None)] * 2 * n
         return linprog(costs, A_eq=rows, b_eq=Y[:n], bounds=limits).fun
 
-    given = Game(Absolute(), Box(-1.5, 1.5)), Y, ol.Context(features=X), ENDS
-    assert_allclose(BestPoint()._solve_prefixes(*given).losses, list(map(least, ENDS)), atol=1e-6)
+    given = Game(Absolute(), Box(-1.5, 1.5)), [(Y, ol.Context(features=X))], ENDS
+    assert_allclose(
+        BestPoint()._solve_prefixes(*given)[0].losses, list(map(least, ENDS)), atol=1e-6
+    )
 
 
 CASES = {
@@ -93,9 +95,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_warm_starts_find_what_cold_starts_do(name):
     loss, domain, outcomes, features = CASES[name]
-    given = Game(loss, domain), outcomes, ol.Context(features=features), ENDS[[1, 3, 6, 7, 8]]
-    cold = ol.comparators.Comparator._solve_prefixes(BestPoint(), *given).losses
-    assert_allclose(BestPoint()._solve_prefixes(*given).losses, cold, 1e-8, 1e-6)
+    given = Game(loss, domain), [(outcomes, ol.Context(features=features))], ENDS[[1, 3, 6, 7, 8]]
+    cold = ol.comparators.Comparator._solve_prefixes(BestPoint(), *given)[0].losses
+    assert_allclose(BestPoint()._solve_prefixes(*given)[0].losses, cold, 1e-8, 1e-6)
 
 
 @pytest.mark.slow
@@ -115,7 +117,9 @@ def test_further_sequences_compile_nothing(compilations):
 def test_the_best_sequence_of_each_prefix_against_brute_force(seed):
     random = np.random.default_rng(seed)
     losses = np.where(random.random((6, 2)) < 0.3 * (seed % 2), np.inf, random.normal(size=(6, 2)))
-    found = BestSequence(1)._solve_prefixes(Game(), losses, ol.Context(), np.arange(1, 7)).losses
+    found = (
+        BestSequence(1)._solve_prefixes(Game(), [(losses, ol.Context())], np.arange(1, 7))[0].losses
+    )
     for rounds in range(1, 7):
         paths = np.array(list(itertools.product(range(2), repeat=rounds)))
         allowed = paths[(np.diff(paths) != 0).sum(1) <= 1]

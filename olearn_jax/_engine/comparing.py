@@ -1,34 +1,31 @@
 """Regret against a comparator that is solved after the game."""
 
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Scalar, is_stated
+from olearn_jax._core.module import PyTree, Scalar, is_stated
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.match import loss_rounding
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Regrets, Result
-from olearn_jax._engine.solving import (
-    Sequence,
-    Solved,
-    Solver,
-    are_in_domain,
-    require_solvable,
-)
+from olearn_jax._engine.sequences import Sequence
+from olearn_jax._engine.solving import Solved, Solver, are_in_domain, require_solvable
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 from olearn_jax.against import Movement, Point
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator
+from olearn_jax.comparators._best_points import require_convex
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
-from olearn_jax.comparators._fixed import most_prefixes, require_convex
+from olearn_jax.comparators._hindsight import is_linear
 from olearn_jax.comparators._rules import rules_of
 
 # What is solved without being asked for.
@@ -36,23 +33,16 @@ _MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000
 
 
 def against_solution(
-    comparator: Comparator,
-    game: Game,
-    movement: Movement | None,
-    solved: Solved,
-    kept: dict,
-) -> dict[str, Any]:
+    comparator: Comparator, game: Game, movement: Movement | None, solved: Solved, kept: dict
+) -> dict:
     """What a comparator changes in runs' results, which have the names of a sweep's report.
 
     The arrays of all three arguments broadcast.
     """
     xp = _arrays_for(kept)
-    (best, own_loss, is_in_domain), own = solved, kept["regret"]
+    loss, own = total_loss(kept), kept["regret"]
     with np.errstate(invalid="ignore"):
-        loss = total_loss(kept)
-        rounding = _rounding(loss, own)
-        direct, exact = loss - best, own + (own_loss - np.asarray(best, float))
-        regret = xp.where(abs(exact - direct) <= rounding, exact, direct)
+        regret, rounding = _regret(loss, own, solved)
         expected = regret + xp.where(
             kept["expected_regret"] == own, 0, kept["expected_regret"] - own
         )
@@ -63,7 +53,7 @@ def against_solution(
         # A theorem bounds the learner's own regret, and reaches the true one through the loss's
         # convexity or curvature. If the true one is larger, the theorem does not cover it.
         Assumption.SURROGATE: is_covered | may_move | (not game.is_surrogate),
-        Assumption.OWN_DOMAIN: is_covered | (is_in_domain == 1),
+        Assumption.OWN_DOMAIN: is_covered | (solved.is_in_domain == 1),
     }
     failures = sum(xp.where(is_met, 0, int(assumption)) for assumption, is_met in holds.items())
     # Where a mixture can beat the learner's own comparator, only the main theorem covers it.
@@ -77,7 +67,7 @@ def against_solution(
     }
 
 
-def kept_of(played: Result) -> dict[str, Any]:
+def kept_of(played: Result) -> dict:
     """One run's online results, by the names of a sweep's report."""
     kept = {name: getattr(played, name) for name in ("loss", "regret", "expected_regret")}
     kept |= {"loss_rounding": loss_rounding(played._rest.carry.totals)}
@@ -86,24 +76,26 @@ def kept_of(played: Result) -> dict[str, Any]:
     return jax.tree.map(_arrays_for(kept).asarray, kept)
 
 
-def total_loss(kept: dict) -> Any:
+def total_loss(kept: dict) -> np.ndarray:
     return kept["loss"].astype(float) + _arrays_for(kept).nan_to_num(kept["loss_rounding"])
 
 
-def excess(paid: Any, rivals: np.ndarray) -> Any:
+def excess(paid: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """What was paid beyond the rivals' losses. inf - inf is no regret."""
     with np.errstate(invalid="ignore"):
         return _arrays_for(paid).where((paid == np.inf) & (rivals == np.inf), 0, paid - rivals)
 
 
-def _arrays_for(tree: Any) -> Any:
+def _arrays_for(tree: PyTree) -> ModuleType:
     """NumPy, which has float64, unless the learner is traced."""
     return np if is_concrete(tree) else jnp
 
 
-def _rounding(loss: Any, regret: Any) -> Any:
-    """How far the regret that is a difference of two total losses may be from the exact one."""
-    return 64 * np.finfo(regret.dtype).eps * (1 + abs(loss) + abs(regret))
+def _regret(loss: np.ndarray, own: np.ndarray, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
+    """The regret, and how far a difference of two total losses may be from the exact one."""
+    rounding = 64 * np.finfo(own.dtype).eps * (1 + abs(loss) + abs(own))
+    direct, exact = loss - solved.loss, own + (solved.own_loss - solved.loss)
+    return _arrays_for(loss).where(abs(exact - direct) <= rounding, exact, direct), rounding
 
 
 def regret_history(comparator: Comparator, game: Game, sequence: Sequence, history: dict) -> Array:
@@ -112,25 +104,29 @@ def regret_history(comparator: Comparator, game: Game, sequence: Sequence, histo
     own, totals = xp.asarray(history["regret"]), xp.asarray(history["losses"], float).cumsum()
     solved = _every_prefix(comparator, game, sequence, own.dtype)
     with np.errstate(invalid="ignore"):
-        direct, exact = totals - solved.loss, own + (solved.own_loss - solved.loss)
-        found = xp.where(abs(exact - direct) <= _rounding(totals, own), exact, direct)
-    return jnp.asarray(found, own.dtype)
+        return jnp.asarray(_regret(totals, own, solved)[0], own.dtype)
 
 
 def require_affordable(comparator: Comparator, game: Game, context: Context, ends: int) -> None:
     """Refuse to solve more of a game's prefixes than the comparator can in reasonable time."""
-    kind = type(comparator) if is_stated(comparator, "_most_prefixes", "solve") else Comparator
-    _require_few_prefixes(
-        comparator, ends, kind._most_prefixes(comparator, rules_of(game), context)
-    )
+    most = np.inf if is_stated(comparator, "_solve_prefixes", "solve") else 2000
+    if isinstance(comparator, BestPoint | BestMixture) and not is_linear(rules_of(game), context):
+        most = min(most, 2000 if isinstance(game.loss, TWO_PIECES) else 20_000)
+    if ends > most:
+        raise ValueError(
+            f"the {comparator.name} is solved after at most {most:,} of a game's rounds, and "
+            f"{ends:,} were asked for; use ol.sweep with checkpoints=50, say"
+        )
 
 
-def _every_prefix(comparator: Comparator, game: Game, sequence: Sequence, dtype: Any) -> Solved:
+def _every_prefix(
+    comparator: Comparator, game: Game, sequence: Sequence, dtype: DTypeLike
+) -> Solved:
     require_affordable(comparator, game, sequence.context, rounds := len(sequence.outcomes))
     try:
-        return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, sequence)[0]
+        return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, [sequence])[0][0]
     except (ValueError, TypeError, IndexError) as error:
-        if is_stated(comparator, "_most_prefixes", "solve"):
+        if is_stated(comparator, "_solve_prefixes", "solve"):
             raise
         raise ValueError(
             f"a recorded regret is against the best of the rounds so far, but the comparator "
@@ -139,16 +135,13 @@ def _every_prefix(comparator: Comparator, game: Game, sequence: Sequence, dtype:
         ) from error
 
 
-def _require_few_prefixes(comparator: Comparator, count: int, most: float) -> None:
-    if count > most:
-        raise ValueError(
-            f"the {comparator.name} is solved after at most {most:,} of a game's rounds, and "
-            f"{count:,} were asked for; use ol.sweep with checkpoints=50, say"
-        )
-
-
 def require_attainable(
-    measure: Measure, learner: Learner, adversary: Adversary, rounds: int, dtype: Any, ends: int = 1
+    measure: Measure,
+    learner: Learner,
+    adversary: Adversary,
+    rounds: int,
+    dtype: DTypeLike,
+    ends: int = 1,
 ) -> None:
     """Refuse quickly a true regret that does not exist, or that nobody asked to wait for."""
     require_experts(learner)
@@ -160,8 +153,8 @@ def require_attainable(
     require_solvable(adversary, rounds, dtype)
     if measure.solved is None or not measure.is_default:
         return
-    loss, (outcome, context) = measure.solved_game(learner).loss, round_shapes(adversary, dtype)
-    require_convex(loss)
+    game, (outcome, context) = measure.solved_game(learner), round_shapes(adversary, dtype)
+    require_convex(loss := game.loss)
     size = adversary.size or learner.game.size_of(outcome, context)
     most = _MOST_NUMBERS // size // (10 if isinstance(loss, TWO_PIECES) else 1)
     is_too_wide = size > _MOST_COORDINATES and loss is not None and not measure.is_pooled
@@ -171,7 +164,7 @@ def require_attainable(
             f"limits are {most:,} such rounds and {_MOST_COORDINATES:,} coordinates, and "
             f"comparator=ol.comparators.{type(measure.solved).__name__}() lifts them"
         )
-    _require_few_prefixes(measure.solved, ends, np.inf if loss is None else most_prefixes(loss))
+    require_affordable(measure.solved, game, context, ends)
 
 
 def require_experts(learner: Learner) -> None:
@@ -179,7 +172,7 @@ def require_experts(learner: Learner) -> None:
         raise ValueError(f"the experts of {type(learner).__name__} are not kept after the game")
 
 
-def require_best_point(measure: Measure, best: Any, kept: dict) -> None:
+def require_best_point(measure: Measure, best: ArrayLike, kept: dict) -> None:
     """Refuse runs whose loss, by the tests of the gradient trick or by the solver, has no least."""
     if type(measure.solved) not in (BestPoint, BestMixture) or not is_concrete(kept):
         return
@@ -198,7 +191,7 @@ def has_bound_at_point(learner: Learner, comparator: Comparator | None) -> bool:
 
 
 def tightest_at(learner: Learner, result: Result, point: np.ndarray) -> Scalar:
-    if not np.all(are_in_domain(learner.game, point[None])):
+    if not np.all(are_in_domain(learner.game, np.asarray(point)[None])):
         return result.bound.tightest
     at_point = learner.bound_against(result.state, Point(jnp.asarray(point, result.loss.dtype)))
     return jnp.fmin(result.bound.tightest, at_point.tightest)
@@ -211,7 +204,7 @@ def compared(
     game, kept, rounds = measure.solved_game(learner), kept_of(played), len(sequence.outcomes)
     require_best_point(measure, 0, kept)
     solver = Solver(np.array([rounds]), played.loss.dtype, keeps_paths=True)
-    solved, best = solver.solve(comparator, game, sequence)
+    solved, best = solver.solve(comparator, game, [sequence])[0]
     require_best_point(measure, solved.loss, kept)
     given = comparator.movement(rounds), Solved(*(x[0] for x in solved)), kept
     found = jax.tree.map(jnp.asarray, against_solution(comparator, game, *given))

@@ -2,19 +2,19 @@
 
 import contextlib
 import weakref
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from olearn_jax._core.context import inputs
-from olearn_jax._core.module import unchecked_replace
+from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import holds_users_code, one_call, option, trace
 from olearn_jax._engine import comparing, precision
 from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.measure import UNSOLVABLE, Measure, cannot_be_had
-from olearn_jax._engine.result import Result
+from olearn_jax._engine.result import Regrets, Result
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax.losses import Custom
 
@@ -33,14 +33,14 @@ class Deferred:
     ) -> None:
         learner, adversary = jax.tree.map(_snapshot, setup[:2])
         self._game = setup._replace(learner=learner, adversary=adversary), measure, played
-        self._parts, self._found = {*map(_part_of, names)}, dict[str, Any]()
+        self._parts, self._found = {*map(_part_of, names)}, dict[str, Regrets | Array | str]()
         self._has_64_bits, self._in_numpy = option("enable_x64"), in_numpy
         self._is_traced = not is_concrete(played.loss)
         if self._is_traced:
             return
         game, is_replayed = learner.game, measure.needs_play(adversary) or "awake" in learner.reads
         if is_replayed or type(game.loss) is not Custom:
-            read: Any = learner if is_replayed else (game.loss, game.domain)
+            read: object = learner if is_replayed else (game.loss, game.domain)
         else:
             read = game.domain
             try:
@@ -50,12 +50,12 @@ class Deferred:
         if holds_users_code((read, adversary)):
             self._settle()
 
-    def read(self, name: str) -> Any:
+    def read(self, name: str) -> PyTree:
         if isinstance(found := self._part(_part_of(name)), str):
             raise ValueError(cannot_be_had(found))
         return found if name == "expert_regret" else getattr(found, name)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The answers travel, and not the table or the code that they come from."""
         self._settle()
         return {"_found": self._found, "_parts": self._parts}
@@ -64,18 +64,18 @@ class Deferred:
         for part in self._parts:
             self._part(part)
 
-    def _part(self, part: str) -> Any:
+    def _part(self, part: str) -> Regrets | Array | str:
         if part not in self._found:
             outside = contextlib.nullcontext() if self._is_traced else jax.core.eval_context()
             with outside, jax.enable_x64(self._has_64_bits), one_call():
                 try:
-                    found = self._solved(part)
+                    found: Regrets | Array | str = self._solved(part)
                 except UNSOLVABLE as error:
                     found = str(error)
             self._found[part] = precision.in_numpy(found) if self._in_numpy else found
         return self._found[part]
 
-    def _solved(self, part: str) -> Any:
+    def _solved(self, part: str) -> Regrets | Array:
         (learner, adversary, _, rounds, dtype, _), measure, _ = self._game
         if part == "regrets":
             comparing.require_attainable(measure, learner, adversary, rounds, dtype)
@@ -99,20 +99,20 @@ def _with_traced_loss(setup: Setup) -> Setup:
         traced = trace(_paid, loss, *shapes).jaxpr
     constants = jax.tree.map(_snapshot, traced.consts)
 
-    def as_traced(*given: Any) -> Any:
+    def as_traced(*given: Array) -> Array:
         return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(loss), *given)[0]
 
-    def swapped(part: Any) -> Any:
+    def swapped(part: object) -> object:
         return unchecked_replace(part, fn=as_traced) if part is loss else part
 
     return setup._replace(learner=jax.tree.map(swapped, setup.learner, is_leaf=lambda x: x is loss))
 
 
-def _paid(loss: Custom, action: Any, outcome: Any) -> Any:
+def _paid(loss: Custom, action: Array, outcome: Array) -> Array:
     return loss(action, outcome)
 
 
-def _snapshot(leaf: Any) -> Any:
+def _snapshot(leaf: object) -> object:
     """Results of one table share one copy of it."""
     if not isinstance(leaf, np.ndarray):
         return leaf

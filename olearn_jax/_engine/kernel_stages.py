@@ -106,6 +106,15 @@ def fits_in_memory(plan: Plan, launches: int) -> bool:
     return launches * plan.offsets[-1] <= machine.memory() // 2
 
 
+def add_draws(program: Program, source: Source, start: Result | None = None) -> tuple:
+    """Add "remember" and "draw", and return the slots of the memory, the process and the rounds."""
+    sides = program.arguments[1:3]
+    memory, process = program.add("remember", _remember, rows=(sides, start), source=source)
+    given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
+    drawn = program.add("draw", _draw, carried=process, **given, is_hot=True, source=source)
+    return memory, process, drawn
+
+
 def add_opening(
     program: Program, source: Source, records: Any, start: Result | None = None
 ) -> tuple[Any, Drawn, Carry]:
@@ -114,13 +123,10 @@ def add_opening(
     Returns the slots that `match_of` takes, those of the drawn rounds, and those of the carry.
     """
     learner, adversary, seed, *_ = program.arguments
-    sides = adversary, seed
-    memory, process = program.add("remember", _remember, rows=(sides, start), source=source)
-    given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
-    drawn = program.add("draw", _draw, carried=process, **given, is_hot=True, source=source)
+    memory, process, drawn = add_draws(program, source, start)
     program.window = drawn
     carry = program.add("start", _start, rows=(learner, seed, drawn, records), dtype=source.dtype)
-    players = learner, sides if source.reacts else None
+    players = learner, (adversary, seed) if source.reacts else None
     return players, drawn.round, carry._replace(memory=memory, process=process)
 
 

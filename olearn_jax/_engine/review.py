@@ -1,14 +1,17 @@
 """One finished game in hindsight: its regret against a comparator, or under the real loss."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
 
 from olearn_jax._core.context import EMPTY
-from olearn_jax._core.module import cast_floats
+from olearn_jax._core.module import PyTree, cast_floats
+from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine import comparing, devices, loops, solving
 from olearn_jax._engine.draws import checksum
@@ -16,7 +19,7 @@ from olearn_jax._engine.match import Movements
 from olearn_jax._engine.measure import MEMBERS, Measure
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Regrets, Result
-from olearn_jax._engine.solving import Sequence
+from olearn_jax._engine.sequences import Sequence, require_concrete, sequences_of
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Comparator, Solution
@@ -28,13 +31,13 @@ class Setup(NamedTuple):
 
     learner: Learner
     adversary: Adversary
-    seed: Any
+    seed: Seed
     rounds: int
-    dtype: Any
+    dtype: DTypeLike
     movements: Movements | None = None
 
     def play(self, records: Records, start: Result | None = None) -> Result:
-        given: Any = *self[:3], start, self.movements, records
+        given: tuple = *self[:3], start, self.movements, records
         with devices.placed(lambda: devices.numbers_drawn(self.adversary, self.dtype), given):
             return loops.play(*given, rounds=self.rounds, dtype=self.dtype)
 
@@ -45,7 +48,7 @@ class Review:
     def __init__(self, setup: Setup, measure: Measure, played: Result) -> None:
         self.setup, self.measure, self.played = setup, measure, played
 
-    def regrets(self, comparator: Comparator | None, curve: bool = False) -> tuple[Regrets, Any]:
+    def regrets(self, comparator: Comparator | None, curve: bool = False) -> tuple[Regrets, PyTree]:
         """The regrets against the comparator, or else the online one, and if asked their curve."""
         measure, played, learner = self.measure, self.played, self.setup.learner
         if comparator is None:
@@ -59,7 +62,7 @@ class Review:
         given = comparator, game, sequence, played.history
         return regrets, comparing.regret_history(*given) if curve else None
 
-    def expert_regret(self) -> Any:
+    def expert_regret(self) -> Array:
         losses, awake = self._experts_losses
         if awake is not None:
             return jnp.asarray(self.regrets_by_round.sum(0), self.setup.dtype)
@@ -86,28 +89,25 @@ class Review:
     def _experts_sequence(self) -> Sequence:
         if not self.measure.is_pooled:
             return self._sequence
-        return Sequence(
-            self._sequence.outcomes, EMPTY.replace(advice=self._kept(MEMBERS)), None, None
-        )
+        return Sequence(self._sequence.outcomes, EMPTY.replace(advice=self._kept(MEMBERS)))
 
     @functools.cached_property
     def _sequence(self) -> Sequence:
         _, adversary, seed, rounds, dtype, _ = self.setup
         solving.require_solvable(adversary, rounds, dtype)
-        sequence = solving.sequence_of(adversary, seed, rounds, dtype)
-        if sequence.checksum is not None and is_concrete(
-            process := self.played._rest.carry.process
-        ):
+        (sequence,) = sequences_of(adversary, [seed], rounds, dtype)
+        process = self.played._rest.carry.process
+        if sequence.checksum is not None and is_concrete(process):
             solving.require_same_process(adversary, sequence, checksum(process))
         return sequence._replace(outcomes=self._kept("outcomes")) if adversary.reacts else sequence
 
     def _kept(self, name: str) -> np.ndarray:
-        solving.require_concrete(self.played.loss)
+        require_concrete(self.played.loss)
         history = self.played.history if name in self.played.history else self._replayed
         return np.asarray(history[name])
 
     @functools.cached_property
-    def _replayed(self) -> dict[str, Any]:
+    def _replayed(self) -> dict[str, Array]:
         """Another program may round differently, and an adversary may react to that."""
         learner, adversary = cast_floats(self.setup[:2], self.setup.dtype)
         again = self.setup.play(self.measure.keeping_play(Records(), learner, adversary))

@@ -1,14 +1,16 @@
 """The comparator protocol."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Module, Record, grids
+from olearn_jax._core.module import Module, PyTree, Record, Scalar, grids
 from olearn_jax._protocol.games import Game
 from olearn_jax.against import Movement
 from olearn_jax.comparators._hindsight import first_rounds
+
+Rounds = tuple[np.ndarray, Context]  # The outcomes and the contexts of a whole sequence.
 
 
 class Solution(Record):
@@ -20,9 +22,9 @@ class Solution(Record):
         gap: How far `loss` can be above the true optimum.
     """
 
-    loss: Any
-    point: Any
-    gap: Any
+    loss: Scalar
+    point: PyTree
+    gap: Scalar
 
 
 class Prefixes(NamedTuple):
@@ -31,12 +33,6 @@ class Prefixes(NamedTuple):
     losses: np.ndarray
     whole: Solution
     points: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, solutions: list[Solution], has_points: bool = True) -> "Prefixes":
-        has_points = has_points and all(np.ndim(x.point) == 1 for x in solutions)
-        points = np.array([x.point for x in solutions]) if has_points else None
-        return cls(np.array([x.loss for x in solutions], float), solutions[-1], points)
 
 
 class Comparator(Module):
@@ -76,11 +72,16 @@ class Comparator(Module):
         raise NotImplementedError
 
     def _solve_prefixes(
-        self, game: Game, outcomes: np.ndarray, context: Context, ends: np.ndarray
-    ) -> Prefixes:
+        self, game: Game, sequences: list[Rounds], ends: np.ndarray
+    ) -> list[Prefixes]:
         """A class that overrides `solve` and not this is solved afresh for each prefix."""
-        solutions = [self.solve(game, *first_rounds((outcomes, context), end)) for end in ends]
-        return Prefixes.of(solutions, self.mixes and not self.moves)
+        found = []
+        for rounds in sequences:
+            each = [self.solve(game, *first_rounds(rounds, end)) for end in ends]
+            has_points = self.mixes and not self.moves and all(np.ndim(x.point) == 1 for x in each)
+            points = np.array([x.point for x in each]) if has_points else None
+            found.append(Prefixes(np.array([x.loss for x in each], float), each[-1], points))
+        return found
 
     def _movements(self, ends: np.ndarray) -> Movement | None:
         """Arrays of how far it may move in the first rounds up to each end."""
@@ -91,7 +92,3 @@ class Comparator(Module):
     def _name_for(self, own: str) -> str:
         """The name of a regret against it, given that of the learner's own comparator."""
         return self.name
-
-    def _most_prefixes(self, game: Game, context: Context) -> float:
-        """For how many rounds one game can afford to solve every prefix."""
-        return 2000

@@ -8,8 +8,9 @@ from olearn_jax._core.context import Context
 from olearn_jax._core.module import field
 from olearn_jax._protocol.games import Game
 from olearn_jax.against import Movement
-from olearn_jax.comparators._base import Comparator, Prefixes, Solution
-from olearn_jax.comparators._hindsight import Hindsight, project_each, require_defined
+from olearn_jax.comparators._base import Comparator, Prefixes, Rounds, Solution
+from olearn_jax.comparators._domains import domain_of
+from olearn_jax.comparators._hindsight import Hindsight, require_defined
 
 # Points that were computed in float32 may be this far outside the domain.
 _ROUNDING = 1e-6
@@ -43,6 +44,11 @@ class BestSequence(Comparator):
         return Solution(losses[np.arange(len(losses)), experts].sum(), experts, 0.0)
 
     def _solve_prefixes(
+        self, game: Game, sequences: list[Rounds], ends: np.ndarray
+    ) -> list[Prefixes]:
+        return [self._prefixes(game, *x, ends) for x in sequences]
+
+    def _prefixes(
         self, game: Game, outcomes: np.ndarray, context: Context, ends: np.ndarray
     ) -> Prefixes:
         losses = Hindsight(game, outcomes, context).expert_losses()
@@ -51,9 +57,6 @@ class BestSequence(Comparator):
         if (is_infinite := losses == np.inf).any():
             least[_least_losses(is_infinite.T.astype(float), stretches)[1:] > 0] = np.inf
         return Prefixes(least[ends - 1], self.solve(game, outcomes, context))
-
-    def _most_prefixes(self, game: Game, context: Context) -> float:
-        return np.inf
 
 
 class Moving(Comparator):
@@ -121,7 +124,7 @@ class Moving(Comparator):
         shape = len(outcomes), past.size_in(past.domain) if has_size else points.shape[1]
         if points.shape != shape:
             raise ValueError(f"Moving's points must have shape {shape}, not {points.shape}")
-        distances = np.linalg.norm(project_each(past.domain, points) - points, axis=1)
+        distances = np.linalg.norm(domain_of(past.domain).project(points) - points, axis=1)
         if (outside := distances > _ROUNDING * np.linalg.norm(points, axis=1)).any():
             raise ValueError(
                 f"Moving's point for round {outside.argmax() + 1} is outside the learner's "
@@ -130,15 +133,11 @@ class Moving(Comparator):
         return Solution(require_defined(past.losses(points)).sum(), points, 0.0)
 
     def _solve_prefixes(
-        self, game: Game, outcomes: np.ndarray, context: Context, ends: np.ndarray
-    ) -> Prefixes:
-        whole = self.solve(game, outcomes, context)
-        return Prefixes(
-            Hindsight(game, outcomes, context).losses(whole.point).cumsum()[ends - 1], whole
-        )
-
-    def _most_prefixes(self, game: Game, context: Context) -> float:
-        return np.inf
+        self, game: Game, sequences: list[Rounds], ends: np.ndarray
+    ) -> list[Prefixes]:
+        wholes = [self.solve(game, *x) for x in sequences]
+        totals = (Hindsight(game, *x).losses(self._path).cumsum()[ends - 1] for x in sequences)
+        return list(map(Prefixes, totals, wholes))
 
 
 def _finite_excess(losses: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The best point for a convex loss with kinks."""
 
-from typing import Any
-
 import numpy as np
 
 from olearn_jax.comparators._base import Solution
-from olearn_jax.comparators._hindsight import Hindsight, project
-from olearn_jax.comparators._newton import all_constraints, limits_of
+from olearn_jax.comparators._domains import Domain
+from olearn_jax.comparators._hindsight import Hindsight
 from olearn_jax.losses import Absolute, Hinge, Percentage, Pinball
+from olearn_jax.sets import ConvexSet
 
 TWO_PIECES = (Absolute, Hinge, Percentage, Pinball)
 TOLERANCE = 1e-9
@@ -17,7 +16,7 @@ _FARTHEST = 1e12
 
 
 def cutting_planes(
-    past: "Hindsight | _NearKinks | InGroups", domain: Any, start: np.ndarray
+    past: "Hindsight | _NearKinks | InGroups", domain: Domain, start: np.ndarray
 ) -> Solution:
     """Kelley's method: a linear programme in which each round pays the highest of its tangents.
 
@@ -32,16 +31,15 @@ def cutting_planes(
         squares = (gradients**2).sum(1)
         beyond = start - gradients * (2 * losses / np.where(squares > 0, squares, 1))[:, None]
         programme.add_tangents(beyond, *past.tangents(beyond), squares > 0)
-    limits = limits_of(domain, start.size)
-    for constraint in all_constraints(limits) if limits else ():
-        programme.add_constraint(constraint)
+    if type(domain.set).constraints is not ConvexSet.constraints:  # A user's may have none.
+        programme.add_constraints(**domain.set.constraints(start.size))
 
     best, least, floor, reach = start, losses.sum(), -np.inf, 1e3
     for _ in range(_PROGRAMMES):
         if (solved := programme.solve(reach)) is None:
             break
         point, modelled, is_held_back = solved
-        inside = project(domain, point)
+        inside = domain.project(point[None])[0]
         losses, gradients = past.tangents(inside)
         if losses.sum() < least:
             best, least = inside, losses.sum()
@@ -59,14 +57,14 @@ def cutting_planes(
     return Solution(least, best, max(least - floor, 0.0))
 
 
-def from_nearby(past: Hindsight, domain: Any, start: np.ndarray, crossings: float) -> Solution:
+def from_nearby(past: Hindsight, domain: Domain, start: np.ndarray, crossings: float) -> Solution:
     """For a loss of two pieces, from a start beyond which about so many rounds pass their kink.
 
     Only the rounds that are near their kink enter the programme one by one. The others pay their
     tangents, which is exact if none of them passes it (Portnoy and Koenker 1997).
     """
     # A solution lies on some kinks, where a tangent shows neither piece.
-    start = start + 1e-6 * (project(domain, np.full(start.size, 1 / start.size)) - start)
+    start = start + 1e-6 * (domain.project(np.full((1, start.size), 1 / start.size))[0] - start)
     losses, gradients = past.tangents(start)
     # Where a hinge is flat, its tangent at 0 is the other piece.
     at_zero, slopes = past.tangents(0 * start)
@@ -128,7 +126,7 @@ class _Programme:
         self.centre, self.rounds, self.unit = centre, len(losses), abs(losses).mean() or 1.0
         slopes = abs(gradients).mean(0)
         self.steps = self.unit / np.where(slopes > 0, slopes, slopes.max() or self.unit)
-        self.rows: dict[str, list] = {"ineq": [], "eq": []}
+        self.rows: list[tuple] = []
 
     def add_tangents(
         self, points: np.ndarray, losses: np.ndarray, gradients: np.ndarray, wanted: np.ndarray
@@ -139,49 +137,49 @@ class _Programme:
         at_centre = (losses + (gradients * (self.centre - points)).sum(1))[wanted]
         slopes = sparse.csr_array(gradients[wanted] * self.steps / self.unit)
         own = sparse.eye_array(self.rounds, format="csr")[np.flatnonzero(wanted)]
-        self.rows["ineq"].append((sparse.hstack([slopes, -own]), -at_centre / self.unit))
+        self.rows.append((sparse.hstack([slopes, -own]), -at_centre / self.unit))
         return int(wanted.sum())
 
-    def add_constraint(self, constraint: dict[str, Any]) -> None:
-        """Its tangent at the centre, which is the constraint itself if that is linear."""
-        normals = -np.atleast_2d(constraint["jac"](self.centre))
-        self._add_planes(constraint["type"], normals, constraint["fun"](self.centre))
+    def add_constraints(self, bounds: list | None, constraints: list[dict]) -> None:
+        """Their tangents at the centre, which are the constraints themselves if they are linear."""
+        for constraint in constraints:
+            normals = -np.atleast_2d(constraint["jac"](self.centre))
+            for sign in (1, -1) if constraint["type"] == "eq" else (1,):
+                self._add_planes(sign * normals, sign * constraint["fun"](self.centre))
+        if bounds is not None:
+            room = (np.array(bounds, float).T - self.centre).ravel()
+            normals = np.kron([[-1], [1]], np.eye(self.centre.size))[is_finite := np.isfinite(room)]
+            self._add_planes(normals, normals.sum(1) * room[is_finite])
 
     def add_separator(self, point: np.ndarray, nearest: np.ndarray) -> int:
         """The plane that touches the domain at the nearest point to one outside it."""
         normal = point - nearest
         if np.linalg.norm(normal) <= 10 * TOLERANCE * np.linalg.norm(point):
             return 0
-        self._add_planes("ineq", normal[None], normal @ (nearest - self.centre))
+        self._add_planes(normal[None], normal @ (nearest - self.centre))
         return 1
 
-    def _add_planes(self, kind: str, normals: np.ndarray, offsets: Any) -> None:
+    def _add_planes(self, normals: np.ndarray, offsets: np.ndarray) -> None:
         from scipy import sparse
 
         normals = normals * self.steps
         sizes = np.where(normals.any(1), abs(normals).max(1), 1)
         blank = sparse.csr_array((len(normals), self.rounds))
         matrix = sparse.hstack([sparse.csr_array(normals / sizes[:, None]), blank])
-        self.rows[kind].append((matrix, offsets / sizes))
+        self.rows.append((matrix, offsets / sizes))
 
     def solve(self, reach: float) -> tuple[np.ndarray, np.ndarray, bool] | None:
         """The best point within reach, its modelled losses, and whether more reach would help."""
         from scipy import sparse
         from scipy.optimize import linprog
 
-        size = self.centre.size
-        stacked: dict[str, Any] = {}
-        for kind, name in (("ineq", "ub"), ("eq", "eq")):
-            if self.rows[kind]:
-                matrices, limits = zip(*self.rows[kind], strict=True)
-                stacked |= {f"A_{name}": sparse.vstack(matrices), f"b_{name}": np.hstack(limits)}
+        size, (matrices, limits) = self.centre.size, zip(*self.rows, strict=True)
         found = linprog(
             np.r_[np.zeros(size), np.ones(self.rounds)],
+            sparse.vstack(matrices),
+            np.hstack(limits),
             bounds=[(-reach, reach)] * size + [(None, None)] * self.rounds,
-            options={
-                f"{side}_feasibility_tolerance": TOLERANCE / 10 for side in ("primal", "dual")
-            },
-            **stacked,
+            options={f"{x}_feasibility_tolerance": TOLERANCE / 10 for x in ("primal", "dual")},
         )
         if not found.success:
             return None

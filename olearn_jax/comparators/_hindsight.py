@@ -1,45 +1,25 @@
 """What points would have paid on a whole sequence, in float64."""
 
 import copy
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.context import Context, combined, inputs, size_of
+from olearn_jax._core.context import Context, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.tracing import compiled
 from olearn_jax._protocol.games import Game
+from olearn_jax.comparators._domains import domain_of
+from olearn_jax.comparators._linear_models import LinearModel, linear_model
+from olearn_jax.comparators._on_host import Tree, in_float64, on_host
 from olearn_jax.comparators._rules import ScoredRules, rules_of
 from olearn_jax.losses import Dot
-from olearn_jax.sets import Simplex
+from olearn_jax.sets import ConvexSet, Simplex
 
 
-def on_host(function: Callable) -> Callable:
-    """Compile once for each shape, compute in float64, and return NumPy arrays."""
-    on_device = compiled(function)
-
-    def call(*arguments: Any) -> Any:
-        with jax.core.eval_context(), jax.enable_x64(True):
-            return jax.device_get(on_device(*arguments))
-
-    return call
-
-
-project = on_host(lambda domain, point: domain.project(point))
-project_each = on_host(lambda domain, points: jax.vmap(domain.project)(points))
-extreme_point = on_host(lambda domain, direction: domain.extreme_point(direction))
-support = on_host(lambda domain, direction: domain.support(direction))
-
-
-def in_float64(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), tree)
-
-
-def first_rounds(tree: Any, count: int) -> Any:
+def first_rounds(tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda rows: rows[:count], tree)
 
 
@@ -56,8 +36,8 @@ class Hindsight:
         self.game, self.size = in_float64(rules_of(game)), vars(game).get("_size")
         self.outcomes, self.context = in_float64((outcomes, context))
         require_complete(self.outcomes, self.context)
-        self._arguments = self.game.replace(domain=None), self.outcomes, self.context
-        self._rows: Any = slice(None)
+        self._padded = self.outcomes, self.context
+        self._rows: slice | np.ndarray = slice(None)
         if isinstance(self.game, ScoredRules):
             self._require_one_price()
 
@@ -65,7 +45,8 @@ class Hindsight:
         """A user's `score` says what a point pays if its experts pay what a learner would."""
         size = self.size_in(self.domain)
         try:
-            stated = _of_rivals(*self._arguments, project(self.domain, np.full(size, 1 / size)))
+            equal = domain_of(self.domain).project(np.full((1, size), 1 / size))[0]
+            stated = _of_rivals(*self.arguments, equal)
             is_known = stated is None or np.allclose(stated, self.expert_losses(), 1e-9, 1e-9)
         except (TypeError, AttributeError):  # It reads the learner's state.
             is_known = False
@@ -79,21 +60,31 @@ class Hindsight:
     def only(self, rounds: np.ndarray) -> "Hindsight":
         """Some of the rounds. Its programs get the last one repeated, and so keep their shapes."""
         part = copy.copy(self)
-        part._rows = np.minimum(np.arange(len(self._arguments[1])), len(rounds) - 1)
-        kept = jax.tree.map(lambda x: x[rounds[part._rows]], (self.outcomes, self.context))
-        part._arguments = self._arguments[0], *kept
-        part.outcomes, part.context = first_rounds(kept, len(rounds))
+        part._rows = np.minimum(np.arange(len(self._padded[0])), len(rounds) - 1)
+        part._padded = jax.tree.map(lambda x: x[rounds[part._rows]], (self.outcomes, self.context))
+        part.outcomes, part.context = first_rounds(part._padded, len(rounds))
+        vars(part).pop("model", None)
         return part
 
     @property
-    def domain(self) -> Any:
+    def arguments(self) -> tuple[Game, np.ndarray, Context]:
+        """What a compiled program takes."""
+        return self.game.replace(domain=None), *self._padded
+
+    @functools.cached_property
+    def model(self) -> LinearModel | None:
+        loss, rows = self.game.loss if type(self.game) is Game else None, inputs(self.context)
+        return linear_model(loss, self.outcomes, None if rows is None else np.asarray(rows))
+
+    @property
+    def domain(self) -> ConvexSet:
         return Simplex() if self.game.domain is None else self.game.domain
 
     @property
     def is_linear(self) -> bool:
         return is_linear(self.game, self.context)
 
-    def size_in(self, domain: Any) -> int:
+    def size_in(self, domain: ConvexSet) -> int:
         first = jax.tree.map(lambda rows: rows[0], (self.outcomes, self.context))
         if inputs(self.context) is None and not self.is_linear:
             if size := self.size or domain._size() or self.domain._size():
@@ -116,29 +107,24 @@ class Hindsight:
             return self.outcomes
         return require_defined(self._of_each_expert())
 
+    @np.errstate(all="ignore")
     def _of_each_expert(self) -> np.ndarray:
+        if self.model:
+            return self.model.terms(self.model.rows, self.model.targets[:, None])[0]
         if inputs(self.context) is not None and type(self.game) is Game:
-            return _of_inputs(*self._arguments)
-        return _of_vertices(*self._arguments, np.eye(self.size_in(self.domain))).T
+            return _of_inputs(*self.arguments)
+        return _of_vertices(*self.arguments, np.eye(self.size_in(self.domain))).T
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         """Each round's loss, at one point or at a point for each round."""
-        return self._by_round(_losses, points)
+        return _losses(*self.arguments, self._aligned(points))[: len(self.outcomes)]
 
     def tangents(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each round's loss and gradient, at one point or at a point for each round."""
-        return self._by_round(_tangents, points)
+        return first_rounds(_tangents(*self.arguments, self._aligned(points)), len(self.outcomes))
 
-    def derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the Hessian of the total loss."""
-        rows: Any = inputs(self.context)
-        is_plain = self.game.loss is not None and type(self.game) is Game
-        function = _by_the_action if is_plain and np.ndim(rows) == 2 else _derivatives
-        return function(*self._arguments, point, len(self.outcomes))
-
-    def _by_round(self, function: Callable, points: np.ndarray) -> Any:
-        found = function(*self._arguments, points[self._rows] if points.ndim == 2 else points)
-        return first_rounds(found, len(self.outcomes))
+    def _aligned(self, points: np.ndarray) -> np.ndarray:
+        return points[self._rows] if points.ndim == 2 else points
 
 
 def specialists_losses(
@@ -176,42 +162,20 @@ def require_complete(outcomes: np.ndarray, context: Context) -> None:
         )
 
 
-def _each_round(function: Callable, outcomes: Array, context: Context, points: Array) -> Any:
+def each_round(
+    function: Callable[..., Tree], outcomes: Array, context: Context, points: Array
+) -> Tree:
     return jax.vmap(function, (0 if points.ndim == 2 else None, 0, 0))(points, outcomes, context)
 
 
 @on_host
 def _losses(game: Game, outcomes: Array, context: Context, points: Array) -> Array:
-    return _each_round(game.loss_of, outcomes, context, points)
+    return each_round(game.loss_of, outcomes, context, points)
 
 
 @on_host
-def _tangents(game: Game, outcomes: Array, context: Context, points: Array) -> Any:
-    return _each_round(jax.value_and_grad(game.loss_of), outcomes, context, points)
-
-
-@on_host
-def _derivatives(game: Game, outcomes: Array, context: Context, point: Array, count: Array) -> Any:
-    counts = jnp.arange(len(outcomes)) < count
-    gradient = jax.grad(lambda x: _each_round(game.loss_of, outcomes, context, x).sum(where=counts))
-    slope, change = jax.linearize(gradient, point)
-    return slope, lax.map(change, jnp.eye(point.size))
-
-
-@on_host
-def _by_the_action(game: Any, outcomes: Array, context: Context, point: Array, count: Array) -> Any:
-    """As `_derivatives`, from each round's two derivatives in its action, which is one number.
-
-    XLA forms the product, since on a busy machine NumPy's threads wait long for one another.
-    """
-
-    def derivatives(point: Array, outcome: Array, context: Context) -> Any:
-        return jax.jvp(lambda a: jax.grad(game.loss)(a, outcome), [combined(point, context)], [1.0])
-
-    found = _each_round(derivatives, outcomes, context, point)
-    slopes, bends = (jnp.where(jnp.arange(len(outcomes)) < count, x, 0) for x in found)
-    rows: Any = inputs(context)
-    return slopes @ rows, (rows.T * bends) @ rows
+def _tangents(game: Game, outcomes: Array, context: Context, points: Array) -> tuple:
+    return each_round(jax.value_and_grad(game.loss_of), outcomes, context, points)
 
 
 @on_host
@@ -222,9 +186,9 @@ def _of_inputs(game: Game, outcomes: Array, context: Context) -> Array:
 
 @on_host
 def _of_rivals(game: ScoredRules, outcomes: Array, context: Context, point: Array) -> Array | None:
-    return _each_round(game.rivals_losses, outcomes, context, point)
+    return each_round(game.rivals_losses, outcomes, context, point)
 
 
 @on_host
 def _of_vertices(game: Game, outcomes: Array, context: Context, vertices: Array) -> Array:
-    return lax.map(lambda vertex: _each_round(game.loss_of, outcomes, context, vertex), vertices)
+    return lax.map(lambda vertex: each_round(game.loss_of, outcomes, context, vertex), vertices)

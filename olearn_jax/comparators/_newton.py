@@ -1,105 +1,68 @@
-"""The best point for a smooth convex loss."""
-
-from typing import Any
+"""The best points for a smooth convex loss, on many sequences and their first rounds at once."""
 
 import numpy as np
 
-from olearn_jax.comparators._base import Solution
-from olearn_jax.comparators._following import projected_step
-from olearn_jax.comparators._hindsight import Hindsight, on_host, project, support
-from olearn_jax.sets._base import ConvexSet, linear_constraint
+from olearn_jax.comparators._domains import Domain
+from olearn_jax.comparators._totals import Totals
 
-_STEPS = 100
-_HALVINGS = 50
-_MOST_BOUNDS = 100  # With more, compiling the domain's own projection is quicker than SLSQP.
+_STEPS, _HALVINGS = 100, 50
+_ROUNDING = 1e-12  # As a share of the loss. Daily returns lose digits in a logarithm.
 _RIDGE = 1e-13
-_ROUNDING = 8 * np.finfo(float).eps
-_projected_step = on_host(projected_step)
+_GAP = 1e-9  # The gap, as a share of the loss, at which a prefix is solved.
 
 
-def newton(past: Hindsight, domain: Any, point: np.ndarray) -> Solution:
+def newton(
+    totals: Totals,
+    domain: Domain,
+    points: np.ndarray,
+    ends: np.ndarray,
+    scales: np.ndarray,
+    is_exact: bool,
+) -> tuple[np.ndarray, ...]:
     """Newton's method, with each step's quadratic model minimised over the domain.
 
+    Returns the losses, the points, the gaps and which are unsolved, along the axes (sequence, end).
     The gap is Frank and Wolfe's, max_u g.(x - u), which convexity proves. Where the domain is
-    unbounded and that is infinite, it is the squared Newton decrement, an estimate.
+    unbounded and that is infinite, it is the squared Newton decrement, an estimate. `scales` has a
+    plain point's loss in a round, for where the best one fits almost perfectly. Unless it
+    `is_exact`, the search ends at a small gap, and not only where rounding stops it.
     """
-    limits, losses = limits_of(domain, point.size), past.losses(point)
+    is_active, floor = np.ones(points.shape[:2], bool), scales * ends
+    best = totals.at(points, ends * is_active, has_hessian=True)
+    decrement = np.where(best.gradient.any(2), np.inf, 0)
     for remaining in reversed(range(_STEPS)):
-        gradient, hessian = past.derivatives(point)
-        if not (np.isfinite(gradient).all() and np.isfinite(hessian).all() and hessian.any()):
-            decrement = np.inf if gradient.any() else 0.0
+        slopes = best.gradient.reshape(-1, points.shape[2])
+        gap = np.vecdot(best.gradient, best.point) + domain.support(-slopes).reshape(floor.shape)
+        is_estimated = ~np.isfinite(gap) & (not domain.set.is_bounded)
+        gap = np.where(np.isfinite(gap), gap, np.where(is_estimated, decrement, np.inf))
+        if totals.is_never_negative:
+            gap = np.where(is_estimated, gap, np.fmin(gap, best.loss))
+        is_solved = gap * np.where(is_estimated, 100, 1) <= _GAP * (best.size + 1e-4 * floor)
+        is_solved &= np.isfinite(best.loss + floor)
+        diagonal = abs(best.hessian.diagonal(0, 2, 3))
+        is_active &= np.isfinite(best.loss + best.gradient.sum(2) + best.hessian.sum((2, 3)))
+        is_active &= (diagonal.max(2) > 1e-250) & (is_exact | ~is_solved)
+        if not (remaining and is_active.any()):
             break
-        if limits is None or (limits["bounds"] is not None and point.size > _MOST_BOUNDS):
-            step = _projected_step(domain, point, gradient, hessian)
-        else:
-            step = _model_step(limits, point, gradient, hessian)
-        decrement, noise = abs(gradient @ step), _ROUNDING * abs(losses).sum()
+        diagonal = np.where(diagonal > 1e-250, diagonal, diagonal.max(2, keepdims=True))
+        metric = best.hessian + _RIDGE * diagonal[..., None] * np.eye(points.shape[2])
+        step = np.zeros_like(points)
+        given = best.point[is_active], best.gradient[is_active], metric[is_active]
+        step[is_active] = domain.least_of_model(*given) - given[0]
+        fall = abs(np.vecdot(best.gradient, step))
+        # Where the method converges so fast, the Hessian hardly changes any more.
+        is_quick = ((1000 * fall < decrement) & (decrement < np.inf))[is_active].all()
+        decrement, before = np.where(is_active, fall, decrement), best.loss.copy()
+        noise, is_trying = _ROUNDING * (best.size + 1e-18 * floor), is_active & (fall < np.inf)
         for length in 0.5 ** np.arange(_HALVINGS):
-            trial = project(domain, point + length * step)
-            if (paid := past.losses(trial)).sum() <= losses.sum() + noise:
+            if not is_trying.any():
                 break
-        else:
-            break
-        if not remaining:
-            break
-        point, losses, gain = trial, paid, losses.sum() - paid.sum()
-        if gain <= noise:
-            gradient, _ = past.derivatives(point)
-            break
-    gap = gradient @ point + support(domain, -gradient)
-    if not np.isfinite(gap):
-        gap = np.inf if domain.is_bounded else decrement
-    return Solution(losses.sum(), point, max(gap, 0.0))
-
-
-def _model_step(
-    limits: dict[str, Any], point: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
-) -> np.ndarray:
-    """SLSQP is given coordinates in which the Hessian is the identity, as it first assumes."""
-    from scipy.optimize import minimize
-
-    diagonal = abs(hessian.diagonal())
-    units = np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max() or 1.0))
-    spectrum, axes = np.linalg.eigh(hessian / np.outer(units, units))
-    basis = axes / np.sqrt(abs(spectrum) + _RIDGE * abs(spectrum).max()) / units[:, None]
-    # SLSQP's tolerances are absolute, so the unconstrained step is given length 1.
-    length = np.linalg.norm(gradient @ basis)
-    if length == 0:
-        return np.zeros_like(point)
-    slope, basis = gradient @ basis / length, basis * length
-
-    def moved(constraint: dict[str, Any]) -> dict[str, Any]:
-        norms = np.linalg.norm(np.atleast_2d(constraint["jac"](point)) @ basis, axis=1)
-        norms = np.where(norms > 0, norms, 1) if len(norms) > 1 else np.ones(1)
-        return {
-            "type": constraint["type"],
-            "fun": lambda z: constraint["fun"](point + basis @ z) / norms,
-            "jac": lambda z: constraint["jac"](point + basis @ z) @ basis / norms[:, None],
-        }
-
-    found = minimize(
-        lambda z: (z @ (slope + z / 2), slope + z),
-        np.zeros_like(point),
-        jac=True,
-        method="SLSQP",
-        constraints=[moved(each) for each in all_constraints(limits)],
-        options={"ftol": 1e-30, "maxiter": 30},
-    )
-    return basis @ np.nan_to_num(found.x)
-
-
-def limits_of(domain: Any, size: int) -> dict[str, Any] | None:
-    """None for a user's set that states no constraints, which is then known by its projection."""
-    return None if type(domain).constraints is ConvexSet.constraints else domain.constraints(size)
-
-
-def all_constraints(limits: dict[str, Any]) -> list[dict[str, Any]]:
-    """A set's constraints, with its finite bounds as one more."""
-    if limits["bounds"] is None:
-        return limits["constraints"]
-    low, high = np.array(limits["bounds"], float).T
-    offsets = np.concatenate([-low, high])
-    finite = np.isfinite(offsets)
-    normals = np.vstack([-np.eye(low.size), np.eye(low.size)])[finite]
-    sides = [linear_constraint("ineq", normals, offsets[finite])] if finite.any() else []
-    return limits["constraints"] + sides
+            points = best.point + length * step
+            points[is_trying] = domain.project(points[is_trying])
+            trial = totals.at(points, ends * is_trying, has_hessian=not is_quick)
+            is_better = is_trying & (trial.loss <= before + noise)
+            for kept, new in zip(best, trial[: 5 - is_quick], strict=False):
+                kept[is_better] = new[is_better]
+            is_trying &= ~is_better & (length * fall > noise)
+        is_active &= before - best.loss > noise
+    return best.loss, best.point, np.where(np.isnan(gap), np.inf, gap.clip(0)), ~is_solved

@@ -1,6 +1,6 @@
 """Comparators that are computed as the game goes, in memory that does not grow with its rounds."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, NoReturn
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from olearn_jax._core.module import Record, field, select
 from olearn_jax._core.score import Sum
 from olearn_jax.against import Interval, Rank, Rival, Swap
 from olearn_jax.comparators._base import Comparator
-from olearn_jax.comparators._hindsight import on_host
+from olearn_jax.comparators._on_host import on_host
 
 
 class Tracker(Record):
@@ -49,7 +49,7 @@ class Online(Comparator):
         """From every round's regrets against the experts: the regret so far, and the last point."""
         return _track(self, regrets)
 
-    def solve(self, *_: Any) -> Any:  # type: ignore[override]
+    def solve(self, *_: object) -> NoReturn:  # type: ignore[override]
         raise TypeError(
             f"{type(self).__name__} depends on what the learner plays; give it to ol.run"
         )

@@ -62,8 +62,8 @@ BY_ROUND, SURROGATES = LOSSES[:, None] - EXPERTS, LINEARISED.cumsum(0).max(1)[EN
 
 
 def test_a_run_solves_its_regret_when_it_is_read(monkeypatch):
-    solves, solve = [], _fixed._best_point
-    monkeypatch.setattr(_fixed, "_best_point", lambda *x: solves.append(1) or solve(*x))
+    solves, solve = [], _fixed.best_points
+    monkeypatch.setattr(_fixed, "best_points", lambda *x: solves.append(1) or solve(*x))
     outcomes = Y.copy()
     result = ol.run(LEARNER, Table(outcomes, advice=X))
     outcomes[:] = 0
@@ -72,7 +72,7 @@ def test_a_run_solves_its_regret_when_it_is_read(monkeypatch):
     assert_allclose(result.expert_regret, BY_ROUND.sum(0))
     assert not solves
     assert_allclose([result.regret, result.expected_regret], REGRETS[-1], 1e-6)
-    assert f"regret={result.regret}" in repr(result) and len(solves) == 1
+    assert f"regret={result.regret:.6g}" in repr(result) and len(solves) == 1
 
 
 def test_histories_are_true_too():
@@ -96,7 +96,7 @@ def test_a_study_has_both_regrets_and_the_surrogate_solves_nothing(monkeypatch, 
     table = ol.stats.summary(study, holdout=0)
     assert_allclose(table.loc["trick", "regret"], REGRETS[-1], 1e-6)
 
-    monkeypatch.delattr(_fixed, "_best_point")
+    monkeypatch.delattr(_fixed, "best_points")
     online = ol.sweep(learners, TABLE, comparator=Surrogate(), **options)
     assert list(online["comparator"]) == ["best mixture (linearised)", "best expert"]
     assert_allclose(online["regret_curve"], study["surrogate_regret_curve"])
@@ -240,7 +240,7 @@ def test_a_loss_is_solved_as_it_was_played(monkeypatch):
     scale, factors = 1.0, np.full(2, 0.5)
     with monkeypatch.context() as patch:
         patch.setattr(
-            _fixed, "_best_point", lambda *_: pytest.fail("it was solved before it was read")
+            _fixed, "best_points", lambda *_: pytest.fail("it was solved before it was read")
         )
         learner = LEARNER.replace(loss=lambda a, y: scale * (factors * (a - y) ** 2).sum())
         result = ol.run(learner, TABLE)

@@ -25,8 +25,11 @@ def test_a_constant_beside_a_date(domain):
     centred, outcomes = np.c_[np.ones(500), t], t / 500 + RANDOM.normal(size=500) / 100
     expected = [np.linalg.lstsq(centred[:n], outcomes[:n])[1][0] for n in ends]
     for dates in 2460000 + t / 1440, 1.7e9 + t:
-        given = ol.Game(Square(), domain), outcomes, ol.Context(features=np.c_[np.ones(500), dates])
-        assert_allclose(BestPoint()._solve_prefixes(*given, ends).losses, expected, 1e-6)
+        given = (
+            ol.Game(Square(), domain),
+            [(outcomes, ol.Context(features=np.c_[np.ones(500), dates]))],
+        )
+        assert_allclose(BestPoint()._solve_prefixes(*given, ends)[0].losses, expected, 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A comparator in a sweep: how far it moves, and the regrets against it."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import jax
@@ -9,7 +10,7 @@ from jax.typing import ArrayLike
 
 from olearn_jax._core.module import cast_floats
 from olearn_jax._engine import comparing, solving
-from olearn_jax._engine.devices import round_shapes
+from olearn_jax._engine.devices import numbers_drawn, round_shapes
 from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.match import Movements, loss_rounding
 from olearn_jax._engine.measure import Measure
@@ -17,13 +18,15 @@ from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
-from olearn_jax._engine.solving import Sequence, Solved, Solver
+from olearn_jax._engine.sequences import Sequence, sequences_of
+from olearn_jax._engine.solving import Solved, Solver
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.tiles import TiledJob
 from olearn_jax.comparators import Comparator
 from olearn_jax.comparators._hindsight import require_complete, specialists_losses
 
 _OF_THE_LOSS = "loss", "loss_rounding"
+_NUMBERS_AT_ONCE = 2**20  # In the sequences that are drawn and solved together.
 
 
 def movements_in(job: Job, measure: Measure, ends: np.ndarray, dtype: np.dtype) -> Movements | None:
@@ -55,7 +58,7 @@ def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: np.d
         if measure.corrects:
             comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
         if measure.is_default and "awake" in learner.reads:
-            require_complete(*solving.sequence_of(adversary, job.seed_at(0), rounds, dtype)[:2])
+            require_complete(*sequences_of(adversary, job.seeds[:1], rounds, dtype)[0][:2])
     if measure.solved and not measure.is_default:
         solving.require_solvable(adversary, rounds, dtype)
         game, context = measure.solved_game(learner), round_shapes(adversary, dtype)[1]
@@ -66,19 +69,30 @@ def compare(measured: list[tuple[TiledJob, Measure]], solver: Solver) -> None:
     """For jobs with one opponent, put the true regrets after the solver's ends in their reports."""
     job, request = measured[0][0].job, measured[0][0].request
     comparisons = [_Comparison(*x, solver) for x in measured]
-    for index in range(len(job.sequences)):
-        sides = job.sequences.at(index), job.seed_at(index), request.rounds, request.dtype
-        sequence = functools.cache(functools.partial(solving.sequence_of, *sides))
+    numbers = request.rounds * numbers_drawn(job.sequences.at(0), request.dtype)
+    follows = any(solving.follows_adversary(x.comparator) for x in comparisons if x.comparator)
+    count = 1 if follows else max(_NUMBERS_AT_ONCE // numbers, 1)
+    for first in range(0, len(job.sequences), count):
+        indices = range(len(job.sequences))[first : first + count]
+        sequences = functools.cache(functools.partial(_drawn, measured[0][0], indices))
         for comparison in comparisons:
             with comparison.measure.naming_the_cure():
-                comparison.solve(index, sequence)
+                comparison.solve(indices, sequences)
     for comparison in comparisons:
         with comparison.measure.naming_the_cure():
             comparison.apply()
 
 
+def _drawn(tiled: TiledJob, indices: range) -> list[Sequence]:
+    job, request, found = tiled.job, tiled.request, []
+    how = request.rounds, request.dtype, bool(tiled.runs.report["on_kernel"].any())
+    for _, (*alike,) in itertools.groupby(indices, lambda index: index // len(job.seeds)):
+        found += sequences_of(job.sequences.at(alike[0]), job.seed_at(np.array(alike)), *how)
+    return found
+
+
 class _Comparison:
-    """One job's solutions, which are gathered sequence by sequence."""
+    """One job's solutions, which are gathered batch by batch."""
 
     def __init__(self, tiled: TiledJob, measure: Measure, solver: Solver) -> None:
         self.job, self.request, self.report = tiled.job, tiled.request, tiled.runs.report
@@ -102,20 +116,22 @@ class _Comparison:
         with measure.naming_the_cure():
             comparing.require_best_point(measure, 0, self.report)
 
-    def solve(self, index: int, shared: Callable[[], Sequence]) -> None:
+    def solve(self, indices: range, shared: Callable[[], list[Sequence]]) -> None:
         adversary, given = self.job.sequences.template, (self.request.rounds, self.request.dtype)
-        rival = self.comparator and _rival(self.job, self.comparator, index, *given)
+        rival = self.comparator and _rival(self.job, self.comparator, indices[0], *given)
         # A comparator that was given needs no members' forecasts.
         is_plain = rival and not (self.measure.is_default or self.has_experts or adversary.reacts)
         if self.measure.needs_play(adversary) and not is_plain:
-            for setting in range(len(self.learners)):
+            for index, setting in itertools.product(indices, range(len(self.learners))):
                 self._solve_replay(rival, setting, index)
             return
-        if (sequence := shared()).checksum is not None:
+        sequences = dict(zip(indices, shared(), strict=True))
+        for index, sequence in sequences.items() if "checksum" in self.report else ():
             solving.require_same_process(adversary, sequence, self.report["checksum"][:, index, -1])
         for settings in self.alike.values():
-            if rival and self._solve(rival, settings, index, sequence) and self.has_experts:
-                game = solving.sized(self.games[settings[0]], sequence)
+            solved = self._solve(rival, settings, sequences) if rival else []
+            for index in solved if self.has_experts else ():
+                game = solving.sized(self.games[settings[0]], sequence := sequences[index])
                 totals = specialists_losses(game, *sequence[:2])[0].cumsum(0)[self.solver.ends - 1]
                 at = np.array(settings)[:, None], index, self.rows
                 paid = comparing.total_loss({x: self.report[x][at] for x in _OF_THE_LOSS})
@@ -144,7 +160,7 @@ class _Comparison:
             curve = np.asarray(review.regrets(None)[1])[ends - 1]
             self.report["regret"][at] = self.report["expected_regret"][at] = curve
         else:
-            self._solve(rival, [setting], index, review.solved_sequence)
+            self._solve(rival, [setting], {index: review.solved_sequence})
 
     def apply(self) -> None:
         if self.comparator is None:
@@ -162,21 +178,25 @@ class _Comparison:
             self.report["tightest_bound"][(*run, -1)] = tightest
 
     def _solve(
-        self, rival: Comparator, settings: list[int], index: int, sequence: Sequence
-    ) -> bool:
-        """Returns whether there is a solution."""
+        self, rival: Comparator, settings: list[int], sequences: dict[int, Sequence]
+    ) -> list[int]:
+        """Returns the indices of those that have a solution."""
+        indices = list(sequences)
         try:
-            solved, best = self.solver.solve(rival, self.games[settings[0]], sequence)
+            found = self.solver.solve(rival, self.games[settings[0]], list(sequences.values()))
         except ValueError:
-            if not self.is_bad[settings, index].all():
+            if len(indices) > 1:
+                return [n for n in indices if self._solve(rival, settings, {n: sequences[n]})]
+            if not self.is_bad[settings, indices].all():
                 raise
             if self.has_experts:  # The data that stopped the runs stops the comparator too.
-                self.report["expert_regret"][settings, index] = np.nan
-            return False
-        self.solved[:, settings, index] = np.array(solved, float)[:, None]
-        if self.wants_points:
-            self.points |= {(setting, index): best.whole.point for setting in settings}
-        return True
+                self.report["expert_regret"][settings, indices] = np.nan
+            return []
+        for index, (solved, best) in zip(indices, found, strict=True):
+            self.solved[:, settings, index] = np.array(solved)[:, None]
+            if self.wants_points:
+                self.points |= {(setting, index): best.whole.point for setting in settings}
+        return indices
 
     def _setup(self, setting: int, index: int) -> Setup:
         request, seed = self.request, self.job.seed_at(index)

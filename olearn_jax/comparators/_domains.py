@@ -1,0 +1,138 @@
+"""Convex sets as the solvers use them: in float64, and with a point in each row of an array."""
+
+import numpy as np
+
+from olearn_jax.comparators._on_host import in_float64, point_by_point
+from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
+
+_project = point_by_point(lambda domain, x: domain.project(x))
+_project_in = point_by_point(lambda domain, x, metric: domain.project_in(x, metric))
+_extreme_point = point_by_point(lambda domain, x: domain.extreme_point(x))
+
+
+class Domain:
+    """Any set, through its own methods. The subclasses for the common sets compile nothing."""
+
+    def __init__(self, points: ConvexSet) -> None:
+        self.set = in_float64(points)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        return _project(self.set, points)
+
+    def extreme_points(self, directions: np.ndarray) -> np.ndarray:
+        return _extreme_point(self.set, directions)
+
+    def support(self, directions: np.ndarray) -> np.ndarray:
+        points = self.extreme_points(directions)
+        return np.where((points == 0) | (directions == 0), 0, points * directions).sum(1)
+
+    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+        """The point x + s of the set at which slope.s + s' metric s / 2 is least."""
+        return _project_in(self.set, x - _solve(metric, slope), metric)
+
+
+class _Ball(Domain):
+    set: Ball
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        return points / np.maximum(_lengths(points) / float(self.set.radius), 1)
+
+    def extreme_points(self, directions: np.ndarray) -> np.ndarray:
+        lengths = _lengths(directions)
+        return directions / np.where(lengths == 0, 1, lengths) * float(self.set.radius)
+
+    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+        """Newton's method on the constraint's multiplier (Moré and Sorensen 1983)."""
+        radius = float(self.set.radius)
+        pull = np.maximum(-np.vecdot(slope, x)[:, None], 0) / radius**2
+        multiplier = np.where(_lengths(x) > 0.999 * radius, pull, 0)
+        for _ in range(30):
+            shifted = metric + multiplier[..., None] * np.eye(x.shape[1])
+            point = x - _solve(shifted, slope + multiplier * x)
+            excess = (length := _lengths(point)) / radius - 1
+            if not (is_off := (excess > 1e-11) | (multiplier > 0) & (excess < -1e-14)).any():
+                break
+            softness = np.vecdot(point / length, _solve(shifted, point / length))[:, None]
+            multiplier = np.where(is_off, np.fmax(multiplier + excess / softness, 0), multiplier)
+        return point
+
+
+class _Box(Domain):
+    keeps_sum = False
+
+    def __init__(self, points: ConvexSet, low: object, high: object) -> None:
+        self.set, self.low, self.high = points, np.asarray(low, float), np.asarray(high, float)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        self.set._require_size(points.shape[1])
+        return np.clip(points, self.low, self.high)
+
+    def extreme_points(self, directions: np.ndarray) -> np.ndarray:
+        return self.project(np.where(directions == 0, 0, np.copysign(np.inf, directions)))
+
+    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+        """The primal active-set method. It takes a face's projected best if that is lower."""
+
+        def model(point: np.ndarray) -> np.ndarray:
+            return np.vecdot(point - x, slope + np.matvec(metric, point - x) / 2)[:, None]
+
+        found, rows, point, least = x.copy(), np.arange(len(x)), x, np.full((len(x), 1), np.inf)
+        free = (self.low < x) & (x < self.high)
+        for _ in range(10 * x.shape[1] + 10):
+            move, pull = self._on_face(slope + np.matvec(metric, point - x), metric, free)
+            stop = np.clip(target := point + move, self.low, self.high)
+            room = np.where(stop == target, 1, (stop - point) / move)
+            is_blocked = (length := room.min(1, keepdims=True)) < 1
+            partway = np.clip(point + length * move, self.low, self.high)
+            partway, leap = np.where(room == length, stop, partway), self.project(target)
+            leaps = is_blocked & (model(leap) < model(partway))
+            found[rows] = point = np.where(leaps, leap, partway)
+            stays = np.where(leaps, (self.low < leap) & (leap < self.high), room > length)
+            gains = ~free & np.where(pull < 0, point < self.high, (pull > 0) & (point > self.low))
+            free = np.where(is_blocked, free & stays, free | gains)
+            # A face that is no lower than the last was opened by rounding.
+            goes_on = is_blocked | gains.any(1, keepdims=True) & (model(point) < least)
+            state = rows, x, slope, metric, point, free, np.where(is_blocked, least, model(point))
+            rows, x, slope, metric, point, free, least = (each[goes_on[:, 0]] for each in state)
+            if not rows.size:
+                break
+        return found
+
+    def _on_face(self, slope: np.ndarray, metric: np.ndarray, free: np.ndarray) -> tuple:
+        """The best move of the free coordinates, and the slope that then remains."""
+        moves = np.c_[free, np.full(len(free), self.keeps_sum)]  # The last is the sum's multiplier.
+        system = np.ones((*moves.shape, moves.shape[1]))
+        system[:, :-1, :-1], system[:, -1, -1] = metric, 0
+        face = np.where(moves[:, None] & moves[..., None], system, np.eye(moves.shape[1]))
+        move = -_solve(face, moves * np.c_[slope, np.zeros(len(slope))])
+        return move[:, :-1], slope + np.matvec(system[:, :-1], move)
+
+
+class _Simplex(_Box):
+    keeps_sum = True
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        points = points - points.max(1, keepdims=True)
+        levels = (np.sort(points)[:, ::-1].cumsum(1) - 1) / np.arange(1, points.shape[1] + 1)
+        masses = points - levels.max(1, keepdims=True)
+        masses = np.where(masses < np.finfo(float).eps, 0, masses)  # So that a zero stays one.
+        return masses / masses.sum(1, keepdims=True)
+
+    def extreme_points(self, directions: np.ndarray) -> np.ndarray:
+        return 1.0 * (np.arange(directions.shape[1]) == directions.argmax(1, keepdims=True))
+
+
+def domain_of(points: ConvexSet) -> Domain:
+    if type(points) is Simplex:
+        return _Simplex(points, 0, np.inf)
+    if type(points) is Box:
+        return _Box(points, points.low, points.high)
+    return _Ball(points) if type(points) is Ball and points.p == 2 else Domain(points)
+
+
+def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
+
+
+def _lengths(points: np.ndarray) -> np.ndarray:
+    return np.hypot.reduce(points, 1, keepdims=True, initial=0)
