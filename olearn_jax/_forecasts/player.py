@@ -194,7 +194,7 @@ class Player:
             self.coming.advice[first],
             self.coming.awake[first],
             np.full(shape, np.nan),
-            np.int32(first),
+            first.astype(np.int32),
             first == 0,
         )
         return None if self.is_stacked else self.rules, carry, event
