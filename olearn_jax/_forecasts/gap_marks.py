@@ -40,7 +40,9 @@ def refuse_gap_marks(
     """Each series has its own scale. What an earlier run has accepted stays."""
     ends = np.full((2, rows.series.max(initial=0) + 1), np.nan)
     for end, pick in zip(ends, (np.fmin, np.fmax), strict=True):
-        pick.at(end, rows.series, pick(pick.reduce(rows.advice, 1), rows.outcomes))
+        by_row = 1 if len(end) > 1 else None  # All cells at once are faster.
+        extremes = pick.reduce(rows.advice, by_row, initial=np.nan)
+        pick.at(end, rows.series, pick(extremes, rows.outcomes))
     for series in np.flatnonzero(np.isin(ends, _MARKS).any(0)):
         at = np.flatnonzero(rows.series == series)
         values = np.c_[np.where(rows.levels[at] > 0, rows.advice[at], np.nan), rows.outcomes[at]]

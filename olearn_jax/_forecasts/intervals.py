@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
-from scipy.special import stdtrit
 
 from olearn_jax._forecasts.rows import NONE, Rows
 from olearn_jax._forecasts.steps import Row, Rule, Step
@@ -37,6 +36,8 @@ class Coverage(Rule):
 
     @classmethod
     def at(cls, levels: np.ndarray) -> "Coverage":
+        from scipy.special import stdtrit  # It is slow to import, and most calls need no intervals.
+
         return cls(levels, stdtrit(np.arange(1, _MEMORY + 1)[:, None], (1 + levels) / 2))
 
     def init(self, experts: int, key: Array) -> Tracked:

@@ -11,7 +11,7 @@ from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.columns import counters, is_point_forecast, require_one_step
 from olearn_jax._forecasts.frames import as_forecasts, as_numbers, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, issued_and_known, ticks_of
-from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, joined, joint_keys
+from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, joined
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, SavedRun
 from olearn_jax._forecasts.view import View
@@ -194,16 +194,14 @@ def _spelt_alike(names: Iterable[Hashable], known: Sequence[str] = ()) -> list:
 def _outcomes_in(table: pd.DataFrame, names: Names, ids: np.ndarray, time: np.ndarray) -> Outcomes:
     column = table.get([names.target], pd.DataFrame(np.nan, table.index, [0]))
     values = as_numbers("outcomes", column, "an unknown outcome").to_numpy()[:, 0]
-    known = np.flatnonzero(~np.isnan(values))
-    (keys,) = joint_keys((ids[known], time[known]))
-    _, first, same = np.unique(keys, return_index=True, return_inverse=True)
-    for at in np.flatnonzero(values[known] != values[known[first]][same])[:1]:
-        row, other = table.iloc[known[at]], values[known[first[same[at]]]]
+    known = pd.DataFrame({"ids": ids, "time": time, "y": values}).dropna().drop_duplicates()
+    for row in known.index[known.duplicated(["ids", "time"])][:1]:
+        first, second, *_ = known["y"][(known["ids"] == ids[row]) & (known["time"] == time[row])]
         raise ValueError(
-            f"{_named(row, [*names.series, names.time])} has two outcomes, {other:g} and "
-            f"{values[known[at]]:g}; give one, or name more columns in series="
+            f"{_named(table.iloc[row], [*names.series, names.time])} has two outcomes, {first:g} "
+            f"and {second:g}; give one, or name more columns in series="
         )
-    return Outcomes(ids[known[first]], time[known[first]], values[known[first]])
+    return Outcomes(*(known[name].to_numpy() for name in known))
 
 
 def _second_table(

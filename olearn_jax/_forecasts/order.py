@@ -37,6 +37,8 @@ def time_levels(index: pd.Index) -> list[pd.Index]:
 
 def require_order(levels: list[pd.Index], index: pd.Index) -> None:
     """Text such as 01/02/2020 has several readings, of which one must be in order."""
+    if index.dtype.kind in "iufmM" and index.is_monotonic_increasing:
+        return
     rows = np.arange(len(index))
     for reading in itertools.product(*map(_readings, levels)):
         order = np.lexsort([rows, *reversed([*itertools.chain(*reading)])])

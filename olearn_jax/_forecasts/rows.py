@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 NONE = -1
 EARLIEST, LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -28,13 +29,13 @@ class Rows(NamedTuple):
         return Rows(*(x[rows] for x in self))
 
     def awake(self, rows: np.ndarray | list[int] | slice = slice(None)) -> np.ndarray:
-        return np.where(self._is_missing(rows), 0, self.levels[rows])
+        return np.where(np.isnan(np.atleast_3d(self.advice)[rows, :, 0]), 0, self.levels[rows])
 
     def anyone_awake(self) -> np.ndarray:
-        return (~self._is_missing(slice(None)) & (self.levels > 0)).any(1)
-
-    def _is_missing(self, rows: np.ndarray | list[int] | slice) -> np.ndarray:
-        return np.isnan(self.advice[rows] if self.advice.ndim == 2 else self.advice[rows, :, 0])
+        """The first expert settles most rows."""
+        found = ~np.isnan(np.atleast_3d(self.advice)[:, 0, 0]) & (self.levels[:, 0] > 0)
+        found[~found] = self.awake(~found).any(1)
+        return found
 
 
 class Outcomes(NamedTuple):
@@ -55,20 +56,18 @@ class Outcomes(NamedTuple):
 
 
 def joint_keys(*pairs: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
-    """For each pair of arrays (series, time), integers that sort by series and then by time."""
+    """For each pair of arrays (series, time), keys that sort by series and then by time."""
+    if not any(series.any() for series, _ in pairs):
+        return [time for _, time in pairs]
     series, times = map(np.concatenate, zip(*pairs, strict=True))
     distinct, ranks = np.unique(times, return_inverse=True)
     ends = np.cumsum([len(time) for _, time in pairs])
     return np.split(series.astype(np.int64) * len(distinct) + ranks, ends[:-1])
 
 
-def later_in_series(series: np.ndarray, counts: np.ndarray | bool = True) -> np.ndarray:
-    """For each row, how many of the rows that count come after it in its series."""
-    order = np.argsort(series, kind="stable")
-    running = np.broadcast_to(counts, series.shape)[order].cumsum()
-    later = np.empty(len(series), int)
-    later[order] = running[np.searchsorted(series[order], series[order], "right") - 1] - running
-    return later
+def later_in_series(series: np.ndarray) -> np.ndarray:
+    """For each row, how many come after it in its series."""
+    return pd.Series(series).groupby(series).cumcount(ascending=False).to_numpy()
 
 
 def padded(values: np.ndarray, blank: float, *sizes: int) -> np.ndarray:

@@ -39,11 +39,11 @@ class Schedule(NamedTuple):
         learnt = learnt[np.lexsort((rows.known[learnt], series[learnt]))]
         asked = np.flatnonzero(is_open & (held == NONE))
 
-        # Several rows may forecast one outcome, which counts once.
-        is_last = np.append(np.diff(rows.known[learnt]) != 0, True)[: len(learnt)]
-        distinct = learnt[is_last | (np.diff(series[learnt], append=NONE) != 0)]
-        recent = distinct[later_in_series(series[distinct]) < revisable]
-        np.minimum.at(settled, series[recent], rows.known[recent] - 1)
+        if revisable:  # Several rows may forecast one outcome, which counts once.
+            is_last = np.append(np.diff(rows.known[learnt]) != 0, True)[: len(learnt)]
+            distinct = learnt[is_last | (np.diff(series[learnt], append=NONE) != 0)]
+            recent = distinct[later_in_series(series[distinct]) < revisable]
+            np.minimum.at(settled, series[recent], rows.known[recent] - 1)
         known, issued, ends = joint_keys(
             (series[learnt], rows.known[learnt]),
             (series[asked], rows.issued[asked]),
@@ -54,8 +54,8 @@ class Schedule(NamedTuple):
         sources[asked] = np.searchsorted(known, issued, "right") - firsts[series[asked]]
 
         is_due = rows.known <= settled[series]
-        is_overdue = is_open & is_due & ~is_known
-        is_given_up = is_overdue & (later_in_series(series, is_overdue) >= MOST_WAITING)
+        stays_open, overdue = is_open & ~is_due, np.flatnonzero(is_open & is_due & ~is_known)
+        stays_open[overdue] = later_in_series(series[overdue]) < MOST_WAITING
         return cls(
             learnt.astype(np.int32),
             (np.arange(len(learnt)) - firsts[series[learnt]]).astype(np.int32),
@@ -63,7 +63,7 @@ class Schedule(NamedTuple):
             np.searchsorted(known, ends, "right") - firsts[:-1],
             sources,
             held,
-            is_open & ~(is_due & is_known) & ~is_given_up,
+            stays_open,
             (held != NONE) | (rows.issued <= settled[series]),
             deadlines,
         )

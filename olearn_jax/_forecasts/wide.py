@@ -64,7 +64,8 @@ def lay_out(
         late, values = _later_outcomes(earlier, truth, numbers, index, repeated)
 
     # Rows laid out for days to come stay new. Under a delay they cannot, having let time pass.
-    is_filled = ~(np.isnan(table.to_numpy()).all(1) & np.isnan(values).all(1))
+    is_filled = ~np.isnan(values).all(1)
+    is_filled[~is_filled] = ~np.isnan(table.to_numpy()[~is_filled]).all(1)
     filled = max(int(np.flatnonzero(is_filled).max(initial=-1)) + 1, repeated, 0 if earlier else 1)
     seen = len(index) if timing.has_delay else filled
     issued, known, deadlines = timing.of(index, repeated, seen, clock)
