@@ -26,7 +26,6 @@ from olearn_jax._core.version import VERSION as _VERSION
 from olearn_jax._engine.result import Result
 from olearn_jax._engine.run import run
 from olearn_jax._engine.saving import load_state, save_state
-from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
 from olearn_jax._learners.convex.adagrad import AdaGrad
 from olearn_jax._learners.convex.ader import Ader
 from olearn_jax._learners.convex.base import PointLearner
@@ -76,6 +75,7 @@ from olearn_jax.against import Movement
 if _TYPE_CHECKING:
     from olearn_jax._analysis.conformance import check_learner
     from olearn_jax._forecasts.combine import Combined, combine, combine_long
+    from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
 
 __version__ = _VERSION
 __all__ = [
@@ -176,6 +176,8 @@ def __getattr__(name: str) -> object:
         return _import_module("olearn_jax._analysis.conformance").check_learner
     if name in ("Combined", "combine", "combine_long"):
         return getattr(_import_module("olearn_jax._forecasts.combine"), name)
+    if name in ("CombinedQuantiles", "combine_quantiles"):
+        return getattr(_import_module("olearn_jax._forecasts.quantiles"), name)
     if name in ("plots", "stats"):
         return _import_module(f"olearn_jax.{name}")
     raise AttributeError(f"module 'olearn_jax' has no attribute {name!r}")

@@ -1,15 +1,13 @@
-"""`combine_quantiles` and its result. Like `combine`, it imports pandas only when it is called."""
-
-from __future__ import annotations
+"""`combine_quantiles` and its result."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
-    from olearn_jax._forecasts.hub import Hub
+from olearn_jax._forecasts.frames import require_columns
+from olearn_jax._forecasts.hub import VALUE, Hub, Reading, read_hub
+from olearn_jax._forecasts.weighted_median import combined_quantiles, scores_by_task
 
 
 def combine_quantiles(
@@ -22,7 +20,7 @@ def combine_quantiles(
     horizon_length: str | float | None = None,
     lag: str | float | None = None,
     exclude: str | Sequence[Hashable] = (),
-) -> CombinedQuantiles:
+) -> "CombinedQuantiles":
     """Combine the quantile forecasts of a hub by a weighted median. Its quantiles never cross.
 
     All levels, places and horizons of one target share the weights exp(R / (2 sqrt(V))). R sums a
@@ -41,9 +39,6 @@ def combine_quantiles(
         lag: How long after its date an outcome is reported, such as "14D".
         exclude: The models to leave out, such as the hub's own ensembles, and any columns.
     """
-    from olearn_jax._forecasts.hub import VALUE, Reading, read_hub
-    from olearn_jax._forecasts.weighted_median import combined_quantiles
-
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     how = Reading(target, time, issued, horizon_length, lag, exclude)
     hub = read_hub(model_output, oracle_output, how)
@@ -76,19 +71,10 @@ class CombinedQuantiles:
             by: The columns whose values get rows of their own, such as "location", or [] for none.
                 By default they are the horizon, and the target if there are several.
         """
-        import pandas as pd
-
-        from olearn_jax._forecasts.frames import require_columns
-        from olearn_jax._forecasts.hub import VALUE
-        from olearn_jax._forecasts.weighted_median import scores_by_task
-
         cells = self._hub.task_labels
         if by is None:
-            by = [
-                x
-                for x in cells.filter([*self._hub.labels[:-1], "horizon"])
-                if cells[x].nunique() > 1
-            ]
+            usual = cells.filter([*self._hub.labels[:-1], "horizon"])
+            by = [x for x in usual if cells[x].nunique() > 1]
         names = list(by) if isinstance(by, list | tuple) else [by]
         require_columns("model_output", cells, {"by": names})
         scores = scores_by_task(self._hub, self.predictions[VALUE].to_numpy())
