@@ -14,7 +14,7 @@ _WORDINGS = {
     r"convert it with astype\(float\)": "list the experts with --columns",
     r"convert (it|them),? (as )?with pd\.to_datetime": "give --date-format",
     r"or drop this one": "or --exclude this one",
-    r"Move an hour to the times": "Write an hour into the dates, or --exclude it",
+    r"Move it to the times or leave it out": "Write it into the dates or --exclude it",
     r"; an? \w+ \w+ is NaN": "; leave the cell empty if it is not known",
     r"give it NaN": "give it an empty cell",
     r"\bexperts=": "--columns",

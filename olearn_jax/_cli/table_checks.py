@@ -54,9 +54,9 @@ def refuse_hidden_issues(read: Table, series: Sequence[str] = ()) -> None:
     times = read.experts.index.get_level_values(0)
     ids = pd.MultiIndex.from_arrays([np.zeros(len(times)), *(read.keys[x] for x in series)])
     for name, cells in read.others.items():
-        if cells.dtype.kind in "iuf" and cells.duplicated().any():
+        if not (are_dates := holds_dates(cells)) and cells.duplicated().any():
             require_one_step([pd.Index(cells, name=name)], "numbers", np.zeros(len(cells)))
-        elif times.inferred_type.startswith("datetime") and holds_dates(cells):
+        elif are_dates and times.inferred_type.startswith("datetime"):
             ours = pd.Series(pd.to_datetime(times, utc=True))
             if _skip_outcomes(ours, _dates_near(ours, as_text(cells)), ids.factorize()[0]):
                 raise ValueError(

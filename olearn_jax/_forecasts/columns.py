@@ -9,6 +9,8 @@ import pandas as pd
 
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.labels import ticks_of
+from olearn_jax._tables.dates import holds_dates
+from olearn_jax._tables.sample import ROWS_OF_PROOF, may_name_label
 
 # What Nixtla's packages put after a model's name.
 _QUANTILE = re.compile(r"(.+?)(?:(-q-)|[-_]ql|_q(?=.+_d))(\d*\.?\d+)(?:_d[\d.]+)?")
@@ -17,7 +19,8 @@ _PARAMETER = re.compile(
     r"(.+?)-(?:loc|scale|df|logits|log_mu|total_count|beta_[lr]|(?:spline|quantile)_\w+_\d+"
     r"|(?:mu|std|lambda|weight|probs|total_count)-\d+)"
 )
-_HORIZON = r"h|(\w+_)?(horizon\w*|lead(time)?|steps?|ahead)([_ ]\w+)?"
+_BAND = re.compile(r"(.+)_(?:lower|upper)")  # As in Prophet's yhat_lower.
+_HORIZON = r"f?h|(.+[_ ])?(horizon\w*|lead(time)?|steps?|\w*ahead)([_ ].+)?"
 _CUTOFF = r"(\w+_)?(cutoff|origin|issued?)(_\w+)?"
 _OF_ISSUE = re.compile(f"{_HORIZON}|{_CUTOFF}|fold|window", re.I)
 _NO_MODEL = re.compile(rf"{_CUTOFF}|index|level_\d|Unnamed: \d+", re.I)
@@ -26,7 +29,7 @@ _COUNTER = re.compile(f"{_OF_ISSUE.pattern}|{_NO_MODEL.pattern}", re.I)
 
 def describes_model(name: str, names: Collection[str]) -> bool:
     """Whether it is a quantile, an interval's end or a parameter of another column's forecast."""
-    found = (x.fullmatch(name) for x in (_QUANTILE, _INTERVAL_END, _PARAMETER))
+    found = (x.fullmatch(name) for x in (_QUANTILE, _INTERVAL_END, _PARAMETER, _BAND))
     return any(x and (x[1] in names or f"{x[1]}-median" in names) for x in found)
 
 
@@ -58,11 +61,16 @@ def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | No
             is_count = is_cycle or (is_run and (low == 1 or (low == 0 and (is_even or is_fold))))
             if is_count or known or _NO_MODEL.fullmatch(names[at]) or _is_far(table, at, others):
                 found.append(name)
-        elif is_cycle and is_run and high > max(low, 1) and _is_far(table, at, others):
+            continue
+        # Among whole numbers, a forecast may well rise by 1 in each row.
+        is_serial = is_run and len(counts) == len(table) >= ROWS_OF_PROOF
+        is_serial = is_serial and any(_has_fractions(x) for _, x in table.items())
+        is_count = (is_cycle and is_run and high > low) or is_serial or may_name_label(names[at])
+        if is_count and high > 1 and _is_far(table, at, others):
             raise ValueError(
                 f"the column {shown(name)} counts from {low} to {high}, unlike the forecasts. Move "
-                "an hour to the times, and for a horizon give issued=; if it is a model's, convert "
-                "it with astype(float)"
+                "it to the times or leave it out, and for a horizon give issued=; if it is a "
+                "model's, convert it with astype(float)"
             )
     return found
 
@@ -83,13 +91,17 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
     for column in columns:
         name, values = str(column.name), column.dropna().unique()
         # Text under a name such as "origin" is likelier a place.
-        pattern = _HORIZON if values.dtype.kind == "O" else _OF_ISSUE.pattern
-        is_named = re.fullmatch(pattern, name, re.I) and not _has_fractions(column)
-        tells = bool(is_named) and [*values] not in ([], [0], [1])
+        is_words = values.dtype.kind == "O" and not holds_dates(values)
+        is_named = re.fullmatch(_HORIZON if is_words else _OF_ISSUE.pattern, name, re.I)
+        steps = [re.sub(r"\D", "", str(x)) if is_words else x for x in values[:2]]
+        is_one_step = steps in ([], [0], [1], ["0"], ["1"])
+        tells = bool(is_named) and not (is_one_step or _has_fractions(column))
         if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
-                other, ticks = ticks_of(name, column)
-                tells |= other == kind and bool((ticks < times).all())
+                other, ticks = ticks_of(name, column.dropna())
+                leads = times[column.notna()] - ticks
+                is_alike = other.split()[0] == kind.split()[0]  # With a time zone or without.
+                tells |= is_alike and leads.min() >= 0 and leads.max() > 0
         if tells or (values.dtype.kind == "m" and kind != "durations"):
             raise ValueError(
                 f"the column {shown(name)} suggests that rows were issued before earlier outcomes "

@@ -127,11 +127,15 @@ def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.Data
     if found[time].dtype != keys[time].dtype:
         raise ValueError(f"{shown(time)} holds dates in one table, and numbers in the other")
     shared = [x for x in keys if x in found and x not in (issued, HORIZON, AS_OF)]
-    for name in (x for x in shared if x != time and not keys[x].isin(found[x]).any()):
-        raise ValueError(
-            f"the two tables have no {shown(name)} in common: one has {keys[name].iloc[0]!r}, and "
-            f"the other {found[name].iloc[0]!r}"
-        )
+    for name in (x for x in shared if x != time):
+        ours, theirs = (x[name][~x[name].isin(y[name])] for x, y in ((keys, found), (found, keys)))
+        if len(ours) and len(theirs):
+            strays = f"one has {ours.iloc[0]!r}, and the other {theirs.iloc[0]!r}"
+            if len(ours) == len(keys):
+                raise ValueError(f"the two tables have no {shown(name)} in common: {strays}")
+            if name != "target":  # A target without outcomes gets a warning of its own.
+                lost = f"the {shown(name)} of some forecasts has no outcomes"
+                warnings.warn(f"{lost}; check how the two tables spell it: {strays}", stacklevel=4)
     found[AS_OF] = found.get(AS_OF, found[time])
     found[VALUE] = as_numbers("oracle_output", oracle[[how.outcome]], "an unknown outcome")
     pairs = keys[shared].assign(_task=keys.index).merge(found, on=shared)

@@ -104,6 +104,13 @@ def issued_and_known(
     return kind, ticks, cutoffs, np.maximum(ticks, cutoffs + 1)
 
 
+def require_common_time(outcomes: np.ndarray, forecasts: np.ndarray) -> None:
+    """Times of outcomes that lie among those of the forecasts, but meet none, are all lost."""
+    places = np.sort(outcomes).searchsorted(forecasts)
+    if ((places > 0) & (places < len(outcomes))).any() and not np.isin(outcomes, forecasts).any():
+        raise ValueError("no time of outcomes is a time of the table; check their hours and zones")
+
+
 def time_of(kind: str, ticks: np.int64) -> object:
     """The reverse of `ticks_of`, for a message."""
     if kind == "numbers":

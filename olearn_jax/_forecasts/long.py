@@ -10,7 +10,7 @@ import pandas as pd
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.columns import counters, is_point_forecast, require_one_step
 from olearn_jax._forecasts.frames import as_forecasts, as_numbers, require_columns, shown
-from olearn_jax._forecasts.labels import as_ids, issued_and_known, ticks_of
+from olearn_jax._forecasts.labels import as_ids, issued_and_known, require_common_time, ticks_of
 from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, joined
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, SavedRun
@@ -41,7 +41,11 @@ def lay_out(
     earlier: SavedRun | None,
 ) -> tuple[Call, View]:
     """`tau` is the level of the quantile that the loss aims at."""
-    needs_target = outcomes is None and earlier is None
+    # A later call may lack the target, but its outcomes must not pass for a new expert.
+    first_target = (earlier and earlier.clock.get("target")) or str(names.target)
+    targets = first_target.casefold(), str(names.target).casefold()
+    has_outcomes = any(str(x).casefold() in targets for x in require_columns("table", given, {}))
+    needs_target = outcomes is None and (earlier is None or has_outcomes)
     needed = names._asdict() | {"time": [names.time], "target": [names.target] * needs_target}
     table, index = require_columns("table", given, needed), given.index
     cutoffs = [x for x in (*table, *index.names) if str(x).lower() == "cutoff" and x != names.time]
@@ -80,7 +84,8 @@ def lay_out(
     if outcomes is None and not names.model:
         truth = _outcomes_in(table, names, own, time)
     else:
-        truth = _second_table(whole if outcomes is None else outcomes, names, ids, kind, time)
+        wanted = np.append(time, earlier.rows.time) if earlier else time
+        truth = _second_table(whole if outcomes is None else outcomes, names, ids, kind, wanted)
 
     # A row with no forecast may be one for a day to come, and so stays new.
     at, values = order[forecasts.notna().any(axis=1).to_numpy()[order]], truth.at(own, time)
@@ -109,7 +114,7 @@ def lay_out(
         outcomes=truth if earlier else None,
         deadlines=np.stack([settled, np.full_like(settled, LATEST)]),
         settings={"layout": "long", **timing},
-        clock={"label_kind": kind, "ids": ids},
+        clock={"label_kind": kind, "ids": ids, "target": first_target},
     )
     cells = np.full((len(table), 1), NONE, np.int32)
     cells[at, 0] = call.numbers_after(earlier)
@@ -231,8 +236,7 @@ def _second_table(
             f"{', '.join(strays.iloc[0])} have no series; check how the two tables spell them",
             stacklevel=4,
         )
-    if ((wanted >= time.min()) & (wanted <= time.max())).any() and not np.isin(time, wanted).any():
-        raise ValueError("no time of outcomes is a time of the table; check their hours and zones")
+    require_common_time(time, wanted)
     pairs = pd.Series(partners, name="series").reset_index().merge(pd.DataFrame(found._asdict()))
     return Outcomes(*(pairs[name].to_numpy() for name in ("index", "time", "values")))
 

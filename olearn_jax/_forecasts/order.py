@@ -11,6 +11,7 @@ from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.labels import keys_of
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_LONGEST_STEP = 5
 _TWELVE_HOURS = r"(\d+)((?::\d\d)*) ?([ap])m\b"
 _DATE = re.compile(r"\d{4}-\d\d\b|\d+[-/. ]\w+[-/., ]+\d\d")
 # By its values alone, an hour cannot be told from the number of a shop.
@@ -41,7 +42,8 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
         return
     rows = np.arange(len(index))
     for reading in itertools.product(*map(_readings, levels)):
-        order = np.lexsort([rows, *reversed([*itertools.chain(*reading)])])
+        keys = [x for x in itertools.chain(*reading) if (x != x[0]).any()]
+        order = np.lexsort([rows, *reversed(keys), *_turns(keys)])
         if (order == rows).all():
             return
     row = (order != rows).argmax()
@@ -50,6 +52,20 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
         "Sort the rows, oldest first; for several series, use combine_long or --series. If the "
         "labels are not times, leave them out with reset_index(drop=True) or --exclude"
     )
+
+
+def _turns(keys: list[np.ndarray]) -> list[np.ndarray]:
+    """How often the coarsest key has come round, as from the year 99 to 00 or from week 52 to 1.
+
+    Labels that also began at 0 or 1 may be several series, and a leap may be to an earlier turn.
+    """
+    if not keys or (key := keys[0]).dtype.kind not in "if":
+        return []
+    if key[0] <= 1 or (np.diff(key) > _LONGEST_STEP).any():
+        return []
+    has_no_year = len(keys) == 1 or (len(keys) == 2 and (np.diff(key) == 0).any())
+    is_last = np.isin(key[:-1], (12, 23, 24, 52, 53, 99, 365, 366) if has_no_year else 99)
+    return [np.append(0, (is_last & np.isin(key[1:], (0, 1))).cumsum())]
 
 
 def _is_finer(level: pd.Index) -> bool:
@@ -63,7 +79,7 @@ def _readings(labels: pd.Index) -> list[list[np.ndarray]]:
         if not kind.startswith("text"):
             return [[pd.Series(keys).ffill().bfill().to_numpy()]]
     text = pd.Series(labels.map(str), dtype=object).str.lower()
-    text = text.str.replace(_MONTHS, lambda x: f" {_MONTHS.index(x[0]) // 4} ", regex=True)
+    text = text.str.replace(_MONTHS, lambda x: f" {_MONTHS.index(x[0]) // 4 + 1} ", regex=True)
     text = text.str.replace(_TWELVE_HOURS, _as_24_hours, regex=True)
     counts = (numbers := text.str.findall(r"\d+")).str.len()
     is_usual = counts == counts.mode()[0]

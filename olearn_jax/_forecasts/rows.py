@@ -28,6 +28,13 @@ class Rows(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(x[rows] for x in self))
 
+    def known_after_last_forecast(self) -> "Rows":
+        """An outcome that an issue still forecasts, as a nowcast does, is not yet known at it."""
+        if not (self.known == self.issued + 1).any():  # Every row looks ahead.
+            return self
+        latest = pd.Series(self.known).groupby([self.series, self.time]).transform("max")
+        return self._replace(known=latest.to_numpy())
+
     def awake(self, rows: np.ndarray | list[int] | slice = slice(None)) -> np.ndarray:
         return np.where(np.isnan(np.atleast_3d(self.advice)[rows, :, 0]), 0, self.levels[rows])
 

@@ -65,8 +65,9 @@ class Run:
         self._require_playable()
         self._is_open = self._after("is_open", self.call.rows.anyone_awake())
         deadlines = np.where(self.is_present, call.deadlines, EARLIEST)
-        held = self._after("held", NONE)
-        self.schedule = Schedule.of(self.rows, self._is_open, held, deadlines, settings.revisable)
+        held, is_issued = self._after("held", NONE), self.described["timing"] == "issued"
+        self._timed = self.rows.known_after_last_forecast() if is_issued else self.rows
+        self.schedule = Schedule.of(self._timed, self._is_open, held, deadlines, settings.revisable)
 
         firsts = padded(np.arange(len(earlier.series) if earlier else 0), NONE, count)
         start = Start(earlier.states if earlier else {}, firsts, settings.seed, self._new_experts)
@@ -199,7 +200,7 @@ class Run:
     def _cover(self, levels: np.ndarray, saved: dict[str, np.ndarray], forecasts: bool) -> Played:
         """Each horizon of a series is played as a series of its own, on the forecasts' errors."""
         trackers, advice = self._trackers, self.predictions[:, None]
-        rows = self.rows._replace(
+        rows = self._timed._replace(
             series=trackers[self.rows.series, self._horizons],
             advice=advice,
             levels=np.ones_like(advice),

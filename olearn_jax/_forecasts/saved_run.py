@@ -24,6 +24,7 @@ class Clock(TypedDict, total=False):
     issued: int  # Its last row's.
     block: str  # And that row's block.
     ids: list[list[str]]  # The cells that name each series of a long table.
+    target: str  # And its column of outcomes.
     scores_from: int  # How many rounds came before the scores began.
 
 

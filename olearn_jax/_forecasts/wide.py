@@ -10,7 +10,7 @@ from olearn_jax._forecasts import frames
 from olearn_jax._forecasts.classes import as_classes
 from olearn_jax._forecasts.columns import counters, describes_model
 from olearn_jax._forecasts.frames import Table, matched, shown
-from olearn_jax._forecasts.labels import keys_of, rising_keys
+from olearn_jax._forecasts.labels import keys_of, require_common_time, rising_keys
 from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, joined
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, Clock, SavedRun
@@ -48,7 +48,7 @@ def lay_out(
     described = {"layout": "wide", "classes": None if classes is None else [*map(str, classes)]}
 
     if earlier is None:
-        keys, clock, unsaved = _first_clock(index)
+        keys, clock, unsaved = _first_clock(index, timing)
         is_new, repeated, late = np.ones(advice.shape[:2], bool), 0, None
         is_unlabelled = index.name is None and index.equals(pd.RangeIndex(len(index)))
         places = matched("outcomes", "row", truth.index, index, allows_more=not is_unlabelled)
@@ -113,12 +113,13 @@ def _experts_in(forecasts: Table, settings: Settings, earlier: SavedRun | None) 
     return table
 
 
-def _first_clock(index: pd.Index) -> tuple[np.ndarray, Clock, str]:
+def _first_clock(index: pd.Index, timing: Timing) -> tuple[np.ndarray, Clock, str]:
     """The rows' keys, and why the run cannot be saved, which matters only if it is to continue."""
     try:
         kind, keys = rising_keys(index)
     except ValueError as error:
-        return np.arange(len(index)), {"rounds": 0}, str(error)
+        keys = np.arange(len(index)) if timing.issued is None else index.factorize()[0]
+        return keys, {"rounds": 0}, str(error)
     return keys, {"rounds": 0, "label_kind": kind}, ""
 
 
@@ -140,6 +141,7 @@ def _later_outcomes(
     places, values = pd.Index(given).get_indexer(wanted), truth.to_numpy()
     is_hole = (places == NONE) & (np.sort(given).searchsorted(wanted) < len(given))
     matched("outcomes", "row", index[:0], index[repeated:][is_hole[repeated:]])
+    require_common_time(given, np.append(wanted, earlier.rows.time))
     rows, columns = np.nonzero(~np.isnan(values))
     known = Outcomes(numbers[columns], given[rows], values[rows, columns])
     return known, picked(values, places, np.nan)

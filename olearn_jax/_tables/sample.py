@@ -15,7 +15,7 @@ _TIME_NAME = re.compile(f"{DATE_NAME.pattern}|{'|'.join(_CALENDAR)}", re.I)
 _COUNTER_NAME = re.compile(r"t|n|i|id|index|row|round|step|#|(unnamed: [\d.]+|)", re.I)
 _WHOLE = re.compile(r"(\d+|[1-9]\d{0,2}(?:[ ,.]\d{3})+)(?:[.,]0)?")
 # Fewer rows may go in even steps by chance, and do in many a made-up forecast.
-_ROWS_OF_PROOF = 8
+ROWS_OF_PROOF = 8
 # The kinds of labels, from the worst index to the best.
 _NO_LABEL, _COMES_FIRST, _NAMED, _NAMED_DATE, _DATES = range(5)
 
@@ -70,7 +70,7 @@ class Sample(NamedTuple):
         steps = np.diff(counts)
         runs = all(steps > 0) or (all(steps < 0) and len(steps) > 1)
         is_even = _are_even(steps[steps != 0])
-        ticks, spreads = is_even and len(counts) >= _ROWS_OF_PROOF, 0 if is_even or runs else 2
+        ticks, spreads = is_even and len(counts) >= ROWS_OF_PROOF, 0 if is_even or runs else 2
         if time or (counter and runs):
             return rank * (column == 0 or ticks or len(counts) < 3 or self._is_far(column, spreads))
         numbers_rows = runs and (ticks or (len(counts) > 2 and min(counts) > 1800))  # Or years.
@@ -78,13 +78,16 @@ class Sample(NamedTuple):
 
     def _is_far(self, column: int, spreads: int) -> bool:
         """Whether it is off the other columns by 40% of their level, and by so many `spreads`."""
-        free = [not (_TIME_NAME.fullmatch(x) or _COUNTER_NAME.fullmatch(x)) for x in self.names]
-        others = [other for other in np.flatnonzero(free) if other != column][:20]
+        others = [n for n, x in enumerate(self.names) if n != column and not may_name_label(x)][:20]
         text = self.cells[[column, *others]].map(lambda cell: str(cell).replace(",", "."))
         numbers = text.apply(pd.to_numeric, errors="coerce").astype(float)
         own, theirs = numbers[column], numbers[others].T
         middle, spread = theirs.median(), (theirs.max() - theirs.min()).mean()
         return not abs(own - middle).mean() <= max(0.4 * abs(middle).mean(), spreads * spread)
+
+
+def may_name_label(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(name) or _COUNTER_NAME.fullmatch(name))
 
 
 def _counts(cells: list[object]) -> np.ndarray:

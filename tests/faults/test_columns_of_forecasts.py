@@ -48,7 +48,7 @@ def test_another_expert_may_be_perfect_or_have_the_name_of_the_outcome():
 SUFFIXES = """
     -lo-80 -hi-80 -lo-99.5 -hi-80.0 -q-10 -q-50 -q-90 _ql0.1 _ql0.5 -ql0.9 _q0.9_d1.0 -loc -scale
     -df -logits -total_count -log_mu -beta_l -beta_r -spline_knot_1 -spline_height_12
-    -quantile_knot_3 -mu-1 -std-2 -weight-1 -lambda-10 -total_count-1 -probs-2
+    -quantile_knot_3 -mu-1 -std-2 -weight-1 -lambda-10 -total_count-1 -probs-2 _lower _upper
 """.split()  # noqa: SIM905
 
 
@@ -113,6 +113,16 @@ def test_an_hour_is_no_expert():
     with pytest.raises(ValueError, match="'Hora' counts from 22 to 23"):
         ol.combine(frame, y)
     assert ol.combine(frame.set_index("Hora", append=True), y).predictions.iloc[0] == 64
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("year", 2024), ("date", 20240101 + 100 * np.arange(40)), ("obs", 101 + np.arange(40))],
+)
+def test_a_year_or_a_running_number_is_no_expert(name, values):
+    forecasts, y = table()
+    with pytest.raises(ValueError, match=f"'{name}' counts from"):
+        ol.combine(forecasts.assign(**{name: values}), y)
 
 
 def test_a_row_for_each_model():

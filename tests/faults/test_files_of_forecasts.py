@@ -48,6 +48,12 @@ def in_python(rows, **settings):
     return ol.combine(rows.drop(columns="y"), rows["y"], learner=HEDGE, **settings).predictions
 
 
+def test_horizons_may_be_spelt_as_text(run, rows):
+    for horizons in "h3", ["h1", "h2"] * 20:
+        assert "--issued" in run(rows.assign(horizon=horizons), status=1)
+    run(rows.assign(horizon="h1"))
+
+
 LABELS = {
     "date": lambda days: days.strftime("%m/%d/%Y"),
     "year": lambda days: 1980 + np.arange(40),

@@ -381,3 +381,9 @@ def test_a_hubs_files_may_be_saved_by_a_spreadsheet(olearn):
     outcomes([15.5, 16.5]).rename(columns={"target_end_date": "Day"}).to_csv("y.csv", **style)
     found = olearn("in.csv", "--outcomes", "y.csv", "--date-format", "%d/%m/%Y")
     assert_allclose(found["value"] - 0.5, PLAIN)
+
+
+def test_a_place_that_the_tables_spell_differently_is_named():
+    rows = pd.concat([forecasts(), forecasts().assign(location="US")])
+    with pytest.warns(UserWarning, match="one has 'US', and the other 'USA'"):
+        ol.combine_quantiles(rows, pd.concat([outcomes(), outcomes(location="USA")]))

@@ -20,6 +20,9 @@ LABELS = {
     "quarters": pd.Index([f"Q{1 + n % 4} {2001 + n // 4}" for n in ROUNDS]),
     **{x: DAYS.strftime(x) for x in ("%F", "%m/%d/%Y", "%d.%m.%y", "%d %B %Y", "%d%b%Y")},
     **{x: MONTHS.strftime(x) for x in ("%b-%y", "%Y %b", "%d/%m/%Y")},
+    "two-digit years": (MONTHS - pd.DateOffset(years=21)).strftime("%b-%y"),
+    "no year": DAYS.strftime("%d-%b"),
+    "weeks of a season": pd.Index((ROUNDS + 39) % 52 + 1),
     "twelve hours": pd.date_range("2020", periods=40, freq="h").strftime("%m/%d/%Y %I:%M %p"),
     "day and hour": pd.MultiIndex.from_product([DAYS[:10], [0, 6, 12, 18]], names=["day", "Hora"]),
     "year and month": pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.strftime("%b")]),
@@ -85,6 +88,44 @@ def test_series_that_follow_one_another_in_a_wide_table_are_refused():
         combined(*(x.set_axis(index) for x in table()))
 
 
+@pytest.mark.parametrize(
+    "labels", [ROUNDS % 24, MONTHS[np.r_[15:24, :12]].strftime("%b-%y")], ids=["series", "years"]
+)
+def test_labels_that_start_again_may_be_another_series_or_an_earlier_year(labels):
+    with pytest.raises(ValueError, match="oldest first"):
+        combined(*(x.set_axis(labels) for x in table(len(labels))))
+
+
+def test_a_nowcast_does_not_know_the_outcome_that_it_forecasts():
+    cutoffs = 1 + ROUNDS[:39] // 3
+    forecasts, y = table(39, gaps=0)
+    times = cutoffs + ROUNDS[:39] % 3 - 1
+    y = y.to_numpy()[times]
+    # The last forecast of a time is issued a step after it.
+    wanted = hedge_by_loop(forecasts.to_numpy(), y, times + 2, cutoffs)
+    found = combined(forecasts.set_axis(times), y, issued=cutoffs)
+    assert_allclose(found.predictions, wanted, 1e-12)
+    frame = forecasts.reset_index(drop=True).assign(unique_id="s", ds=times, cutoff=cutoffs, y=y)
+    whole = ol.combine_long(frame, learner=HEDGE)
+    assert_allclose(whole.predictions, wanted, 1e-12)
+    later = ol.combine_long(frame, learner=HEDGE, start=ol.combine_long(frame[:18], learner=HEDGE))
+    assert_allclose(later.predictions, wanted[18:], 1e-12)
+    assert_allclose(later.intervals(), whole.intervals()[18:], 1e-10)
+
+
+def test_a_later_call_loses_no_outcomes_to_another_hour_or_name():
+    (forecasts, y), frame = table(gaps=0), four_steps_ahead().rename(columns={"y": "sales"})
+    noon, settings = pd.Timedelta("12h"), {"learner": HEDGE, "target": "sales"}
+    with pytest.raises(ValueError, match="hours and zones"):
+        combined(forecasts[9:], y[:8].shift(freq=noon), start=combined(forecasts[:9], NAN * y))
+    first = ol.combine_long(frame[:9].assign(sales=NAN), **settings)
+    with pytest.raises(ValueError, match="hours and zones"):
+        ol.combine_long(frame[9:], frame.assign(ds=frame["ds"] + noon)[:8], start=first, **settings)
+    for given in frame, frame.rename(columns={"sales": "Y"}):
+        with pytest.raises(ValueError, match="target="):
+            ol.combine_long(given[9:], start=first, learner=HEDGE)
+
+
 def four_steps_ahead():
     forecasts, y = table(gaps=0)
     return forecasts.assign(y=y, unique_id="s").rename_axis("ds").reset_index()
@@ -103,6 +144,12 @@ def four_steps_ahead():
         ("gap", 4 * DAY, {"experts": [*"abc"]}),
         ("made_on", table()[1].index - 4 * DAY, {"experts": [*"abc"]}),
         ("forecast_origin", ROUNDS + 7, {}),
+        ("days ahead", 1.0 + ROUNDS % 4, {}),
+        ("fh", 1 + ROUNDS % 4, {"experts": [*"abc"]}),
+        ("made_on", table()[1].index[ROUNDS // 4 * 4], {"experts": [*"abc"]}),
+        ("made_on", (table()[1].index - 4 * DAY).where(ROUNDS > 0), {"experts": [*"abc"]}),
+        ("made_on", table()[1].index.tz_localize("UTC") - 4 * DAY, {"experts": [*"abc"]}),
+        ("cutoff_date", DAYS.strftime("%m/%d/%Y"), {"experts": [*"abc"]}),
         ("made_on", DAYS[0], {"experts": [*"abc"]}),
         ("made_on", (table()[1].index - 4 * DAY).astype(str), {}),
     ],
