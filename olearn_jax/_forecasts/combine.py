@@ -115,9 +115,9 @@ def combine_long(
     """Combine the forecasts of many series in one long table, as Nixtla's packages write it.
 
     Each series has its own weights. A row uses the outcomes of its series whose time is at most
-    its own time of issue. The series may differ in their times, and the rows may be in any order.
-    The results have the table's index. `learner`, `loss`, `gradient`, `bias`, `bounds`, `seed`,
-    `revisable` and `check_gap_marks` are as in `combine`, with one loss for all series.
+    its own time of issue, unless they are still being forecast. The series may differ in their
+    times, and the rows may be in any order. The results have the table's index. The arguments from
+    `learner` to `check_gap_marks` are as in `combine`, with one loss for all series.
 
     Args:
         table: A row for each series, time and time of issue, and a column for each expert.
