@@ -13,6 +13,7 @@ import contextvars
 import enum
 import functools
 import hashlib
+import inspect
 import os
 import pathlib
 import weakref
@@ -91,13 +92,28 @@ def is_users(written: Callable) -> bool:
     return not (getattr(written, "__module__", None) or "").startswith("olearn_jax.")
 
 
+def _foreign_code(tree: object) -> Iterator[object]:
+    if isinstance(tree, Module):
+        yield from [type(tree)] * is_users(type(tree))
+        tree = vars(tree)
+    if isinstance(tree, tuple | list | dict):
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from _foreign_code(part)
+    elif not isinstance(tree, _PLAIN + _ARRAYS):
+        yield tree
+
+
 def holds_users_code(tree: object) -> bool:
     """Whether there is a class or a function in it that is not this library's."""
-    if isinstance(tree, Module):
-        return is_users(type(tree)) or any(map(holds_users_code, vars(tree).values()))
-    if isinstance(tree, tuple | list | dict):
-        return any(map(holds_users_code, tree.values() if isinstance(tree, dict) else tree))
-    return not isinstance(tree, _PLAIN + _ARRAYS)
+    return any(True for _ in _foreign_code(tree))
+
+
+def may_change(tree: object) -> bool:
+    """Whether its code may do something else in a later call. Such as `optax.adam` will not."""
+    return not all(
+        inspect.isfunction(x) and str(x.__module__).startswith("optax.") and not x.__closure__
+        for x in _foreign_code(tree)
+    )
 
 
 @contextlib.contextmanager
@@ -115,7 +131,7 @@ def remembered(make: Callable[..., Value], *arguments: PyTree, **static: object)
     leaves, structure = jax.tree.flatten(arguments)
     key = make, structure, *map(_type_of, leaves), *static.items(), settings()
     with one_call():
-        cache = (holds_users_code(arguments) and _of_this_call.get()) or _of_library
+        cache = (may_change(arguments) and _of_this_call.get()) or _of_library
         return cache.get(key, lambda: make(*arguments, **static))
 
 

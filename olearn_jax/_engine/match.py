@@ -17,7 +17,7 @@ from olearn_jax._core.module import PyTree, Record, cast_floats, field, with_int
 from olearn_jax._core.random import Seed, as_key, split_seed
 from olearn_jax._core.score import Block, Score, Sum
 from olearn_jax._core.sums import in_precision
-from olearn_jax._core.tracing import holds_users_code
+from olearn_jax._core.tracing import may_change
 from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.hidden_losses import HiddenLosses
@@ -88,7 +88,7 @@ class Match(Record):
     def start(self, seed: Seed, drawn: Drawn, size: int | None, records: Records) -> Carry:
         """The learner's side of the carry before round 1. It reads only the shapes of `drawn`."""
         key, size = as_key(split_seed(seed)[1]), size or self.learner.game.size_of(*drawn)
-        if holds_users_code(self.learner):
+        if may_change(self.learner):
             keyed_shapes(lambda learner, key: [learner.init(size, key)], self.learner, key)
         state = in_precision(self.learner.init(size, key), self.dtype)
         require_room_to_play(self.learner, state, drawn)
@@ -97,7 +97,14 @@ class Match(Record):
             round, score, _ = Match(learner, None, self.dtype).play(0, *given)
             return score, round.next_state
 
-        score, _ = keyed_shapes(alone, self.learner, state, (), drawn)
+        def scored(learner: Learner, state: PyTree, drawn: Drawn) -> Score:
+            move = learner.move(state, drawn[1].replace(_truth=None))
+            return cast_floats(learner.game.score(move, drawn[0]), self.dtype)
+
+        if may_change(self.learner):
+            score, _ = keyed_shapes(alone, self.learner, state, (), drawn)
+        else:
+            score = jax.eval_shape(scored, self.learner, state, drawn)
         totals, truth = Sum.zeros_like(score), drawn[1]._truth
         hidden = None if truth is None else HiddenLosses.start(truth, self.dtype)
         bad_round = jnp.int32(0) if records.finds_nan else None

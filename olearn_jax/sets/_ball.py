@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from olearn_jax._core.logspace import flat_where
 from olearn_jax._core.module import Scalar, field
 from olearn_jax.sets._base import ConvexSet, linear_constraint
 from olearn_jax.sets._box import Box
@@ -49,7 +48,7 @@ class Ball(ConvexSet):
             return Box(-self.radius, self.radius).project(point)
         if self.p == 2:
             length, is_exact = plain_length(point)
-            factor = jnp.where(length <= radius, 1, radius / flat_where(length <= radius, length))
+            factor = jnp.where(length <= radius, 1, radius / jnp.maximum(length, radius))
             is_exact &= factor > jnp.finfo(point.dtype).tiny ** 0.5
             return lax.cond(is_exact, _shrunk, _rescaled, point, radius, factor * point)
         inside = norm(point, self.p) <= radius
@@ -120,5 +119,5 @@ def _shrunk(point: Array, radius: Array, shrunk: Array) -> Array:
 
 def _rescaled(point: Array, radius: Array, shrunk: Array) -> Array:
     """The projection onto a Euclidean ball, at any scale."""
-    inside = norm(point) <= radius
-    return jnp.where(inside, point, radius * unit(jnp.where(inside, 2 * radius, point)))
+    heading = unit(point)
+    return jnp.where((heading * point).sum() <= radius, point, radius * heading)

@@ -58,7 +58,7 @@ def _scaled_norm(vector: Array, p: float) -> Array:
 def unit(vector: Array, p: float = 2) -> Array:
     """The vector scaled to p-norm 1. Zero stays zero."""
     scaled = vector / magnitude(vector)
-    length = norm(scaled, p)
+    length = plain_length(scaled)[0] if p == 2 else norm(scaled, p)
     return scaled / jnp.where(length == 0, 1, length)
 
 

@@ -17,7 +17,8 @@ _REFINEMENTS = 3
 
 def first_point(domain: ConvexSet, like: Array) -> Array:
     """x_1: the point nearest to 0, which on the simplex is the uniform one."""
-    return domain.project(jnp.zeros_like(like))
+    origin = jnp.zeros_like(like)
+    return origin if type(domain) is Ball else domain.project(origin)
 
 
 def diameter_of(domain: ConvexSet, like: Array) -> Array:

@@ -1,8 +1,9 @@
 """A test, in one round, that a loss lies above its tangent by as much as a theorem assumes.
 
-It tries points on four rays from the point played: up and down the gradient, which for a loss of
-one number covers every action, and in two directions that are new in each round. Like any search
-it can miss a failure, but over many rounds seldom one that matters.
+If the action is a weighted sum of features, it tries actions up to the least and the greatest that
+the domain allows. Otherwise it tries points on four rays from the point played: up and down the
+gradient, and in two directions that are new in each round. Like any search it can miss a failure,
+but over many rounds seldom one that matters.
 """
 
 from collections.abc import Callable
@@ -26,16 +27,16 @@ def probe(
     loss_of: Callable[[Array], Array],
     point: Array,
     gradient: Array,
-    domain: ConvexSet,
+    ends: Array,
     curvature: tuple[str, Scalar] | None,
-    t: Array,
 ) -> tuple[Array, Array]:
     """The round's margins of convexity and of curvature. A test fails if their sum is negative.
 
     The margins are summed over the rounds because a loss that is nearly flat in one round, such as
     ln(1 + exp(-x)) at a large x, is all rounding there.
     """
-    others = _points_to_try(point, gradient, domain, t)
+    shares = jnp.asarray(_SHARES_OF_A_RAY, point.dtype)[:, None, None]
+    others = ((1 - shares) * point + shares * ends).reshape(-1, point.size)
     here, there = loss_of(point), jax.vmap(loss_of)(others)
     rise, slope = there - here, ((others - point) * gradient).sum(1)
     eps = jnp.finfo(point.dtype).eps
@@ -58,7 +59,15 @@ def probe(
     return margin(slope), margin(least_rise)
 
 
-def _points_to_try(point: Array, gradient: Array, domain: ConvexSet, t: Array) -> Array:
+def extreme_actions(point: Array, features: Array, domain: ConvexSet) -> Array:
+    """The least and the greatest u.features in the domain or, if there is none, a far one."""
+    ends = jnp.stack([-domain.support(-features), domain.support(features)]).astype(point.dtype)
+    reach = 16 * abs(features).sum() * (1 + abs(point).max())
+    far = (point * features).sum() + jnp.sign(ends) * reach
+    return jnp.where(jnp.isinf(ends), far, ends)[:, None]
+
+
+def ends_of_rays(point: Array, gradient: Array, domain: ConvexSet, t: Array) -> Array:
     random = 2 * uniform(as_key(jnp.stack([0 * t, t])), point.size).astype(point.dtype) - 1
     uphill = unit(gradient)
     across = random - (random * uphill).sum() * uphill
@@ -67,6 +76,4 @@ def _points_to_try(point: Array, gradient: Array, domain: ConvexSet, t: Array) -
     rays = jnp.stack(
         [length * uphill, -length * uphill, length * unit(random), unit(across) * length / 256]
     )
-    ends = jax.vmap(domain.project)(point + rays)
-    shares = jnp.asarray(_SHARES_OF_A_RAY, point.dtype)[:, None, None]
-    return ((1 - shares) * point + shares * ends).reshape(-1, point.size)
+    return jax.vmap(domain.project)(point + rays)

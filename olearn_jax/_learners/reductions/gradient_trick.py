@@ -10,11 +10,11 @@ from jax import Array, lax
 from olearn_jax._core.context import combined, inputs
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._learners.reductions.base import InnerGame
-from olearn_jax._learners.reductions.curvature_probes import probe
+from olearn_jax._learners.reductions.curvature_probes import ends_of_rays, extreme_actions, probe
 from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_if_any_nan
 from olearn_jax._protocol import Assumption, Bound, Game, Move, Score, field
 from olearn_jax.losses import Loss
-from olearn_jax.sets import Simplex
+from olearn_jax.sets import Ball, Box, Simplex
 
 
 class Probes(NamedTuple):
@@ -90,12 +90,22 @@ class GradientTrick(HoldsLoss):
 
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
         game = lax.stop_gradient(self.inner_learner()).game
-        domain = game.domain or Simplex()
-        loss_of = _loss_of(lax.stop_gradient(self.loss), move, outcome)
-        convex, curved = probe(loss_of, move.weights, gradient, domain, game.curvature, own.probed)
+        domain, loss = game.domain or Simplex(), lax.stop_gradient(self.loss)
+        is_strong = game.curvature is not None and game.curvature[0] == "strong convexity"
+        features, is_plain = move.context.features, type(domain) in (Ball, Box, Simplex)
+        if features is not None and move.action.ndim == 0 and not is_strong and is_plain:
+            point, loss_of = move.action[None], lambda action: loss(action[0], outcome)
+            gradient, ends = (
+                jax.grad(loss_of)(point),
+                extreme_actions(move.weights, features, domain),
+            )
+        else:
+            point, loss_of = move.weights, _loss_of(loss, move, outcome)
+            ends = ends_of_rays(point, gradient, domain, own.probed)
+        convex, curved = probe(loss_of, point, gradient, ends, game.curvature)
         # A function of fewer numbers than the domain has dimensions is flat in some direction.
         is_flat = move.action.size < move.weights.size - isinstance(domain, Simplex)
-        if is_flat and game.curvature is not None and game.curvature[0] == "strong convexity":
+        if is_flat and is_strong:
             curved = jnp.full_like(curved, -jnp.inf)
         convex = jnp.where(self.loss._is_known_convex, 0, convex)
         convex, curved = (if_anyone(move, x, 0) for x in (convex, curved))
