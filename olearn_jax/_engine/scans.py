@@ -14,7 +14,7 @@ from jax import Array, lax
 from olearn_jax._core import machine
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import compiled, is_tracing, remembered
-from olearn_jax._engine import devices, kernel_stages
+from olearn_jax._engine import checks, devices, kernel_stages
 from olearn_jax._kernel import costs, cpu
 from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
@@ -56,8 +56,13 @@ class Scan:
             kernel_stages.attempt, *shapes, build=_build, target=cpu.host(), **self.static
         )
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
-            self.program = program
+            self.program, parts = program, list(map(jax.tree.leaves, program.arguments))
+            self.slots = [slot for part in parts for slot in part]
+            self.are_own = [n > 0 for n, part in enumerate(parts) for _ in part]
             self.plan, self.turns_in_a_call = self._fastest(program)
+            carry = [slot.aval for slot in program.stages["step"].carried]
+            at_once = min(self.runs, machine.cores()) * self.plan.lanes.total
+            _require_room(at_once, at_once * checks.bytes_in(carry))
 
     def __call__(
         self, shared: PyTree, own: PyTree, rows: PyTree, count: int
@@ -65,9 +70,7 @@ class Scan:
         """Each run's result, and all that it wrote. On the kernel they are NumPy's arrays."""
         if self.plan is None:
             return _on_xla(shared, own, rows, count=count, **self.static)
-        pairs = zip(
-            *map(jax.tree.leaves, ((shared, own, rows), self.program.arguments)), strict=True
-        )
+        pairs = zip(jax.tree.leaves((shared, own, rows)), self.slots, strict=True)
         leaves = [to_memory(leaf, slot.aval) for leaf, slot in pairs]
         total, stop = self.plan.lanes.total, threading.Event()
         groups = np.arange(-(-self.runs // total) * total).reshape(-1, total)
@@ -83,14 +86,11 @@ class Scan:
         result, written = jax.tree.unflatten(jax.tree.structure(self.program.results), found)
         return jax.tree.map(lambda x: x[:, 0], result), written
 
-    def _are_own(self, program: Program) -> list[bool]:
-        return [n > 0 for n, part in enumerate(program.arguments) for _ in jax.tree.leaves(part)]
-
     def _fastest(self, program: Program) -> tuple[Plan, int]:
         """A run at a time or one in each lane, and how many turns a call may then take."""
 
         def layouts(width: int) -> list[Layout]:
-            return [Layout(is_own and width > 1) for is_own in self._are_own(program)]
+            return [Layout(is_own and width > 1) for is_own in self.are_own]
 
         lanes = min(cpu.host().lanes(x.dtype) for x in jax.tree.leaves(program.arguments[1]))
         widths = (1, lanes) if self.runs > costs.CORES else (1,)
@@ -110,10 +110,10 @@ class Scan:
         """For the runs in each of some groups of lanes, with the axes (runs, turns or 1, ...)."""
         runs, size = np.minimum(groups, self.runs - 1), len(groups)
         at = runs if runs.shape[1] > 1 else (slice(runs[0, 0], runs[-1, 0] + 1), None)  # No copy.
-        pairs = list(zip(leaves, self._are_own(self.program), strict=True))
-        memory = [np.ascontiguousarray(np.moveaxis(x[at], 1, -1)) if own else x for x, own in pairs]
+        pairs = list(zip(leaves, self.are_own, strict=True))
+        memory = [np.ascontiguousarray(_lanes_last(x[at])) if own else x for x, own in pairs]
         addresses: list[Counts] = [
-            x.ctypes.data + own * (x.nbytes // size) * np.arange(size)
+            x.ctypes.data + (x.nbytes // size * np.arange(size) if own and size > 1 else 0)
             for x, (_, own) in zip(memory, pairs, strict=True)
         ]
         results, written = map(jax.tree.leaves, self.program.results)
@@ -133,8 +133,19 @@ class Scan:
             for part in calls if count > turns else [np.concatenate(calls)]:
                 if not stop.is_set():
                     launch.play(part, slice(group, group + together))
+        if groups.shape[1] == 1:
+            return [x[..., 0] for x in launch.results()]
         by_lane = (np.broadcast_to(x, (*x.shape[:-1], groups.shape[1])) for x in launch.results())
         return [np.moveaxis(x, -1, 1).reshape(groups.size, *x.shape[1:-1]) for x in by_lane]
+
+
+def _lanes_last(values: np.ndarray) -> np.ndarray:
+    return values.transpose(0, *range(2, values.ndim), 1)
+
+
+def _require_room(runs: int, size: int) -> None:
+    what = f"the states of the {runs:,} runs that are played at once"
+    checks.require_room(what, size, checks.SMALLER_GAME, checks.COPIES_IN_PLAY)
 
 
 def _shapes(tree: PyTree, axes: int) -> PyTree:
@@ -162,11 +173,13 @@ def _once(_: tuple, carried: tuple, given: tuple, t: Array, of: Callable) -> tup
 def _on_xla(
     shared: PyTree, own: PyTree, rows: PyTree, loop: Loop, count: int, **static: Hashable
 ) -> tuple[PyTree, PyTree]:
-    def one(own: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
+    def one(own: PyTree, first: PyTree, rows: PyTree) -> tuple[PyTree, PyTree]:
         given, turns = (shared, own), (rows, jnp.arange(count, dtype=jnp.int32))
         carry, written = lax.scan(
-            lambda x, turn: loop.step(given, x, *turn, **static), loop.start(given), turns
+            lambda x, turn: loop.step(given, x, *turn, **static), first, turns
         )
         return loop.finish(given, carry), written
 
-    return jax.vmap(one)(own, rows)
+    firsts = jax.vmap(lambda own: loop.start((shared, own)))(own)
+    _require_room(len(jax.tree.leaves(own)[0]), checks.bytes_in(firsts))
+    return jax.vmap(one)(own, firsts, rows)

@@ -203,6 +203,17 @@ class Player:
         return Scan(EVENTS, *self._blank(), packing=self.packing)
 
     def _play_part(self, scan: Scan, first: int, end: int) -> None:
+        """Another thread reads each chunk's results while the next chunk is played."""
+        with ThreadPoolExecutor(1) as reader:
+            last = None
+            for chunk in self._chunks(scan, first, end):
+                if last is not None:
+                    last.result()
+                last = reader.submit(self._read, *chunk)
+            if last is not None:
+                last.result()
+
+    def _chunks(self, scan: Scan, first: int, end: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Some whole series. Each lane has a stretch of their events, and repeats its last."""
         events, found, size = self.events, self.found, self.size
         begins = first + np.flatnonzero(events.begins[first:end])
@@ -243,13 +254,12 @@ class Player:
 
             given = self._rows(series, row, learns & is_real)
             rules = self._rules_of(series) if self.is_stacked else None
-            after, written = jax.device_get(
-                scan(shared, (now, bank), Event(rules, *given, slots, starts), len(turns))
-            )
+            made = scan(shared, (now, bank), Event(rules, *given, slots, starts), len(turns))
+            after, written = made if scan.plan else jax.device_get(made)
             banks = {n: x for n, x in (banks | {chunk: after}).items() if last_needed[n] > chunk}
             now, is_kept = after[:, turns[-1]], kept_chunk == chunk
             found.states[kept[is_kept]] = after[kept_lane[is_kept], kept_slot[is_kept]]
-            self._read(series, row, is_real & ~starts, is_earlier, *written)
+            yield series, row, is_real & ~starts, is_earlier, *written
 
     def _rows(
         self, series: np.ndarray, row: np.ndarray, learns: np.ndarray

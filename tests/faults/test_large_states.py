@@ -3,6 +3,7 @@
 import pathlib
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -51,10 +52,17 @@ def test_a_comparators_sums_count(ulimit, play):
         play(ol.Hedge(0.1), Bernoulli(10**5), rounds=3, comparator=ol.comparators.BestSwap())
 
 
-@pytest.mark.parametrize("shape", [(10**5, 2), (1000, 1000, 2)])
-def test_a_matrix_game_counts_all_its_states(ulimit, shape):
+def test_matrix_games_count_the_states_that_are_held_at_once(ulimit, monkeypatch):
+    def play(games):
+        return ol.zero_sum(ol.SwapRegret(ol.Hedge(0.1)), ol.Hedge(0.1), games, rounds=3)
+
     with pytest.raises(MemoryError, match="SwapRegret's state"):
-        ol.zero_sum(ol.SwapRegret(ol.Hedge(0.1)), ol.Hedge(0.1), np.ones(shape), rounds=3)
+        play(np.ones((10**5, 2)))
+    with pytest.raises(MemoryError, match="states of the 1,000 runs"):
+        jax.jit(play)(np.ones((1000, 1000, 2)))
+    monkeypatch.setattr("olearn_jax._core.machine.cores", lambda: 1000)
+    with pytest.raises(MemoryError, match="runs that are played at once"):
+        play(np.ones((1000, 1000, 2)))
 
 
 def test_a_sweep_counts_the_runs_that_it_plays_at_once(ulimit, monkeypatch):

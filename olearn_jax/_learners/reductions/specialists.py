@@ -5,7 +5,7 @@ from jax import Array
 
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, require_vector
-from olearn_jax._core.logspace import mix_loss, safe_log, softmax, weighted_mean
+from olearn_jax._core.logspace import mix_loss, normalise, safe_log, softmax, weighted_mean
 from olearn_jax._core.module import Scalar, select
 from olearn_jax._core.random import as_key
 from olearn_jax._core.score import Score, paid_score
@@ -59,19 +59,26 @@ class Specialists(Reduction):
 
     def propose(self, state: Nested, context: Context) -> Move:
         move = super().propose(state, context)
-        chosen = current = move.log_weights
-        if context.awake is not None:
-            require_vector("awake", context.awake, current)
-            chosen = level = safe_log(context.awake)
-            for logits in (self._prior(move.inner) + level, current + level):
-                chosen = jnp.where((logits != -jnp.inf).any(), logits, chosen)
+        if context.awake is None:
+            return move.with_weights(softmax(move.log_weights, fallback=0), move.log_weights)
+        require_vector("awake", context.awake, move.weights)
+        awake = context.awake.astype(move.weights.dtype)
+        choices = self._prior(move.inner), move
+        if move.exact_log_weights is None:
+            chosen = awake
+            for masses in (awake * x.weights.astype(awake.dtype) for x in choices):
+                chosen = jnp.where((masses != 0).any(), masses, chosen)
+            return move.with_weights(normalise(chosen, fallback=0))
+        chosen = level = safe_log(awake)
+        for logits in (level + x.log_weights.astype(level.dtype) for x in choices):
+            chosen = jnp.where((logits != -jnp.inf).any(), logits, chosen)
         return move.with_weights(softmax(chosen, fallback=0), chosen)
 
-    def _prior(self, inner: Move) -> Array:
+    def _prior(self, inner: Move) -> Move:
         """The bound holds whatever is played here, so a learner that samples gets a fixed key."""
         learner = self.inner_learner()
         first = learner.init(inner.weights.size, as_key(jnp.zeros(2, jnp.uint32)))
-        return learner.move(first, inner.context).log_weights.astype(inner.weights.dtype)
+        return learner.move(first, inner.context)
 
     def tell(self, state: Nested, move: Move, losses: Array, /) -> Nested:
         awake, eta = awake_levels(move), self.mix_rate

@@ -55,8 +55,8 @@ class HoldsLoss(UnderDotLoss):
         require_rows("the advice", advice, move.weights)
         if awake is not None:
             is_awake = jnp.expand_dims(awake != 0, range(1, advice.ndim))
-            chosen = is_awake & (jnp.cumsum(is_awake, 0) == 1)
-            stand_in = jax.lax.stop_gradient(jnp.where(chosen, advice, 0).sum(0))
+            first = jnp.where(awake != 0, jnp.arange(len(advice)), len(advice)).min()
+            stand_in = jax.lax.stop_gradient(advice.at[first].get(mode="fill", fill_value=0))
             advice = jnp.where(is_awake, advice, stand_in)
         move = move.replace(context=move.context.replace(advice=advice, awake=awake))
         # With nobody awake there is no forecast: it is NaN, not 0.
