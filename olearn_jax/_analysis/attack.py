@@ -14,6 +14,7 @@ from olearn_jax._core.module import PyTree, Record, field
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.match import Carry, Match, begin, is_bad
 from olearn_jax._engine.records import Records
+from olearn_jax._engine.scans import Loop, Scan
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Table
 
@@ -137,26 +138,35 @@ class Attack(Record):
 
     @compiled
     def branch(self, positions: Position, moves: Array) -> tuple[Position, Array, Array]:
-        """Play each position's own moves. Returns the positions, their weights and objectives."""
+        """Play each position's own moves. Returns the positions, their weights and objectives.
+
+        It is one round, so moving the states into the kernel's lanes would cost more than the play.
+        """
         after, evaluation = jax.vmap(jax.vmap(self._step, (None, 0)))(positions, moves)
         weights = jax.vmap(jax.vmap(self._weights))(after)
         return jax.tree.map(lambda x: lax.collapse(x, 0, 2), (after, weights, evaluation.objective))
 
-    def _evaluations(self, table: Array) -> Evaluation:
-        return lax.scan(self._step, self._start(), table)[1]
+    def replaying(self, tables: np.ndarray) -> Callable[[np.ndarray], Evaluation[np.ndarray]]:
+        """Gives the evaluation after each round of each table, for tables like these."""
+        scan = Scan(_REPLAY, self, own := np.zeros(len(tables), np.int32), tables)
+        return lambda tables: Evaluation(
+            *map(np.asarray, scan(self, own, tables, len(tables[0]))[1])
+        )
 
     def _objective(self, table: Array) -> Array:
-        objectives = self._evaluations(table).objective
+        objectives = lax.scan(self._step, self._start(), table)[1].objective
         return objectives.max() if self.anytime else objectives[-1]
-
-    @compiled
-    def replay(self, tables: Array) -> Evaluation:
-        """The evaluation after each round of each table."""
-        return jax.vmap(self._evaluations)(tables)
 
     @compiled
     def slopes(self, tables: Array) -> Array:
         return jax.vmap(jax.grad(self._objective))(tables)
+
+
+_REPLAY = Loop(
+    lambda given: given[0]._start(),
+    lambda given, position, losses, t: given[0]._step(position, losses),
+    lambda *_: (),
+)
 
 
 def _ratio(regret: Array, bound: Array) -> Array:

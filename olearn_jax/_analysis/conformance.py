@@ -321,6 +321,7 @@ def _check_covers_identity(learner: Learner) -> None:
         return
     rounds = _COVER_ROUNDS
     tables = np.eye(2)[list(itertools.product((0, 1), repeat=rounds))]
-    regrets = jax.jit(jax.vmap(lambda table: run(learner, table).expected_regret))(tables)
+    study = sweep(learner, Table(Grid(tables, "sequence")))
+    regrets = study.get("expected_regret", study["regret"])
     value = rounds * math.comb(rounds - 1, (rounds - 1) // 2) / 2**rounds
     _require_close("it fails Cover's identity", np.mean(np.asarray(regrets)), value, 1e-5)

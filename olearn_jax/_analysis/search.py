@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from olearn_jax._analysis.attack import Attack, Evaluation
@@ -50,14 +49,15 @@ def search(
 ) -> tuple[np.ndarray, Evaluation[np.ndarray]]:
     """The best table and its evaluations. Each of four stages gets a quarter of the budget."""
     random, share = np.random.default_rng(seed), budget // 4 // attack.copies
-    best = _Best(attack, rounds)
     steps = min(rounds, max(share // _ROUNDS_FOR_A_STEP, _FEWEST_STEPS))
     generations = share // (rounds * _POPULATION)
+    population = _POPULATION if generations else 1
+    best = _Best(attack, rounds, population)
     for levels in (1, 2):
         if best.objective <= enough:
             table = np.resize(beam_search(attack, steps, levels, share, enough, random), best.shape)
             # A whole population shares the later stages' compiled program.
-            best.consider(np.broadcast_to(table, (_POPULATION if generations else 1, *best.shape)))
+            best.consider(np.broadcast_to(table, (population, *best.shape)))
     if best.objective <= enough and attack.copies == 1 and generations >= 4 * _FEWEST_ASCENTS:
         # A learner that cannot be differentiated is left to the other stages.
         with contextlib.suppress(ValueError, TypeError, NotImplementedError):
@@ -74,12 +74,13 @@ class _Best:
     table: np.ndarray
     evaluation: Evaluation[np.ndarray]
 
-    def __init__(self, attack: Attack, rounds: int) -> None:
+    def __init__(self, attack: Attack, rounds: int, population: int) -> None:
         self.attack, self.shape, self.objective = attack, (rounds, attack.experts), -np.inf
+        self.replay = attack.replaying(np.empty((population, *self.shape)))
 
     def consider(self, tables: np.ndarray) -> None:
         tables = np.round(tables / _GRAIN) * _GRAIN
-        evaluations = jax.device_get(self.attack.replay(tables))
+        evaluations = self.replay(tables)
         by_round = evaluations.objective
         objectives = by_round.max(1) if self.attack.anytime else by_round[:, -1]
         index = int(objectives.argmax())
@@ -107,17 +108,17 @@ def _ascents(
 def _changed(table: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The table after one local move."""
     table, (rounds, experts) = table.copy(), table.shape
-    first, second = np.sort(random.integers(0, rounds, 2))
+    first, second = sorted(random.integers(0, rounds, 2).tolist())
     stretch = table[first : second + 1]
     match random.integers(5):
         case 0:
-            table[first, random.integers(experts)] = random.choice([0, 1, random.random()])
+            table[first, random.integers(experts)] = (0, 1, random.random())[random.integers(3)]
         case 1:
             table[second : second + random.integers(1, 3)] = random.integers(0, 2, experts)
         case 2:
-            stretch[:] = np.roll(stretch, random.choice([-1, 1]), 0)
+            stretch[:] = np.roll(stretch, (-1, 1)[random.integers(2)], 0)
         case 3:
-            stretch[:] = table[random.choice([first, second])]
+            stretch[:] = table[(first, second)[random.integers(2)]]
         case _:
             table[second:] = table[second:, random.permutation(experts)]
     return table

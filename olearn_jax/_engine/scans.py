@@ -127,7 +127,8 @@ class Scan:
 
         firsts = np.arange(0, count, turns := self.turns_in_a_call)
         steps = plan.calls("step", firsts, np.minimum(turns, count - firsts), firsts, firsts)
-        calls = [plan.opening("start"), *steps[:, None], plan.calls("finish")]
+        last = [plan.calls("finish")] if results else []
+        calls = [plan.opening("start"), *steps[:, None], *last]
         together = max(turns // count, 1)
         for group in range(0, size, together):
             for part in calls if count > turns else [np.concatenate(calls)]:
