@@ -36,8 +36,6 @@ _HINTS = {
     *("accuracy", "indices_are_sorted", "out_sharding", "sharding", "unique_indices"),
     *("branches_platforms", "memory_space", "unroll", "weak_type"),
 }
-# Beyond so many multiplications, LAPACK is much faster than routines.py.
-_LARGEST_FACTORISATION = 64**3
 # These accept or reject by a difference of large logarithms, so rounding changes some draws.
 _SENSITIVE_SAMPLERS = {"_poisson", "_poisson_rejection", "binomial"}
 
@@ -113,7 +111,7 @@ class Lowering:
         for aval in outputs:
             dtype_of(aval)
         if name in routines.ROUTINES:
-            if name in routines.FACTORISATIONS and _is_large(operands[0], operands[-1]):
+            if _order(operands[0], operands[-1]) > routines.LARGEST_ORDERS.get(name, math.inf):
                 self.graph.note_slow_step()
             avals = tuple(jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars)
             _require_parameters(name, routines.ROUTINES[name], params)
@@ -272,9 +270,9 @@ def _needed(jaxpr: Jaxpr) -> list:
     return kept[::-1]
 
 
-def _is_large(matrix: Array, side: Array) -> bool:
-    """For a factorisation, the side is the matrix itself."""
-    return max(matrix.shape[-2:]) * math.prod(side.shape[-2:]) > _LARGEST_FACTORISATION
+def _order(matrix: Array, side: Array) -> float:
+    """That of a square problem of as much work. For a factorisation, the side is the matrix."""
+    return (max(matrix.shape[-2:], default=1) * math.prod(side.shape[-2:])) ** (1 / 3)
 
 
 def _is_sensitive_sampler(equation: JaxprEqn) -> bool:

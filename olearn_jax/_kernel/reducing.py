@@ -13,7 +13,7 @@ from olearn_jax._kernel.nests import MOST_FLOAT32_TERMS
 from olearn_jax._kernel.nodes import BOOL, INDEX, ON_BOOLEANS, Axis, Op, Part
 
 # Beyond this many multiplications, XLA's blocked product of two matrices is faster.
-_LARGEST_MATRIX_PRODUCT = 256**3
+_LARGEST_MATRIX_PRODUCT = 384**3
 
 Step = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 

@@ -20,7 +20,8 @@ from olearn_jax._core.random import as_key, threefry
 from olearn_jax._kernel.graph import Unsupported
 
 T = TypeVar("T")
-FACTORISATIONS = "cholesky", "lu", "qr", "triangular_solve"
+# Beyond these orders, LAPACK is much faster.
+LARGEST_ORDERS = {"cholesky": 128, "triangular_solve": 128, "qr": 96, "lu": 48}
 
 
 def _batched(function: Callable[..., T], axes: int, *arrays: Array) -> T:
