@@ -4,7 +4,7 @@ import platform
 
 import jax
 
-from benchmarks import bandits, comparators, front_ends, growth, peers, sweeps, times
+from benchmarks import bandits, comparators, front_ends, growth, peers, scans, sweeps, times
 from benchmarks.measure import print_rows
 
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
     "rates": sweeps.rates,
     "seeds": sweeps.seeds,
     "learners": sweeps.learners,
+    "scans": scans.scans,
     "experts": times.experts,
     "others": times.others,
     "peers": peers.peers,

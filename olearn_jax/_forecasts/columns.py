@@ -14,7 +14,7 @@ from olearn_jax._tables.sample import ROWS_OF_PROOF, may_name_label
 
 # What Nixtla's packages put after a model's name.
 _QUANTILE = re.compile(r"(.+?)(?:(-q-)|[-_]ql|_q(?=.+_d))(\d*\.?\d+)(?:_d[\d.]+)?")
-_INTERVAL_END = re.compile(r"(.+)-(?:lo|hi)-[\d.]+")
+_INTERVAL_END = re.compile(r"(.+)-(?:lo|hi)-[\d.]+", re.IGNORECASE)
 _PARAMETER = re.compile(
     r"(.+?)-(?:loc|scale|df|logits|log_mu|total_count|beta_[lr]|(?:spline|quantile)_\w+_\d+"
     r"|(?:mu|std|lambda|weight|probs|total_count)-\d+)"

@@ -46,7 +46,7 @@ def test_another_expert_may_be_perfect_or_have_the_name_of_the_outcome():
 
 # From the sources of statsforecast, mlforecast, neuralforecast and nixtla.
 SUFFIXES = """
-    -lo-80 -hi-80 -lo-99.5 -hi-80.0 -q-10 -q-50 -q-90 _ql0.1 _ql0.5 -ql0.9 _q0.9_d1.0 -loc -scale
+    -lo-80 -HI-80 -lo-99.5 -hi-80.0 -q-10 -q-50 -q-90 _ql0.1 _ql0.5 -ql0.9 _q0.9_d1.0 -loc -scale
     -df -logits -total_count -log_mu -beta_l -beta_r -spline_knot_1 -spline_height_12
     -quantile_knot_3 -mu-1 -std-2 -weight-1 -lambda-10 -total_count-1 -probs-2 _lower _upper
 """.split()  # noqa: SIM905
