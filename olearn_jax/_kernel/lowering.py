@@ -111,7 +111,8 @@ class Lowering:
         for aval in outputs:
             dtype_of(aval)
         if name in routines.ROUTINES:
-            if _order(operands[0], operands[-1]) > routines.LARGEST_ORDERS.get(name, math.inf):
+            largest = routines.LARGEST_ORDERS.get(name)
+            if largest and _order(operands[0], operands[-1]) > largest:
                 self.graph.note_slow_step()
             avals = tuple(jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars)
             _require_parameters(name, routines.ROUTINES[name], params)
@@ -272,7 +273,7 @@ def _needed(jaxpr: Jaxpr) -> list:
 
 def _order(matrix: Array, side: Array) -> float:
     """That of a square problem of as much work. For a factorisation, the side is the matrix."""
-    return (max(matrix.shape[-2:], default=1) * math.prod(side.shape[-2:])) ** (1 / 3)
+    return (max(matrix.shape[-2:]) * math.prod(side.shape[-2:])) ** (1 / 3)
 
 
 def _is_sensitive_sampler(equation: JaxprEqn) -> bool:
