@@ -19,7 +19,7 @@ from olearn_jax.losses import LogWealth, Square
 from olearn_jax.sets import Ball, Box
 
 # Only the losses are timed, so a case may assume more curvature than its data has.
-warnings.filterwarnings("ignore", "the regret of .* does not bound the true regret")
+warnings.filterwarnings("ignore", "the regret .* does not bound the true regret")
 
 EXPERT_LEARNERS = _by_name(STUDIES["experts"].learners, ol.Learner, Grids([]))
 RATES = ol.Hedge(ol.grid(np.geomspace(0.01, 1, 64)))
