@@ -177,6 +177,43 @@ def test_the_surrogate_is_exact_for_quadratics_and_void_without_curvature():
     assert not ol.run(boastful, targets, comparator=BestPoint()).bound.valid
 
 
+@pytest.mark.filterwarnings("ignore:.*does not bound the true regret")
+@pytest.mark.parametrize(("alpha", "is_curved"), [(0.22, True), (3.0, False)])
+def test_exp_concavity_is_probed_over_the_actions_that_the_domain_allows(alpha, is_curved):
+    """Errors reach 1.5, so the square loss is exp-concave up to 1 / (2 * 1.5^2)."""
+    learner = ol.GradientTrick(ol.OnlineNewtonStep(BALL, alpha, lipschitz=4), ol.losses.Square())
+    outcomes, features = np.float32([0.5, -0.5] * 20), np.float32([[0.6, 0.8]] * 40)
+    result = ol.run(
+        learner, Table(outcomes, features=features), comparator=ol.comparators.Surrogate()
+    )
+    assert learner.bound(result.state).valid == is_curved
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_loss_that_bends_far_away_on_an_unbounded_domain_is_found(side):
+    def loss(action, outcome):
+        return (action - outcome) ** 2 - 9 * jnp.maximum(side * action - 5, 0) ** 2
+
+    learner = ol.GradientTrick(ol.GradientDescent(ol.sets.Box(-np.inf, np.inf), 0.1), loss)
+    assert learner.update(learner.init(2), 0.5, ol.Context(features=[0.6, 0.8])).own.proof[1] < 0
+
+
+def test_a_function_of_optax_is_traced_once_and_a_users_own_in_every_call(monkeypatch):
+    def losses(optimiser):
+        return ol.run(ol.FromOptax(BALL, optimiser, eta=0.01), np.eye(2)[[0, 0, 0]]).loss
+
+    def own(eta):
+        return optax.sgd(scale * eta)
+
+    scale = 1
+    plain = losses(own)
+    scale = 2
+    assert losses(own) == pytest.approx(2 * plain)
+    assert losses(optax.sgd) == plain
+    monkeypatch.setattr(jax, "make_jaxpr", None)
+    assert losses(optax.sgd) == plain
+
+
 @pytest.mark.slow
 def test_least_squares_finds_the_hidden_point():
     adversary = LinearRegression(3, direction=[3, 0, -4], noise=0.2)
