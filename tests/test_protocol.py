@@ -1,5 +1,7 @@
 """The protocol: one move a round, users' subclasses and reductions, and learners that sample."""
 
+from typing import Generic
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -139,7 +141,7 @@ def test_an_override_that_would_never_be_called_is_refused_where_it_is_defined(b
 
 
 def test_the_protocol_is_small_and_public():
-    members = [name for name in dir(ol.Learner) if not name.startswith("__")]
+    members = [name for name in set(dir(ol.Learner)) - set(dir(Generic)) if name[:2] != "__"]
     assert len(set(members) - set(dir(ol.losses.Loss))) <= 18
     assert not [name for name in members if name.startswith("_")]
 

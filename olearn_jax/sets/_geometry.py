@@ -57,7 +57,8 @@ def _scaled_norm(vector: Array, p: float) -> Array:
 
 def unit(vector: Array, p: float = 2) -> Array:
     """The vector scaled to p-norm 1. Zero stays zero."""
-    scaled = vector / magnitude(vector)
+    # XLA would square a constant vector before it divides.
+    scaled = lax.optimization_barrier(vector / magnitude(vector))
     length = plain_length(scaled)[0] if p == 2 else norm(scaled, p)
     return scaled / jnp.where(length == 0, 1, length)
 
