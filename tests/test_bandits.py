@@ -337,20 +337,6 @@ class Greedy(bandits.Bandit):
         return totals.at[arm].add(loss)
 
 
-class Cheat(Greedy):
-    def _learn_from_move(self, state, move, loss):
-        return super()._learn_from_move(state, move, loss.sum())
-
-    @property
-    def game(self):
-        return Leaky()
-
-
-class Leaky(type(Greedy().game)):
-    def _feedback(self, move, losses):
-        return losses
-
-
 @pytest.mark.slow
 def test_a_users_bandit_conforms():
     ol.check_learner(Greedy(), differentiable=False)
@@ -358,6 +344,13 @@ def test_a_users_bandit_conforms():
 
 @pytest.mark.slow
 def test_conformance_finds_a_bandit_that_sees_other_arms():
+    class Cheat(Greedy):
+        pass
+
+    def learn_from(self, state, move, losses):
+        return Greedy.learn_from(self, state, move, (losses + losses.mean()) / 2)
+
+    Cheat.learn_from = learn_from  # In the class's body it would be refused.
     with pytest.raises(AssertionError, match="other arms' losses change"):
         ol.check_learner(Cheat(), differentiable=False)
 

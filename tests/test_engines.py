@@ -70,8 +70,8 @@ class Spectral(Plain):
 
 class Multiplies(Plain):
     def update(self, totals, losses):
-        square = jnp.resize(losses, (260, 260))
-        return totals + (square @ square)[0, :3] / 260
+        square = jnp.resize(losses, (390, 390))
+        return totals + (square @ square)[0, :3] / 390
 
 
 class Counts(ol.adversaries.Adversary):

@@ -85,14 +85,27 @@ def on_a_card(request):
     return request.getfixturevalue("card").as_default
 
 
+def fits_a_thread(expression, dtype):
+    """These two need more than a thread's 16 KiB for their projections, so XLA plays them."""
+    is_metagrad = expression == "MetaGrad(Ball(1), horizon=1e6)" and dtype == "float64"
+    return not is_metagrad and not expression.startswith("GradientDescent(Polyhedron")
+
+
 @pytest.mark.parametrize("expression", LEARNERS)
 def test_a_thread_plays_a_learner_as_the_cpu_does(on_a_card, expression):
     for dtype in TOLERANCES:
-        assert_as_on_cpu(*learners_game(expression, dtype), ["kernel"], on_a_card)
+        game, options = learners_game(expression, dtype)
+        if fits_a_thread(expression, dtype):
+            assert_as_on_cpu(game, options, ["kernel"], on_a_card)
+            continue
+        with on_a_card(), pytest.raises(NotImplementedError, match="room in a GPU's thread"):
+            ol.sweep(*game, engine="kernel", **options)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("expression", MAIN)
+@pytest.mark.parametrize(
+    "expression", [x for x in LEARNERS if x in MAIN or not fits_a_thread(x, "float64")]
+)
 def test_xla_on_a_card_plays_a_learner_as_the_cpu_does(expression):
     """XLA takes seconds to compile for a card, so it plays one precision."""
     assert_as_on_cpu(*learners_game(expression, "float64"), ["xla"])
@@ -244,7 +257,12 @@ def assembled(card, monkeypatch, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "dtype"),
-    [(x, "float32") for x in LEARNERS] + [(x, "float64") for x in list(LEARNERS)[::8]],
+    [
+        (x, dtype)
+        for dtype, step in (("float32", 1), ("float64", 8))
+        for x in list(LEARNERS)[::step]
+        if fits_a_thread(x, dtype)
+    ],
 )
 def test_every_learners_ptx_assembles(assembled, expression, dtype):
     text, _ = assembled(*learners_game(expression, dtype))

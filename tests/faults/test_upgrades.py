@@ -197,18 +197,18 @@ def test_an_edit_behind_a_callback_never_gives_an_old_number(monkeypatch, tmp_pa
 
 @pytest.mark.slow
 def test_a_state_that_gains_and_loses_leaves_goes_on_from_each_file(monkeypatch, tmp_path, played):  # noqa: F811
-    def counting(name, unit, **more):
+    def counting(name, **more):
         class Sampling(ol.Learner):
             def init(self, size, key=None):
                 return {name: jnp.zeros(size), "key": key} | more
 
             def predict(self, state):
-                return jax.nn.softmax(-state[name] / unit)
+                return jax.nn.softmax(-state[name])
 
             def update(self, state, losses):
                 key, own = jax.random.split(state["key"])
                 seen = jax.random.bernoulli(own, shape=(3,))
-                return state | {name: state[name] + unit * seen * losses / 64, "key": key}
+                return state | {name: state[name] + seen * losses / 64, "key": key}
 
         return Sampling()
 
@@ -216,21 +216,18 @@ def test_a_state_that_gains_and_loses_leaves_goes_on_from_each_file(monkeypatch,
         return ol.sweep(learner, Bernoulli(3), rounds=2000, engine="xla", **more)
 
     seed = jax.random.key(0)
-    old, new = counting("totals", 1), counting("doubles", 2, spare=jnp.float32(7))
+    old, new = counting("totals", unread=jnp.float32(1)), counting("sums", spare=jnp.float32(7))
     ol.save_state(path := tmp_path / "state.npz", old, old.update(old.init(3, seed), jnp.ones(3)))
     monkeypatch.setattr("olearn_jax._sweep.players.tile_sizes._MOST_SEGMENTS", 3)
     with stopped_after(monkeypatch, 2):
         play(old, folder=tmp_path)
     upgrade(monkeypatch)
-    gained = (
-        state_migrations.Gained(r"\['doubles'\]", lambda totals: 2 * totals, "['totals']"),
-        state_migrations.Gained(r"\['spare'\]", 7),
-    )
-    monkeypatch.setattr(state_migrations, "GAINED", gained)
-    monkeypatch.setattr(state_migrations, "DROPPED", (r"\['totals'\]",))
+    monkeypatch.setattr(state_migrations, "MOVED", ((r"\['sums'\]", "['totals']"),))
+    monkeypatch.setattr(state_migrations, "GAINED", (state_migrations.Gained(r"\['spare'\]", 7),))
+    monkeypatch.setattr(state_migrations, "DROPPED", (r"\['unread'\]",))
 
     expected, found = new.update(new.init(3, seed), jnp.ones(3)), ol.load_state(path, new)
-    assert expected.pop("key") == found.pop("key") and expected["doubles"].any()
+    assert expected.pop("key") == found.pop("key") and expected["sums"].any()
     chex.assert_trees_all_equal(found, expected, strict=True)
     played.clear()
     resumed = play(new, folder=tmp_path)
