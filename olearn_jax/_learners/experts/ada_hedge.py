@@ -117,7 +117,7 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 1.3, bound 10.8
+        regret 1.3, bound 9.9
 
     References:
         - De Rooij, van Erven, Grunwald and Koolen (2014). Follow the Leader If You Can, Hedge If
