@@ -94,7 +94,8 @@ def is_users(written: Callable) -> bool:
 
 def _foreign_code(tree: object) -> Iterator[object]:
     if isinstance(tree, Module):
-        yield from [type(tree)] * is_users(type(tree))
+        if is_users(type(tree)):
+            yield type(tree)
         tree = vars(tree)
     if isinstance(tree, tuple | list | dict):
         for part in tree.values() if isinstance(tree, dict) else tree:
@@ -109,7 +110,7 @@ def holds_users_code(tree: object) -> bool:
 
 
 def may_change(tree: object) -> bool:
-    """Whether its code may do something else in a later call. Such as `optax.adam` will not."""
+    """Whether its code may do something else in a later call. Optax's own functions will not."""
     return not all(
         inspect.isfunction(x) and str(x.__module__).startswith("optax.") and not x.__closure__
         for x in _foreign_code(tree)

@@ -73,6 +73,12 @@ def require_room_to_play(owner: object, state: PyTree, drawn: PyTree, games: int
     require_room(what, held + bytes_in(drawn), SMALLER_GAME, COPIES_IN_PLAY)
 
 
+def require_room_for_runs(runs: int, size: int, remedy: str = SMALLER_GAME) -> None:
+    """For the bytes that so many runs carry in all."""
+    what = f"the states of the {runs:,} runs that are played at once"
+    require_room(what, size, remedy, COPIES_IN_PLAY)
+
+
 def _unmapped_bytes() -> float:
     """What `ulimit -v` and `ulimit -d` leave. JAX's threads map gigabytes that they never use."""
     if sys.platform != "linux":

@@ -62,7 +62,7 @@ class Scan:
             self.plan, self.turns_in_a_call = self._fastest(program)
             carry = [slot.aval for slot in program.stages["step"].carried]
             at_once = min(self.runs, machine.cores()) * self.plan.lanes.total
-            _require_room(at_once, at_once * checks.bytes_in(carry))
+            checks.require_room_for_runs(at_once, at_once * checks.bytes_in(carry))
 
     def __call__(
         self, shared: PyTree, own: PyTree, rows: PyTree, count: int
@@ -144,11 +144,6 @@ def _lanes_last(values: np.ndarray) -> np.ndarray:
     return values.transpose(0, *range(2, values.ndim), 1)
 
 
-def _require_room(runs: int, size: int) -> None:
-    what = f"the states of the {runs:,} runs that are played at once"
-    checks.require_room(what, size, checks.SMALLER_GAME, checks.COPIES_IN_PLAY)
-
-
 def _shapes(tree: PyTree, axes: int) -> PyTree:
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(np.shape(x)[axes:], jax.typeof(x).dtype), tree
@@ -182,5 +177,5 @@ def _on_xla(
         return loop.finish(given, carry), written
 
     firsts = jax.vmap(lambda own: loop.start((shared, own)))(own)
-    _require_room(len(jax.tree.leaves(own)[0]), checks.bytes_in(firsts))
+    checks.require_room_for_runs(len(jax.tree.leaves(own)[0]), checks.bytes_in(firsts))
     return jax.vmap(one)(own, firsts, rows)

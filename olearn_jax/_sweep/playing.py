@@ -90,11 +90,10 @@ def _require_room(design: Design, tiled: list[TiledJob], is_crossed: bool) -> No
             f"each its own and holds {apart:,} runs"
         )
     at_once = min(len(local_workers()), apart)
-    checks.require_room(
-        f"the states of the {at_once} runs that are played at once",
+    checks.require_room_for_runs(
+        at_once,
         at_once * max(checks.bytes_in(job.player.carry_shapes) for job in tiled),
         f"{checks.SMALLER_GAME}, or give the process fewer cores",
-        checks.COPIES_IN_PLAY,
     )
     # The tiles, the jobs' reports, the study and its view are held side by side.
     checks.require_room(

@@ -18,6 +18,7 @@ _REFINEMENTS = 3
 def first_point(domain: ConvexSet, like: Array) -> Array:
     """x_1: the point nearest to 0, which on the simplex is the uniform one."""
     origin = jnp.zeros_like(like)
+    # A ball holds 0, and its projection would add to every program that needs x_1.
     return origin if type(domain) is Ball else domain.project(origin)
 
 

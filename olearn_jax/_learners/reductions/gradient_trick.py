@@ -95,10 +95,8 @@ class GradientTrick(HoldsLoss):
         features, is_plain = move.context.features, type(domain) in (Ball, Box, Simplex)
         if features is not None and move.action.ndim == 0 and not is_strong and is_plain:
             point, loss_of = move.action[None], lambda action: loss(action[0], outcome)
-            gradient, ends = (
-                jax.grad(loss_of)(point),
-                extreme_actions(move.weights, features, domain),
-            )
+            gradient = jax.grad(loss_of)(point)
+            ends = extreme_actions(move.weights, features, domain)
         else:
             point, loss_of = move.weights, _loss_of(loss, move, outcome)
             ends = ends_of_rays(point, gradient, domain, own.probed)
