@@ -34,6 +34,7 @@ def field(
     array: bool = False,
     kw_only: Any = dataclasses.MISSING,
     from_loss: str | None = None,
+    tree: bool = False,
 ) -> Any:
     """Declare a field of a learner, an adversary, a loss or a set.
 
@@ -47,11 +48,13 @@ def field(
         kw_only: Whether it must be given by name.
         from_loss: What a learner's field gets if it is None: the loss's "span" under `Convex`, or
             its "learning_rate" under `ExpConcave` and `Mixable`.
+        tree: Whether it holds any pytree of arrays, so that a tuple of them is not stacked.
     """
     if from_loss not in (None, "span", "learning_rate"):
         raise ValueError(f'from_loss must be "span" or "learning_rate", not {from_loss!r}')
     array = array or within == SIMPLEX
     metadata = {"within": within, "static": static, "array": array, "from_loss": from_loss}
+    metadata["tree"] = tree
     return dataclasses.field(default=default, metadata=metadata, kw_only=kw_only)
 
 
@@ -210,6 +213,13 @@ def with_integers_of(before: Tree, after: Tree) -> Tree:
     return jax.tree.map(cast, before, after) if is_alike else after
 
 
+def is_array(value: object) -> bool:
+    """Whether it is one array, and no pytree of them. A list or a tuple of plain numbers is."""
+    if type(value) in (list, tuple):
+        return all(isinstance(x, int | float | np.generic) for x in jax.tree.leaves(value))
+    return jax.tree_util.all_leaves([value])
+
+
 def _is_declared_static(spec: dataclasses.Field) -> bool:
     return bool(spec.metadata.get("static")) or spec.type in (int, "int")
 
@@ -230,7 +240,13 @@ def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
     if _is_declared_static(spec) or (callable(value) and "Schedule" in str(spec.type)):
         value = value.item() if isinstance(value, np.generic) else value
         return require_count(name, value, within) if within and not callable(value) else value
-    value = _as_leaf(name, unmasked(value))
+    if spec.metadata.get("tree"):
+        return jax.tree.map(functools.partial(_stored, name, spec), value, is_leaf=is_array)
+    return _stored(name, spec, value)
+
+
+def _stored(name: str, spec: dataclasses.Field, value: object) -> object:
+    value, within = _as_leaf(name, unmasked(value)), spec.metadata.get("within")
     if within:
         if not isinstance(value, float | np.ndarray | jax.Array):
             raise TypeError(f"{name} must be a number in {within}, not {value!r}")

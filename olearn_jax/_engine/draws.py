@@ -6,7 +6,6 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from olearn_jax._core.context import EMPTY, Context, as_arrays, size_of, with_sleepers
-from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import (
     PyTree,
     Record,
@@ -16,6 +15,7 @@ from olearn_jax._core.module import (
     select,
     with_integers_of,
 )
+from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.random import Seed, as_key, round_key_data, split_seed
 from olearn_jax._core.tracing import holds_users_code, remembered
 from olearn_jax._core.truth import Truth
@@ -69,8 +69,9 @@ class Draws(Record):
 
     def step(self, t: Array, process: PyTree) -> tuple[Drawn, PyTree]:
         drawn, after = self.adversary._step(process, t, _key_at(self.key_data, t))
-        outcome, context = drawn if isinstance(drawn, tuple) else (drawn, EMPTY)
-        outcome, context = cast_floats((as_float(outcome), as_arrays(context)), self.dtype)
+        is_pair = isinstance(drawn, tuple) and isinstance(drawn[-1], Context | None)
+        outcome, context = drawn if is_pair else (drawn, EMPTY)
+        outcome, context = cast_floats((as_outcome(outcome), as_arrays(context)), self.dtype)
         context = with_sleepers(context, outcome) if "sleepers" in self.marks else context
         if "truth" in self.marks:
             context = context.replace(_truth=cast_floats(self._truth(context), self.dtype))

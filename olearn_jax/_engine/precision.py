@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from olearn_jax._core.grid import Grid, values_of
-from olearn_jax._core.module import Tree, walk
+from olearn_jax._core.module import Tree
 from olearn_jax._core.tracing import is_tracing, option
 from olearn_jax.adversaries import Adversary
 
 
 def tables_in(adversaries: Iterable[Adversary]) -> list[np.ndarray | jax.Array]:
     """The arrays that are a game's data, as opposed to an adversary's settings."""
-    held = [value for x in adversaries if x._ARRAYS_ARE_DATA for _, value, _ in walk(x)]
+    held = [value for x in adversaries for value in x._data]
     return [values_of(x) for x in held if np.ndim(values_of(x)) > isinstance(x, Grid)]
 
 

@@ -38,8 +38,7 @@ class Inputs(NamedTuple):
 
 
 def first_index(adversary: Adversary, done: Count) -> Count:
-    """A generated game goes on where it stopped; a table starts at its own first row."""
-    return done if adversary.rounds is None else 0 * done
+    return done if adversary._goes_on else 0 * done
 
 
 def require_room(rounds: int, row: dict[str, PyTree]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Module, PyTree, fields
+from olearn_jax._core.module import Module, PyTree, fields, walk
 from olearn_jax._core.truth import Truth
 
 Draw: TypeAlias = Array | tuple[Array, Context]  # An outcome, and its context if it has one.
@@ -40,6 +40,7 @@ class Adversary(Module):
     def draw(self, t: Array, key: Array) -> Array | tuple[Array, Context]:
         """The outcome of the round with index t, from 0, and its context if it has one.
 
+        The outcome is an array or, for a loss function that takes one, a pytree of arrays.
         The key depends on the seed and on t alone, so every learner meets the same draws.
         Take all randomness from it: a draw from NumPy's or Python's generator is refused.
         """
@@ -81,6 +82,16 @@ class Adversary(Module):
 
     def _step(self, state: PyTree, t: Array, key: Array) -> tuple[Draw, PyTree]:
         return self.draw(t, key), state
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether a continued game goes on where it stopped. A table starts at its first row."""
+        return self.rounds is None
+
+    @property
+    def _data(self) -> list[object]:
+        """The values whose arrays set a game's precision."""
+        return [value for _, value, _ in walk(self)] if self._ARRAYS_ARE_DATA else []
 
     @property
     def rounds(self) -> int | None:

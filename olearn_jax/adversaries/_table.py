@@ -41,9 +41,9 @@ class Table(Adversary):
     def __post_init__(self) -> None:
         names = "outcomes", "advice", "awake", "hint", "features"
         frames = {x: getattr(self, x) for x in names if hasattr(getattr(self, x), "iloc")}
-        _require_same_labels("rows", {name: x.index for name, x in frames.items()})
+        require_same_labels("rows", {name: x.index for name, x in frames.items()})
         by_expert = set(names[1:4] if self.advice is not None else names[:4]) & frames.keys()
-        _require_same_labels(
+        require_same_labels(
             "columns", {x: frames[x].columns for x in sorted(by_expert) if frames[x].ndim == 2}
         )
         super().__post_init__()
@@ -89,7 +89,7 @@ class Table(Adversary):
         return self.dimension
 
 
-def _require_same_labels(axis: str, labels: dict[str, Any]) -> None:
+def require_same_labels(axis: str, labels: dict[str, Any]) -> None:
     for (first, ours), (second, theirs) in itertools.pairwise(labels.items()):
         if not ours.equals(theirs):
             raise ValueError(
