@@ -37,6 +37,7 @@ MAIN = _by_expression(
         Rescaled(Squint(), -1, 2); Randomised(Hedge(0.1)); Specialists(AggregatingAlgorithm())
         Specialists(Squint()); Pool([Hedge(0.01), Hedge(1)], AdaHedge())
         StronglyAdaptive(Hedge()); SwapRegret(Hedge(0.01)); MixingPastPosteriors(1, 1e-6)
+        RegretMatching(plus=True, predictive=True)
     """,
     gradients="""
         GradientDescent(Ball(1)); GradientDescent(Box(-1, 1), 1e-5); AdaGrad(Ball(1))

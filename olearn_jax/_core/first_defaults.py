@@ -64,7 +64,7 @@ FIRST_DEFAULTS: dict[str, dict[str, float | str | None]] = {
     "ProbabilityAdvice": {"classes": 3, "noise": 0.5},
     "RandomMarket": {"volatility": 0.1, "edge": 0.0},
     "Randomised": {"loss": None},
-    "RegretMatching": {"plus": False},
+    "RegretMatching": {"plus": False, "predictive": False},
     "Rescaled": {"low": None, "high": None},
     "Robot": {"dimension": 2, "blur": 0.6},
     "Sleepy": {"awake": 0.7},

@@ -91,6 +91,14 @@ def matching_plus(r):
     return z
 
 
+def predicted_plus(r):
+    return plus(matching_plus(r) + r[-1:].sum(0))
+
+
+def by_changes(r):
+    return np.sqrt(squares(np.diff(r, axis=0, prepend=0)).sum())
+
+
 def discounted_poly(r):
     faded = r * 0.9 ** np.arange(len(r))[::-1, None]
     return plus(faded.sum(0)) / ((faded**2).max(initial=1e-300) + squares(faded))
@@ -191,6 +199,11 @@ ROWS = [
         "regret-matching-plus",
         ol.RegretMatching(plus=True),
         scored(matching_plus, lambda r: np.sqrt(squares(r).sum())),
+    ),
+    Row(
+        "predictive-regret-matching",
+        ol.RegretMatching(plus=True, predictive=True),
+        scored(predicted_plus, by_changes),
     ),
     Row("optimistic", ol.OptimisticHedge(0.8, prior=PRIOR), optimistic),
     Row("linear-update", ol.MultiplicativeWeights(0.4), linear_update),

@@ -18,6 +18,8 @@ class RegretMatching(RegretRule):
 
     Args:
         plus: Forget negative regret after every round: R <- max(R + r, 0). The bound is the same.
+        predictive: Count the last round's regrets r twice, as a guess of the next:
+            w ~ max(R + r, 0). V then sums the squares of the changes in r.
 
     Example:
         >>> import olearn_jax as ol
@@ -31,18 +33,34 @@ class RegretMatching(RegretRule):
         - Hart and Mas-Colell (2000). A Simple Adaptive Procedure Leading to Correlated Equilibrium.
           <https://doi.org/10.1111/1468-0262.00153>
         - Tammelin, Burch, Johanson and Bowling (2015). Solving Heads-Up Limit Texas Hold'em.
+        - Farina, Kroer and Sandholm (2021). Faster Game Solving via Predictive Blackwell
+          Approachability. <https://arxiv.org/abs/2007.14358>
     """
 
     plus: bool = field(default=False, static=True, kw_only=True)
+    predictive: bool = field(default=False, static=True, kw_only=True)
 
     assumes_unit_losses = False
 
     def _score(self, state: RegretState) -> Array:
-        return jnp.maximum(state.regret, 0)
+        return jnp.maximum(state.regret if state.last is None else state.regret + state.last, 0)
 
     def _accumulate(self, state: RegretState, r: Array) -> RegretState:
-        state = super()._accumulate(state, r)
-        return state._replace(regret=self._score(state)) if self.plus else state
+        if state.last is not None:
+            state = add_to(state, regret=r, spread=(r - state.last) ** 2)._replace(last=r)
+        else:
+            state = super()._accumulate(state, r)
+        return state._replace(regret=jnp.maximum(state.regret, 0)) if self.plus else state
+
+    @property
+    def never_worsens(self) -> bool:
+        """Whether the next weights lose no more on a round's losses than those that it played."""
+        return not self.predictive
+
+    @property
+    def bounds_weighted_regret(self) -> bool:
+        """Whether its bound, times the last of rising weights, holds for the weighted regret."""
+        return self.plus
 
     def bound(self, state: RegretState) -> Bound:
         holds = state.proof.were_finite | squares_fit(state.proof.widest_span)

@@ -27,6 +27,8 @@ class RegretState(NamedTuple):
     """The largest r_k^2 so far, for the rules that keep it."""
     proof: Tally
     lost: Lost
+    last: Array | None = None
+    """The last round's r_k, for a rule that takes it as its guess of the next."""
 
 
 class RegretRule(Learner[RegretState]):
@@ -48,7 +50,8 @@ class RegretRule(Learner[RegretState]):
         require_prior_size(self._prior, size)
         zeros = jnp.zeros(size)
         lost = nothing_lost(regret=zeros, spread=zeros)
-        return RegretState(zeros, zeros, jnp.zeros(()), Tally.start(), lost)
+        last = zeros if getattr(self, "predictive", False) else None
+        return RegretState(zeros, zeros, jnp.zeros(()), Tally.start(), lost, last)
 
     def predict(self, state: RegretState, context: Context = EMPTY) -> Array:
         return normalise(self._score(state), self._prior)
@@ -75,7 +78,8 @@ class RegretRule(Learner[RegretState]):
     def admit(self, state: RegretState, count: int) -> RegretState:
         require_no_prior(self._prior)
         regret, spread = (jnp.pad(x, (0, count)) for x in (state.regret, state.spread))
-        return admitted(state, regret=regret, spread=spread)
+        last = None if state.last is None else jnp.pad(state.last, (0, count))
+        return admitted(state, regret=regret, spread=spread)._replace(last=last)
 
 
 class ExponentialRegretRule(RegretRule):
