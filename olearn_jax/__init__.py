@@ -11,6 +11,7 @@ from olearn_jax import (
     curvature,
     families,
     losses,
+    payoffs,
     schedules,
     sets,
 )
@@ -68,6 +69,7 @@ from olearn_jax._learners.reductions.swap_regret import SwapRegret
 from olearn_jax._protocol.games import Game, Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
+from olearn_jax._sweep.self_play import self_play
 from olearn_jax._sweep.store.study_file import load_study
 from olearn_jax._sweep.sweep import compare, sweep
 from olearn_jax.against import Movement
@@ -159,9 +161,11 @@ __all__ = [
     "load_state",
     "load_study",
     "losses",
+    "payoffs",
     "run",
     "save_state",
     "schedules",
+    "self_play",
     "sets",
     "sweep",
     "tune",

@@ -36,13 +36,13 @@ def as_key(key_data: Array) -> Array:
     return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
 
-def split_seed(seed: Seed) -> tuple[Array, Array]:
-    """The key data of the adversary and of the learner, from an integer or a JAX key."""
+def split_seed(seed: Seed, count: int = 2) -> tuple[Array, ...]:
+    """The key data of the adversary and the learner, or of players, from an integer or a key."""
     is_key = jnp.ndim(seed) == 1 or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)
     key_data = jax.random.key_data(seed)[:2] if is_key else jnp.stack([0, seed]).astype(jnp.uint32)
-    first, second = jnp.zeros(2, jnp.uint32), jnp.arange(2, dtype=jnp.uint32)
+    first, second = jnp.zeros(count, jnp.uint32), jnp.arange(count, dtype=jnp.uint32)
     pairs = jnp.stack(threefry(key_data, first, second), 1)
-    return pairs[0], pairs[1]
+    return tuple(pairs[index] for index in range(count))
 
 
 def round_key_data(key_data: Array, t: Array) -> Array:

@@ -25,6 +25,7 @@ from olearn_jax._kernel.program import Plan, Program
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import Table
+from olearn_jax.payoffs import Payoffs
 
 ENGINES = "auto", "kernel", "xla"
 
@@ -35,12 +36,16 @@ class DrawnAndSize(Record):
 
 
 class Source(NamedTuple):
-    """What the stages know of an adversary. Of a table they get one row at a time."""
+    """What the stages know of an adversary. Of a table they get one row at a time.
+
+    A game's payoffs are also needed to start and to report.
+    """
 
     is_table: bool
     reacts: bool
     marks: tuple[str, ...]
     dtype: Any
+    is_payoffs: bool = False
 
     @classmethod
     def of(cls, learner: Learner, adversary: Adversary, dtype: Any) -> "Source":
@@ -49,7 +54,8 @@ class Source(NamedTuple):
             and not adversary.shuffle
             and all(np.shape(x)[:1] == (adversary.rounds,) for x in jax.tree.leaves(adversary))
         )
-        return cls(is_table, adversary.reacts, marks_for(learner, adversary), dtype)
+        marks = marks_for(learner, adversary)
+        return cls(is_table, adversary.reacts, marks, dtype, isinstance(adversary, Payoffs))
 
     def draws(self, adversary: Adversary, seed: Array) -> Draws:
         if self.is_table:
@@ -125,8 +131,9 @@ def add_opening(
     learner, adversary, seed, *_ = program.arguments
     memory, process, drawn = add_draws(program, source, start)
     program.window = drawn
-    carry = program.add("start", _start, rows=(learner, seed, drawn, records), dtype=source.dtype)
     players = learner, (adversary, seed) if source.reacts else None
+    given = players if source.is_payoffs else (learner, None), seed, drawn, records
+    carry = program.add("start", _start, rows=given, dtype=source.dtype)
     return players, drawn.round, carry._replace(memory=memory, process=process)
 
 
@@ -147,8 +154,8 @@ def _remember(_: tuple, carried: tuple, given: Any, t: Array, source: Source) ->
 
 
 def _start(_: tuple, carried: tuple, given: Any, t: Array, dtype: Any) -> tuple[tuple, Carry]:
-    learner, seed, drawn, records = given
-    return (), Match.of(learner, None, dtype).start(seed, drawn.round, drawn.size, records)
+    players, seed, drawn, records = given
+    return (), match_of(players, dtype).start(seed, drawn.round, drawn.size, records)
 
 
 def sweep_program(program: Program, source: Source) -> Program:
@@ -167,7 +174,7 @@ def sweep_program(program: Program, source: Source) -> Program:
     program.add("play", _play, players, played, drawn, is_hot=True, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
     program.carried = carry, block
-    if not records.reads_outcomes:  # Then one report serves reacting adversaries too.
+    if not (records.reads_outcomes or source.is_payoffs):  # One report serves reacting ones too.
         players, carry = (learner, None), carry._replace(memory=())
     coming = (adversary, seed) if has_state(carry.process) else drawn
     given = players, carry, coming if records.of_rounds else None, movement, records

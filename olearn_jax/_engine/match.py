@@ -82,6 +82,8 @@ class Match(Record):
 
     @classmethod
     def of(cls, learner: Learner, draws: Draws | None, dtype: DTypeLike) -> "Match":
+        if draws is not None and hasattr(learner, "match_against"):  # Those of `self_play`.
+            return learner.match_against(draws.adversary, dtype)
         reacting = draws.adversary if draws is not None and draws.adversary.reacts else None
         return cls(cast_floats(learner, dtype), reacting, dtype)
 

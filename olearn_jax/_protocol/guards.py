@@ -76,7 +76,7 @@ def of_move(method: Method) -> Method:
             raise TypeError(f"{type(self).__name__}.move must return an ol.Move")
         is_passed_on = isinstance(made.inner, Move) and made.weights is made.inner.weights
         is_trusted = is_passed_on or not refusals.has_unproved_weights(self)
-        return made if is_trusted else _nan_unless_distribution(made)
+        return made if is_trusted else nan_unless_distribution(made)
 
     return _around(method, rule, move)
 
@@ -153,7 +153,7 @@ def _require_fit(learner: "Learner", weights: Array, outcome: Array) -> None:
         require_vector(f"the {kind}", outcome, weights)
 
 
-def _nan_unless_distribution(move: Move) -> Move:
+def nan_unless_distribution(move: Move) -> Move:
     """The move or, if it plays no distribution, NaN for the engine to report."""
     if getattr(move.weights, "ndim", 0) != 1:
         return move  # `_require_fit` refuses it.

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from jax import Array
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import Record, with_integers_of
+from olearn_jax._core.module import PyTree, Record, with_integers_of
 from olearn_jax._core.score import Score
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner, State
@@ -31,9 +31,9 @@ class Round(Record, Generic[State]):
     t: Array | int
     state: State
     context: Context
-    weights: Array
-    action: Array
-    outcome: Array
+    weights: PyTree
+    action: PyTree
+    outcome: PyTree
     loss: Array
     next_state: State
 

@@ -83,6 +83,10 @@ class OptimisticHedge(Learner[OptimisticState]):
         fits = squares_fit(state.proof.widest_span, self.eta)
         return theorem(each, state.proof.were_finite | fits)
 
+    def stability(self, state: OptimisticState) -> tuple[Array, Scalar, int]:
+        """The terms of its constant bound in `self_play`."""
+        return over_rate(surprisal(self.prior, state.behind), self.eta).max(), self.eta, 1
+
     def log_weights(self, state: OptimisticState, context: Context = EMPTY) -> Array:
         return exponential_log_weights(self.eta, self._foreseen(state, context), self.prior)
 

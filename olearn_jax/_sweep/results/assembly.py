@@ -16,9 +16,13 @@ from olearn_jax._sweep.results.tree import StudyTree, Variables, joined
 
 # xarray prints the first six variables of a long list, so the bounds are among them.
 _TOTALS = "loss", "regret", "expected_regret", "bound", "tightest_bound", "valid"
-_WITH_CURVES = *_TOTALS, "surrogate_regret", "expert_regret", "pseudo_regret"
+_GAPS = "gap", "gap_bound", "gap_valid", "last_gap"
+_WITH_CURVES = *_GAPS, *_TOTALS, "surrogate_regret", "expert_regret", "pseudo_regret"
 _OF_BANDITS = "pseudo_regret", "covers_regret", "covers_pseudo_regret", "bound_delta", "lai_robbins"
-_FINAL = *_TOTALS, "in_expectation", "expert_regret", "surrogate_regret", "bad_round", *_OF_BANDITS
+_FINAL = (
+    *(*_GAPS, *_TOTALS, "in_expectation", "expert_regret", "surrogate_regret", "bad_round"),
+    *(*_OF_BANDITS, "average"),
+)
 _ENTRIES = {"actions": "action", "outcomes": "outcome"}
 
 
@@ -36,6 +40,8 @@ def assembled(plan: Plan, tiled: list[TiledJob]) -> StudyTree:
         used = {dim for x in variables.values() for dim in x.dims}
         if "round" in used:
             coordinates["round"] = plan.checkpoints
+        if "gap" in variables:
+            coordinates["player"] = np.arange(variables["regret"].sizes["player"])
         if (
             plan.columns is not None
             and learner.game.comparator == "best expert"
@@ -63,7 +69,16 @@ def _variables(plan: Plan, tiled: TiledJob) -> Variables:
         on_axes = values.reshape((*sizes.values(), *values.shape[2:]))
         found[name] = xr.Variable((*sizes, *dims), on_axes)
 
-    totals = {name: ["expert"] * (name == "expert_regret") for name in _FINAL if name in report}
+    def entries(key: str) -> list[str]:
+        """The dimensions of one run's value."""
+        name, rank = key.removeprefix(OWN), report[key].ndim - 3
+        if "gap" in report and key == name:
+            return ["player", "action"][:rank]
+        if name in ("weights", "expert_regret"):
+            return ["expert"]
+        return [f"{_ENTRIES.get(name, name)}_{n}" for n in range(rank)]
+
+    totals = {name: entries(name) for name in _FINAL if name in report}
     for name, dims in totals.items():
         add(name, report[name].take(-1, 2), *dims)
     if plan.checkpoints is None:
@@ -72,9 +87,7 @@ def _variables(plan: Plan, tiled: TiledJob) -> Variables:
     for name in (x for x in _WITH_CURVES if plan.has_curves and x in totals):
         add(f"{name}_curve", report[name].take(after, 2), "round", *totals[name])
     for key in request.records.of_rounds:
-        name, values = key.removeprefix(OWN), report[key].take(before, 2)
-        entries = [f"{_ENTRIES.get(name, name)}_{n}" for n in range(values.ndim - 3)]
-        add(name, values, "round", *(["expert"] if name == "weights" else entries))
+        add(key.removeprefix(OWN), report[key].take(before, 2), "round", *entries(key))
     return found
 
 

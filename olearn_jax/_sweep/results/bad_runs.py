@@ -6,6 +6,7 @@ import numpy as np
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import cast_floats
+from olearn_jax._engine.joint_round import nan_weights
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.run import run
 from olearn_jax._sweep.plan.axes import Design
@@ -23,6 +24,11 @@ def refuse(design: Design, tiled: TiledJob) -> None:
     remedy = "" if is_bad.all() and is_bad.size > 1 else f". {_REMEDY}"
     for setting, sequence in np.argwhere(is_bad)[:1]:
         where = place_of(design, job, setting, sequence)
+        if "gap" in tiled.runs.report:
+            cause = nan_weights(
+                [job.settings.template], first_rounds(tiled, "auto")[setting, sequence]
+            )
+            raise ValueError(f"{cause} (in the run with {where}){remedy}" if where else cause)
         sides = cast_floats((job.settings.at(setting), job.sequences.at(sequence)), request.dtype)
         seed = int(job.seed_at(sequence))
         try:
@@ -55,7 +61,8 @@ def mask(tiled: TiledJob, bad_round: np.ndarray) -> None:
     is_masked = (first > 0) & (tiled.request.report_rounds >= first)
     for values in (x for x in report.values() if x.dtype.kind == "f"):
         values[is_masked] = np.nan
-    report["valid"][is_masked] = False
+    for name in report.keys() & {"valid", "gap_valid"}:
+        report[name][is_masked] = False
     report["failures"][is_masked] = Assumption.NO_NAN
     report["bad_round"] = np.where(is_masked, first, 0)
 

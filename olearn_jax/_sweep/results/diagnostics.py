@@ -36,8 +36,10 @@ def of_study(design: Design, tiled: list[TiledJob]) -> dict[str, str | int]:
     names, reasons = list(map(design.name_of, design.learners)), dict[str, None]()
     for job in tiled:
         name = names[job.job.position.get("learner", 0)]
-        failures = np.unique(job.runs.report["failures"][..., -1])
+        failures = np.unique(job.runs.report["failures"][:, :, -1])
         reasons |= {f"{name}: {in_words(x)}": None for x in failures if x}
+        if "gap" in job.runs.report and not job.runs.report["gap_valid"][..., -1].all():
+            reasons[f"{name}: no theorem bounds the gap of this play"] = None
     on_kernel = {bool(test(x.runs.report["on_kernel"])) for x in tiled for test in (np.any, np.all)}
     lengths = {job.request.rounds for job in tiled}
     return {

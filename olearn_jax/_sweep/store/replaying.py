@@ -76,6 +76,6 @@ def _agree(saved: Report, found: Report) -> np.ndarray:
     ]
     for name in (name for name in saved if name.startswith(OWN)):
         new, old = found[name][:, :-1], saved[name][:, :-1]  # The last round is not played.
-        margin = np.expand_dims(least[:, -1], tuple(range(1, old.ndim)))
+        margin = least.reshape(len(least), -1)[:, -1].reshape(-1, *[1] * (old.ndim - 1))
         checks.append(np.isclose(new, old, 10 * tolerance, margin, equal_nan=True))
     return np.all([x.all(tuple(range(1, x.ndim))) for x in checks], 0)
