@@ -40,6 +40,15 @@ def with_total(state: PyTree, name: str, total: Array, change: Array) -> PyTree:
     return state._replace(**{name: total}, lost=state.lost | {name: lax.stop_gradient(lost)})
 
 
+@jax.custom_jvp
+def refined(rough: Array, exact: Array) -> Array:
+    """`exact`, which differs from `rough` only by rounding, with the simpler slope of that."""
+    return exact
+
+
+refined.defjvp(lambda primals, tangents: (refined(*primals), tangents[0]))
+
+
 def grown(state: PyTree, **sums: Array) -> PyTree:
     """The state with new experts' entries in some sums."""
     lost = nothing_lost(**{name: x for name, x in sums.items() if name in state.lost})

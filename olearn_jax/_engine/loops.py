@@ -43,7 +43,7 @@ def play(
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             shared = [Layout.SHARED] * len(jax.tree.leaves(program.arguments))
-            if kernel_stages.fits_in_memory(plan := program.plan(shared, Lanes(1, 1)), 1):
+            if kernel_stages.fits_in_memory(plan := program.plan(shared, Lanes(1, 1), rounds), 1):
                 return _on_kernel(program, plan, given, rounds, dtype)
     return xla_loops.in_slices(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
 
@@ -92,7 +92,7 @@ def _on_kernel(program: Program, plan: Plan, given: tuple, rounds: int, dtype: A
         starts = np.arange(done, min(done + plan.block * blocks, rounds), plan.block)
         turns = first + starts, np.minimum(plan.block, rounds - starts)
         calls = plan.calls("draw", *turns, read=starts), plan.calls("play", *turns, write=starts)
-        launch.play(np.concatenate(calls, 1))
+        launch.play(np.stack(calls, 1))
     launch.play(plan.calls("conclude"))
 
     found = [

@@ -7,6 +7,7 @@ A jaxpr passes through these files in order. None of them knows about learners.
     lowering.py      walks the jaxpr, and applies a rule to each primitive. The rules are in
                      elementwise.py, maths.py, indexing.py, reducing.py and routines.py.
     graph.py         holds the result, in the few simple operations of nodes.py.
+    finite.py        leaves out the guards against inf and NaN, for as long as none is needed.
     schedule.py      finds what varies among the lanes, and groups the arrays into fused passes.
     nests.py         shapes the loops of a pass, and costs.py estimates their cycles.
     emit.py          writes the schedule as LLVM's text, with passes.py, memory.py, assembly.py

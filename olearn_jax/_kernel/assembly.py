@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax._kernel.nodes import BOOL, INDEX, Op
+from olearn_jax._kernel.nodes import BOOL, EXTREMES, INDEX, Op
 
 BYTE, WORD = np.dtype(np.uint8), np.dtype(np.int64)
 # For floats, for signed and for unsigned whole numbers.
@@ -123,7 +123,7 @@ class Assembly:
         return Value(self.pure(spread), value.dtype, width)
 
     def apply(self, op: Op, *values: Value) -> Value:
-        if op in (Op.MAX, Op.MIN):
+        if op in EXTREMES:
             return self._extreme(op, *values)
         if op in (Op.DIV, Op.REM) and values[0].dtype.kind != "f":
             values = values[0], self._safe_divisor(*values)
@@ -160,11 +160,12 @@ class Assembly:
 
     def _extreme(self, op: Op, kept: Value, other: Value) -> Value:
         """NaN passes on. Only the test of `other` costs a step, and a constant needs none."""
-        if kept.name[0] != "%":
+        is_plain = kept.dtype.kind != "f" or op in (Op.PLAIN_MAX, Op.PLAIN_MIN)
+        if kept.name[0] != "%" and not is_plain:
             kept, other = other, kept
-        wins = self.apply(Op.LT, *((kept, other) if op is Op.MAX else (other, kept)))
-        best = self.apply(Op.SELECT, wins, other, kept)
-        if best.dtype.kind != "f" or (other.name[0] == "0" and not _is_nan(other)):
+        lesser = (kept, other) if op in (Op.MAX, Op.PLAIN_MAX) else (other, kept)
+        best = self.apply(Op.SELECT, self.apply(Op.LT, *lesser), other, kept)
+        if is_plain or (other.name[0] == "0" and not _is_nan(other)):
             return best
         return self.apply(Op.SELECT, self.apply(Op.EQ, other, other), best, other)
 

@@ -9,13 +9,13 @@ them all stands the number of lanes that hold a run.
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from olearn_jax._kernel.assembly import WORD, Value, literal
-from olearn_jax._kernel.memory import Layout, Position
+from olearn_jax._kernel.memory import Buffer, Layout, Position
 from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
@@ -25,7 +25,11 @@ _PARAMETERS = "ptr %addresses, i32 %first, i32 %count, i64 %read, i64 %write"
 
 
 class Signature(NamedTuple):
-    """A body's nodes. A turn reads a row of `rows`, and stores `results` in carried + written."""
+    """A body's nodes. A turn reads a row of `rows`, and stores `results` in carried + written.
+
+    If there is an `alarm`, it is computed from what is carried after the last turn of a call. Where
+    it is true, the first byte of the scratch is set, and later calls return at once.
+    """
 
     fixed: list[Node]
     carried: list[Node]
@@ -33,6 +37,7 @@ class Signature(NamedTuple):
     turn: Node
     written: list[Node]
     results: list[Node]
+    alarm: Node | None = None
 
     def schedule(self, varying: set[Node]) -> Schedule:
         moves = zip(self.results, [*self.carried, *self.written], strict=True)
@@ -63,6 +68,8 @@ class Emitter:
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
         logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
+        if nodes.alarm:
+            has_rung = memory.allocate(Node(Op.ARGUMENT, (), (), BOOL))
         # The set-up leaves its scalars in memory for the turns.
         scalars = [x for x in body.outside if not x.extent and x.op is not Op.LITERAL]
         self._saved = {node: memory.allocate(node) for node in scalars}
@@ -70,9 +77,15 @@ class Emitter:
 
         starts = code.pure("icmp eq i32 %count, 0")
         code.begin("setup", f"br i1 {starts}, label %setup, label %play")
-        self._in_vectors(Schedule(0, self.varying, [], body.outside).steps, saved=varying)
+        setup = Schedule(0, self.varying, [], body.outside).steps
+        self._in_vectors(setup, after=lambda: self._save(varying))
         self._save(shared)
-        code.begin("play", "ret void")
+        if nodes.alarm:
+            code.begin("stop", "br label %stop")
+            code.begin("play", "ret void")
+            code.begin("turns", f"br {memory.load(has_rung).typed}, label %stop, label %turns")
+        else:
+            code.begin("play", "ret void")
         self._restore(shared)
         memory.is_local = True
         self.passes.least_fast = 0 if is_hot else self.passes.least_fast
@@ -83,13 +96,27 @@ class Emitter:
                 for node in group:
                     row = code.apply(Op.ADD, Value(first, WORD), code.cast(count, WORD))
                     memory.move_to_row(node, row)
-            self._in_vectors([x for x in body.steps if x is not nodes.turn], restored=varying)
+            steps = [x for x in body.steps if x is not nodes.turn]
+            self._in_vectors(steps, before=lambda: self._restore(varying))
             return ()
 
         code.count(Value("%count", INDEX), 1, (), turn)
+        if nodes.alarm:
+            self._sound(nodes.alarm, has_rung)
         head = f"define void @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
         text = "\n".join([*head, *code.lines, "ret void }"])
         return Source(text, list(code.declarations), memory.scratch_bytes, memory.tables)
+
+    def _sound(self, alarm: Node, has_rung: Buffer) -> None:
+        code, memory = self.code, self.memory
+
+        def ring() -> None:
+            rings = code.across(Op.OR, self.passes.scalars[alarm])
+            memory.store(has_rung, Position(), code.apply(Op.OR, memory.load(has_rung), rings))
+
+        self._in_vectors(Schedule(1, self.varying, [], [alarm]).steps, after=ring)
+        if alarm not in self.varying:
+            ring()
 
     def _save(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -99,7 +126,10 @@ class Emitter:
         self.passes.scalars |= {node: self.memory.load(self._saved[node]) for node in nodes}
 
     def _in_vectors(
-        self, steps: Sequence[Step], restored: Sequence[Node] = (), saved: Sequence[Node] = ()
+        self,
+        steps: Sequence[Step],
+        before: Callable[[], object] = tuple,
+        after: Callable[[], object] = tuple,
     ) -> None:
         """The steps from the first that varies to the last are taken for each vector of lanes."""
         places = [index for index, step in enumerate(steps) if self._varies(step)]
@@ -107,9 +137,9 @@ class Emitter:
 
         def for_vector(first_lane: Value, _: Sequence[Value] = ()) -> Sequence[Value]:
             self.memory.first_lane = first_lane
-            self._restore(restored)
+            before()
             self._steps(steps[start:end])
-            self._save(saved)
+            after()
             return ()
 
         self._steps(steps[:start])

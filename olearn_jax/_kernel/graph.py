@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from olearn_jax._kernel import nodes
-from olearn_jax._kernel.nodes import BOOL, COMPARISONS, INDEX, Axis, Node, Op, Part, Shape
+from olearn_jax._kernel.nodes import BOOL, COMPARISONS, EXTREMES, INDEX, Axis, Node, Op, Part, Shape
 
 Access: TypeAlias = "Sequence[Axis[Array]]"
 Operand: TypeAlias = "Array | float | np.generic"
@@ -259,10 +259,10 @@ def trace_back(outputs: Iterable[Node], depth: int) -> tuple[list[Node], list[No
 
 def identity(op: Op, dtype: np.dtype) -> np.number:
     """The result of reducing nothing."""
-    if op in (Op.MAX, Op.MIN):
+    if op in EXTREMES:
         limits = np.iinfo(dtype) if dtype.kind in "iu" else None
         low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
-        return dtype.type(low if op is Op.MAX else high)
+        return dtype.type(low if op in (Op.MAX, Op.PLAIN_MAX) else high)
     return ~dtype.type(0) if op is Op.AND else dtype.type(op is Op.MUL)
 
 

@@ -1,5 +1,6 @@
 """A traced function as the body of a native loop, and the cache of such loops."""
 
+import functools
 import hashlib
 import itertools
 import logging
@@ -13,7 +14,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from olearn_jax._core.tracing import Cache, Trace
-from olearn_jax._kernel import costs, cpu
+from olearn_jax._kernel import costs, cpu, finite
 from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import Graph, Unsupported
@@ -44,28 +45,12 @@ class Body:
 
     Attributes:
         turn_size: The number of elements in the largest array of a turn.
-
-    Raises:
-        Unsupported: If it needs something that the kernel lacks.
     """
 
-    def __init__(self, jaxpr: ClosedJaxpr, fixed: int, carried: int, target: cpu.Target) -> None:
-        self.target = target
-        self.graph = graph = Graph(target.has_scale, target.has_estimates)
-        avals = jaxpr.in_avals[:-1]
-        arguments = [graph.argument(x.shape, dtype_of(x)) for x in avals[:fixed]]
-        graph.depth = 1
-        arguments += [graph.argument(x.shape, dtype_of(x)) for x in avals[fixed:]]
-        turn = graph.argument((), INDEX)
-        # An empty array has no memory to read or write.
-        given = [x if x.size else graph.full(x.shape, 0, x.dtype) for x in arguments]
-        results = Lowering(graph).call(jaxpr, [*given, turn])
-        self._given = nodes = [x.node for x in arguments]
-        written = [graph.argument(x.shape, x.dtype).node for x in results[carried:]]
-        self._targets = nodes[fixed : fixed + carried] + written
-        values = [x.node if x.size else y for x, y in zip(results, self._targets, strict=True)]
-        inputs = nodes[:fixed], nodes[fixed : fixed + carried], nodes[fixed + carried :]
-        self.nodes = Signature(*inputs, turn.node, written, contract(graph, values))
+    def __init__(self, graph: Graph, nodes: Signature, target: cpu.Target) -> None:
+        self.graph, self.nodes, self.target = graph, nodes, target
+        self._given = [*nodes.fixed, *nodes.carried, *nodes.rows]
+        self._targets = [*nodes.carried, *nodes.written]
         logging.getLogger(__name__).debug("The graph:\n%s", graph)
         arrays = [x for x in graph.nodes if not x.is_view and (x.operands or x.op is Op.ARGUMENT)]
         self.turn_size = max(math.prod(x.extent) for x in arrays if x.depth)
@@ -73,6 +58,12 @@ class Body:
         self._schedules: dict[tuple, Schedule] = {}
         self._cycles: dict[tuple, float] = {}
         self._kernels: dict[tuple, Kernel] = {}
+
+    @functools.cached_property
+    def hopeful(self) -> "Body":
+        """The body that finite.py describes, or else this one."""
+        found = finite.hopeful(self.graph, self.nodes)
+        return self if found is None else Body(*found, self.target)
 
     def _spread(self, varies: tuple[bool, ...]) -> set[Node]:
         if varies not in self._varying:
@@ -127,10 +118,26 @@ class Body:
         return self._kernels[key]
 
 
+def _lowered(jaxpr: ClosedJaxpr, fixed: int, carried: int, target: cpu.Target) -> Body:
+    graph, avals = Graph(target.has_scale, target.has_estimates), jaxpr.in_avals[:-1]
+    arguments = [graph.argument(x.shape, dtype_of(x)) for x in avals[:fixed]]
+    graph.depth = 1
+    arguments += [graph.argument(x.shape, dtype_of(x)) for x in avals[fixed:]]
+    turn = graph.argument((), INDEX)
+    # An empty array has no memory to read or write.
+    given = [x if x.size else graph.full(x.shape, 0, x.dtype) for x in arguments]
+    results, nodes = Lowering(graph).call(jaxpr, [*given, turn]), [x.node for x in arguments]
+    written = [graph.argument(x.shape, x.dtype).node for x in results[carried:]]
+    inputs = nodes[:fixed], nodes[fixed : fixed + carried], nodes[fixed + carried :]
+    values = [x.node if x.size else y for x, y in zip(results, inputs[1] + written, strict=True)]
+    return Body(graph, Signature(*inputs, turn.node, written, contract(graph, values)), target)
+
+
 def body_of(trace: Trace, fixed: int, carried: int, target: cpu.Target) -> Body:
+    """It raises `Unsupported` if the trace needs something that the kernel lacks."""
     key = trace.key, fixed, carried, target
     try:
-        return _bodies.get(key, lambda: Body(trace.jaxpr, fixed, carried, target))
+        return _bodies.get(key, lambda: _lowered(trace.jaxpr, fixed, carried, target))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         # A jaxpr is no stable interface, and any release of JAX may outgrow a rule.
         raise Unsupported(f"support for JAX {jax.__version__} ({error!r})") from error

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olearn_jax._kernel.graph import Array, Operand
-from olearn_jax._kernel.nodes import Literal, Op
+from olearn_jax._kernel.nodes import Literal, Node, Op
 
 
 class _Precision(NamedTuple):
@@ -137,6 +137,19 @@ def _reduced(x: Array, is_capped: bool) -> tuple[Array, Array, Array]:
     return n, r, _power_of_two(rounded)
 
 
+def _sign(node: Node) -> int:
+    """1 if no element can be negative, -1 if none can be positive, and otherwise 0."""
+    if isinstance(node, Literal):
+        return 1 if node.value >= 0 else -1
+    if node.op in (Op.ABS, Op.NEG):
+        return 1 if node.op is Op.ABS else -_sign(node.operands[0])
+    if node.op not in (Op.MAX, Op.MIN, Op.SELECT):
+        return 0
+    left, right = map(_sign, node.operands[-2:])
+    decisive = {Op.MAX: 1, Op.MIN: -1}.get(node.op)
+    return decisive if decisive in (left, right) else left if left == right else 0
+
+
 def _exp_of_product(rate: Array, values: Array) -> Array:
     """exp(rate * values) in half the steps, as 2^(rate / ln 2 * values).
 
@@ -151,7 +164,8 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     if rate.graph.has_scale:
         return polynomial(power.apply(Op.FRACTION), coefficients).apply(Op.SCALE, power)
     bias = np.finfo(rate.dtype).maxexp - 1
-    power = power.max(-bias).min(bias + 1)  # At these ends the power of two is 0 and inf.
+    power = power.max(-bias)  # At these ends the power of two is 0 and inf.
+    power = power if _sign(rate.node) * _sign(values.node) < 0 else power.min(bias + 1)
     whole = power.apply(Op.FLOOR)
     return _power_of_two(whole + _rounder(rate.dtype)) * polynomial(power - whole, coefficients)
 

@@ -12,6 +12,7 @@ import numpy as np
 Shape: TypeAlias = tuple[int, ...]
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int32)
 T = TypeVar("T")
+_next_order = itertools.count().__next__
 
 
 class Op(enum.StrEnum):
@@ -23,6 +24,7 @@ class Op(enum.StrEnum):
     AND, OR, XOR, SHIFT_LEFT, SHIFT_RIGHT = "and", "or", "xor", "shift_left", "shift_right"
     POPCOUNT, LEADING_ZEROS, CAST, BITCAST = "ctpop", "ctlz", "cast", "bitcast"
     EQ, NE, LT, LE, SELECT = "eq", "ne", "lt", "le", "select"
+    PLAIN_MAX, PLAIN_MIN = "plain_max", "plain_min"  # For a second operand that is not NaN.
     SCALE, FRACTION = "scale", "fraction"  # x 2^floor(y) and y - floor(y), on AVX-512.
     EXP2, RECIPROCAL = "exp2", "reciprocal"  # A GPU's estimates, to about the last place.
     FENCE = "arithmetic.fence"  # The same value, whose origin LLVM cannot see.
@@ -35,6 +37,7 @@ class Op(enum.StrEnum):
 
 
 COMPARISONS = {Op.EQ, Op.NE, Op.LT, Op.LE}
+EXTREMES = {Op.MAX, Op.MIN, Op.PLAIN_MAX, Op.PLAIN_MIN}
 ON_BOOLEANS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
 
 
@@ -75,7 +78,7 @@ class Node:
     extent: Shape
     dtype: np.dtype
     depth: int = field(default=0, kw_only=True)
-    order: int = field(default_factory=itertools.count().__next__, kw_only=True)
+    order: int = field(default_factory=_next_order, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", max([self.depth, *[x.depth for x in self.operands]]))
@@ -109,6 +112,21 @@ class Node:
 
         changes: dict = {name: y for name, x in vars(self).items() if (y := renewed(x)) is not x}
         return replace(self, **changes)
+
+    def later(self, **changes: object) -> Self:
+        """A copy that comes after every node so far."""
+        return replace(self, order=_next_order(), **changes)  # type: ignore[arg-type]
+
+    def as_weighted(self) -> tuple["Node", "Node"] | None:
+        """The w and the x, if this is where(w == 0, 0, w x)."""
+        if self.op is not Op.SELECT:
+            return None
+        test, zero, product = self.operands
+        if test.op is not Op.EQ or product.op is not Op.MUL:
+            return None
+        (weight, naught), (left, right) = test.operands, product.operands
+        is_weighted = zero.is_zero and naught.is_zero and weight in product.operands
+        return (weight, right if left is weight else left) if is_weighted else None
 
     def __repr__(self) -> str:
         return str(self.value) if isinstance(self, Literal) else f"%{self.order}"

@@ -207,28 +207,17 @@ class PassWriter:
         return totals
 
     def _accumulate(self, node: Reduce, total: Value, index: Index, computed: list[Node]) -> Value:
-        """A sum takes a product in one step, and leaves out a term that is selected to be 0."""
-        code, op, term, kept = self.code, node.combine, node.operands[0], None
+        """A sum takes a product in one step."""
+        code, op, term = self.code, node.combine, node.operands[0]
         if total.dtype != term.dtype:
             return code.apply(op, total, code.cast(self._element(term, index), total.dtype))
         fuses = op is Op.ADD and term.dtype.kind == "f" and term in computed
-        if fuses and term.op is Op.SELECT and term.operands[1].is_zero:
-            test, _, otherwise = term.operands
-            if test.op is Op.EQ and test in computed:
-                term, (weight, zero) = otherwise, test.operands
-                is_product = term.op is Op.MUL and term in computed
-                if is_product and zero.is_zero and weight in term.operands:
-                    left, right = term.operands
-                    value = right if left is weight else left
-                    return code.add_weighted(
-                        self._element(weight, index), self._element(value, index), total
-                    )
-                kept = code.apply(Op.NE, *(self._element(x, index) for x in test.operands))
-        if fuses and term.op is Op.MUL and term in computed:
-            added = code.apply(Op.FMA, *(self._element(x, index) for x in term.operands), total)
-        else:
-            added = code.apply(op, total, self._element(term, index))
-        return added if kept is None else code.apply(Op.SELECT, kept, added, total)
+        if fuses and (pair := term.as_weighted()) and term.operands[2] in computed:
+            weight, value = (self._element(x, index) for x in pair)
+            return code.add_weighted(weight, value, total)
+        if fuses and term.op is Op.MUL:
+            return code.apply(Op.FMA, *(self._element(x, index) for x in term.operands), total)
+        return code.apply(op, total, self._element(term, index))
 
     def compute(self, node: Node, index: Index = ()) -> Value:
         if isinstance(node, Read):

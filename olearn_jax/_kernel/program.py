@@ -112,10 +112,14 @@ class Program:
         layouts, core = self.layouts(given), costs.Core(self.target.register_bytes, lanes, runs)
         return sum(x.body.cycles(x.layouts(layouts), core) for x in self._hot_stages)
 
-    def plan(self, layouts: Sequence[Layout], lanes: Lanes) -> "Plan":
-        """The program for its arguments' layouts, which are in the order of their leaves."""
-        if (key := (*layouts, lanes)) not in self.plans:
-            self.plans[key] = Plan(self, layouts, lanes)
+    def plan(self, layouts: Sequence[Layout], lanes: Lanes, turns: int = 0) -> "Plan":
+        """The program for its arguments' layouts, which are in the order of their leaves.
+
+        If all the runs together take enough `turns`, the last hot stage gets a hopeful body.
+        """
+        is_hopeful = turns > 0 and turns * self._hot_stages[-1].body.turn_size >= costs.WORK_TO_HOPE
+        if (key := (*layouts, lanes, is_hopeful)) not in self.plans:
+            self.plans[key] = Plan(self, layouts, lanes, is_hopeful)
         return self.plans[key]
 
 
@@ -138,10 +142,20 @@ def _require_same_types(before: PyTree, after: PyTree) -> None:
 
 
 class Plan:
-    """A program's kernels and the map of its memory, for one layout of its arguments."""
+    """A program's kernels and the map of its memory, for one layout of its arguments.
 
-    def __init__(self, program: Program, given: Sequence[Layout], lanes: Lanes) -> None:
-        self.lanes, stages = lanes, program.stages
+    Attributes:
+        alarm: Where in the memory a hopeful kernel says that it has failed, if there is one.
+        careful: Gives the plan without such a kernel. Its slots lie in the same places.
+    """
+
+    def __init__(
+        self, program: Program, given: Sequence[Layout], lanes: Lanes, is_hopeful: bool
+    ) -> None:
+        self.lanes, stages = lanes, dict(program.stages)
+        self.careful = functools.partial(Plan, program, given, lanes, False)
+        for name in [name for name, x in stages.items() if x.is_hot and is_hopeful][-1:]:
+            stages[name] = stages[name]._replace(body=stages[name].body.hopeful)
         arguments, self.results = map(jax.tree.leaves, (program.arguments, program.results))
         self.layouts = layouts = program.layouts(given)
         self.kernels: dict[str, Kernel] = {
@@ -156,12 +170,15 @@ class Plan:
 
         # An owner of memory is a slot, a kernel's name for its scratch, or a table's address.
         # None stands for the number of lanes in use.
-        sizes: dict[Slot | str, int] = {name: x.scratch_bytes for name, x in self.kernels.items()}
+        sizes: dict[Slot | str, int] = {}
         for slot in layouts:
             if slot not in (*arguments, *self.results):
                 sizes[slot] = padded(self.row_bytes[slot] * (self.block if slot in window else 1))
+        self.slot_bytes = sum(sizes.values())
+        sizes |= {name: x.scratch_bytes for name, x in self.kernels.items()}
         self.offsets = np.cumsum([0, *sizes.values()])
         self.offset_of = dict(zip(sizes, self.offsets, strict=False))
+        self.alarm = next((self.offset_of[x] for x in stages if stages[x].body.nodes.alarm), None)
         self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
         owners = {
             x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
@@ -205,6 +222,13 @@ class Plan:
             rows[:, index] = column
         return rows
 
+    def translated(self, calls: np.ndarray, other: "Plan") -> np.ndarray:
+        """The same calls as another plan's of this program."""
+        calls, columns = calls.copy(), calls[..., 1]
+        for name, column in other._first_columns.items():
+            calls[columns == column, :2] = self._entries[name]
+        return calls
+
     def opening(self, *names: str) -> np.ndarray:
         """The calls that begin a group: every kernel's set-up, and a turn of each of these."""
         setups = [(*entry, 0, 0, 0, 0) for entry in self._entries.values()]
@@ -235,20 +259,32 @@ class Launch:
         self.plan, self.rows, self.together = plan, rows, together
         sizes = [count * plan.row_bytes[x] for count, x in zip(rows, plan.results, strict=True)]
         self._starts = np.cumsum([0, *(padded(together * size) for size in sizes)])
-        # Apart, so that a result that is kept does not keep the scratch.
-        self._work, self._kept = _aligned(plan.offsets[-1]), _aligned(self._starts[-1])
-        work = np.append(
-            self._work.ctypes.data + plan.offsets[:-1], np.array(plan.tables, np.int64)
-        )
+        self._kept = _aligned(self._starts[-1])  # Apart, or a result would keep the scratch alive.
         places = np.outer(np.arange(len(used)) % together, sizes)
-        owners = np.empty((len(used), 1 + len(given) + len(rows) + len(work)), np.int64)
+        self._outer = np.empty((len(used), 1 + len(given) + len(rows)), np.int64)
         for index, addresses in enumerate([used, *given]):
-            owners[:, index] = addresses
-        owners[:, 1 + len(given) : -len(work)] = self._kept.ctypes.data + self._starts[:-1] + places
-        owners[:, -len(work) :] = work
+            self._outer[:, index] = addresses
+        self._outer[:, 1 + len(given) :] = self._kept.ctypes.data + self._starts[:-1] + places
+        self._adopt(plan)
+
+    def _adopt(self, plan: Plan) -> None:
+        self._current, self._work = plan, _aligned(plan.offsets[-1])
+        inner = np.array([*(self._work.ctypes.data + plan.offsets[:-1]), *plan.tables], np.int64)
+        owners = np.hstack([self._outer, np.broadcast_to(inner, (len(self._outer), len(inner)))])
         self._addresses = np.ascontiguousarray(owners[:, plan.columns])
 
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
+        """Each call lies along the last axis. Those for several groups begin with an opening."""
+        if (alarm := self._current.alarm) is not None:
+            slots, self._work[alarm] = self._work[: self.plan.slot_bytes].copy(), 0
+            cpu.drive(calls, self._addresses[groups])
+            if not self._work[alarm]:
+                return
+            self._adopt(self.plan.careful())
+            self._work[: slots.size] = slots
+            cpu.drive(self._current.opening(), self._addresses[groups][:1])
+        if self._current is not self.plan:
+            calls = self._current.translated(calls, self.plan)
         cpu.drive(calls, self._addresses[groups])
 
     def carried(self, slot: Slot) -> np.ndarray:

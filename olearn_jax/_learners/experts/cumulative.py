@@ -59,9 +59,14 @@ def _exponents_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return exponents(*primals), -(tangents[0] * behind + eta * tangents[1])
 
 
+def none_ahead(behind: Array, prior: Array | None) -> Array:
+    """The same numbers. If they are plainly not negative, exp needs no guard against overflow."""
+    return abs(behind) if prior is None else behind
+
+
 def exponential_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
     """w ~ prior exp(-eta behind). The leader is 0 behind, so the sum cannot underflow."""
-    powers = exponents(eta, behind)
+    powers = exponents(eta, none_ahead(behind, prior))
     # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
     terms = jnp.exp(powers) if prior is None else prior * jnp.exp(jnp.minimum(powers, 80))
     return terms * (1 / terms.sum())  # A division costs more than an exponential.

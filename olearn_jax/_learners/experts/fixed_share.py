@@ -7,13 +7,14 @@ from jax import Array, lax
 
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, nothing_lost, with_lost
+from olearn_jax._core.sums import Lost, nothing_lost, refined, with_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
     exponential_log_weights,
     exponents,
     fall_behind,
+    none_ahead,
 )
 from olearn_jax._learners.experts.prior import (
     prior_or_uniform,
@@ -27,6 +28,8 @@ from olearn_jax.against import Interval, Movement, Rival
 
 # float32 underflows at exp(-87).
 _FAINT_EXPONENT = 40
+# Below this, three terms of its series give exp(x) - 1 to the last place.
+_SMALL_EXPONENT = 1 / 64
 
 
 class ShareState(NamedTuple):
@@ -90,7 +93,8 @@ class FixedShare(Learner[ShareState]):
         # Where w exp(-eta l) would lose a faint weight, v comes from prior exp(-eta L).
         afresh = self._may_underflow(jnp.maximum(state.behind, after.behind))
         excess, _ = fall_behind(jnp.zeros_like(losses), above_least(losses)[1], self.prior)
-        powers = exponents(self.current_rate(state), jnp.where(afresh, after.behind, excess))
+        lag = jnp.where(afresh, *(none_ahead(x, self.prior) for x in (after.behind, excess)))
+        powers = exponents(eta := self.current_rate(state), lag)
         # Only an expert of prior 0 can be ahead. Its term is 0, but its gradient is not.
         factors = jnp.exp(powers if self.prior is None else jnp.minimum(powers, 80))
         terms = jnp.where(afresh, prior, state.weights) * factors
@@ -101,12 +105,14 @@ class FixedShare(Learner[ShareState]):
             return after
         # float32 rounds a factor near 1 the same way in every round, so it sums small changes.
         w, shrink = state.weights, kept * (total - 1) + self.alpha
-        change = w * (kept * _minus_one(factors, powers) - shrink) + self.alpha * prior
-        change = with_lost(state, "weights", change)
-        is_small = ~afresh & (total > 0.5) & (weights > w / 2)
-        weights = jnp.where(is_small, w + change, weights)
-        lost = lax.stop_gradient(jnp.where(is_small, change - (weights - w), 0))
-        return after._replace(weights=weights, lost=after.lost | {"weights": lost})
+        reach = jnp.where(~afresh & (total > 0.5) & (kept > 0.5), _SMALL_EXPONENT, 0)
+        x = exponents(eta, excess)
+        is_small = -reach < (x if self.prior is None else -abs(x))
+        growth = x * (kept + x * (kept / 2 + x * (kept / 6))) + -shrink  # kept exp(x) - 1
+        change = w * growth + with_lost(state, "weights", self.alpha * prior)
+        exact = jnp.where(is_small, w + change, weights)
+        lost = lax.stop_gradient(jnp.where(is_small, change - (exact - w), 0))
+        return after._replace(weights=refined(weights, exact), lost=after.lost | {"weights": lost})
 
     def _may_underflow(self, behind: Array) -> Array:
         """With no share, nothing holds a weight up: it then comes from the cumulative losses."""
@@ -160,9 +166,3 @@ class FixedShare(Learner[ShareState]):
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
         return admitted(state, weights=weights, behind=behind)
-
-
-def _minus_one(factors: Array, powers: Array) -> Array:
-    """exp(powers) - 1 from the exponentials, since `expm1` would cost as much again."""
-    series = powers * (1 + powers * (1 / 2 + powers * (1 / 6)))
-    return jnp.where(abs(powers) < 1 / 64, series, factors - 1)

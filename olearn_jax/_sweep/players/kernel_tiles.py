@@ -35,8 +35,9 @@ class KernelTiles(KernelJob):
         super().__init__(job, request, cpu.host(), is_forced)
         arrangement = self.shares, self.lanes = self._arranged(request.dtype)
         self.layouts = self._layouts(arrangement)
-        self.plan = plan = self.program.plan(self.layouts, self.lanes)
-        at_once = min(machine.cores(), len(job.settings) * len(job.sequences))
+        runs = len(job.settings) * len(job.sequences)
+        self.plan = plan = self.program.plan(self.layouts, self.lanes, runs * self.rounds)
+        at_once = min(machine.cores(), runs)
         if not is_forced and not fits_in_memory(plan, at_once):
             raise Unsupported("the memory for a round's arrays")
         cpu.compile_in_advance()

@@ -1,0 +1,143 @@
+"""The hopeful body, without its guards against inf and NaN, gives the careful one's results."""
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import olearn_jax as ol
+from olearn_jax._kernel import costs, program
+from tests.kernel import harness
+
+TURNS, RUNS, SIZE = 6, 19, 5
+GUARDED = [
+    lambda x, y: x + y,
+    lambda x, y: x - y.sum(),
+    lambda x, y: jnp.sign(x) * y,
+    lambda x, y: jnp.maximum(x, y),
+    lambda x, y: x - y.min(),
+    lambda x, y: x + (jnp.sign(x[0] - 1) * y + x[1]).max(),
+    lambda x, y: jnp.clip(x, -3, 3) + y[::-1],
+    lambda x, y: x + y[1],
+    lambda x, y: jnp.where(jnp.isfinite(x), y, 0),
+    lambda x, y: jnp.where(jnp.isnan(x).any(), jnp.nan, y),
+    lambda x, y: jnp.where(x.min() == jnp.inf, 1, y),
+    lambda x, y: jnp.where((x > -jnp.inf) & (y < 2), y, x),
+    lambda x, y: jnp.where(x < 0, jnp.inf, y),
+    lambda x, y: x + jnp.where((w := jnp.sign(x)) == 0, 0, w * y).sum(),
+    lambda x, y: x + (x[:, None] - y).sum(1),
+    lambda x, y: y + jnp.isinf(x).astype(y.dtype),
+    lambda x, y: lax.cond(jnp.isnan(x[0]), lambda: y, lambda: x + y),
+]
+
+
+@pytest.fixture
+def fallbacks(monkeypatch):
+    """Every job is large enough to hope. The list grows whenever a launch gives that up."""
+    monkeypatch.setattr(costs, "WORK_TO_HOPE", 1)
+    found, adopt = [], program.Launch._adopt
+
+    def watched(launch, plan):
+        found.extend([plan] * (plan is not launch.plan))
+        adopt(launch, plan)
+
+    monkeypatch.setattr(program.Launch, "_adopt", watched)
+    return found
+
+
+def random_loop(seed):
+    """Its numbers are whole, so that no order of a sum changes them."""
+
+    def turn(tables, carry, _, t):
+        random, pool = np.random.default_rng(seed), [*(x[t] for x in tables), *carry]
+        for _ in range(5):
+            x, y = (pool[n] for n in random.integers(len(pool), size=2))
+            pool.append(GUARDED[random.integers(len(GUARDED))](x, y))
+        total, other = (pool[n] for n in random.integers(len(pool), size=2))
+        return [
+            carry[0] + jnp.sign(pool[-1]) * pool[0] + total,
+            jnp.where(t % 2, other, carry[1]),
+        ], pool[-4:]
+
+    tables = np.random.default_rng(seed).integers(-2, 3, (2, RUNS, TURNS, SIZE)).astype("f4")
+    built = harness.program_for(tables)
+    carry = built.add("start", lambda *_: ((), [jnp.zeros(SIZE), jnp.ones(SIZE)]))
+    built.results = built.add("play", turn, built.arguments, carry, is_hot=True)
+    return built, tables
+
+
+def calls(plan):
+    halves = [plan.calls("play", n, TURNS // 2, write=n) for n in (0, TURNS // 2)]
+    return np.concatenate([plan.opening("start"), *halves])
+
+
+def check(seed):
+    (built, tables), random = random_loop(seed), np.random.default_rng(seed)
+    layouts = [program.Layout(x) for x in random.integers(3, size=2)]
+    for chance in (0, 0.003, 0.01, 0.3):
+        odd = random.choice([np.inf, -np.inf, np.nan], tables.shape[:2])[..., None, None]
+        given = list(np.where(random.random(tables.shape) < chance, odd, tables).astype("f4"))
+        careful, hopeful = (
+            harness.launched(built, given, layouts, calls, TURNS, 2, (1, None)[seed % 2], turns)
+            for turns in (0, TURNS)
+        )
+        harness.assert_same(hopeful, careful)
+
+
+def test_random_loops_with_guards(fallbacks):
+    for seed in range(30):
+        check(seed)
+    assert len(fallbacks) > 10
+
+
+def test_a_loop_that_a_nan_could_prolong_keeps_every_guard():
+    def turn(fixed, total, _, t):
+        start = jnp.where(jnp.isfinite(fixed[0]), fixed[0], 0)
+        return total + fixed[0] + lax.while_loop(lambda x: x != 0, lambda x: x / 4, start), ()
+
+    built = harness.program_for([np.ones(1, "f4")])
+    total = built.add("start", lambda *_: ((), jnp.float32(0)))
+    built.add("play", turn, built.arguments, total, is_hot=True)
+    assert built.stages["play"].body.hopeful is built.stages["play"].body
+
+
+RATES = ol.grid(np.geomspace(0.01, 30, 20))
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        ol.Hedge(RATES),
+        ol.FixedShare(RATES, 0.01),
+        ol.GradientTrick(ol.Hedge(RATES), ol.losses.LogWealth()),
+    ],
+    ids=["Hedge", "FixedShare", "GradientTrick"],
+)
+def test_a_sweep_drops_its_guards_until_a_loss_is_infinite(learner, fallbacks, monkeypatch):
+    finite = np.random.default_rng(0).random((3, 700, 4), np.float32) + 0.5
+    infinite = finite.copy()
+    infinite[1, 500, 2] = np.inf
+
+    def played(tables):
+        options = {"comparator": ol.comparators.Surrogate(), "checkpoints": 7, "on_nan": "mask"}
+        study = ol.sweep(learner, tables, **options)
+        return [study[x].values for x in ("loss", "regret", "bound", "regret_curve")]
+
+    hopeful = [played(finite)]
+    assert not fallbacks
+    hopeful += [played(infinite)]
+    assert fallbacks
+    monkeypatch.setattr(costs, "WORK_TO_HOPE", np.inf)
+    for found, tables in zip(hopeful, (finite, infinite), strict=True):
+        chex.assert_trees_all_equal(found, played(tables))
+
+
+def test_a_run_goes_on_with_its_guards_after_an_infinite_loss(fallbacks, monkeypatch):
+    monkeypatch.setattr("olearn_jax._engine.loops._BLOCKS_IN_A_CALL", 1)
+    table = np.random.default_rng(0).random((600, 4), np.float32)
+    table[300, 1] = np.inf
+    hopeful = ol.run(ol.Hedge(0.3), table, record="weights")
+    assert len(fallbacks) == 1
+    monkeypatch.setattr(costs, "WORK_TO_HOPE", np.inf)
+    chex.assert_trees_all_equal(hopeful, ol.run(ol.Hedge(0.3), table, record="weights"))
