@@ -114,6 +114,7 @@ RATES = ol.grid(np.geomspace(0.01, 30, 20))
     ],
     ids=["Hedge", "FixedShare", "GradientTrick"],
 )
+@pytest.mark.filterwarnings("ignore:.* are masked")
 def test_a_sweep_drops_its_guards_until_a_loss_is_infinite(learner, fallbacks, monkeypatch):
     finite = np.random.default_rng(0).random((3, 700, 4), np.float32) + 0.5
     infinite = finite.copy()
