@@ -16,7 +16,7 @@ from benchmarks.sweeps import Rows
 from olearn_jax.adversaries import Table
 from olearn_jax.sets import Ball
 
-_RADIUS, _GAME_RATE = 4.0, 0.03
+_RADIUS, _GAME_RATE, _CHECKPOINTS = 4.0, 0.03, 20
 
 
 class Pair(NamedTuple):
@@ -129,6 +129,35 @@ def _games(size: int, rounds: int, runs: int) -> Pair:
     return Pair(lambda: ol.zero_sum(hedge, hedge, games, rounds=rounds).gap, lambda: gaps(games))
 
 
+def _self_play(size: int, rounds: int, runs: int, rates: int = 1) -> Pair:
+    """The gap of optimistic Hedge at some checkpoints, for some rates on each of some games."""
+
+    def gaps(eta: Array, game: Array) -> Array:
+        def update(state: tuple, _: None) -> tuple:
+            paid, won, last_paid, last_won = state
+            row = jax.nn.softmax(-eta * (paid + last_paid))
+            column = jax.nn.softmax(eta * (won + last_won))
+            last_paid, last_won = game @ column, row @ game
+            return (paid + last_paid, won + last_won, last_paid, last_won), None
+
+        def checkpoint(state: tuple, t: Array) -> tuple:
+            state = paid, won, _, _ = lax.scan(update, state, length=stretch)[0]
+            return state, (won.max() - paid.min()) / t
+
+        ends = stretch * jnp.arange(1, _CHECKPOINTS + 1)
+        return lax.scan(checkpoint, (jnp.zeros(size),) * 4, ends)[1]
+
+    def ours() -> np.ndarray:
+        players, payoffs = ol.OptimisticHedge(ol.grid(etas)), ol.payoffs.ZeroSum(games)
+        study = ol.self_play(players, payoffs, rounds=rounds, checkpoints=_CHECKPOINTS)
+        return study["gap_curve"].values
+
+    games = 2 * np.random.default_rng(1).random((runs // rates, size, size), "f4") - 1
+    etas, stretch = np.geomspace(0.2, 0.02, rates, dtype="f4"), rounds // _CHECKPOINTS
+    plain = jax.jit(jax.vmap(jax.vmap(gaps, (None, 0)), (0, None)))
+    return Pair(ours, lambda: plain(etas, games))
+
+
 def _combination(size: int, rounds: int, runs: int) -> Pair:
     """Scale-free ML-Poly on the gradients of the square loss, in float64."""
 
@@ -165,6 +194,11 @@ _CASES: dict[str, tuple[Callable[..., Pair], list[tuple[int, int, int]]]] = {
     "Ridge regression": (_ridge, [(6, 30_000, 32), (40, 15_000, 6), (150, 4000, 1)]),
     "Newton step": (_newton, [(6, 30_000, 32), (40, 15_000, 4)]),
     "Matrix games": (_games, [(3, 1000, 1), (20, 15_000, 32), (200, 3000, 2)]),
+    "Self-play": (_self_play, [(10, 10_000, 256), (100, 5000, 32)]),
+    "Self-play, 16 rates": (
+        functools.partial(_self_play, rates=16),
+        [(10, 10_000, 256), (100, 5000, 64)],
+    ),
     "Combination": (_combination, [(8, 1000, 1), (50, 60_000, 1)]),
 }
 

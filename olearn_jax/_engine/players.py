@@ -41,7 +41,7 @@ class Players(Learner):
     alternate: bool = field(static=True)
     average: str = field(static=True)
 
-    game = JointGame()
+    game = JointGame(why_no_comparator="in a game, regret is against each player's best action")
 
     def check(self) -> None:
         for player in self.players:
