@@ -3,7 +3,7 @@
 import numpy as np
 
 from olearn_jax.comparators._on_host import in_float64, point_by_point
-from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
+from olearn_jax.sets import Ball, Box, ConvexSet, Reals, Simplex
 
 _project = point_by_point(lambda domain, x: domain.project(x))
 _project_in = point_by_point(lambda domain, x, metric: domain.project_in(x, metric))
@@ -125,6 +125,8 @@ class _Simplex(_Box):
 def domain_of(points: ConvexSet) -> Domain:
     if type(points) is Simplex:
         return _Simplex(points, 0, np.inf)
+    if type(points) is Reals:
+        return _Box(points, -np.inf, np.inf)
     if type(points) is Box:
         return _Box(points, points.low, points.high)
     return _Ball(points) if type(points) is Ball and points.p == 2 else Domain(points)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from olearn_jax._core.module import Scalar, field
+from olearn_jax._core.module import Scalar, field, unchecked_replace
 from olearn_jax.sets._base import ConvexSet, linear_constraint
 from olearn_jax.sets._box import Box
 from olearn_jax.sets._geometry import magnitude, norm, plain_length, rounding, unit
@@ -79,6 +79,12 @@ class Ball(ConvexSet):
         self._require_size(size)
         return jnp.asarray(2 * self.radius * size ** max(0, 1 / 2 - 1 / self.p))
 
+    def first_point(self, like: Array) -> Array:
+        return jnp.zeros_like(like)
+
+    def reach(self, like: Array) -> Array:
+        return super().reach(like) / 2
+
     def constraints(self, size: int) -> dict:
         radius, p = float(self.radius), self.p
         box = Box(-radius, radius).constraints(size)
@@ -107,6 +113,9 @@ class Ball(ConvexSet):
     def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
         point, radius = self._with_radius(point)
         return point, norm(point, self.p) <= radius
+
+    def _in_each_coordinate(self) -> ConvexSet:
+        return unchecked_replace(self, p=math.inf)
 
     def _with_radius(self, point: ArrayLike) -> tuple[Array, Array]:
         point = self._point(point, scalar=True)

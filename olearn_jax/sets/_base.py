@@ -21,7 +21,7 @@ class ConvexSet(Module):
 
     Each method takes one point; use `jax.vmap` for many. A set has no dimension of its own unless
     its parameters have one. A subclass defines `project`, `extreme_point`, `diameter` and
-    `is_bounded`, and inherits the rest.
+    `is_bounded`, and inherits the rest. A closer `reach` gives some learners tighter bounds.
     """
 
     def contains(self, point: ArrayLike) -> Array:
@@ -63,6 +63,14 @@ class ConvexSet(Module):
         """The greatest Euclidean distance between two points with `size` coordinates."""
         raise NotImplementedError(f"{type(self).__name__} does not define diameter")
 
+    def first_point(self, like: Array) -> Array:
+        """Where learners start: the point nearest to 0, with the shape and dtype of `like`."""
+        return self.project(jnp.zeros_like(like))
+
+    def reach(self, like: Array) -> Array:
+        """How far a point can be from the first one, or else an upper bound: the diameter."""
+        return self.diameter(like.size).astype(like.dtype)
+
     @property
     def is_bounded(self) -> bool | Array:
         """Whether the diameter is finite. It is an array only if it depends on traced values."""
@@ -78,6 +86,12 @@ class ConvexSet(Module):
     def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
         """A cheap guess at `project_in`, and whether it is right. `solve` inverts the metric."""
         return point, (self.project(point) == point).all()
+
+    def _in_each_coordinate(self) -> "ConvexSet":
+        """The points whose every coordinate, taken alone, is in this set."""
+        from olearn_jax.sets._box import Box
+
+        return Box(*(self.extreme_point(jnp.full(1, side))[0] for side in (-1.0, 1.0)))
 
     def _size(self) -> int | None:
         """The number of coordinates, if the parameters fix it."""

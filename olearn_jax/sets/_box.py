@@ -53,6 +53,11 @@ class Box(ConvexSet):
         sides = jnp.broadcast_to(jnp.asarray(self.high - self.low, float), (size,))
         return jnp.where(self.is_bounded, norm(jnp.where(jnp.isinf(sides), 0, sides)), jnp.inf)
 
+    def reach(self, like: Array) -> Array:
+        start = self.first_point(like)
+        sides = jnp.maximum(self.high - start, start - self.low).astype(like.dtype)
+        return jnp.where(self.is_bounded, norm(jnp.where(sides == jnp.inf, 0, sides)), jnp.inf)
+
     @property
     def is_bounded(self) -> bool | Array:
         if is_concrete(self):
@@ -67,6 +72,9 @@ class Box(ConvexSet):
     def _project_in(self, point: Array, metric: Array) -> Array:
         _, low, high = self._with_bounds(point)
         return minimise_within(_solve_face, (point, metric), self.project(point), low, high)
+
+    def _in_each_coordinate(self) -> ConvexSet:
+        return self if self._size() is None else super()._in_each_coordinate()
 
     def _size(self) -> int | None:
         return next(iter(np.shape(self.low) + np.shape(self.high)), None)

@@ -48,6 +48,9 @@ class Simplex(ConvexSet):
         self._require_size(size)
         return jnp.asarray(2**0.5 if size > 1 else 0.0)
 
+    def reach(self, like: Array) -> Array:
+        return jnp.asarray((1 - 1 / like.size) ** 0.5, like.dtype)
+
     def constraints(self, size: int) -> dict:
         total = linear_constraint("eq", np.ones(size), 1)
         return {"bounds": [(0.0, 1.0)] * size, "constraints": [total]}

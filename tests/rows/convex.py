@@ -116,6 +116,59 @@ def coin_betting(table):
     return on_ball(points, table.outcomes, 1.5 * (np.sqrt(24 * np.log(1 + 24 * 24**2 / 4)) + 2))
 
 
+def free_grad(gradients, wealth=1.0, project=lambda z: z):
+    """The points, and the bound as a function of the comparator's distance."""
+    first = h = norm(gradients[0])
+    total, variance, points = 0 * gradients[0], first**2, []
+    for g in gradients:
+        s = norm(total)
+        gain = first**2 * (2 * variance + h * s) / (2 * (variance + h * s) ** 2 * variance**0.5)
+        z = -wealth * total * gain * np.exp(s**2 / (2 * variance + 2 * h * s))
+        points.append(project(z))
+        told = deflect(g * min(1, h / max(norm(g), 1e-300)), z - points[-1])
+        total, variance, h = total + told, variance + told @ told, max(h, norm(g))
+
+    def bound(r):
+        log = np.log(2 * r / wealth * variance / first**2)
+        by_range = 4 * h * np.log(4 * h * r / wealth * variance**0.5 / first**2)
+        clipping = (h - first) * (r + norm(points, axis=1).max())
+        return wealth * first + r * max(2 * (variance * max(log, 0)) ** 0.5, by_range) + clipping
+
+    return np.array(points), bound
+
+
+def deflect(gradient, away):
+    return gradient - min(0, gradient @ away) * away / (away @ away or 1)
+
+
+def free_grad_on_ball(table):
+    points, bound = free_grad(table.outcomes, 2.0, onto_ball)
+    return on_ball(points, table.outcomes, bound(1))
+
+
+def projected_descent(table):
+    z, points, squares = np.zeros(3), [], 0
+    for gradient in table.outcomes:
+        points.append(onto_ball(z))
+        told = deflect(gradient, z - points[-1])
+        z, squares = z - 0.5 * told, squares + told @ told
+    return on_ball(points, table.outcomes, 1 + squares / 4)
+
+
+def coordinatewise(table):
+    g = table.outcomes
+    each = [free_grad(column[:, None], 1 / 3, onto_ball) for column in g.T]
+    points = np.hstack([points for points, _ in each])
+    regret = (points * g).sum() + abs(g.sum(0)).sum()
+    return {"actions": points, "regret": regret, "bound": sum(bound(1) for _, bound in each)}
+
+
+def online_to_batch(table):
+    a = ROUNDS[:, None] ** 1.5
+    z = descend(a * table.outcomes, np.full(24, 0.02))
+    return on_ball(0.25 * z + 0.75 * (a * z).cumsum(0) / a.cumsum(0), table.outcomes, np.inf)
+
+
 def metagrad(table):
     g, rates = table.outcomes, 0.5 ** np.arange(3) / 10
     prior = np.array([1 / 2, 1 / 6, 1 / 12]) / 0.75
@@ -171,6 +224,20 @@ ROWS = [
         Table(OUTCOMES, features=FEATURES),
     ),
     Row("coin-betting", ol.CoinBetting(BALL, lipschitz=1.5, wealth=2.0), coin_betting, GRADIENTS),
+    Row("free-grad", ol.FreeGrad(BALL, wealth=2.0), free_grad_on_ball, GRADIENTS),
+    Row(
+        "projected",
+        ol.Projected(ol.GradientDescent(ol.sets.Reals(), 0.5), BALL),
+        projected_descent,
+        GRADIENTS,
+    ),
+    Row("coordinatewise", ol.Coordinatewise(ol.FreeGrad(BALL)), coordinatewise, GRADIENTS),
+    Row(
+        "online-to-batch",
+        ol.OnlineToBatch(ol.GradientDescent(BALL, 0.02), 0.75, power=1.5),
+        online_to_batch,
+        GRADIENTS,
+    ),
     Row("metagrad", ol.MetaGrad(BALL, horizon=16), metagrad, GRADIENTS),
     Row("ader", ol.Ader(BALL, horizon=24), ader, GRADIENTS),
     Row("from-optax", ol.FromOptax(BALL, optax.sgd, eta=0.5), plain_descent, GRADIENTS),

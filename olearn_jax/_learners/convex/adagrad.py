@@ -2,35 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, first_point
-from olearn_jax._learners.convex.tally import Seen, empty_sum
-from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, Sum, field, theorem
+from olearn_jax._learners.convex.tally import Seen, Squares, empty_sum, share_of
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 from olearn_jax.sets import Box
 from olearn_jax.sets._geometry import norm
-
-
-class Squares(NamedTuple):
-    """A sum of squares, in units of its largest term so that none overflows or underflows."""
-
-    unit: Array
-    total: Sum
-
-    def add(self, lengths: Array) -> "Squares":
-        unit = jnp.maximum(self.unit, lax.stop_gradient(lengths))
-        # A number over itself may not round to 1, and that error would compound.
-        shrink = jnp.where(unit == self.unit, 1, _share(self.unit, unit) ** 2)
-        total = jax.tree.map(lambda part: part * shrink, self.total)
-        return Squares(unit, total.add(_share(lengths, unit) ** 2))
-
-    @property
-    def root(self) -> Array:
-        return self.unit * safe_sqrt(self.total.value)
 
 
 class AdaGradState(NamedTuple):
@@ -99,14 +79,10 @@ class AdaGrad(PointLearner[AdaGradState]):
         self, state: AdaGradState, gradient: Array, /, context: Context = EMPTY
     ) -> AdaGradState:
         squares = state.squares.add(abs(gradient) if self.diagonal else norm(gradient))
-        step = self._diameters(gradient) * _share(gradient, 2**0.5 * squares.root)
+        step = self._diameters(gradient) * share_of(gradient, 2**0.5 * squares.root)
         point = self.domain.project(state.point - self.scale * step)
         return AdaGradState(point, squares, state.proof.add(gradient, context))
 
     def bound(self, state: AdaGradState) -> Bound:
         value = 2**0.5 * (self._diameters(state.point) * state.squares.root).sum()
         return theorem((self.scale + 1 / self.scale) / 2 * value, state.proof.were_timely)
-
-
-def _share(part: Array, whole: Array) -> Array:
-    return part / jnp.where(whole == 0, 1, whole)

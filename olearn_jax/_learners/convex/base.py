@@ -11,7 +11,8 @@ from jax import Array
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.score import Score, Sum, above_least
 from olearn_jax._learners.learning_rates import Schedule
-from olearn_jax._protocol import Game, Learner, Move, Scalar, State, field
+from olearn_jax._protocol import Bound, Game, Learner, Move, Scalar, State, field
+from olearn_jax.against import Point, Rival
 from olearn_jax.sets import ConvexSet, Simplex
 from olearn_jax.sets._geometry import rounding
 
@@ -29,11 +30,7 @@ class PointLearner(Learner[State]):
     domain: ConvexSet
 
     def check(self) -> None:
-        if not isinstance(self.domain, ConvexSet):
-            raise TypeError(
-                f"{type(self).__name__}'s domain must be a set, such as ol.sets.Ball(1.0), "
-                f"not {self.domain!r}"
-            )
+        require_set(self, self.domain)
 
     def _require_bounded(self, otherwise: str = "") -> None:
         if is_concrete(self.domain) and not self.domain.is_bounded:
@@ -45,6 +42,25 @@ class PointLearner(Learner[State]):
     @property
     def game(self) -> Game:
         return LinearGame(domain=self.domain)
+
+
+def require_set(learner: Learner, domain: object) -> None:
+    if not isinstance(domain, ConvexSet):
+        raise TypeError(
+            f"{type(learner).__name__}'s domain must be a set, such as ol.sets.Ball(1.0), "
+            f"not {domain!r}"
+        )
+
+
+def against_points(bound: Callable[..., Bound]) -> Callable[..., Bound]:
+    """The `bound_against` of a class whose `bound` takes a point of its domain after the state."""
+
+    def bound_against(self: Learner[State], state: State, rival: Rival) -> Bound:
+        if isinstance(rival, Point):
+            return bound(self, state, rival.point).provided(self.game.covers(rival.point))
+        return Learner.bound_against(self, state, rival)
+
+    return bound_against
 
 
 class LinearGame(Game):

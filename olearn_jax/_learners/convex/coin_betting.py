@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import product
-from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point, radius_of
+from olearn_jax._learners.convex.base import PointLearner, against_points
+from olearn_jax._learners.convex.geometry import distance_of, first_point
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax._protocol import EMPTY, Assumption, Bound, Context, Scalar, Sum, field, theorem
 from olearn_jax.sets._geometry import norm
@@ -37,7 +37,8 @@ class CoinBetting(PointLearner[BettingState]):
 
     Args:
         domain: The points that `regret` and `bound` are measured against. It starts at the one
-            nearest to 0, but unlike the other learners it may play outside them.
+            nearest to 0, but unlike the other learners it may play outside them. `Projected`
+            prevents that.
         lipschitz: G. A longer gradient is shortened to it, and makes the bound not valid.
         wealth: eps.
 
@@ -77,8 +78,8 @@ class CoinBetting(PointLearner[BettingState]):
         proof = state.proof.add(gradient, context, rounding=rounding)
         return BettingState(wealth, state.coins.add(coin), state.rounds + 1, proof)
 
-    def bound(self, state: BettingState) -> Bound:
-        r, t = radius_of(self.domain, state.coins.high), state.proof.t
+    def bound(self, state: BettingState, point: Array | None = None) -> Bound:
+        r, t = distance_of(self.domain, state.coins.high, point), state.proof.t
 
         def excess(r: Array) -> Array:
             growth = jnp.logaddexp(0, jnp.log(24.0) + 2 * jnp.log(product(t, r) / self.wealth))
@@ -90,6 +91,8 @@ class CoinBetting(PointLearner[BettingState]):
         has_room = near * norm(state.coins.value) + rounding <= excess(near) + state.wealth
         holds = state.proof.were_within(self.lipschitz) | {Assumption.FORTUNE: has_room}
         return theorem(self.lipschitz * (excess(r) + self.wealth), holds)
+
+    bound_against = against_points(bound)
 
 
 def _fraction(state: BettingState) -> Array:

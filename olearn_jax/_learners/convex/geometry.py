@@ -9,17 +9,15 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from olearn_jax._core.module import is_stated
 from olearn_jax._core.rarely import rarely
 from olearn_jax._learners.convex.gram import Gram
-from olearn_jax.sets import Ball, Box, ConvexSet, Simplex
-from olearn_jax.sets._geometry import norm
+from olearn_jax.sets import ConvexSet
+from olearn_jax.sets._geometry import norm, rounding, unit
 
 _REFINEMENTS = 3
 
 
 def first_point(domain: ConvexSet, like: Array) -> Array:
     """x_1: the point nearest to 0, which on the simplex is the uniform one."""
-    origin = jnp.zeros_like(like)
-    # A ball holds 0, and its projection would add to every program that needs x_1.
-    return origin if type(domain) is Ball else domain.project(origin)
+    return _as_stated(domain, "first_point")(domain, like)
 
 
 def diameter_of(domain: ConvexSet, like: Array) -> Array:
@@ -28,17 +26,31 @@ def diameter_of(domain: ConvexSet, like: Array) -> Array:
     return jnp.where(diameter == 0, 1, diameter)
 
 
-def radius_of(domain: ConvexSet, like: Array) -> Array:
-    """How far a point can be from x_1. But for a ball, a box or the simplex, an upper bound."""
-    if isinstance(domain, Ball):
-        return diameter_of(domain, like) / 2
-    if isinstance(domain, Simplex):
-        return jnp.asarray((1 - 1 / like.size) ** 0.5, like.dtype)
-    if isinstance(domain, Box):
-        start = first_point(domain, like)
-        sides = jnp.maximum(domain.high - start, start - domain.low).astype(like.dtype)
-        return jnp.where(domain.is_bounded, norm(jnp.where(sides == jnp.inf, 0, sides)), jnp.inf)
-    return diameter_of(domain, like)
+def distance_of(domain: ConvexSet, like: Array, point: Array | None = None) -> Array:
+    """How far a point is from x_1 or, without one, how far any can be."""
+    if point is None:
+        return _as_stated(domain, "reach")(domain, like)
+    return norm(point - first_point(domain, like))
+
+
+def in_each_coordinate(domain: ConvexSet) -> ConvexSet:
+    return _as_stated(domain, "_in_each_coordinate")(domain)
+
+
+def _as_stated(domain: ConvexSet, name: str) -> Callable:
+    """A subclass with a projection of its own is another set, so its parent's formulas fail."""
+    return getattr(type(domain) if is_stated(domain, name, about="project") else ConvexSet, name)
+
+
+def outward(proposed: Array, nearest: Array) -> Array:
+    """The unit vector from a point's projection to it. Inside it must be 0, and not rounding."""
+    away = proposed - nearest
+    return jnp.where(norm(away) > rounding(away) * norm(proposed), unit(away), 0)
+
+
+def deflected(gradient: Array, normal: Array) -> Array:
+    """The gradient, less any part that would push a point further out along the normal."""
+    return gradient - jnp.minimum((gradient * normal).sum(), 0) * normal
 
 
 def projected(domain: ConvexSet, point: Array, gram: Gram, matrix: Callable[[], Array]) -> Array:

@@ -10,11 +10,11 @@ from olearn_jax._core.logspace import product
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame, PointLearner, ScheduledLearner
-from olearn_jax._learners.convex.geometry import diameter_of, first_point, radius_of
+from olearn_jax._learners.convex.geometry import diameter_of, distance_of, first_point
 from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import scheduled, sum_of_rates
 from olearn_jax._protocol import EMPTY, Bound, Context, Game, Move, Scalar, field, theorem
-from olearn_jax.against import Movement, Rival
+from olearn_jax.against import Movement, Point, Rival
 from olearn_jax.sets._geometry import norm
 
 
@@ -64,8 +64,8 @@ class GradientDescent(Descent, ScheduledLearner[DescentState]):
         R <= D^2 / (2 eta_T) + sum_t eta_t |g_t|^2 / 2
 
     By default eta_t = D / (G sqrt t), for which that is at most (3/2) G D sqrt T if every |g_t| <=
-    G. With a fixed learning rate, the farthest distance from x_1 replaces D. Against moving points
-    of path length P, D^2 + 2 D P replaces D^2.
+    G. With a fixed learning rate, the distance from x_1 to the comparator replaces D. Against
+    moving points of path length P, D^2 + 2 D P replaces D^2.
 
     Args:
         domain: The convex set. The default learning rates need a bounded one.
@@ -92,11 +92,15 @@ class GradientDescent(Descent, ScheduledLearner[DescentState]):
         lipschitz = 1 if self.lipschitz is None else self.lipschitz
         return diameter_of(self.domain, state.point) / (lipschitz * jnp.sqrt(state.t + 1))
 
-    def bound(self, state: DescentState) -> Bound:
-        distance = diameter_of if self.eta is None or callable(self.eta) else radius_of
-        return state.proof.bound(distance(self.domain, state.point) ** 2 / 2)
+    def bound(self, state: DescentState, point: Array | None = None) -> Bound:
+        if self.eta is None or callable(self.eta):
+            return state.proof.bound(diameter_of(self.domain, state.point) ** 2 / 2)
+        return state.proof.bound(distance_of(self.domain, state.point, point) ** 2 / 2)
 
     def bound_against(self, state: DescentState, rival: Rival) -> Bound:
+        if isinstance(rival, Point):
+            bound = GradientDescent.bound(self, state, rival.point)
+            return bound.provided(self.game.covers(rival.point))
         if not isinstance(rival, Movement):
             return super().bound_against(state, rival)
         diameter = diameter_of(self.domain, state.point)

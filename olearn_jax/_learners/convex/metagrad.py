@@ -7,14 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import normalise, weighted_mean
-from olearn_jax._learners.convex.base import HorizonLearner
+from olearn_jax._learners.convex.base import HorizonLearner, against_points
 from olearn_jax._learners.convex.geometry import diameter_of, first_point, plus_identity, projected
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
-from olearn_jax._protocol import EMPTY, Bound, Context, Game, Sum, theorem
-from olearn_jax.against import Point, Rival
+from olearn_jax._protocol import EMPTY, Bound, Context, Sum, theorem
 
 
 class Moments(NamedTuple):
@@ -40,14 +39,13 @@ class MetaGrad(HorizonLearner[MetaGradState]):
 
     For each eta_i = 2^-i / (5 D G), a Newton step keeps a point y_i for the surrogate loss z + z^2,
     with z = eta_i g.(y_i - x). The Aggregating Algorithm weighs them by that loss, and it plays
-    x = sum p_i eta_i y_i / sum p_i eta_i. If every |g_t| <= G, then against the best point u, with
+    x = sum p_i eta_i y_i / sum p_i eta_i. If every |g_t| <= G, then against any point u, with
     V = sum_t (g_t.(x_t - u))^2 and A_i = I + 2 (eta_i D)^2 sum_t g_t g_t':
 
         R <= min_i eta_i V + [|u - x_1|^2 / (2 D^2) + ln(1 / prior_i) + ln det(A_i) / 2] / eta_i
 
-    With `comparators.BestPoint`, `bound.tightest` takes u and V at that point, which for a curved
-    loss is of order d ln T. A round takes O(d^2 ln T) time, or O(d^3 ln T) if a copy's step leaves
-    the domain.
+    At the best point of a curved loss, that is of order d ln T. A round takes O(d^2 ln T) time, or
+    O(d^3 ln T) if a copy's step leaves the domain.
 
     Args:
         domain: A bounded convex set, of diameter D.
@@ -112,23 +110,14 @@ class MetaGrad(HorizonLearner[MetaGradState]):
             state.proof.add(gradient, context),
         )
 
-    def bound(self, state: MetaGradState) -> Bound:
-        return self._at(state, self.domain.extreme_point(-state.moments.value.gradient))
-
-    def bound_against(self, state: MetaGradState, rival: Rival) -> Bound:
-        if isinstance(rival, Point):
-            return self._at(state, rival.point).provided(self.game.covers(rival.point))
-        return super().bound_against(state, rival)
-
-    @property
-    def game(self) -> Game:
-        return super().game.replace(bounds_each_point=True)
-
-    def _at(self, state: MetaGradState, best: Array) -> Bound:
+    def bound(self, state: MetaGradState, point: Array | None = None) -> Bound:
         total = state.moments.value
+        best = self.domain.extreme_point(-total.gradient) if point is None else point
         (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
         u = (best - first_point(self.domain, best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()
         costs = (u * u).sum() / 2 + master.bound(state.master).each + state.grams.log_det / 2
         least = (rates * jnp.maximum(variance, 0) + costs / rates).min()
         return theorem(self.lipschitz * diameter * least, state.proof.were_within(self.lipschitz))
+
+    bound_against = against_points(bound)

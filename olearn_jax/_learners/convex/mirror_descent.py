@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
-from olearn_jax._learners.convex.base import PointLearner
+from olearn_jax._learners.convex.base import PointLearner, against_points
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import over_rate
@@ -28,7 +28,7 @@ class MirrorDescent(PointLearner[MirrorState]):
     The Euclidean one gives gradient descent, and the entropic one exponentiated gradient. For any
     gradients, with |g| the Euclidean norm or, for the entropy, half the span of g:
 
-        R <= (max psi - min psi) / eta + (eta / 2) sum_t |g_t|^2
+        R(u) <= (psi(u) - min psi) / eta + (eta / 2) sum_t |g_t|^2
 
     The learning rate is fixed, because with a falling one the entropic form can have linear regret;
     use `FollowTheRegularisedLeader` for that.
@@ -79,7 +79,9 @@ class MirrorDescent(PointLearner[MirrorState]):
             proof=state.proof.add(gradient, context, self.eta, psi.dual_norm(gradient)),
         )
 
-    def bound(self, state: MirrorState) -> Bound:
-        psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual)
+    def bound(self, state: MirrorState, point: Array | None = None) -> Bound:
+        psi_range = REGULARISERS[self.regulariser].range(self.domain, state.dual, point)
         value = over_rate(psi_range, self.eta) + state.proof.cost.value
         return theorem(value, state.proof.seen.were_timely)
+
+    bound_against = against_points(bound)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._learners.convex.base import ScheduledLearner
+from olearn_jax._learners.convex.base import ScheduledLearner, against_points
 from olearn_jax._learners.convex.regularisers import REGULARISERS, require_regulariser
 from olearn_jax._learners.convex.tally import Steps, empty_sum
 from olearn_jax._learners.learning_rates import scheduled
@@ -23,12 +23,13 @@ class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
 
         x_t = argmin_y psi(y) + eta_t y.(g_1 + ... + g_{t-1}), for a regulariser psi.
 
-    For any gradients and learning rates that never rise, with H = max psi - min psi, and |g| the
-    Euclidean norm or, for the entropy, half the span of g:
+    For any gradients and learning rates that never rise, with |g| the Euclidean norm or, for
+    the entropy, half the span of g:
 
-        R <= H / eta_T + sum_t eta_t |g_t|^2 / 2
+        R(u) <= (psi(u) - min psi) / eta_T + sum_t eta_t |g_t|^2 / 2
 
-    By default eta_t = sqrt(H / t) / G, for which that is at most 2 G sqrt(H T) if every |g_t| <= G.
+    With H = max psi - min psi, the default is eta_t = sqrt(H / t) / G, for which that is at most
+    2 G sqrt(H T) if every |g_t| <= G.
 
     Args:
         domain: The convex set. The default learning rates need a bounded one.
@@ -60,8 +61,8 @@ class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
         super().check()
         require_regulariser(self, self.regulariser)
 
-    def _range(self, state: LeaderState) -> Array:
-        return REGULARISERS[self.regulariser].range(self.domain, state.gradients.high)
+    def _range(self, state: LeaderState, point: Array | None = None) -> Array:
+        return REGULARISERS[self.regulariser].range(self.domain, state.gradients.high, point)
 
     def _learning_rate(self, state: LeaderState) -> Scalar:
         played = state.rounds.astype(state.gradients.high.dtype)
@@ -84,5 +85,7 @@ class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
         proof = state.proof.add(gradient, context, eta, psi.dual_norm(gradient))
         return LeaderState(state.gradients.add(psi.centred(gradient)), state.rounds + 1, proof)
 
-    def bound(self, state: LeaderState) -> Bound:
-        return state.proof.bound(self._range(state))
+    def bound(self, state: LeaderState, point: Array | None = None) -> Bound:
+        return state.proof.bound(self._range(state, point))
+
+    bound_against = against_points(bound)

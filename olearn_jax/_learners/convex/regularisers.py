@@ -5,9 +5,9 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.logspace import softmax
+from olearn_jax._core.logspace import product, safe_log, softmax
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point, radius_of
+from olearn_jax._learners.convex.geometry import distance_of, first_point
 from olearn_jax.sets import ConvexSet, Simplex
 from olearn_jax.sets._geometry import norm
 
@@ -34,9 +34,9 @@ class Euclidean:
     def dual_norm(self, gradient: Array) -> Array:
         return norm(gradient)
 
-    def range(self, domain: ConvexSet, like: Array) -> Array:
-        """max psi - min psi."""
-        return radius_of(domain, like) ** 2 / 2
+    def range(self, domain: ConvexSet, like: Array, point: Array | None = None) -> Array:
+        """psi(point) - min psi or, without a point, the most that it can be."""
+        return distance_of(domain, like, point) ** 2 / 2
 
 
 class Entropic:
@@ -57,8 +57,11 @@ class Entropic:
     def dual_norm(self, gradient: Array) -> Array:
         return (gradient.max() - gradient.min()) / 2
 
-    def range(self, domain: ConvexSet, like: Array) -> Array:
-        return jnp.asarray(math.log(like.size), like.dtype)
+    def range(self, domain: ConvexSet, like: Array, point: Array | None = None) -> Array:
+        if point is None:
+            return jnp.asarray(math.log(like.size), like.dtype)
+        masses = jnp.maximum(point, 0)
+        return jnp.maximum(math.log(like.size) + product(masses, safe_log(masses)).sum(), 0)
 
 
 REGULARISERS: dict[str, Euclidean | Entropic] = {"euclidean": Euclidean(), "entropic": Entropic()}

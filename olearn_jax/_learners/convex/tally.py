@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol import Assumption, Bound, Context, Scalar, Sum, theorem
 from olearn_jax.sets._geometry import norm, rounding
@@ -12,6 +14,28 @@ from olearn_jax.sets._geometry import norm, rounding
 
 def empty_sum(*shape: int) -> Sum:
     return Sum.zeros_like(jnp.zeros(shape))
+
+
+def share_of(part: Array, whole: Array) -> Array:
+    return part / jnp.where(whole == 0, 1, whole)
+
+
+class Squares(NamedTuple):
+    """A sum of squares, in units of its largest term so that none overflows or underflows."""
+
+    unit: Array
+    total: Sum
+
+    def add(self, lengths: Array) -> "Squares":
+        unit = jnp.maximum(self.unit, lax.stop_gradient(lengths))
+        # A number over itself may not round to 1, and that error would compound.
+        shrink = jnp.where(unit == self.unit, 1, share_of(self.unit, unit) ** 2)
+        total = jax.tree.map(lambda part: part * shrink, self.total)
+        return Squares(unit, total.add(share_of(lengths, unit) ** 2))
+
+    @property
+    def root(self) -> Array:
+        return self.unit * safe_sqrt(self.total.value)
 
 
 class Seen(NamedTuple):

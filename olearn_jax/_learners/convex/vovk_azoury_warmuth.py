@@ -1,6 +1,5 @@
 """The Vovk-Azoury-Warmuth forecaster."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from olearn_jax._learners.convex.least_squares import least_squares
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._protocol import Bound, Game, Learner, Move, Scalar, Score, Sum, field, theorem
 from olearn_jax.losses import Square
-from olearn_jax.sets import Box
+from olearn_jax.sets import Reals
 
 
 class RegressionState(NamedTuple):
@@ -98,7 +97,7 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
 
     @property
     def game(self) -> Game:
-        return RegressionGame(Square(), Box(-math.inf, math.inf), is_surrogate=False)
+        return RegressionGame(Square(), Reals(), is_surrogate=False)
 
 
 class RegressionGame(Game):
