@@ -31,6 +31,7 @@ from olearn_jax._learners.convex.adagrad import AdaGrad
 from olearn_jax._learners.convex.ader import Ader
 from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.coin_betting import CoinBetting
+from olearn_jax._learners.convex.free_grad import FreeGrad
 from olearn_jax._learners.convex.gradient_descent import GradientDescent, StronglyConvexDescent
 from olearn_jax._learners.convex.metagrad import MetaGrad
 from olearn_jax._learners.convex.mirror_descent import MirrorDescent
@@ -57,10 +58,13 @@ from olearn_jax._learners.portfolios.universal import UniversalPortfolio
 from olearn_jax._learners.reductions.advice import Convex, ExpConcave, Mixable
 from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.classifiers import Classifiers
+from olearn_jax._learners.reductions.coordinatewise import Coordinatewise
 from olearn_jax._learners.reductions.delayed import Delayed
 from olearn_jax._learners.reductions.doubling import Doubling
 from olearn_jax._learners.reductions.gradient_trick import GradientTrick
+from olearn_jax._learners.reductions.online_to_batch import OnlineToBatch
 from olearn_jax._learners.reductions.pool import Pool
+from olearn_jax._learners.reductions.projected import Projected
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.rescaled import Rescaled
 from olearn_jax._learners.reductions.specialists import Specialists
@@ -96,6 +100,7 @@ __all__ = [
     "CombinedQuantiles",
     "Context",
     "Convex",
+    "Coordinatewise",
     "Delayed",
     "Doubling",
     "Equilibrium",
@@ -104,6 +109,7 @@ __all__ = [
     "FlipFlop",
     "FollowTheLeader",
     "FollowTheRegularisedLeader",
+    "FreeGrad",
     "FromOptax",
     "Game",
     "GradientDescent",
@@ -119,11 +125,13 @@ __all__ = [
     "Movement",
     "MultiplicativeWeights",
     "OnlineNewtonStep",
+    "OnlineToBatch",
     "OptimisticGradientDescent",
     "OptimisticHedge",
     "PointLearner",
     "Pool",
     "PortfolioNewtonStep",
+    "Projected",
     "Randomised",
     "Reduction",
     "RegretMatching",

@@ -44,7 +44,8 @@ MAIN = _by_expression(
         AdaGrad(Box(-1, 1), diagonal=True); MirrorDescent(Simplex(), 0.01, regulariser="entropic")
         FollowTheRegularisedLeader(Ball(1)); StronglyConvexDescent(Ball(1), 0.5)
         CoinBetting(Ball(1), lipschitz=200); Ader(Ball(1), horizon=1e6)
-        OnlineNewtonStep(Ball(1), 0.4)
+        OnlineNewtonStep(Ball(1), 0.4); FreeGrad(Ball(1)); OnlineToBatch(AdaGrad(Ball(1)), 0.9)
+        Projected(GradientDescent(Reals(), 1e-3), Ball(1)); Coordinatewise(AdaGrad(Ball(1)))
         MetaGrad(Ball(1), horizon=1e6); FromOptax(Ball(1), optax.sgd, eta=0.001)
         OptimisticGradientDescent(Ball(1), 1e-3)
     """,
