@@ -9,7 +9,7 @@ from olearn_jax._core.context import EMPTY, Context, played_state, require_vecto
 from olearn_jax._core.logspace import product
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import diameter_of, first_point, radius_of
+from olearn_jax._learners.convex.geometry import diameter_of, distance_of, first_point
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol import FIXED, Bound, Movement, Scalar, against_movements, field, theorem
@@ -83,7 +83,7 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
 
     def stability(self, state: OptimisticDescentState) -> tuple[Array, Scalar, int]:
         """The terms of its constant bound in `self_play`."""
-        return over_rate(radius_of(self.domain, state.anchor) ** 2 / 2, self.eta), self.eta, 2
+        return over_rate(distance_of(self.domain, state.anchor) ** 2 / 2, self.eta), self.eta, 2
 
 
 def _guess(state: OptimisticDescentState, context: Context) -> Array:
