@@ -43,7 +43,9 @@ def play(
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             shared = [Layout.SHARED] * len(jax.tree.leaves(program.arguments))
-            if kernel_stages.fits_in_memory(plan := program.plan(shared, Lanes(1, 1), rounds), 1):
+            if kernel_stages.fits_in_memory(
+                plan := program.plan(shared, Lanes(1, 1), play=rounds), 1
+            ):
                 return _on_kernel(program, plan, given, rounds, dtype)
     return xla_loops.in_slices(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
 

@@ -1,5 +1,6 @@
 """LLVM's instructions as text, on scalars and vectors alike."""
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -32,6 +33,7 @@ _OF_A_GPU = {
     Op.EXP2: "llvm.nvvm.ex2.approx.ftz.f",
     Op.RECIPROCAL: "llvm.nvvm.rcp.approx.ftz.f",
 }
+_MASKS = {4: INDEX, 8: WORD}
 _KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
@@ -45,14 +47,14 @@ class Value(NamedTuple):
 
     @property
     def type(self) -> str:
-        dtype = np.dtype(f"i{self.lane_bytes}") if self.lane_bytes else self.dtype
-        return type_of(dtype, self.width)
+        return type_of(_MASKS.get(self.lane_bytes, self.dtype), self.width)
 
     @property
     def typed(self) -> str:
         return f"{self.type} {self.name}"
 
 
+@functools.cache
 def type_of(dtype: np.dtype, width: int = 1) -> str:
     kind, bits = dtype.kind, 8 * dtype.itemsize
     one = (
@@ -61,6 +63,7 @@ def type_of(dtype: np.dtype, width: int = 1) -> str:
     return one if width == 1 else f"<{width} x {one}>"
 
 
+@functools.cache
 def _suffix(dtype: np.dtype, width: int) -> str:
     one = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
     return one if width == 1 else f"v{width}{one}"

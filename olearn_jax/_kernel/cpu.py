@@ -76,12 +76,16 @@ declare void @llvm.aarch64.set.fpcr(i64)""",
 
 
 class Target(NamedTuple):
-    """A kind of processor, in LLVM's names, and the bytes in its vector registers."""
+    """A kind of processor, in LLVM's names, and the bytes in its vector registers.
+
+    Code that is not optimised gives the same numbers, and takes half as long to compile.
+    """
 
     triple: str
     cpu: str
     features: str
     register_bytes: int
+    is_optimised: bool = True
 
     def lanes(self, dtype: np.dtype) -> int:
         """Two registers or more, so that one works while the other waits for a result."""
@@ -115,7 +119,12 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=1, reloc="pic", codemodel="small", jit=True
+        target.cpu,
+        target.features,
+        int(target.is_optimised),
+        reloc="pic",
+        codemodel="small",
+        jit=True,
     )
 
 
@@ -169,10 +178,10 @@ def _compile_waiting() -> None:
     with _compiling:
         while _waiting:
             batch = [_waiting.popleft() for _ in range(len(_waiting))]
-            for _, functions in itertools.groupby(batch, lambda function: function.target):
+            for target in dict.fromkeys(x.target for x in batch):
                 # The function that is at fault is compiled again for its caller, and raises then.
                 with contextlib.suppress(RuntimeError):
-                    _link(list(functions))
+                    _link([x for x in batch if x.target == target])
 
 
 def compile_in_advance() -> None:

@@ -1,5 +1,6 @@
 """A traced function as the body of a native loop, and the cache of such loops."""
 
+import enum
 import functools
 import hashlib
 import itertools
@@ -32,12 +33,22 @@ _bodies: Cache["Body"] = Cache(512)
 _functions: weakref.WeakValueDictionary[tuple, cpu.Function] = weakref.WeakValueDictionary()
 
 
+class Effort(enum.IntEnum):
+    """How much compiling a body is worth."""
+
+    QUICK, OPTIMISED = 0, 1
+    FAST = 2
+    """Even short passes get the longer code of fast ones."""
+    HOPEFUL = 3
+
+
 class Kernel(NamedTuple):
     """See emit.py for how it is called."""
 
     function: cpu.Function
     scratch_bytes: int
     tables: list[np.ndarray]
+    has_alarm: bool
 
 
 class Body:
@@ -60,10 +71,10 @@ class Body:
         self._kernels: dict[tuple, Kernel] = {}
 
     @functools.cached_property
-    def hopeful(self) -> "Body":
-        """The body that finite.py describes, or else this one."""
+    def hopeful(self) -> "Body | None":
+        """The body that finite.py describes, if there is one."""
         found = finite.hopeful(self.graph, self.nodes)
-        return self if found is None else Body(*found, self.target)
+        return found and Body(*found, self.target)
 
     def _spread(self, varies: tuple[bool, ...]) -> set[Node]:
         if varies not in self._varying:
@@ -108,13 +119,17 @@ class Body:
         # Either width is correct. A mask as wide as the numbers needs no conversion.
         return WideMasks(8 if any(x.dtype == np.float64 for x in self._given) else 4)
 
-    def kernel(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Kernel:
-        if (key := (*layouts, lanes, is_hot)) not in self._kernels:
-            text, declarations, scratch_bytes, tables = self.source(layouts, lanes, is_hot)
-            name = hashlib.sha256(text.encode()).digest(), self.target
-            function = _functions.get(name) or cpu.Function(text, declarations, self.target)
+    def kernel(self, layouts: Sequence[Layout], lanes: Lanes, effort: Effort) -> Kernel:
+        if effort is Effort.HOPEFUL:
+            return (self.hopeful or self).kernel(layouts, lanes, Effort.FAST)
+        if (key := (*layouts, lanes, effort)) not in self._kernels:
+            source = self.source(layouts, lanes, effort is Effort.FAST)
+            text, declarations, scratch_bytes, tables = source
+            target = self.target._replace(is_optimised=effort is not Effort.QUICK)
+            name = hashlib.sha256(text.encode()).digest(), target
+            function = _functions.get(name) or cpu.Function(text, declarations, target)
             _functions[name] = function
-            self._kernels[key] = Kernel(function, scratch_bytes, tables)
+            self._kernels[key] = Kernel(function, scratch_bytes, tables, bool(self.nodes.alarm))
         return self._kernels[key]
 
 

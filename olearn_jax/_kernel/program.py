@@ -11,7 +11,7 @@ import numpy as np
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import trace
 from olearn_jax._kernel import costs, cpu
-from olearn_jax._kernel.kernel import Body, Kernel, body_of
+from olearn_jax._kernel.kernel import Body, Effort, Kernel, body_of
 from olearn_jax._kernel.lowering import dtype_of
 from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
 
@@ -41,6 +41,12 @@ class Stage(NamedTuple):
 
     def layouts(self, layout_of: Mapping[Slot, Layout]) -> list[Layout]:
         return [layout_of[slot] for slot in self.inputs + self.written]
+
+    def effort(self, turns: float) -> Effort:
+        work = turns * self.body.turn_size
+        if self.is_hot:
+            return Effort.HOPEFUL if work >= costs.WORK_TO_HOPE else Effort.FAST
+        return Effort.OPTIMISED if work >= costs.WORK_TO_OPTIMISE else Effort.QUICK
 
 
 class Program:
@@ -112,14 +118,14 @@ class Program:
         layouts, core = self.layouts(given), costs.Core(self.target.register_bytes, lanes, runs)
         return sum(x.body.cycles(x.layouts(layouts), core) for x in self._hot_stages)
 
-    def plan(self, layouts: Sequence[Layout], lanes: Lanes, turns: int = 0) -> "Plan":
+    def plan(self, layouts: Sequence[Layout], lanes: Lanes, **turns: float) -> "Plan":
         """The program for its arguments' layouts, which are in the order of their leaves.
 
-        If all the runs together take enough `turns`, the last hot stage gets a hopeful body.
+        `turns` says how many each stage takes in all the runs together, if that is more than one.
         """
-        is_hopeful = turns > 0 and turns * self._hot_stages[-1].body.turn_size >= costs.WORK_TO_HOPE
-        if (key := (*layouts, lanes, is_hopeful)) not in self.plans:
-            self.plans[key] = Plan(self, layouts, lanes, is_hopeful)
+        efforts = tuple(x.effort(turns.get(name, 1)) for name, x in self.stages.items())
+        if (key := (*layouts, lanes, efforts)) not in self.plans:
+            self.plans[key] = Plan(self, layouts, lanes, efforts)
         return self.plans[key]
 
 
@@ -145,22 +151,21 @@ class Plan:
     """A program's kernels and the map of its memory, for one layout of its arguments.
 
     Attributes:
-        alarm: Where in the memory a hopeful kernel says that it has failed, if there is one.
-        careful: Gives the plan without such a kernel. Its slots lie in the same places.
+        alarms: Where in the memory each hopeful kernel says that it has failed.
+        careful: Gives the plan without such kernels. Its slots lie in the same places.
     """
 
     def __init__(
-        self, program: Program, given: Sequence[Layout], lanes: Lanes, is_hopeful: bool
+        self, program: Program, given: Sequence[Layout], lanes: Lanes, efforts: Sequence[Effort]
     ) -> None:
-        self.lanes, stages = lanes, dict(program.stages)
-        self.careful = functools.partial(Plan, program, given, lanes, False)
-        for name in [name for name, x in stages.items() if x.is_hot and is_hopeful][-1:]:
-            stages[name] = stages[name]._replace(body=stages[name].body.hopeful)
+        self.lanes, stages = lanes, program.stages
+        lesser = [min(effort, Effort.FAST) for effort in efforts]
+        self.careful = functools.partial(Plan, program, given, lanes, lesser)
         arguments, self.results = map(jax.tree.leaves, (program.arguments, program.results))
         self.layouts = layouts = program.layouts(given)
         self.kernels: dict[str, Kernel] = {
-            name: x.body.kernel(x.layouts(layouts), lanes, x.is_hot)
-            for name, x in stages.items()
+            name: x.body.kernel(x.layouts(layouts), lanes, effort)
+            for (name, x), effort in zip(stages.items(), efforts, strict=True)
             if x.carried or x.written
         }
         self.row_bytes = {x: self._room(x) * self.width(x) for x in layouts}
@@ -178,7 +183,7 @@ class Plan:
         sizes |= {name: x.scratch_bytes for name, x in self.kernels.items()}
         self.offsets = np.cumsum([0, *sizes.values()])
         self.offset_of = dict(zip(sizes, self.offsets, strict=False))
-        self.alarm = next((self.offset_of[x] for x in stages if stages[x].body.nodes.alarm), None)
+        self.alarms = [self.offset_of[name] for name, x in self.kernels.items() if x.has_alarm]
         self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
         owners = {
             x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
@@ -275,10 +280,10 @@ class Launch:
 
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         """Each call lies along the last axis. Those for several groups begin with an opening."""
-        if (alarm := self._current.alarm) is not None:
-            slots, self._work[alarm] = self._work[: self.plan.slot_bytes].copy(), 0
+        if alarms := self._current.alarms:
+            slots, self._work[alarms] = self._work[: self.plan.slot_bytes].copy(), 0
             cpu.drive(calls, self._addresses[groups])
-            if not self._work[alarm]:
+            if not self._work[alarms].any():
                 return
             self._adopt(self.plan.careful())
             self._work[: slots.size] = slots

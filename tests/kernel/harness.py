@@ -35,7 +35,10 @@ def launched(program, arguments, layouts, calls, rows=1, vectors=1, width=None, 
             alive.append(values := np.ascontiguousarray(np.moveaxis(values[index], 1, -1)))
         steps = np.arange(groups) if layout or not any(layouts) else 0
         given.append(values.ctypes.data + steps * values[0].nbytes)
-    plan, used = program.plan(layouts, lanes, turns), np.minimum(runs - index[:, 0], lanes.total)
+    plan, used = (
+        program.plan(layouts, lanes, play=turns),
+        np.minimum(runs - index[:, 0], lanes.total),
+    )
     launch = Launch(plan, used, given, [rows] * len(plan.results), groups)
     launch.play(calls(plan))
     group, lane = np.divmod(np.arange(runs), lanes.total)

@@ -99,7 +99,7 @@ def test_a_loop_that_a_nan_could_prolong_keeps_every_guard():
     built = harness.program_for([np.ones(1, "f4")])
     total = built.add("start", lambda *_: ((), jnp.float32(0)))
     built.add("play", turn, built.arguments, total, is_hot=True)
-    assert built.stages["play"].body.hopeful is built.stages["play"].body
+    assert built.stages["play"].body.hopeful is None
 
 
 RATES = ol.grid(np.geomspace(0.01, 30, 20))

@@ -55,8 +55,8 @@ def compile_also_for(monkeypatch, target):
     """The graphs and texts for a target are compiled for it, and played on this processor."""
 
     def for_both(text, wanted):
-        if wanted == target:
-            objects.append(compile_for(text, target))
+        if wanted.cpu == target.cpu:
+            objects.append(compile_for(text, wanted))
         return compile_for(text, host)
 
     objects, compile_for, host = [], cpu.machine_code, cpu.host()

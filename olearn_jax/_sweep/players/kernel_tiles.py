@@ -36,7 +36,12 @@ class KernelTiles(KernelJob):
         arrangement = self.shares, self.lanes = self._arranged(request.dtype)
         self.layouts = self._layouts(arrangement)
         runs = len(job.settings) * len(job.sequences)
-        self.plan = plan = self.program.plan(self.layouts, self.lanes, runs * self.rounds)
+        turns = dict.fromkeys(self.program.stages, runs) | {
+            "play": runs * self.rounds,
+            "total": runs * self.rounds * 2 / LONGEST_BLOCK,  # It is twice the work of a round.
+            "report": runs * len(self.report_rounds),
+        }
+        self.plan = plan = self.program.plan(self.layouts, self.lanes, **turns)
         at_once = min(machine.cores(), runs)
         if not is_forced and not fits_in_memory(plan, at_once):
             raise Unsupported("the memory for a round's arrays")
