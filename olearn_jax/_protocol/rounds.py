@@ -1,10 +1,11 @@
 """One round: the move is made once, and is then passed as a value to the game and the update."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from jax import Array
 
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import PyTree, Record, with_integers_of
 from olearn_jax._core.score import Score
@@ -12,6 +13,24 @@ from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner, State
 
 Memory = TypeVar("Memory")
+
+
+@runtime_checkable
+class Averages(Protocol):
+    """A learner that turns its points into one, as `OnlineToBatch` does."""
+
+    def average(self, state: PyTree) -> PyTree: ...
+
+    def excess_bound(self, state: PyTree, point: PyTree = None) -> Bound: ...
+
+
+def as_averaging(learner: Learner | None) -> Averages:
+    if not isinstance(learner, Averages):
+        raise TypeError(
+            f"{type(learner).__name__} keeps no average; "
+            "write ol.GradientTrick(ol.OnlineToBatch(rule), loss)"
+        )
+    return learner
 
 
 class Round(Record, Generic[State]):
@@ -26,6 +45,7 @@ class Round(Record, Generic[State]):
         outcome: The experts' losses, the gradient or the outcome that followed.
         loss: What it paid.
         next_state: Its state after the round.
+        learner: The learner, at this run's settings.
     """
 
     t: Array | int
@@ -36,6 +56,12 @@ class Round(Record, Generic[State]):
     outcome: PyTree
     loss: Array
     next_state: State
+    learner: Learner[State] | None = None
+
+    @property
+    def average(self) -> PyTree:
+        """Under `OnlineToBatch`, the average of the points up to this round's."""
+        return as_averaging(self.learner).average(self.next_state)
 
 
 def play_round(
@@ -50,5 +76,5 @@ def play_round(
     outcome, memory = reveal(move)
     after = with_integers_of(state, learner.learn_from(state, move, outcome))
     score = learner.game.score(move, outcome)
-    round = Round(t, state, context, move.weights, move.action, outcome, score.loss, after)
+    round = Round(t, state, context, move.weights, move.action, outcome, score.loss, after, learner)
     return round, score, memory

@@ -9,12 +9,13 @@ from jax import Array, lax
 
 from olearn_jax._core.context import combined, inputs
 from olearn_jax._core.proofs import OnlyProof
-from olearn_jax._learners.reductions.base import InnerGame
+from olearn_jax._learners.reductions.base import InnerGame, Nested
 from olearn_jax._learners.reductions.curvature_probes import ends_of_rays, extreme_actions, probe
 from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_if_any_nan
-from olearn_jax._protocol import Assumption, Bound, Game, Move, Score, field
+from olearn_jax._protocol import Assumption, Bound, Game, Move, PyTree, Score, field
+from olearn_jax._protocol.rounds import as_averaging
 from olearn_jax.losses import Loss
-from olearn_jax.sets import Ball, Box, Simplex
+from olearn_jax.sets import Simplex
 
 
 class Probes(NamedTuple):
@@ -88,12 +89,21 @@ class GradientTrick(HoldsLoss):
         }
         return bound.provided(holds)
 
+    def average(self, state: Nested) -> PyTree:
+        """The average point of the `OnlineToBatch` that it wraps."""
+        return as_averaging(self.learner).average(state.inner)
+
+    def excess_bound(self, state: Nested, point: PyTree = None) -> Bound:
+        """That learner's bound on the excess loss of its average, if the loss is convex."""
+        bound = as_averaging(self.learner).excess_bound(state.inner, point)
+        return self.lift_bound(state.own, bound)
+
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
         game = lax.stop_gradient(self.inner_learner()).game
         domain, loss = game.domain or Simplex(), lax.stop_gradient(self.loss)
         is_strong = game.curvature is not None and game.curvature[0] == "strong convexity"
-        features, is_plain = move.context.features, type(domain) in (Ball, Box, Simplex)
-        if features is not None and move.action.ndim == 0 and not is_strong and is_plain:
+        features = move.context.features
+        if features is not None and move.action.ndim == 0 and not is_strong:
             point, loss_of = move.action[None], lambda action: loss(action[0], outcome)
             gradient = jax.grad(loss_of)(point)
             ends = extreme_actions(move.weights, features, domain)
