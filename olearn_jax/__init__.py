@@ -51,6 +51,10 @@ from olearn_jax._learners.experts.optimistic_hedge import OptimisticHedge
 from olearn_jax._learners.experts.past_posteriors import MixingPastPosteriors
 from olearn_jax._learners.experts.polynomial import MLPoly, RegretMatching
 from olearn_jax._learners.experts.squint import Squint
+from olearn_jax._learners.portfolios.anticor import Anticor
+from olearn_jax._learners.portfolios.base import PortfolioLearner
+from olearn_jax._learners.portfolios.buy_and_hold import BuyAndHold
+from olearn_jax._learners.portfolios.mean_reversion import OLMAR, PAMR, RMR
 from olearn_jax._learners.portfolios.newton_step import PortfolioNewtonStep
 from olearn_jax._learners.portfolios.soft_bayes import SoftBayes
 from olearn_jax._learners.portfolios.trading_costs import TradingCosts
@@ -86,14 +90,19 @@ if _TYPE_CHECKING:
 __version__ = _VERSION
 __all__ = [
     "BOA",
+    "OLMAR",
+    "PAMR",
+    "RMR",
     "AdaGrad",
     "AdaHedge",
     "AdaNormalHedge",
     "AdaptMLProd",
     "Ader",
     "AggregatingAlgorithm",
+    "Anticor",
     "Audit",
     "Bound",
+    "BuyAndHold",
     "Classifiers",
     "CoinBetting",
     "Combined",
@@ -130,6 +139,7 @@ __all__ = [
     "OptimisticHedge",
     "PointLearner",
     "Pool",
+    "PortfolioLearner",
     "PortfolioNewtonStep",
     "Projected",
     "Randomised",

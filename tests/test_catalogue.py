@@ -10,7 +10,12 @@ from tests.test_engines import assert_engines_agree
 @pytest.mark.parametrize(
     ("spaces", "kind", "listed", "bases"),
     [
-        ((ol, ol.bandits), ol.Learner, catalogue.MAIN, "Bandit Learner PointLearner Reduction"),
+        (
+            (ol, ol.bandits),
+            ol.Learner,
+            catalogue.MAIN,
+            "Bandit Learner PointLearner PortfolioLearner Reduction",
+        ),
         ((ol.adversaries,), ol.adversaries.Adversary, catalogue.ADVERSARIES, "Adversary Process"),
     ],
     ids=["learners", "adversaries"],

@@ -28,7 +28,13 @@ def test_every_exported_learner_has_a_row():
     names = [*vars(ol).values(), *vars(ol.bandits).values()]
     exported = {x for x in names if isinstance(x, type) and issubclass(x, ol.Learner)}
     covered = {kind for row in all_rows() for kind in kinds(row.learner)}
-    assert exported - covered == {ol.Learner, ol.PointLearner, ol.Reduction, ol.bandits.Bandit}
+    assert exported - covered == {
+        ol.Learner,
+        ol.PointLearner,
+        ol.PortfolioLearner,
+        ol.Reduction,
+        ol.bandits.Bandit,
+    }
 
 
 class Softmax(ol.Learner):

@@ -9,6 +9,7 @@ import pytest
 import olearn_jax as ol
 from olearn_jax.adversaries import Market, RandomMarket
 from olearn_jax.comparators import BestExpert, BestMixture
+from tests.catalogue import build
 
 X = np.array([[1, 2], [1, 0.5]])
 EG = ol.GradientTrick(ol.Hedge(0.05), ol.losses.LogWealth())
@@ -42,8 +43,7 @@ def best(comparator, table):
 def test_final_wealth_on_real_markets(x64, relatives, name, expected, universal):
     table = relatives(name).to_numpy()
     market, rebalanced = Market(relatives=table), best(BestMixture(), table)
-    # With the single assets as its portfolios, the universal portfolio buys and holds.
-    held = ol.run(ol.UniversalPortfolio(resolution=1), market)
+    held = ol.run(ol.BuyAndHold(), market)
     played = [ol.run(learner, market) for learner in (EG, ol.PortfolioNewtonStep())]
     found = [wealth(x) for x in (held, best(BestExpert(), table), rebalanced, *played)]
     np.testing.assert_allclose(found, expected, rtol=0, atol=5e-5)
@@ -53,6 +53,75 @@ def test_final_wealth_on_real_markets(x64, relatives, name, expected, universal)
     each = (table @ np.asarray(sampled.state.portfolios).T).prod(0)
     assert wealth(sampled) == pytest.approx(each.mean())
     assert wealth(sampled) == pytest.approx(universal, abs=3 * each.std() / 200**0.5 + 5e-4)
+
+
+# Lai, Yang, Fang and Wu (JMLR 2018, Table 3), but PAMR on MSCI is from the manual of OLPS, and the
+# drifted Anticor from Li and others (AISTATS 2011).
+PUBLISHED = {
+    "BuyAndHold()": {"nyse_o": 14.497, "djia": 0.76436, "sp500": 1.3416, "tse": 1.6129},
+    "PAMR()": {
+        "nyse_o": 5.1384e15,
+        "djia": 0.68005,
+        "msci": 15.232,
+        "sp500": 5.0949,
+        "tse": 264.86,
+    },
+    "OLMAR()": {"nyse_o": 7.2149e16, "djia": 2.5372, "sp500": 15.943, "tse": 58.513},
+    "RMR()": {"nyse_o": 1.6394e17, "djia": 2.6682, "sp500": 8.2800, "tse": 181.34},
+    "Anticor(30, shortest=2)": {"nyse_o": 2.0410e7, "djia": 1.6260, "sp500": 5.6097, "tse": 28.683},
+    "Anticor(30, shortest=2, drifted=True)": {"nyse_o": 1.7112e7},
+}
+
+
+@pytest.mark.parametrize("expression", PUBLISHED)
+def test_the_baselines_have_the_published_wealth_to_five_digits(relatives, expression):
+    found = {}
+    for name in PUBLISHED[expression]:
+        study = ol.sweep(build(expression), Market(relatives=relatives(name)), engine="kernel")
+        assert not study["valid"] and study["bound"] == np.inf
+        found[name] = float(f"{np.exp(-study['loss'].item()):.5g}")
+    assert found == PUBLISHED[expression]
+
+
+def test_mean_reversion_example():
+    learner = ol.OLMAR(epsilon=1.02, alpha=0.5)
+    state = learner.update(learner.init(2), [1 / 1.2, 1 / 0.8])  # It forecasts (1.1, 0.9).
+    np.testing.assert_allclose(learner.predict(state), [0.6, 0.4], atol=1e-6)
+
+
+def test_equal_relatives_leave_the_portfolio_as_it_is():
+    weights = jnp.array([0.5, 0.2, 0.1, 0.1, 0.05, 0.05, 0])
+    np.testing.assert_allclose(ol.PAMR().update(weights, np.full(7, 1.1)), weights, atol=1e-7)
+
+
+class Fixed(ol.PortfolioLearner):
+    shares: jax.Array
+
+    def init(self, size, key=None):
+        return ()
+
+    def predict(self, state):
+        return self.shares
+
+    def update(self, state, relatives):
+        return state
+
+
+def test_a_users_portfolio_pays_trading_costs_and_must_sum_to_one():
+    result = ol.run(ol.TradingCosts(Fixed([0.5, 0.5]), 0.03), X)
+    assert wealth(result) == pytest.approx(1.125 * 0.99)
+    assert "no theorem" in result.bound.reason
+    with pytest.raises(ValueError, match="Fixed played weights that are negative or do not sum"):
+        ol.run(ol.TradingCosts(Fixed([0.5, 0.7]), 0.03), X)
+
+
+def test_holding_costs_nothing():
+    assert wealth(ol.run(ol.TradingCosts(ol.BuyAndHold(), 0.3), X)) == pytest.approx(1)
+
+
+def test_a_rule_that_divides_by_prices_names_one_that_falls_to_zero():
+    with pytest.raises(ValueError, match=r"round 2: OLMAR .* price at index 1 fell to 0"):
+        ol.run(ol.OLMAR(), Market(relatives=[[1, 2], [1, 0], [1, 1]]))
 
 
 def test_covers_pair(x64, relatives):
@@ -150,7 +219,9 @@ def test_impossible_relatives_name_the_round(row):
         (lambda: Market(prices=X, relatives=X), "exactly one"),
         (lambda: Market(prices=[[1, 1]]), "two rows"),
         (lambda: Market(prices=[[1, 1], [1, 0]]), "row 2, column 2"),
-        (lambda: Market(relatives=[[np.nan, 1]]), "row 1, column 1"),
+        (lambda: Market(relatives=[[np.inf, 1]]), "row 1, column 1"),
+        (lambda: ol.OLMAR(5, alpha=0.5), "not both"),
+        (lambda: ol.Anticor(5, shortest=6), "at most its window"),
         (lambda: ol.SoftBayes().init(2), "exactly one"),
         (lambda: ol.UniversalPortfolio(resolution=2, samples=5), "only one"),
         (lambda: ol.UniversalPortfolio(portfolios=[[0.5, 0.6]]), "sum to 1"),

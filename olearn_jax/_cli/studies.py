@@ -77,7 +77,8 @@ STUDIES = {
         [
             "ExponentiatedGradient=GradientTrick(Hedge(0.05), LogWealth)",
             "SoftBayes=SoftBayes(0.01)",
-            "UniversalPortfolio",
+            *("UniversalPortfolio", "PortfolioNewtonStep", "BuyAndHold", "PAMR", "OLMAR", "RMR"),
+            "Anticor=Anticor(30, shortest=2)",
         ],
         ["RandomMarket(5)"],
     ),

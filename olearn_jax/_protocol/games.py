@@ -25,6 +25,7 @@ from olearn_jax.sets import ConvexSet, Simplex
 
 State = TypeVar("State")
 _MIX = Mix()
+BEST_ARM_OF_CONTEXT = "best arm of each context"
 
 
 class Move(Record, Generic[State]):
@@ -168,6 +169,11 @@ class Game(Record):
     def is_partial(self) -> bool:
         """Whether the learner is told only a part of the outcome, as a bandit is."""
         return False
+
+    @property
+    def needs_distribution(self) -> bool:
+        """Whether a learner's weights must be checked to be a distribution."""
+        return self.outcomes == "losses" and self.pays_dot_or_mix and not self.is_partial
 
     @property
     def curvature(self) -> tuple[str, Scalar] | None:

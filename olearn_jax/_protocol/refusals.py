@@ -15,6 +15,7 @@ from olearn_jax._core.module import Module, PyTree, grids
 from olearn_jax._core.tracing import is_tracing
 from olearn_jax._core.truth import Truth
 from olearn_jax._protocol.inheritance import overrides, states
+from olearn_jax.losses import LogWealth
 from olearn_jax.losses._base import is_proved
 
 if TYPE_CHECKING:
@@ -24,8 +25,9 @@ _FOR_BANDITS = {
     "advice": "use ol.bandits.Exp4",
     "awake": "no bandit learner lets arms sleep",
     "hint": "no bandit learner takes one",
-    "features": "use ol.bandits.LinUCB",
+    "features": "use ol.bandits.LinUCB, SquareCB or ContextualEpsilonGreedy",
 }
+_FOR_GAPS = "for assets that come and go, play GradientTrick(Specialists(...), LogWealth())"
 
 
 def refuse_grids(*modules: object) -> None:
@@ -64,10 +66,7 @@ def require_late_outcomes(learner: "Learner") -> None:
 
 def has_unproved_weights(learner: "Learner") -> bool:
     """Whether its regret needs weights that sum to 1, and its class does not vouch for that."""
-    if states(learner, "sums_to_one"):
-        return False
-    game = learner.game
-    return game.outcomes == "losses" and game.pays_dot_or_mix and not game.is_partial
+    return not states(learner, "sums_to_one") and learner.game.needs_distribution
 
 
 def unproved_weigher(*learners: "Learner") -> str | None:
@@ -107,6 +106,7 @@ def cause_of_nan(learner: "Learner", outcome: Array, context: Context) -> str:
         return "an awake level is not in [0, 1]"
     data = {"loss" if learner.feedback == "losses" else learner.feedback: outcome}
     data |= {field: getattr(context, field) for field in context.given()}
+    is_portfolio = isinstance(learner.game.loss, LogWealth)
     for field, values in data.items():
         bad = np.isnan(values) | np.isneginf(values)
         by_expert = field != "outcome" or context.advice is None
@@ -118,6 +118,7 @@ def cause_of_nan(learner: "Learner", outcome: Array, context: Context) -> str:
             where = f" at index {np.argwhere(bad)[0, 0]}" if bad.ndim else ""
             may_sleep = field in ("loss", "advice") and "awake" not in learner.reads
             fix = "; if that expert is asleep, use ol.Specialists" if may_sleep else ""
+            fix = f"; {_FOR_GAPS}" if is_portfolio and field == "outcome" else fix
             return f"the {field}{where} is {'NaN' + fix if np.isnan(value) else '-inf'}"
     if not learner.game.assumes(outcome, context, Truth()).get(Assumption.BANDIT_RANGE, True):
         low, high = np.min(outcome), np.max(outcome)
@@ -127,6 +128,8 @@ def cause_of_nan(learner: "Learner", outcome: Array, context: Context) -> str:
             "ol.Rescaled(learner, low, high)"
         )
     cause = f"{name} reached NaN: the data is outside its loss's domain, or a number overflowed"
+    if is_portfolio and (fallen := np.flatnonzero(np.asarray(outcome) == 0)).size:
+        cause = f"{name} reached NaN when the price at index {fallen[0]} fell to 0"
     if "advice" in learner.reads and not is_proved(learner.game.loss):
         cause += ", or a probability underflowed, which ol.losses.Log allows for"
     if learner.assumes_unit_losses and not learner.game.is_partial:

@@ -1,7 +1,5 @@
 """Price relatives, for portfolios."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,19 +13,21 @@ from olearn_jax.adversaries._base import Adversary
 class Market(Adversary):
     """A market's history, with a column for each asset. Give one of the two, by name.
 
+    A NaN is a missing price, as before an asset is listed. The asset then sleeps in the rounds that
+    lack either of its two prices, which `GradientTrick(Specialists(...), LogWealth())` allows for.
+
     Args:
         prices: Positive prices. T + 1 rows make T rounds.
         relatives: Each round's closing price over the one before. It may be 0.
     """
 
-    prices: Any = field(default=None, kw_only=True)
-    relatives: Any = field(default=None, kw_only=True)
+    prices: Array | None = field(default=None, kw_only=True)
+    relatives: Array | None = field(default=None, kw_only=True)
 
     def check(self) -> None:
         if (self.prices is None) == (self.relatives is None):
             raise ValueError("Market takes prices= or relatives=: give exactly one")
-        name = "relatives" if self.prices is None else "prices"
-        table = getattr(self, name)
+        name, table = "relatives" if self.prices is None else "prices", self._table
         if np.ndim(table) != 2 or self.rounds < 1 or not np.size(table):
             raise ValueError(
                 f"Market's {name} must have a column for each asset and "
@@ -36,24 +36,28 @@ class Market(Adversary):
             )
         if not is_concrete(table):
             return
-        table = np.asarray(table)
-        if (bad := ~np.isfinite(table) | (table < 0 if self.prices is None else table <= 0)).any():
+        cells = np.asarray(table)
+        if (bad := np.isinf(cells) | (cells < 0 if self.prices is None else cells <= 0)).any():
             row, column = np.argwhere(bad)[0] + 1
             raise ValueError(
                 f"Market's {name} must be finite and "
                 f"{'not negative' if self.prices is None else 'positive'}, "
-                f"but row {row}, column {column} holds {table[bad][0]}"
+                f"but row {row}, column {column} holds {cells[bad][0]}"
             )
 
     def draw(self, t: Array, key: Array) -> Array:
         if self.prices is None:
-            return jnp.take(self.relatives, t, axis=0, mode="clip")
+            return jnp.take(self._table, t, axis=0, mode="clip")
         before, after = (jnp.take(self.prices, day, axis=0, mode="clip") for day in (t, t + 1))
         return after / before
 
     @property
     def rounds(self) -> int:
-        return len(self.relatives) if self.prices is None else len(self.prices) - 1
+        return len(self._table) - (self.prices is not None)
+
+    @property
+    def _table(self) -> Array:
+        return getattr(self, "relatives" if self.prices is None else "prices")
 
 
 class RandomMarket(Adversary):

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy.optimize import brentq
 
 import olearn_jax as ol
 from tests.rows import Row
@@ -67,7 +68,84 @@ def newton_step(table):
     return against_assets(weights, table.outcomes, np.inf)
 
 
+def buy_and_hold(table):
+    held = np.vstack([np.ones(3), table.outcomes.cumprod(0)])
+    return against_assets(held / held.sum(1, keepdims=True), table.outcomes, np.inf)
+
+
+def stepped(weights, forecast, target):
+    centred = forecast - forecast.mean()
+    point = weights + max(0, target - weights @ forecast) * centred / (centred @ centred or np.inf)
+    level = brentq(
+        lambda x: (point - x).clip(0).sum() - 1, point.max() - 2, point.max(), xtol=1e-15
+    )
+    return (point - level).clip(0)
+
+
+def reverting(forecast, target):
+    """`forecast` takes the relatives so far."""
+
+    def reference(table):
+        weights = [np.full(3, 1 / 3)]
+        for t in range(1, 24):
+            weights.append(stepped(weights[-1], forecast(table.outcomes[:t]), target))
+        return against_assets(weights, table.outcomes, np.inf)
+
+    return reference
+
+
+def moving_average(x):
+    prices = x.cumprod(0)
+    return np.ones(3) if len(x) == 1 else x[-1] if len(x) <= 5 else prices[-5:].mean(0) / prices[-1]
+
+
+def exponential_average(x):
+    return 0.3 + 0.7 * (exponential_average(x[:-1]) if len(x) > 1 else 1) / x[-1]
+
+
+def moving_median(x):
+    if len(x) <= 5:
+        return x[-1]
+    prices = (x.cumprod(0) / x[0])[-5:]
+    median = np.median(prices, 0)
+    for _ in range(200):
+        before, distances = median, np.linalg.norm(prices - median, axis=1)
+        others, pulls = prices[distances > 0], 1 / distances[distances > 0]
+        stay = min(1, (5 - len(others)) / np.linalg.norm(pulls @ (others - median)))
+        median = (1 - stay) * pulls @ others / pulls.sum() + stay * median
+        if abs(median - before).sum() <= 1e-9 * before.sum():
+            break
+    return median / prices[-1]
+
+
+def anticor_weights(relatives, window):
+    weights = [np.full(3, 1 / 3)]
+    for t, x in enumerate(relatives[:-1], 1):
+        held, claims = weights[-1] * x / (weights[-1] @ x), np.zeros((3, 3))
+        if t >= 2 * window:
+            older, newer = np.log(relatives[t - 2 * window : t]).reshape(2, window, 3)
+            c = np.corrcoef(older.T, newer.T)[:3, 3:]
+            for i, j in np.argwhere((c > 0) & (newer.mean(0)[:, None] >= newer.mean(0))):
+                claims[i, j] = c[i, j] + max(0, -c[i, i]) + max(0, -c[j, j])
+        shares = [row / row.sum() if row.any() else np.eye(3)[i] for i, row in enumerate(claims)]
+        weights.append(held @ shares)
+    return np.array(weights)
+
+
+def anticor(table):
+    each = np.array([anticor_weights(table.outcomes, window) for window in (3, 4, 5)])
+    returns = (each * table.outcomes).sum(2, keepdims=True)
+    wealth = returns.cumprod(1) / returns
+    return against_assets((wealth * each).sum(0) / wealth.sum(0), table.outcomes, np.inf)
+
+
 ROWS = [
+    Row("buy-and-hold", ol.BuyAndHold(), buy_and_hold, RELATIVES),
+    Row("pamr", ol.PAMR(0.9), reverting(lambda x: -x[-1], -0.9), RELATIVES),
+    Row("olmar", ol.OLMAR(epsilon=1.5), reverting(moving_average, 1.5), RELATIVES),
+    Row("olmar-2", ol.OLMAR(None, 2, alpha=0.3), reverting(exponential_average, 2), RELATIVES),
+    Row("rmr", ol.RMR(epsilon=1.5), reverting(moving_median, 1.5), RELATIVES),
+    Row("anticor", ol.Anticor(5, shortest=3, drifted=True), anticor, RELATIVES),
     Row("universal-portfolio", ol.UniversalPortfolio(resolution=4), universal, RELATIVES),
     Row("soft-bayes", ol.SoftBayes(horizon=24), soft_bayes, RELATIVES),
     Row("portfolio-newton-step", ol.PortfolioNewtonStep(), newton_step, RELATIVES),

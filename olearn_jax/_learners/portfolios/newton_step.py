@@ -9,7 +9,7 @@ from olearn_jax._core.context import EMPTY, Context, played_state
 from olearn_jax._learners.convex.geometry import plus_identity, projected
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
-from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._learners.portfolios.base import PortfolioLearner, checked
 from olearn_jax._protocol import Scalar, Sum, field
 from olearn_jax.sets import Simplex
 
@@ -22,7 +22,7 @@ class PortfolioNewtonState(NamedTuple):
     """sum g g', for the projections."""
 
 
-class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
+class PortfolioNewtonStep(PortfolioLearner[PortfolioNewtonState]):
     """Online Newton Step for portfolios.
 
     With g = x / (w.x), A = I + sum g g' and b = (1 + 1/beta) sum g, it plays
@@ -56,7 +56,7 @@ class PortfolioNewtonStep(Portfolio[PortfolioNewtonState]):
     beta: Scalar = field(default=1.0, within="(0, inf)", kw_only=True)
     delta: Scalar = field(default=0.125, within="(0, inf)", kw_only=True)
 
-    takes_late_outcomes = True
+    takes_late_outcomes = sums_to_one = True
 
     def init(self, size: int, key: Array | None = None) -> PortfolioNewtonState:
         uniform = jnp.zeros(size) + 1 / size

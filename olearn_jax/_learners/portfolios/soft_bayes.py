@@ -9,7 +9,7 @@ from jax import Array
 from olearn_jax._core.logspace import log_sum_exp, ratio, safe_log, softmax
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.tally import Seen
-from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._learners.portfolios.base import PortfolioLearner, checked
 from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 
 
@@ -20,7 +20,7 @@ class SoftBayesState(NamedTuple):
     lost: Lost
 
 
-class SoftBayes(Portfolio[SoftBayesState]):
+class SoftBayes(PortfolioLearner[SoftBayesState]):
     """A portfolio that moves a share eta of its weight as Bayes' rule would.
 
         w_k <- w_k (1 - eta + eta x_k / (w.x)), from equal weights, in O(K) time a round.
@@ -54,7 +54,7 @@ class SoftBayes(Portfolio[SoftBayesState]):
     eta: Scalar | None = field(default=None, within="[0, 1)")
     horizon: Scalar | None = field(default=None, within="[1, inf)", kw_only=True)
 
-    takes_late_outcomes = True
+    takes_late_outcomes = sums_to_one = True
 
     def check(self) -> None:
         if self.eta is not None and self.horizon is not None:

@@ -13,7 +13,7 @@ from olearn_jax._core.logspace import safe_log, weighted_mean
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._learners.experts.cumulative import CumulativeState
 from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
-from olearn_jax._learners.portfolios.base import Portfolio, checked
+from olearn_jax._learners.portfolios.base import PortfolioLearner, checked
 from olearn_jax._protocol import EMPTY, Bound, Context, Score, Sum, field
 from olearn_jax._protocol.games import Game, Move, mix_score
 from olearn_jax.losses import LogWealth
@@ -28,7 +28,7 @@ class UniversalState(NamedTuple):
     master: CumulativeState
 
 
-class UniversalPortfolio(Portfolio[UniversalState]):
+class UniversalPortfolio(PortfolioLearner[UniversalState]):
     """The Aggregating Algorithm over n rebalanced portfolios: their mean, weighted by wealth.
 
     Its wealth is their mean wealth, so for any price relatives R <= ln n. That bound and `regret`
