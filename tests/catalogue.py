@@ -52,6 +52,7 @@ MAIN = _by_expression(
     relatives="""
         GradientTrick(Hedge(0.05), LogWealth()); SoftBayes(horizon=1e6)
         UniversalPortfolio(resolution=4); PortfolioNewtonStep(); TradingCosts(SoftBayes(0.01), 0.01)
+        BuyAndHold(); PAMR(); OLMAR(); RMR(); Anticor(4, shortest=3)
     """,
     advice="""
         Convex(Hedge(), Absolute(0, 1)); ExpConcave(AggregatingAlgorithm(), Square(0, 1))
@@ -66,7 +67,8 @@ MAIN = _by_expression(
         Thompson()
     """,
     advised_arms="Exp4(0.5)",
-    arms_with_features="LinUCB()",
+    arms_with_features="LinUCB(); SquareCB(AdaGrad(Ball(1)), 10)",
+    arms_in_context="ContextualEpsilonGreedy(GradientDescent(Ball(1), 0.1), 0.3)",
 )
 VARIANTS = _by_expression(
     losses="""
@@ -130,6 +132,7 @@ def game(expression, rounds=40, size=3):
         "arms": (x, {}),
         "advised_arms": (x, {"advice": rows / rows.sum(2, keepdims=True)}),
         "arms_with_features": (x, {"features": (rows - 0.5) / size**0.5}),
+        "arms_in_context": (x, {"features": other - 0.5}),
     }[LEARNERS[expression]]
     return build(expression), Table(outcomes, **context)
 
@@ -160,6 +163,7 @@ ADVERSARIES = {
     "Table(grid(numbers(2, 40, 3)))": _RATES,
     "Arms([0.2, 0.5, 0.6])": _RATES,
     "LinearArms(3, 2)": "LinUCB(grid([0.1, 0.7]))",
+    "Classification(numbers(40, 2), np.arange(40) % 3)": "LinUCB(grid([0.1, 0.7]))",
     "MarkovChain(numbers(2, 3), [[0.9, 0.1], [0.3, 0.7]])": _RATES,
 }
 

@@ -11,9 +11,9 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import KINDS, Bound
 from olearn_jax._core.logspace import divergence
 from olearn_jax._core.module import PyTree
-from olearn_jax._core.score import Sum
+from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.truth import Truth
-from olearn_jax._protocol.games import Game
+from olearn_jax._protocol.games import BEST_ARM_OF_CONTEXT, Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
 from olearn_jax.against import Means
@@ -94,6 +94,15 @@ class HiddenLosses(NamedTuple):
             found["lai_robbins"] = _lai_robbins(self.truth.means)
         found["covers_regret"] = jnp.array(not (is_by_rival or is_of_gaps))
         return found | {"kind": jnp.int8(KINDS.index(bound.kind))}
+
+
+def against_best_arm(game: Game, score: Score, losses: Array, truth: Truth | None) -> Score:
+    """A context's best arm has the least mean loss if that is known, and not the luckiest one."""
+    if truth is None or truth.means is None or game.comparator != BEST_ARM_OF_CONTEXT:
+        return score
+    luck = losses[truth.means.argmin()] - losses.min()
+    expected = score.expected and score.expected._replace(charge=score.expected.charge - luck)
+    return score._replace(charge=score.charge - luck, expected=expected)
 
 
 def _law(truth: Truth) -> Array:

@@ -20,7 +20,7 @@ from olearn_jax._core.sums import in_precision
 from olearn_jax._core.tracing import may_change
 from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
-from olearn_jax._engine.hidden_losses import HiddenLosses
+from olearn_jax._engine.hidden_losses import HiddenLosses, against_best_arm
 from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.games import Move
@@ -140,6 +140,7 @@ class Match(Record):
             return cast_floats((as_float(chosen), with_integers_of(memory, kept)), self.dtype)
 
         round, score, memory = play_round(self.learner, t, state, context, reveal)
+        score = against_best_arm(self.learner.game, score, round.outcome, drawn[1]._truth)
         after, score = cast_floats((round.next_state, score), self.dtype)
         return round.replace(next_state=after, loss=score.loss), score, memory
 

@@ -27,8 +27,11 @@ _WEIGHTS_ROUNDING = 1e-4  # A rule may work in float32 within a float64 game.
 
 
 def of_init(method: Method) -> Method:
-    def init(self: "Learner", size: int, key: Array | None = None) -> PyTree:
+    def init(self: "Learner", size: int | tuple[int, int], key: Array | None = None) -> PyTree:
         refusals.refuse_grids(self)
+        if isinstance(size, tuple) and self.game.is_partial and "features" in self.reads:
+            arms, dimension = (require_count("each size", x) for x in size)
+            return method(self, (arms, dimension), key)
         return method(self, require_count("size", size), key)
 
     return _around(method, method, init)

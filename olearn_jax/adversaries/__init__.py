@@ -9,6 +9,7 @@ from olearn_jax.adversaries._advice import (
 )
 from olearn_jax.adversaries._arms import Arms, LinearArms
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._classification import Classification
 from olearn_jax.adversaries._dataset import Dataset
 from olearn_jax.adversaries._hostile import Alternating, ChargeHeaviest, SpareLightest
 from olearn_jax.adversaries._markets import Market, RandomMarket
@@ -25,6 +26,7 @@ __all__ = [
     "Bernoulli",
     "BinaryAdvice",
     "ChargeHeaviest",
+    "Classification",
     "Contrarian",
     "Dataset",
     "DriftingOptimum",

@@ -5,8 +5,17 @@ from jax.extend.random import threefry_2x32
 from scipy.optimize import brentq
 from scipy.special import rel_entr
 
-from olearn_jax import AdaHedge, Hedge, Rescaled, Squint, bandits
+from olearn_jax import (
+    AdaHedge,
+    GradientDescent,
+    Hedge,
+    Rescaled,
+    Squint,
+    VovkAzouryWarmuth,
+    bandits,
+)
 from olearn_jax.adversaries import Table
+from olearn_jax.sets import Ball
 from tests.rows import Row
 from tests.rows.basic import dot_game, posterior
 
@@ -128,6 +137,36 @@ def linucb():
         metric, products = metric + np.outer(arm @ x, arm @ x), products + loss * arm @ x
 
 
+def square_cb():
+    """Around gradient descent at the rate 0.1, on the unit ball."""
+    point = np.zeros(2)
+    for x in [*FEATURES, FEATURES[0]]:
+        y = x @ point
+        p = 1 / (3 + 10 * (y - y.min()))
+        p[y.argmin()] += 1 - p.sum()
+        arm, loss = yield p
+        point = point - 0.1 * 2 * (arm @ y - loss) * arm @ x
+        point /= max(1, np.linalg.norm(point))
+
+
+def contextual_epsilon_greedy():
+    """Each arm has a Vovk-Azoury-Warmuth forecaster."""
+    metrics, products = np.array([np.eye(2)] * 3), np.zeros((3, 2))
+    for x in [*FEATURES[:, 0], FEATURES[0, 0]]:
+        y = np.linalg.solve(metrics + np.outer(x, x), products[..., None])[..., 0] @ x
+        arm, loss = yield 0.1 + 0.7 * (y == y.min()) / (y == y.min()).sum()
+        metrics[arm.argmax()] += np.outer(x, x)
+        products[arm.argmax()] += loss * x
+
+
+def in_context(rule):
+    def reference(table):
+        found = playing(rule, None)(table)
+        return found | {"regret": found["loss"] - table.outcomes.min(1).sum()}
+
+    return reference
+
+
 def halved(moves):
     arm, loss = yield next(moves)
     while True:
@@ -197,5 +236,17 @@ ROWS = [Row(name, *case, LOSSES) for name, case in CASES.items()] + [
         playing(lambda: halved(exp3(lambda t: 0.5, lambda t: 0.25)), 2 * IX_BOUND),
         1.9 * LOSSES,
     ),
-    Row("linucb", bandits.LinUCB(), playing(linucb, None), Table(LOSSES, features=FEATURES)),
+    Row("linucb", bandits.LinUCB(), in_context(linucb), Table(LOSSES, features=FEATURES)),
+    Row(
+        "square-cb",
+        bandits.SquareCB(GradientDescent(Ball(1), 0.1), 10),
+        in_context(square_cb),
+        Table(LOSSES, features=FEATURES),
+    ),
+    Row(
+        "contextual epsilon-greedy",
+        bandits.ContextualEpsilonGreedy(VovkAzouryWarmuth(), 0.3),
+        in_context(contextual_epsilon_greedy),
+        Table(LOSSES, features=FEATURES[:, 0]),
+    ),
 ]

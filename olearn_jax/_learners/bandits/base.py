@@ -50,6 +50,18 @@ class BanditState(NamedTuple):
         return self.rounds.astype(self.proof.dtype)
 
 
+class Pull(NamedTuple):
+    """An arm that was drawn, with all that is needed to learn from its loss later."""
+
+    arm: Array
+    """Its index."""
+    weights: Array
+    """The probabilities from which it was drawn."""
+    context: Context
+    roll: Array
+    """Its place in the learner's stream of random numbers."""
+
+
 class Bandit(Learner[BanditState]):
     """A learner that plays one arm in each round, and is told only that arm's loss.
 
@@ -98,14 +110,31 @@ class Bandit(Learner[BanditState]):
         """
         return NO_THEOREM
 
-    def observe(
-        self, state: BanditState, arm: ArrayLike, loss: ArrayLike, context: Context | None = None
-    ) -> BanditState:
-        """The state after a round in which an arm, given by its index, was played.
+    def draw(self, state: BanditState, context: Context | None = None) -> tuple[Pull, BanditState]:
+        """An arm to play, and a state that draws afresh although this arm's loss has not come.
 
-        In a live system that is `predict(state).argmax()`. A log may have another arm, which the
-        rule then treats as its own choice; its bound does not cover that.
+        Give the `Pull` to `observe` when it does, in any order. No bound covers a late loss.
         """
+        require_read(self, context := as_arrays(context))
+        return call_method(_drawn, self, state, context)
+
+    def observe(
+        self,
+        state: BanditState,
+        arm: ArrayLike | Pull,
+        loss: ArrayLike,
+        context: Context | None = None,
+    ) -> BanditState:
+        """The state after an arm's loss. The arm is an index, or a `Pull` from `draw`.
+
+        An index is that of `predict(state).argmax()`. A log may have another arm, which the rule
+        then treats as its own choice; its bound does not cover that.
+        """
+        pull = None
+        if isinstance(arm, Pull):
+            if context is not None:
+                raise ValueError("a Pull holds its own context, so give observe no other")
+            pull, arm, context = arm, arm.arm, arm.context
         context, loss = as_arrays(context), as_float(loss)
         require_read(self, context)
         if loss.ndim or np.ndim(arm):
@@ -115,7 +144,7 @@ class Bandit(Learner[BanditState]):
             arm = require_count("arm", np.asarray(arm).item(), f"[0, {arms - 1}]")
             if not np.isfinite(loss):
                 raise ValueError(f"the loss of arm {arm} is {loss}")
-        state = call_method(_observed, self, state, arm, loss, context)
+        state = call_method(_observed, self, state, arm, loss, context, pull)
         refuse_nan(self, state, loss, context)
         return state
 
@@ -174,19 +203,46 @@ class Bandit(Learner[BanditState]):
         return overrides(type(self), "iid_bound") and states(self, "iid_bound")
 
 
+def _drawn(bandit: Bandit, state: BanditState, context: Context) -> tuple[Pull, BanditState]:
+    move, roll = bandit.move(state, context), state.stream.rolls
+    return Pull(move.action.argmax(), move.weights, context, roll), _at_roll(state, roll + 1)
+
+
 def _observed(
-    bandit: Bandit, state: BanditState, arm: ArrayLike, loss: Array, context: Context
+    bandit: Bandit,
+    state: BanditState,
+    arm: ArrayLike,
+    loss: Array,
+    context: Context,
+    pull: Pull | None,
 ) -> BanditState:
-    move = bandit.move(state, context)
+    if pull is None:
+        move = bandit.move(state, context)
+    else:
+        move = bandit.move(_at_roll(state, pull.roll), context).replace(weights=pull.weights)
+        # A loss that is on time takes no second roll, so rolls outrun rounds only if one was late.
+        rolls, rounds = state.stream.rolls, state.rounds.astype(pull.roll.dtype)
+        is_on_time = (pull.roll == rounds) & (rolls == rounds + 1)
+        state = _at_roll(state, jnp.where(is_on_time, rounds, rolls))
     action = jax.nn.one_hot(arm, move.action.size, dtype=move.action.dtype)
     losses = jnp.where(action == 1, loss.astype(state.proof.dtype), 0)
     after = bandit.learn_from(state, move.replace(action=action), losses)
     return after._replace(proof=jnp.where(action.any(), after.proof, jnp.nan))
 
 
+def _at_roll(state: BanditState, roll: Array) -> BanditState:
+    return state._replace(stream=state.stream._replace(rolls=roll))
+
+
+def were_timely(state: BanditState) -> dict[Assumption, Array]:
+    """That each arm's loss came before the next draw."""
+    rolls = state.stream.rolls
+    return {Assumption.ON_TIME: rolls <= state.rounds.astype(rolls.dtype)}
+
+
 def in_range(state: BanditState, value: Scalar, kind: str, delta: Scalar | None = None) -> Bound:
     """A theorem for losses in [0, 1]."""
-    bound = theorem(value, {Assumption.BANDIT_RANGE: state.proof <= 0.5})
+    bound = theorem(value, {Assumption.BANDIT_RANGE: state.proof <= 0.5} | were_timely(state))
     return bound.replace(kind=kind, delta=delta)
 
 

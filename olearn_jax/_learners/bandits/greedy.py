@@ -49,9 +49,10 @@ class ExploreThenCommit(Counting):
     def learn(self, own: Counts, move: Move, arm: Array, loss: Array) -> Counts:
         explores, is_played = own.plays.min() < jnp.round(self.each), move.action == 1
         # Once it has committed, an arm that only tied with its choice is out for good.
-        is_out = ~explores & ~is_played & (is_played & (move.weights > 0)).any()
+        is_least = self.choose(own, move.context) > 0  # A late move has the weights of its day.
+        is_out = ~explores & ~is_played & is_least & (is_played & is_least).any()
         own = own.add(is_played & explores, loss)
-        return own._replace(totals=jnp.where(is_out & (move.weights > 0), jnp.inf, own.totals))
+        return own._replace(totals=jnp.where(is_out, jnp.inf, own.totals))
 
     def iid_bound(self, state: BanditState, means: Array) -> Bound:
         each, gaps = jnp.round(self.each), means - means.min()

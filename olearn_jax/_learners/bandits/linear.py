@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,15 +10,18 @@ from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.context import Context, as_arrays
 from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.truth import Truth
-from olearn_jax._learners.bandits.base import Bandit, BanditGame, BanditState, at_least
+from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, were_timely
+from olearn_jax._learners.bandits.contexts import (
+    ContextualGame,
+    Size,
+    after_playing,
+    features_for,
+    first_models,
+)
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._protocol import Assumption, Game, Move, Scalar, Sum, field
 from olearn_jax.sets._geometry import dot, rounding
-
-_NO_COMPARATOR = (
-    "LinUCB's rival is each round's best arm; read pseudo_regret, and give no comparator"
-)
 
 
 class Regression(NamedTuple):
@@ -35,11 +39,14 @@ class LinUCB(Bandit):
         x' inverse(V) b - beta sqrt(x' inverse(V) x)
         beta = sqrt(ridge) radius + noise sqrt(2 ln(1 / delta) + G)
 
-    The features have shape (K, d), and the size of `init` is d. With probability 1 - delta, the
-    `pseudo_regret` against each round's best arm is at most beta_T sqrt(8 T G_T), if no gap is
-    above 2 beta_1. `bound.tightest` also uses twice the sum of the widths played. The bound is
-    valid only against `adversaries.LinearArms`, whose assumptions the engine checks. A round takes
-    O(K d^2) time. It draws among the arms whose indices tie up to rounding.
+    For features of shape (K, d), the size of `init` is d. For features of shape (d,), as from
+    `adversaries.Classification`, each arm has its own coefficients, and the size is (K, d). A round
+    takes O(K d^2) time. It draws among the arms whose indices tie up to rounding.
+
+    Regret is against the best arm of each context. With probability 1 - delta, the `pseudo_regret`
+    is at most beta_T sqrt(8 T G_T), if no gap is above 2 beta_1. `bound.tightest` also uses twice
+    the sum of the widths played. The bound is valid only against `adversaries.LinearArms`, whose
+    assumptions the engine checks.
 
     Args:
         ridge: The regularisation.
@@ -73,8 +80,8 @@ class LinUCB(Bandit):
     assumes_unit_losses = needs_key = False
     sums_to_one = True
 
-    def init_own(self, size: int, key: Array | None) -> Regression:
-        return Regression(Ridge.start(size, self.ridge), empty_sum())
+    def init_own(self, size: Size, key: Array | None) -> Regression:
+        return Regression(first_models(lambda d: Ridge.start(d, self.ridge), size), empty_sum())
 
     def indices(self, state: BanditState, context: Context) -> Array:
         """Each arm's index for the coming round."""
@@ -88,20 +95,21 @@ class LinUCB(Bandit):
 
     def learn(self, own: Regression, move: Move, arm: Array, loss: Array) -> Regression:
         _, widths = self._means_and_widths(own, move.context)
-        fit = own.fit.add(_features(move.context)[arm], loss)
+        features = move.context.needed("features")
+        fit = after_playing(arm, own.fit, features, lambda fit, x: fit.add(x, loss))
         return Regression(fit, own.proof.add(widths[arm]))
 
     def bound(self, state: BanditState) -> Bound:
         if self.beta is not None:
             return NO_THEOREM
-        gain = state.own.fit.gram.log_det
+        gain = state.own.fit.gram.log_det.sum()
         value = self._beta(gain) * jnp.sqrt(8 * state.t * gain)
         bound = Bound(value, kind="likely", delta=self.delta, _of_gaps=True)
-        return bound.or_tighter(2 * state.own.proof.value)
+        return bound.or_tighter(2 * state.own.proof.value).provided(were_timely(state))
 
     @property
     def game(self) -> Game:
-        return LinearBanditGame(learner=self, why_no_comparator=_NO_COMPARATOR)
+        return LinearBanditGame(learner=self)
 
     def _beta(self, gain: Scalar) -> Scalar:
         if self.beta is not None:
@@ -110,19 +118,16 @@ class LinUCB(Bandit):
 
     def _means_and_widths(self, own: Regression, context: Context) -> tuple[Array, Array]:
         gram, coefficients = own.fit.gram, own.fit.coefficients
-        if (features := _features(context)).shape[1] != coefficients.size:
-            raise ValueError(
-                f"LinUCB was started for {coefficients.size} features, which init takes as its size"
-            )
-        widths = self._beta(gram.log_det) * safe_sqrt(gram.leverage(features))
-        return dot(features, coefficients), widths
+        x = features_for(context, coefficients.shape)
+        if x.ndim == 2:
+            means, leverages = dot(x, coefficients), gram.leverage(x)
+        else:
+            means, leverages = dot(coefficients, x), jax.vmap(lambda own: own.leverage(x))(gram)
+        return means, self._beta(gram.log_det.sum()) * safe_sqrt(leverages)
 
 
-class LinearBanditGame(BanditGame):
+class LinearBanditGame(ContextualGame):
     learner: LinUCB = field(kw_only=True)
-
-    def size_of(self, outcome: Array, context: Context) -> int:
-        return _features(context).shape[1]
 
     def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:
         if truth.linear is None or truth.means is None:
@@ -130,12 +135,3 @@ class LinearBanditGame(BanditGame):
         (radius, noise), learner = truth.linear, self.learner
         fits = (radius <= learner.radius) & (noise <= learner.noise)
         return {Assumption.LINEAR: fits & (jnp.ptp(truth.means) <= 2 * learner._beta(0.0))}
-
-
-def _features(context: Context) -> Array:
-    if context.features is None or context.features.ndim != 2:
-        raise ValueError(
-            "LinUCB needs each arm's features: play ol.adversaries.LinearArms, or give "
-            "features= of shape (rounds, arms, d) in a Table, or (arms, d) in ol.Context"
-        )
-    return context.features

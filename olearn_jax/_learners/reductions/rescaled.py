@@ -10,6 +10,7 @@ from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.logspace import as_float
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.truth import Truth
+from olearn_jax._learners.bandits.base import Bandit, Pull
 from olearn_jax._learners.reductions.base import InnerGame, Nested
 from olearn_jax._learners.reductions.dot_loss import UnderDotLoss, awake_levels, awake_range
 from olearn_jax._protocol import Assumption, Context, Game, Move, Scalar, field
@@ -118,16 +119,25 @@ class Rescaled(UnderDotLoss):
 
     # Around a bandit learner.
 
+    def draw(self, state: Nested, context: Context | None = None) -> tuple[Pull, Nested]:
+        """As `bandits.Bandit.draw`."""
+        pull, inner = self._bandit.draw(state.inner, context)
+        return pull, state._replace(inner=inner)
+
     def observe(
-        self, state: Nested, arm: ArrayLike, loss: ArrayLike, context: Context | None = None
+        self, state: Nested, arm: ArrayLike | Pull, loss: ArrayLike, context: Context | None = None
     ) -> Nested:
         """As `bandits.Bandit.observe`, for a loss in the data's units."""
-        if not hasattr(bandit := self.learner, "observe") or not self._is_bandit:
-            raise TypeError("observe is for a bandit learner; give update every expert's loss")
-        unit = self._in_unit_range(as_float(loss))
+        bandit, unit = self._bandit, self._in_unit_range(as_float(loss))
         inner, (width, was_kept) = bandit.observe(state.inner, arm, unit, context), state.own
         own = Range(jnp.full_like(width, self._width), was_kept & (unit >= 0) & (unit <= 1))
         return Nested(inner, own)
+
+    @property
+    def _bandit(self) -> "Bandit | Rescaled":
+        if not (isinstance(self.learner, Bandit | Rescaled) and self._is_bandit):
+            raise TypeError("draw and observe are for a bandit learner; use predict and update")
+        return self.learner
 
     @property
     def _is_bandit(self) -> bool:
