@@ -82,6 +82,9 @@ def sweep(
     relatives: Annotated[
         bool, Option("--relatives", help="It holds price relatives, whatever it looks like.")
     ] = False,
+    rewards: Annotated[
+        bool, Option("--rewards", help="It holds rewards, and each r is played as the loss 1 - r.")
+    ] = False,
     **_: object,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
@@ -97,18 +100,18 @@ def sweep(
         raise ValueError(f"unknown study {study!r}; choose from {', '.join(STUDIES)}")
     if losses is not None and adversary:
         raise ValueError("--losses and --adversary both say what to play against; give one")
-    if prices and relatives:
-        raise ValueError("--prices and --relatives both say what the table holds; give one")
+    kinds = ["prices"] * prices + ["relatives"] * relatives + ["rewards"] * rewards
+    if len(kinds) > 1:
+        raise ValueError(f"--{kinds[0]} and --{kinds[1]} both say what the table holds; give one")
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f"--dtype must be float32 or float64, not {dtype!r}")
     plan = FOR_A_FILE if losses and not study else STUDIES[(study or "rates").lower()]
     grids = Grids([*(() if learner else plan.grids), *(grid or ())])
     learners = _by_name(learner or plan.learners, ol.Learner, grids)
     reading = options.given(command, options.SPELLING | options.PLACES)
-    market = ["prices"] * prices + ["relatives"] * relatives
     lines = _LINES - 3  # The rest are about the files.
     if losses is None:
-        for name in [x for x in reading if x != "encoding"] + market:
+        for name in [x for x in reading if x != "encoding"] + kinds:
             raise ValueError(f"--{name.replace('_', '-')} is about a file; give one with --losses")
         adversaries = _by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
         rounds, seeds = _ROUNDS if rounds is None else rounds, _SEEDS if seeds is None else seeds
@@ -119,12 +122,14 @@ def sweep(
         lines -= len(read.notes)
         require_losses(read.experts, reading.get("na"))
         if not all("awake" in x.reads for x in learners.values()):
-            _refuse_gaps(losses, read.experts.iloc[:rounds])
+            _refuse_gaps(losses, read.experts.iloc[:rounds], prices or relatives)
         table = read.experts
+        if (prices or relatives) and table.iloc[:rounds].isna().any(axis=None):
+            comparator = comparator or "RankedExpert(1)"  # No fixed portfolio plays every round.
         adversaries = {
-            losses.name: ol.adversaries.Market(**dict.fromkeys(market, table))
-            if market
-            else ol.adversaries.Table(table)
+            losses.name: ol.adversaries.Market(**dict.fromkeys(kinds, table))
+            if prices or relatives
+            else ol.adversaries.Table(table, rewards=rewards)
         }
         if seeds is None and any(_is_random(x, table.shape[1]) for x in learners.values()):
             seeds = _SEEDS
@@ -184,8 +189,13 @@ def _by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Bui
     return found
 
 
-def _refuse_gaps(path: Path, losses: "pandas.DataFrame") -> None:
+def _refuse_gaps(path: Path, losses: "pandas.DataFrame", is_market: bool) -> None:
     for row, column in np.argwhere(losses.isna().to_numpy())[:1]:
+        if is_market:
+            raise ValueError(
+                f"{path}: column {losses.columns[column]!r} is empty in row {row + 1}. For assets "
+                "that come and go, use --learner 'GradientTrick(Specialists(Hedge), LogWealth)'"
+            )
         raise ValueError(
             f"{path}: column {losses.columns[column]!r} has no loss in round {row + 1}. If that "
             "expert is asleep, use --learner 'Specialists(Hedge)' --grid eta=0.01:1000:51"

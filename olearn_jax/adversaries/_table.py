@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core.context import Context
+from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, field, unchecked_replace
 from olearn_jax._core.random import shuffled
 from olearn_jax.adversaries._base import Adversary
@@ -23,9 +24,10 @@ class Table(Adversary):
         advice: The experts' actions, of shape (T, K, ...).
         awake: Their awake levels, of shape (T, K).
         hint: Guesses of their losses, of shape (T, K).
-        features: The objects to predict, of shape (T, d).
+        features: The objects to predict, of shape (T, d); for a bandit, also (T, K, d).
         dimension: The size of the learner's point, if neither the outcomes nor the inputs have it.
         shuffle: Whether each seed plays the rows in another random order.
+        rewards: Whether the outcomes and hints are rewards. It then holds each r as the loss 1 - r.
     """
 
     outcomes: Any
@@ -35,10 +37,11 @@ class Table(Adversary):
     features: Array | None = field(default=None, kw_only=True)
     dimension: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     shuffle: bool = field(default=False, static=True, kw_only=True)
+    rewards: dataclasses.InitVar[bool] = dataclasses.field(default=False, kw_only=True)
     # The key of a seed's permutation.
     _order: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, rewards: bool = False) -> None:
         names = "outcomes", "advice", "awake", "hint", "features"
         frames = {x: getattr(self, x) for x in names if hasattr(getattr(self, x), "iloc")}
         require_same_labels("rows", {name: x.index for name, x in frames.items()})
@@ -47,6 +50,10 @@ class Table(Adversary):
             "columns", {x: frames[x].columns for x in sorted(by_expert) if frames[x].ndim == 2}
         )
         super().__post_init__()
+        if not isinstance(rewards, bool | np.bool_):
+            raise TypeError("rewards must be True or False; write Table(table, rewards=True)")
+        if rewards:
+            vars(self).update(outcomes=_as_losses(self.outcomes), hint=_as_losses(self.hint))
 
     def check(self) -> None:
         if not isinstance(self.outcomes, np.ndarray | Array) or self.outcomes.ndim == 0:
@@ -87,6 +94,12 @@ class Table(Adversary):
     @property
     def size(self) -> int | None:
         return self.dimension
+
+
+def _as_losses(rewards: Array | Grid | None) -> Array | Grid | None:
+    if isinstance(rewards, Grid):
+        return dataclasses.replace(rewards, values=1.0 - rewards.values)
+    return None if rewards is None else 1.0 - rewards
 
 
 def require_same_labels(axis: str, labels: dict[str, Any]) -> None:
