@@ -16,6 +16,7 @@ SECTIONS = {
     "experts": times.experts,
     "others": times.others,
     "peers": peers.peers,
+    "olmar": peers.olmar,
     "bandits": bandits.bandits,
     "single": peers.single_runs,
     "growth": growth.growth,

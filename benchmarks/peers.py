@@ -66,6 +66,30 @@ def peers() -> Rows:
             yield row_of(f"{case}, {dtype}", advice.size * rates.size, timings)
 
 
+def _olmar_with_universal(relatives: np.ndarray, epsilon: float) -> float:
+    import pandas as pd
+    from universal import algos
+
+    prices = pd.DataFrame(np.vstack([np.ones_like(relatives[0]), relatives]).cumprod(0))
+    weights = algos.OLMAR(eps=epsilon).weights(prices, log_progress=False)
+    return -np.log((np.asarray(weights)[1:] * relatives).sum(1)).sum()
+
+
+def olmar() -> Rows:
+    """OLMAR at 256 values of epsilon, on 36 assets and 5,000 rounds. The peer is timed on 4."""
+    importlib.import_module("universal.algos")  # Before the clock starts.
+    relatives = 1 + 0.02 * np.random.default_rng(0).normal(size=(5000, 36))
+    relatives[:6] = 1  # The two differ in how they trade until a window is full.
+    epsilons = np.geomspace(1.01, 100, 256)
+    learner = ol.OLMAR(epsilon=ol.grid(epsilons))
+    seconds, theirs = timed(lambda: [_olmar_with_universal(relatives, x) for x in epsilons[::64]])
+    for dtype in ("float32", "float64"):
+        ours = race({"ours": functools.partial(total_losses, learner, relatives, dtype=dtype)})
+        timings = ours | {"universal-portfolios": ours["ours"]._replace(warm=64 * seconds)}
+        yield row_of(f"OLMAR, {dtype}", relatives.size * epsilons.size, timings)
+    np.testing.assert_allclose(total_losses(learner, relatives)[::64], theirs, atol=1e-6)
+
+
 def _numpy_loop(table: np.ndarray) -> float:
     scores, total = np.zeros(table.shape[1], table.dtype), 0.0
     for row in table:
