@@ -1,6 +1,7 @@
 """A labelled table as a contextual bandit."""
 
 import dataclasses
+import numbers
 from typing import Self
 
 import jax
@@ -46,8 +47,8 @@ class Classification(Adversary):
     _order: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        given = {"X": self.X, "y": self.y}
-        require_same_labels("rows", {k: x.index for k, x in given.items() if hasattr(x, "iloc")})
+        frames = [name for name in ("X", "y") if hasattr(getattr(self, name), "iloc")]
+        require_same_labels("rows", {name: getattr(self, name).index for name in frames})
         vars(self)["y"] = arms = _arms_of(self.y)
         super().__post_init__()
         remember(self, "_arms", int(arms.max()) + 1)
@@ -93,7 +94,7 @@ def _arms_of(y: object) -> np.ndarray:
     if labels.ndim != 1:
         raise ValueError(f"Classification's y must have a class for each row, not {labels.shape}")
     for row, label in enumerate(labels, 1):
-        is_whole = isinstance(label, int | float | np.number | np.bool_) and label % 1 == 0
+        is_whole = isinstance(label, numbers.Real | np.bool_) and float(label).is_integer()
         if not (is_whole or isinstance(label, str | bytes)):
             raise ValueError(
                 f"a class must be a whole number or text, but row {row} of y holds {label}"

@@ -134,7 +134,8 @@ class Bandit(Learner[BanditState]):
         if isinstance(arm, Pull):
             if context is not None:
                 raise ValueError("a Pull holds its own context, so give observe no other")
-            pull, arm, context = arm, arm.arm, arm.context
+            pull = arm
+            arm, context = pull.arm, pull.context
         context, loss = as_arrays(context), as_float(loss)
         require_read(self, context)
         if loss.ndim or np.ndim(arm):
