@@ -124,8 +124,8 @@ def test_a_masked_loss_is_a_missing_one():
     assert ol.sweep(learner, {"a": masked(losses)})["regret"].item() == pytest.approx(wanted, 1e-5)
     for given in masked(losses).astype(int), list(masked(losses)):
         assert_array_equal(Table(np.zeros(20), advice=given).advice, losses)
-    with pytest.raises(ValueError, match="holds nan"):
-        Market(prices=np.ma.masked_greater(RATES, 1.3))
+    prices = np.ma.masked_greater(RATES, 1.3)
+    assert_array_equal(Market(prices=prices).prices, prices.filled(np.nan))
 
 
 def test_a_mask_holds_in_a_grid_a_setting_a_matrix_and_an_update():
