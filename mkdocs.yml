@@ -12,6 +12,7 @@ nav:
       - Guarantees: guarantees.md
       - Bandits: bandits.md
       - Changing worlds: changing.md
+      - Games: games.md
       - Writing and auditing a learner: writing.md
   - Experiments:
       - Sweeps and scale: sweeps.md
