@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
@@ -216,6 +217,21 @@ def test_each_seed_has_its_own_game_in_float32():
     entries = study["outcomes"].sel(player=1).values
     assert len(np.unique(entries)) > 590 and abs(entries).max() < 1 and abs(entries.mean()) < 0.1
     assert_allclose(entries.var(), 1 / 3, atol=0.05)
+
+
+def test_tables_and_plots_show_the_gap_beside_its_own_bound():
+    study = optimists()
+    at_rate = study.sel(eta=0.3).mean("sequence")
+    for of, bound in ("gap", "gap_bound"), ("regret", "bound"):
+        table = ol.stats.summary(study, of=of, best=[]).query("eta == 0.3")
+        assert_allclose(table[[of, "bound"]].T, np.reshape([at_rate[of], at_rate[bound]], (2, -1)))
+        lines = ol.plots.regret_over_time(study.sel(eta=0.3), of=of, ax=Figure().subplots()).lines
+        assert len(lines) == 2 * at_rate[of].size
+        assert_allclose(lines[1].get_ydata()[-1], at_rate[bound].values.flat[0])
+    assert "bound" not in ol.stats.summary(study, of="last_gap", best=[])
+    assert (ol.stats.growth(study.sel(eta=0.3), of="gap")["exponent"] < -0.5).all()
+    line = ol.plots.regret_by_setting(study, of="last_gap", ax=Figure().subplots()).lines[0]
+    assert_allclose(line.get_ydata(), study["last_gap"].mean("sequence"))
 
 
 def test_a_study_of_games_is_saved_and_extended(tmp_path):

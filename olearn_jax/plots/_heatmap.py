@@ -16,7 +16,12 @@ _MOST_TICKS = 8
 
 
 def heatmap(
-    study: Study, x: str | None = None, y: str | None = None, *, ax: Axes | None = None
+    study: Study,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    of: str = "regret",
+    ax: Axes | None = None,
 ) -> Axes:
     """One learner's mean final regret over two settings, with a star at its best setting.
 
@@ -26,6 +31,7 @@ def heatmap(
         study: The result of `ol.sweep`, or a child of a tree, with no other axes but the runs.
         x: The axis to go across; by default the first numeric one.
         y: The axis to go up; by default the other.
+        of: The variable to draw.
         ax: Where to draw.
     """
     parts = by_learner(study)
@@ -35,7 +41,7 @@ def heatmap(
             "study.sel(learner=name)"
         )
     (part,) = parts.values()
-    regret, grids = variable(part, "regret"), numeric_axes(part)
+    regret, grids = variable(part, of), numeric_axes(part)
     regret = regret.mean([dim for dim in REPEATS if dim in regret.dims], skipna=False)
     x = x or next((axis for axis in grids if axis != y), None)
     y = y or next((axis for axis in grids if axis != x), None)
@@ -51,7 +57,7 @@ def heatmap(
     ax.grid(False)
     ax.set_facecolor("0.85")
     cells = ax.pcolormesh(*(np.arange(both.sizes[k]) for k in (x, y)), values, norm=_norm(values))
-    ax.figure.colorbar(cells, ax=ax, label=name_of_regret(kinds_of([part])[0]))
+    ax.figure.colorbar(cells, ax=ax, label=name_of_regret(kinds_of([part], of)[0], of))
     chosen = tuple(n for n, name in enumerate((y, x)) if "adversaries" not in part[name].attrs)
     if chosen:
         rows, columns = np.nonzero(values == values.min(chosen, keepdims=True))

@@ -66,7 +66,8 @@ def draw_lines(
     for handle, bound in drawn:
         if bound.size and np.median(bound) > top:
             shown = bound[-1] if ax.get_xlabel() == "round" else bound.min()
-            handle.set_label(f"{handle.get_label()} (bound {shown:,.{0 if shown > 99 else 1}f})")
+            digits = ",.0f" if shown > 99 else ".1f" if shown >= 1 else ".2g"
+            handle.set_label(f"{handle.get_label()} (bound {shown:{digits}})")
     if any(bound.size and bound.min() < top for _, bound in drawn):
         handles.append(Line2D([], [], color="0.3", linestyle="--", linewidth=1.1, label="bound"))
     if limit is not None:

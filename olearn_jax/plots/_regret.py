@@ -60,12 +60,12 @@ def regret_by_setting(
     of, along = of or what_to_draw(parts), _axes_to_go_along(parts, setting)
     names = list(dict.fromkeys(filter(None, along.values())))
     if not isinstance(study, xr.Dataset):
-        parts = {k: at_best_but_for(x, along[k]) for k, x in parts.items()}
+        parts = {k: at_best_but_for(x, along[k], of) for k, x in parts.items()}
     if len(names) > 1:
         labels = {k: f"{k}, by {axis}" if axis else k for k, axis in along.items()}
         parts = {labels[k]: x for k, x in parts.items()}
         along = {labels[k]: x for k, x in along.items()}
-    _require_few(parts, along)
+    _require_few(parts, along, of)
     (lines, regret), ax = series_of(parts, along, confidence, of), axes_or_new(ax)
     widest = max((line.x for line in lines if line.x is not None), key=len)
     is_positive = all(line.x is None or line.x.min() > 0 for line in lines)
@@ -99,7 +99,7 @@ def regret_over_time(
         ax: Where to draw.
     """
     parts, of = parts_of(study, of)
-    _require_few(parts, along := dict.fromkeys(parts, "round"))
+    _require_few(parts, along := dict.fromkeys(parts, "round"), of)
     (lines, regret), ax = series_of(parts, along, confidence, of, "_curve"), axes_or_new(ax)
     if average:
         lines = [Series(line.label, line.x, *(y / line.x for y in line.values)) for line in lines]
@@ -160,14 +160,16 @@ def _axes_to_go_along(parts: Parts, setting: str | None) -> dict[str, str | None
 
 
 def numeric_axes(study: xr.Dataset) -> list[str]:
-    dims = variable(study, "regret").dims
-    return [str(x) for x in dims if x not in REPEATS and study[x].dtype.kind in "biuf"]
+    dims = [x for x in variable(study, "regret").dims if x not in (*REPEATS, "player")]
+    return [str(x) for x in dims if study[x].dtype.kind in "biuf"]
 
 
-def _require_few(parts: Parts, along: Mapping[str, str | None]) -> None:
+def _require_few(parts: Parts, along: Mapping[str, str | None], of: str) -> None:
     count, axes = 0, {"the learners": None} if len(parts) > 1 else {}
     for name, part in parts.items():
-        sizes = variable(part, "regret" if "regret" in part else "regret_curve").sizes
+        sizes = variable(
+            part, of if of in part or f"{of}_curve" not in part else f"{of}_curve"
+        ).sizes
         others = {str(x): n for x, n in sizes.items() if x not in (along[name], *REPEATS)}
         count, axes = count + int(np.prod(list(others.values()))), axes | dict.fromkeys(others)
     if count > MOST_LINES:

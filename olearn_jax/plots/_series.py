@@ -59,9 +59,9 @@ def parts_of(study: Study, of: str | None) -> tuple[Parts, str]:
     return {name: x.study for name, x in choose(parts, of=of).items()}, of
 
 
-def at_best_but_for(part: xr.Dataset, kept: str | None) -> xr.Dataset:
+def at_best_but_for(part: xr.Dataset, kept: str | None, of: str) -> xr.Dataset:
     """Through the best setting, on all the runs."""
-    places = choose({"": part}, holdout=0)[""].places
+    places = choose({"": part}, holdout=0, of=of)[""].places
     return part.isel({axis: place for axis, place in places.items() if axis != kept})
 
 
@@ -116,7 +116,6 @@ def _summarised(
 ) -> Series:
     """The results have no dimensions but `axis` and the runs."""
     regret, bound = variable(point, of + suffix), bound_on(point, of, suffix)
-    bound = bound if "regret" in of else np.nan * bound
     regret, bound = (x.where(np.isfinite(x)) for x in (regret, bound))
     first, shape = ([axis], (point.sizes[axis], -1)) if axis else ([], (-1,))
     runs, bounds = (x.transpose(*first, ...).values.reshape(shape) for x in (regret, bound))

@@ -15,8 +15,18 @@ def kind_of(part: xr.Dataset) -> str:
     return "mean" if part.get("in_expectation", xr.DataArray(False)).any() else "sure"
 
 
+def has_bound(study: xr.Dataset, of: str) -> bool:
+    return "regret" in of or (of.removesuffix("_curve") == "gap" and "gap_bound" in study)
+
+
 def bound_on(study: xr.Dataset, of: str, suffix: str = "") -> xr.DataArray:
     """The bound where it is valid and is about this variable, and otherwise NaN."""
+    if not has_bound(study, of):
+        return np.nan * variable(study, of.removesuffix(suffix) + suffix)
+    if "regret" not in of:
+        return variable(study, f"gap_bound{suffix}").where(
+            variable(study, f"gap_valid{suffix}") == 1
+        )
     applies, covers = variable(study, f"valid{suffix}") == 1, study.get("covers_regret", 1) == 1
     if of.startswith("pseudo_regret"):
         covers = study.get("covers_pseudo_regret", 0) == 1

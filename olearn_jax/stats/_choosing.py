@@ -39,9 +39,13 @@ class Choice(NamedTuple):
 
 
 def at_best(
-    study: Study, *, best: str | Iterable[str] | None = None, holdout: float = HOLDOUT
+    study: Study,
+    *,
+    best: str | Iterable[str] | None = None,
+    holdout: float = HOLDOUT,
+    of: str = "regret",
 ) -> xr.DataTree:
-    """Each learner at the setting with the least mean regret, as `summary` chooses it.
+    """Each learner at the setting with the least mean of `of`, as `summary` chooses it.
 
     Returns:
         A tree with a child for each learner, which holds the runs that `summary` reports on. The
@@ -50,7 +54,7 @@ def at_best(
     against = by_adversary(parts := by_learner(study))
     if len({run_axis(x) for each in against.values() for x in each.values()}) > 1:
         raise ValueError("these adversaries have unlike runs; choose one with .sel(adversary=...)")
-    choices = choose(parts, best, holdout)
+    choices = choose(parts, best, holdout, of)
     warn_of(choices.items(), holdout)
     return data_tree({name: choice.study for name, choice in choices.items()}, {})
 
@@ -80,7 +84,9 @@ def is_named(axis: str, name: str) -> bool:
 def _axes_to_choose(part: xr.Dataset, asked: list[str] | None) -> list[str]:
     if asked is None:
         return [axis for axis in settings_of(part) if axis in part.dims]
-    axes = [str(x) for x in part.dims if x not in (*REPEATS, "round", "expert", "adversary")]
+    axes = [
+        str(x) for x in part.dims if x not in (*REPEATS, "round", "expert", "adversary", "player")
+    ]
     axes = [x for x in axes if x in part.coords and "adversaries" not in part[x].attrs]
     return [axis for axis in axes if any(is_named(axis, name) for name in asked)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from olearn_jax.stats._bounds import bound_on, kind_of, shares_of_bound
+from olearn_jax.stats._bounds import bound_on, has_bound, kind_of, shares_of_bound
 from olearn_jax.stats._choosing import HOLDOUT, Choice, choose, warn_of
 from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
 from olearn_jax.stats._runs import by_run, flat, mean_of, runs_of, variable
@@ -73,7 +73,8 @@ def summary(
             differences[group.index] = np.transpose(mean_of(paired, confidence))
     rows[paired_columns := ["difference", "difference_low", "difference_high"]] = differences
     has_bandits = any("bound_kind" in part.coords for part in parts.values())
-    bounds = ["bound", *["bound_kind", "share_of_bound"] * has_bandits] * ("regret" in of)
+    bounds = ["bound", *["bound_kind", "share_of_bound"] * has_bandits]
+    bounds *= any(has_bound(part, of) for part in parts.values())
     columns = [of, f"{of}_low", f"{of}_high", *paired_columns, *(x for x in bounds if x in rows)]
     columns += ["runs", "masked", "at_edge", "comparator"]
     warn_of(chosen, holdout)
@@ -87,7 +88,8 @@ def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.Da
         part, like = choice.study, choice.cost
         rows = rows_of(name, part, like, choice.edges)
         values = runs_of(variable(part, of), like)
-        if {"regret", "bound", "valid"} <= set(part) and {*like.dims} <= {*part["regret"].dims}:
+        has_regrets = "regret" in of and {"regret", "bound", "valid"} <= set(part)
+        if has_regrets and {*like.dims} <= {*part["regret"].dims}:
             rows["share_of_bound"] = shares_of_bound(part, like)
             rows.loc[np.isnan(values).all(1), "share_of_bound"] = np.nan
         bound = values * np.nan
