@@ -18,9 +18,12 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, fields
 
 Built = TypeVar("Built", bound=Module)
-_SPACES = "adversaries", "losses", "sets", "families", "comparators", "schedules", "bandits"
+_SPACES = (
+    *("adversaries", "payoffs", "losses", "sets", "families", "comparators", "schedules"),
+    "bandits",
+)
 _BASES = {"Learner", "PointLearner", "Bandit", "Adversary", "Process", "Comparator"}
-_BASES |= {"Loss", "ConvexSet", "Family", "PortfolioLearner"}
+_BASES |= {"Loss", "ConvexSet", "Family", "PortfolioLearner", "Payoffs"}
 _MOST_GRID_VALUES = 1_000_000
 _WORDS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 

@@ -61,6 +61,19 @@ def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
     return figure, are_all
 
 
+def of_games(against: dict[str, Parts]) -> tuple[Figure, bool]:
+    """A column for each game, with the gaps of the average and last play, and whether all fit."""
+    games = list(against.items())[:MOST_PANELS]
+    figure = Figure(figsize=(1.4 + 4.8 * len(games), 8.2), layout="constrained")
+    grid = figure.subplots(2, len(games), squeeze=False)
+    for column, (game, parts) in zip(grid.T, games, strict=True):
+        best = dict(_at_middle(name, x.study) for name, x in choose(parts, of="gap").items())
+        draw = plots.regret_over_time if len(best) <= MOST_LINES else plots.regret_by_learner
+        draw(best, of="gap", ax=column[0]).set_title(plot_label(game))
+        draw(best, of="last_gap", ax=column[1])
+    return figure, len(games) == len(against)
+
+
 def _labels(ax: Axes) -> list[str]:
     return [text.get_text() for text in ax.get_yticklabels()]
 

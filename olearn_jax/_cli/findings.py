@@ -19,7 +19,7 @@ _MOST_NOTES, _MOST_COLUMNS = 8, 8
 _WRITTEN = (
     *("loss", "regret", "expected_regret", "bound", "valid", "in_expectation", "comparator"),
     *("tightest_bound", "bad_round", "pseudo_regret", "bound_kind", "bound_delta"),
-    "surrogate_regret",
+    *("surrogate_regret", "gap", "gap_bound", "gap_valid", "last_gap"),
 )
 
 
@@ -39,7 +39,7 @@ class Findings:
                 values = {x: flat(part[x], part["regret"]) for x in _WRITTEN if x in part}
                 tables.append(rows_of(learner, part, part["regret"]).assign(**values))
         runs = pd.concat(tables, ignore_index=True)
-        order = dict.fromkeys(["adversary", *self.study.axes, *_WRITTEN])
+        order = dict.fromkeys(["adversary", *self.study.axes, "player", *_WRITTEN])
         write_csv(runs[[x for x in order if x in runs]], path, index=False)
 
     def print(self, lines: int) -> None:
@@ -108,7 +108,7 @@ def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
         each = [runs_of(x.study.get(name, np.nan * x.cost), x.cost) for x in choices.values()]
         return np.concatenate([runs.mean(1) for runs in each])
 
-    labels = [_labels(adversary, choices[x["learner"]], x) for x in rows.to_dict("records")]
+    labels = [labels_of(adversary, choices[x["learner"]], x) for x in rows.to_dict("records")]
     is_valid = means("valid") == 1
     columns = {
         "95% +-": rows["regret_high"] - rows["regret"],
@@ -122,7 +122,7 @@ def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
     return rows.assign(**columns)
 
 
-def _labels(adversary: str, choice: Choice, row: dict) -> tuple[str, str, str]:
+def labels_of(adversary: str, choice: Choice, row: dict) -> tuple[str, str, str]:
     """A row's adversary, its learner and that learner's setting."""
 
     def values(axes: list) -> list[str]:

@@ -89,6 +89,18 @@ STUDIES = {
         ],
         ["Arms=Arms([0.3, 0.4, 0.5, 0.6, 0.7])", "ChargeHeaviest=ChargeHeaviest(5)"],
     ),
+    "games": Study(
+        [
+            *("Hedge", "OptimisticHedge=OptimisticHedge(0.5)"),
+            "OptimisticGradientDescent=OptimisticGradientDescent(Simplex, 0.1)",
+            "RegretMatching+=RegretMatching(plus=True)",
+            "PredictiveRegretMatching+=RegretMatching(plus=True, predictive=True)",
+        ],
+        [
+            "RandomZeroSum=RandomZeroSum(10, 10)",
+            "RockPaperScissors=ZeroSum([[0, 2, -1], [-1, 0, 1], [1, -1, 0]])",
+        ],
+    ),
     "changing": Study(
         [
             "Hedge",

@@ -21,6 +21,7 @@ from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
 from olearn_jax._cli.terminal import say
 from olearn_jax._core.module import fill_grids
 from olearn_jax._core.random import as_key
+from olearn_jax._engine.players import Players
 from olearn_jax._sweep.plan.arguments import Options
 from olearn_jax._sweep.playing import play_study
 from olearn_jax._sweep.store.folder import has_checkpoints
@@ -93,6 +94,7 @@ def sweep(
     """
     from olearn_jax._cli import figures
     from olearn_jax._cli.findings import Findings
+    from olearn_jax._cli.game_findings import GameFindings
     from olearn_jax._cli.table_checks import require_losses
     from olearn_jax._tables.reading import read_table
 
@@ -138,6 +140,9 @@ def sweep(
         raise ValueError(
             f"--grid {name}: no learner or adversary leaves a field of that name open{hint}"
         )
+    is_game = all(isinstance(x, ol.payoffs.Payoffs) for x in adversaries.values())
+    if is_game:
+        learners = {name: Players((x,), False, "uniform") for name, x in learners.items()}
     comparator = comparator or plan.comparator
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)
 
@@ -151,14 +156,16 @@ def sweep(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* are masked")  # The table says so.
         played = play_study(learners, adversaries, Options(*given, engine.lower(), on_nan.lower()))
-    findings = Findings(played, isinstance(rival, ol.comparators.Surrogate))
+    findings = (GameFindings if is_game else Findings)(
+        played, isinstance(rival, ol.comparators.Surrogate)
+    )
     findings.print(lines)
     if outputs is None:
         say(f"{out} is read-only, so no table or figure is written")
         return
     writers: dict = {outputs.tables[0]: findings.write}
     try:
-        figure, shows_all = figures.of_sweep(findings.against)
+        figure, shows_all = (figures.of_games if is_game else figures.of_sweep)(findings.against)
         figures.save(figure, figure_format, image := io.BytesIO())
         writers[outputs.figure] = lambda path: path.write_bytes(image.getvalue())
     finally:  # The runs may have taken hours.
