@@ -1,4 +1,4 @@
-"""The three experiments in examples/, at their full size, against NumPy loops."""
+"""The experiments in examples/, at their full size, against NumPy loops."""
 
 import pathlib
 import runpy
@@ -11,7 +11,9 @@ from river.datasets import Phishing
 from scipy.optimize import lsq_linear, minimize
 
 import olearn_jax as ol
+from olearn_jax._engine.draws import Draws
 from olearn_jax._engine.solving import for_seed
+from tests import test_games
 from tests.sampling import sequence_of
 
 pytestmark = pytest.mark.slow
@@ -152,3 +154,17 @@ def test_drifting(example):
         expected = (square_losses(*rule, outcomes, features) - rival)[99::100]
         assert_allclose(found["regret_curve"], expected, 1e-3, err_msg=name)
         assert (found["valid_curve"] & (found["regret_curve"] <= found["bound_curve"])).all()
+
+
+def test_last_iterate(example):
+    study = example("last_iterate")
+    matrix = np.asarray(
+        Draws.of(ol.payoffs.RandomZeroSum(10, 10), 3, FLOAT32).adversary.matrix, float
+    )
+    run = study.sel(learner="optimistic Hedge", seed=3).isel(round=30)
+    rules, rounds = [test_games.hedge(0.5, guesses=True)] * 2, run["round"].item()
+    for name, value in test_games.plain_loop(rules, test_games.both(matrix), rounds)[0].items():
+        assert_allclose(run[f"{name}_curve"], value, atol=1e-9)
+    assert study["gap_valid_curve"].all() and (study["gap_curve"] <= study["gap_bound_curve"]).all()
+    hedge, *optimists = study["last_gap"].median("seed").values
+    assert hedge > 0.5 and max(optimists) < 0.01 and study["gap"].max() < 0.1
