@@ -1,9 +1,11 @@
 """Self-play, against a float64 NumPy loop and the worked examples."""
 
+import contextlib
 import functools
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose
 import olearn_jax as ol
 from olearn_jax.payoffs import NormalForm, RandomZeroSum, ZeroSum
 from olearn_jax.sets import Simplex
+from tests.test_folders import stopped_after
 
 SMALL = np.array([[2.0, -1], [-1, 1]])
 MATRICES = np.random.default_rng(0).uniform(-1, 1, (3, 3, 4))
@@ -243,6 +246,31 @@ def test_a_study_of_games_is_saved_and_extended(tmp_path):
         optimists(folder=tmp_path, seeds=2, average="linear")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("platform", "engine"), [("cpu", "xla"), ("gpu", "kernel")])
+def test_a_stopped_game_goes_on_elsewhere(monkeypatch, tmp_path, card, platform, engine):
+    players = [ol.OptimisticGradientDescent(Simplex(), 0.1)] * 2
+    options = {"rounds": 600, "checkpoints": 3, "seeds": 2, "dtype": "float64"}
+    options["record"] = {"first": lambda round: round.weights[0]}
+    play = functools.partial(ol.self_play, players, RandomZeroSum(3, 4), **options)
+    with stopped_after(monkeypatch, 2):
+        play(folder=tmp_path)
+    # As after an upgrade, so that the saved runs are played again to check them.
+    monkeypatch.setattr("olearn_jax._sweep.store.code_checks.fingerprint", lambda *_: "another")
+    monkeypatch.setattr("olearn_jax._sweep.store.folder.library_digest", lambda: "another")
+    with card.as_default() if platform == "gpu" else contextlib.nullcontext():
+        study = play(folder=tmp_path, engine=engine)
+    xr.testing.assert_allclose(study, play(), atol=1e-9)
+
+
+@pytest.mark.slow
+def test_float32_keeps_a_small_gap_through_a_long_game_with_an_offset():
+    play = functools.partial(ol.self_play, ol.OptimisticHedge(0.15), ZeroSum(1e4 + SMALL))
+    narrow, wide = (play(rounds=10**6, dtype=x) for x in ("float32", "float64"))
+    assert_allclose(narrow["gap"], wide["gap"], atol=3e-7)
+    assert_allclose(narrow["average"], wide["average"], atol=1e-6)
+
+
 def test_a_point_outside_the_simplex_is_refused_or_masked():
     play = functools.partial(ol.self_play, ol.CoinBetting(Simplex()), ZeroSum(SMALL), rounds=5)
     with pytest.raises(ValueError, match=r"round 2, or else a point learner's .* sum to 1"):
@@ -261,6 +289,7 @@ def test_a_point_outside_the_simplex_is_refused_or_masked():
         ({"players": ol.AdaGrad(ol.sets.Ball())}, "does not play weights"),
         ({"players": ol.Hedge(ol.grid([1], name="player"))}, "already use the name 'player'"),
         ({"record": {"gap": len}}, "already use the name 'gap'"),
+        ({"players": ol.Hedge(prior=pd.Series({"b": 0.9, "a": 0.1}))}, "go by position"),
         ({"payoffs": SMALL}, "ZeroSum"),
         ({"average": "last"}, "choose from uniform"),
         ({"comparator": ol.comparators.BestMixture()}, "no argument 'comparator'"),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from olearn_jax._core.module import grids
 from olearn_jax._engine import checks
+from olearn_jax._engine.labels import labelled_values
 from olearn_jax._engine.players import POWERS, Players
 from olearn_jax._engine.records import Records
 from olearn_jax._protocol.learner import Learner
@@ -79,6 +80,8 @@ def self_play(
         learners = tuple(team) if isinstance(team, list | tuple) else (team,)
         for learner in learners:
             checks.require_learner(learner)
+            for path, *_ in labelled_values(learner):
+                raise ValueError(f"a game's actions go by position; give {path[-1]} as an array")
         for game in () if isinstance(team, Learner) else games:
             if (count := game.players) != len(learners):
                 raise ValueError(
