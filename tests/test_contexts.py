@@ -77,6 +77,15 @@ def test_linucb_on_a_labelled_table_is_linucb_on_blocks_of_features():
     assert ours.comparator == "best arm of each context" and not ours.bound.valid
 
 
+def test_a_rescaled_contextual_bandit_keeps_its_rival_and_its_bound():
+    table = Table(WRONG, features=_random.normal(size=(60, 3, 2)))
+    plain = ol.run(SQUARE_CB, table)
+    doubled = ol.run(ol.Rescaled(SQUARE_CB, 0, 2), table.replace(outcomes=2 * WRONG))
+    assert_allclose(
+        [doubled.regret, doubled.bound.value], [2 * plain.regret, 2 * plain.bound.value]
+    )
+
+
 def test_each_epoch_shows_every_row_with_its_own_label():
     table = Classification(np.arange(60.0)[:, None], LABELS, intercept=False, epochs=2).prepare(KEY)
     losses, context = jax.vmap(lambda t: table.draw(t, KEY))(np.arange(table.rounds))

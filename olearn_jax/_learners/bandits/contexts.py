@@ -30,6 +30,7 @@ class ContextualGame(BanditGame):
     )
 
     comparator = BEST_ARM_OF_CONTEXT
+    pays_dot_or_mix = True
 
     def regret(self, totals: Sum) -> tuple[Array, None]:
         return totals.high.charge + totals.low.charge, None
