@@ -20,6 +20,7 @@ from olearn_jax.stats._choosing import choose
 from olearn_jax.stats._parts import Parts
 
 MOST_PANELS = 6
+_LETTER = 0.08  # Its width, in inches.
 
 
 def save(figure: Figure, kind: str, file: Path | BinaryIO, dpi: int = 200) -> None:
@@ -58,6 +59,8 @@ def of_sweep(against: dict[str, Parts]) -> tuple[Figure, bool]:
             if column[0] is not grid[0, -1]:
                 column[0].get_legend().remove()
         column[0].set_title(plot_label(title))
+    if not by_setting and not over_time:  # The learners' names stand beside the axes.
+        figure.set_figwidth(figure.get_figwidth() + _LETTER * max(map(len, _labels(grid[0, 0]))))
     return figure, are_all
 
 
