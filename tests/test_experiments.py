@@ -14,6 +14,7 @@ import olearn_jax as ol
 from olearn_jax._engine.draws import Draws
 from olearn_jax._engine.solving import for_seed
 from tests import test_games
+from tests.rows.portfolios import anticor_weights, moving_average, moving_median, stepped
 from tests.sampling import sequence_of
 
 pytestmark = pytest.mark.slow
@@ -168,3 +169,46 @@ def test_last_iterate(example):
     assert study["gap_valid_curve"].all() and (study["gap_curve"] <= study["gap_bound_curve"]).all()
     hedge, *optimists = study["last_gap"].median("seed").values
     assert hedge > 0.5 and max(optimists) < 0.01 and study["gap"].max() < 0.1
+
+
+def test_digits(example):
+    """NumPy follows the arms that one seed drew, and finds the probabilities that they had."""
+    from sklearn.datasets import load_digits  # Slow to import, and every run collects this file.
+
+    tree, (pixels, digits) = example("digits"), load_digits(return_X_y=True)
+    table, ridge = ol.adversaries.Classification(pixels / 16, digits), ol.VovkAzouryWarmuth()
+    losses, context, *_ = sequence_of(table, np.uint32(3), len(digits), FLOAT32)
+    learners = {
+        "SquareCB, gamma 300": ol.bandits.SquareCB(ridge, 300),
+        "LinUCB, beta 0.3": ol.bandits.LinUCB(beta=0.3),
+        "greedy, epsilon 0.1": ol.bandits.ContextualEpsilonGreedy(ridge, 0.1),
+    }
+    for name, learner in learners.items():
+        played = ol.run(learner, table, seed=3, record=["actions", "weights"]).history
+        inverses, sums = np.array([np.eye(65)] * 10), np.zeros((10, 65))
+        for t, x in enumerate(context.features.astype(float)):
+            arm, solved = played["actions"][t].argmax(), inverses @ x
+            means, leverages = (solved * sums).sum(1), solved @ x
+            y = means - 0.3 * leverages**0.5 if "UCB" in name else means / (1 + leverages)
+            least = (y <= y.min() + 1e-12) / (y <= y.min() + 1e-12).sum()
+            p = 1 / (10 + 300 * (y - y.min())) if "Square" in name else 0.01 * ("greedy" in name)
+            p = np.zeros(10) + p
+            assert_allclose(played["weights"][t], p + (1 - p.sum()) * least, atol=1e-8)
+            inverses[arm] -= np.outer(solved[arm], solved[arm]) / (1 + leverages[arm])
+            sums[arm] += losses[t, arm] * x
+        assert tree[name]["regret"].sel(seed=3) == (played["actions"] * losses).sum()
+
+
+def test_portfolios(example):
+    final = example("portfolios")["10% reversion"]
+    shocks = np.random.default_rng(0).normal(0, 0.02, (1001, 10))
+    x = np.exp(shocks[1:] - 0.1 * shocks[:-1])
+    assert final["BuyAndHold"] == pytest.approx(x.prod(0).mean())
+    rules = {"PAMR": (lambda x: -x[-1], -0.5), "OLMAR": (moving_average, 10)}
+    for name, (forecast, target) in (rules | {"RMR": (moving_median, 5)}).items():
+        weights = [np.full(10, 0.1)]
+        for t in range(1, 1000):
+            weights.append(stepped(weights[-1], forecast(x[:t]), target))
+        assert final[name] == pytest.approx((weights * x).sum(1).prod(), 1e-5)
+    each = [(anticor_weights(x, window, False) * x).sum(1).prod() for window in range(2, 31)]
+    assert final["Anticor"] == pytest.approx(np.mean(each))

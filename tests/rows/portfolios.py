@@ -96,7 +96,7 @@ def reverting(forecast, target):
 
 def moving_average(x):
     prices = x.cumprod(0)
-    return np.ones(3) if len(x) == 1 else x[-1] if len(x) <= 5 else prices[-5:].mean(0) / prices[-1]
+    return x[0] ** 0 if len(x) == 1 else x[-1] if len(x) <= 5 else prices[-5:].mean(0) / prices[-1]
 
 
 def exponential_average(x):
@@ -118,17 +118,19 @@ def moving_median(x):
     return median / prices[-1]
 
 
-def anticor_weights(relatives, window):
-    weights = [np.full(3, 1 / 3)]
+def anticor_weights(relatives, window, drifted=True):
+    size = relatives.shape[1]
+    weights = [np.full(size, 1 / size)]
     for t, x in enumerate(relatives[:-1], 1):
-        held, claims = weights[-1] * x / (weights[-1] @ x), np.zeros((3, 3))
+        held = weights[-1] * x / (weights[-1] @ x) if drifted else weights[-1]
+        claims = np.zeros((size, size))
         if t >= 2 * window:
-            older, newer = np.log(relatives[t - 2 * window : t]).reshape(2, window, 3)
-            c = np.corrcoef(older.T, newer.T)[:3, 3:]
+            older, newer = np.log(relatives[t - 2 * window : t]).reshape(2, window, size)
+            c = np.corrcoef(older.T, newer.T)[:size, size:]
             for i, j in np.argwhere((c > 0) & (newer.mean(0)[:, None] >= newer.mean(0))):
                 claims[i, j] = c[i, j] + max(0, -c[i, i]) + max(0, -c[j, j])
-        shares = [row / row.sum() if row.any() else np.eye(3)[i] for i, row in enumerate(claims)]
-        weights.append(held @ shares)
+        claims += np.diag(~claims.any(1))
+        weights.append(held @ (claims / claims.sum(1, keepdims=True)))
     return np.array(weights)
 
 
