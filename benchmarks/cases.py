@@ -11,9 +11,8 @@ import numpy as np
 
 import olearn_jax as ol
 from benchmarks.sweeps import total_losses
-from olearn_jax._cli.expressions import Grids
+from olearn_jax._cli.expressions import Grids, by_name
 from olearn_jax._cli.studies import STUDIES
-from olearn_jax._cli.sweep import _by_name
 from olearn_jax.adversaries import Bernoulli, LinearRegression, NoisyAdvice, RandomMarket
 from olearn_jax.losses import LogWealth, Square
 from olearn_jax.sets import Ball, Box
@@ -21,7 +20,7 @@ from olearn_jax.sets import Ball, Box
 # Only the losses are timed, so a case may assume more curvature than its data has.
 warnings.filterwarnings("ignore", "the regret .* does not bound the true regret")
 
-EXPERT_LEARNERS = _by_name(STUDIES["experts"].learners, ol.Learner, Grids([]))
+EXPERT_LEARNERS = by_name(STUDIES["experts"].learners, ol.Learner, Grids([]))
 RATES = ol.Hedge(ol.grid(np.geomspace(0.01, 1, 64)))
 
 
@@ -56,7 +55,7 @@ def _run(learner: ol.Learner, *shape: int, **options: Any) -> Callable[[], Any]:
 
 
 def whole_study() -> Any:
-    adversaries = _by_name(STUDIES["experts"].adversaries, ol.adversaries.Adversary, Grids([]))
+    adversaries = by_name(STUDIES["experts"].adversaries, ol.adversaries.Adversary, Grids([]))
     return ol.sweep(EXPERT_LEARNERS, adversaries, rounds=2000, seeds=16, checkpoints=50)
 
 

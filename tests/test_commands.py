@@ -19,7 +19,7 @@ from tests.sampling import sampled
 def olearn(monkeypatch, capsys, tmp_path):
     """Run the command in an empty folder. Returns its status and all that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_cli, "_keep_compiled_programs", lambda: None)
+    monkeypatch.setattr(_cli, "_set_up_process", lambda: None)
 
     def call(*words):
         monkeypatch.setattr(sys, "argv", ["olearn", *words])

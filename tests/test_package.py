@@ -18,7 +18,7 @@ LAYERS = [
     {"_engine"},
     {"_sweep"},
     {"_analysis"},
-    {"_tables", "_forecasts", "plots", "stats", "_cli", "__init__", "__main__"},
+    {"_tables", "_forecasts", "plots", "stats", "_cli", "_api", "__init__", "__main__"},
 ]
 
 
@@ -56,11 +56,12 @@ def test_only_the_listed_names_are_public():
 
 def test_importing_loads_no_front_end_and_changes_nothing():
     script = """
-import sys, jax, chex, optax
+import sys, jax
 before = dict(jax.config.values)
 import olearn_jax as ol
 ol.Mixable(ol.AggregatingAlgorithm(), ol.losses.Square(0, 1)), ol.Hedge(ol.grid([1, 2]))
-assert not {"pandas", "xarray", "matplotlib", "typer"} & sys.modules.keys()
+assert not {"pandas", "xarray", "matplotlib", "typer", "optax", "chex"} & sys.modules.keys()
+ol.FromOptax, ol.tune
 assert before.items() <= jax.config.values.items()
 jax.config.update("jax_num_cpu_devices", 2)  # This raises once a backend has started.
 """

@@ -1,5 +1,7 @@
-"""The `olearn` command."""
+"""The `olearn` command. Its commands import what they need when they run, so that help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -7,7 +9,6 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-import jax
 import typer
 
 from olearn_jax._cli.audit import audit
@@ -43,7 +44,7 @@ def _options(
 
 
 def main() -> None:
-    _keep_compiled_programs()
+    _set_up_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may lack a name's letters.
     try:
@@ -59,8 +60,10 @@ def _show_warning(message: object, *place: object, **more: object) -> None:
     print(f"olearn: warning: {printable(message)}", file=sys.stderr)
 
 
-def _keep_compiled_programs() -> None:
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(caches / "olearn_jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def _set_up_process() -> None:
+    """JAX keeps its compiled programs, and the collector leaves its millions of objects alone."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "olearn_jax"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    gc.set_threshold(200_000, 50, 100)
+    atexit.register(gc.freeze)

@@ -5,15 +5,16 @@ import difflib
 import importlib
 import inspect
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import Any, TypeVar
 
 import numpy as np
-import optax
 
 import olearn_jax as ol
+from olearn_jax import _api
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, fields
 
@@ -25,6 +26,7 @@ _SPACES = (
 _BASES = {"Learner", "PointLearner", "Bandit", "Adversary", "Process", "Comparator"}
 _BASES |= {"Loss", "ConvexSet", "Family", "PortfolioLearner", "Payoffs"}
 _MOST_GRID_VALUES = 1_000_000
+_NAMED = re.compile(r"\s*([^=(]+?)\s*=(.*)", re.DOTALL)
 _WORDS = {"inf": math.inf, "nan": math.nan, "true": True, "false": False, "none": None}
 
 
@@ -43,6 +45,17 @@ class Grids:
             wanted.discard("beta")  # It would clash with the learning rate; write beta=grid([...]).
         self.unused -= wanted
         return {name: ol.grid(self.values[name]) for name in wanted}
+
+
+def by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Built]:
+    """Each is NAME=EXPRESSION, or an expression that is its own name."""
+    found = {}
+    for text in texts:
+        name, expression = named.groups() if (named := _NAMED.match(text)) else (text, text)
+        if name in found:
+            raise ValueError(f"{name!r} is given twice")
+        found[name] = parse(expression, kind, grids)
+    return found
 
 
 def parse_learner(text: str, grids: Grids | None = None) -> ol.Learner:
@@ -76,8 +89,8 @@ def _value_of(node: ast.expr, grids: Grids, kind: type = Module) -> Any:
             return [_value_of(item, grids) for item in items]
         case ast.Dict(keys, items) if all(isinstance(key, ast.Constant) for key in keys):
             return {key.value: _value_of(x, grids) for key, x in zip(keys, items, strict=True)}  # type: ignore[union-attr]
-        case ast.Attribute(ast.Name("optax"), name) if _takes_rate(getattr(optax, name, None)):
-            return getattr(optax, name)
+        case ast.Attribute(ast.Name("optax"), name) if _takes_rate(_of_optax(name)):
+            return _of_optax(name)
         case ast.Name(name) if name.lower() in _WORDS:
             return _WORDS[name.lower()]
         case ast.Name() | ast.Attribute():
@@ -102,15 +115,20 @@ def _require_settings(kind: type, positional: list, named: dict) -> None:
             )
 
 
+def _of_optax(name: str) -> Callable | None:
+    return getattr(importlib.import_module("optax"), name, None)
+
+
 def _takes_rate(optimiser: object) -> bool:
     """Whether it needs a learning rate, which `FromOptax` then gives it."""
     parameters = inspect.signature(optimiser).parameters if inspect.isfunction(optimiser) else {}
     return "learning_rate" in parameters and parameters["learning_rate"].default is Parameter.empty
 
 
-def _classes(kind: type) -> dict[str, type]:
-    spaces = ol, *(getattr(ol, name) for name in _SPACES)
+def _classes(kind: type, with_optax: bool = True) -> dict[str, type]:
+    spaces = _api, *(getattr(ol, name) for name in _SPACES)
     found = {name: x for space in spaces for name, x in vars(space).items() if isinstance(x, type)}
+    found |= {"FromOptax": ol.FromOptax} if with_optax else {}
     return {name: x for name, x in found.items() if issubclass(x, kind) and name not in _BASES}
 
 
@@ -120,13 +138,15 @@ def _choices(kind: type) -> str:
 
 def _find(dotted: str, kind: type) -> Callable:
     home, _, name = dotted.rpartition(".")
-    if home == "optax" and hasattr(optax, name):
-        return getattr(optax, name)
+    if home == "optax" and (found := _of_optax(name)):
+        return found
     if home and home.split(".")[0] not in ("ol", *_SPACES):
         return _users_class(home, name)
-    known = {key.lower(): x for key, x in _classes(Module).items()} | {"grid": ol.grid}
-    if (key := name.replace("_", "").lower()) in known:
-        return known[key]
+    key = name.replace("_", "").lower()
+    for with_optax in (False, True):  # It is slow to import.
+        known = {x.lower(): y for x, y in _classes(Module, with_optax).items()} | {"grid": ol.grid}
+        if key in known:
+            return known[key]
     near = difflib.get_close_matches(key, [x.lower() for x in _classes(kind)], 1)
     hint = f"did you mean {known[near[0]].__name__}?" if near else f"choose from {_choices(kind)}"
     raise ValueError(f"unknown name {name!r}; {hint}")

@@ -2,35 +2,19 @@
 
 import io
 import os
-import re
 import warnings
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import jax
-import numpy as np
 from typer import Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
-from olearn_jax._cli.expressions import Built, Grids, parse
 from olearn_jax._cli.options import flag
-from olearn_jax._cli.outputs import SWEEP, Outputs
 from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
 from olearn_jax._cli.terminal import say
-from olearn_jax._core.module import fill_grids
-from olearn_jax._core.random import as_key
-from olearn_jax._engine.players import Players
-from olearn_jax._sweep.plan.arguments import Options
-from olearn_jax._sweep.playing import play_study
-from olearn_jax._sweep.store.folder import has_checkpoints
-
-if TYPE_CHECKING:
-    import pandas
 
 _ROUNDS, _SEEDS, _CHECKPOINTS, _LINES = 2000, 16, 50, 30
-_NAMED = re.compile(r"\s*([^=(]+?)\s*=(.*)", re.DOTALL)
 
 
 @options.reading_a_table
@@ -93,9 +77,16 @@ def sweep(
     With no flags it sweeps Hedge's learning rate. It writes results.csv and regret.png.
     """
     from olearn_jax._cli import figures
+    from olearn_jax._cli.expressions import Grids, by_name, parse
     from olearn_jax._cli.findings import Findings
     from olearn_jax._cli.game_findings import GameFindings
+    from olearn_jax._cli.outputs import SWEEP, Outputs
+    from olearn_jax._cli.played_table import is_random, refuse_gaps
     from olearn_jax._cli.table_checks import require_losses
+    from olearn_jax._engine.players import Players
+    from olearn_jax._sweep.plan.arguments import Options
+    from olearn_jax._sweep.playing import play_study
+    from olearn_jax._sweep.store.folder import has_checkpoints
     from olearn_jax._tables.reading import read_table
 
     if study is not None and study.lower() not in STUDIES:
@@ -109,13 +100,13 @@ def sweep(
         raise ValueError(f"--dtype must be float32 or float64, not {dtype!r}")
     plan = FOR_A_FILE if losses and not study else STUDIES[(study or "rates").lower()]
     grids = Grids([*(() if learner else plan.grids), *(grid or ())])
-    learners = _by_name(learner or plan.learners, ol.Learner, grids)
+    learners = by_name(learner or plan.learners, ol.Learner, grids)
     reading = options.given(command, options.SPELLING | options.PLACES)
     lines = _LINES - 3  # The rest are about the files.
     if losses is None:
         for name in [x for x in reading if x != "encoding"] + kinds:
             raise ValueError(f"--{name.replace('_', '-')} is about a file; give one with --losses")
-        adversaries = _by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
+        adversaries = by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
         rounds, seeds = _ROUNDS if rounds is None else rounds, _SEEDS if seeds is None else seeds
     else:
         read = read_table(losses, **reading)
@@ -124,7 +115,7 @@ def sweep(
         lines -= len(read.notes)
         require_losses(read.experts, reading.get("na"))
         if not all("awake" in x.reads for x in learners.values()):
-            _refuse_gaps(losses, read.experts.iloc[:rounds], prices or relatives)
+            refuse_gaps(losses, read.experts.iloc[:rounds], prices or relatives)
         table = read.experts
         if (prices or relatives) and table.iloc[:rounds].isna().any(axis=None):
             comparator = comparator or "RankedExpert(1)"  # No fixed portfolio plays every round.
@@ -133,7 +124,7 @@ def sweep(
             if prices or relatives
             else ol.adversaries.Table(table, rewards=rewards)
         }
-        if seeds is None and any(_is_random(x, table.shape[1]) for x in learners.values()):
+        if seeds is None and any(is_random(x, table.shape[1]) for x in learners.values()):
             seeds = _SEEDS
     for name in grids.unused:
         hint = "; for Hedge, write 'Hedge(beta=grid([0.5, 0.9]))'" if name == "beta" else ""
@@ -172,38 +163,3 @@ def sweep(
         outputs.write(writers)
     if not shows_all:
         say(f"The figure shows the first {figures.MOST_PANELS} adversaries")
-
-
-def _is_random(learner: ol.Learner, size: int) -> bool:
-    """Whether it draws its action, or has no such state without a key."""
-    first = fill_grids(learner, lambda _, grid: grid.values[0])
-    start = partial(jax.eval_shape, partial(first.init, size))
-    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
-    try:
-        return first.game.samples or start(None) != start(key)
-    except (TypeError, ValueError, AttributeError):
-        return True
-
-
-def _by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Built]:
-    """Each is NAME=EXPRESSION, or an expression that is its own name."""
-    found = {}
-    for text in texts:
-        name, expression = named.groups() if (named := _NAMED.match(text)) else (text, text)
-        if name in found:
-            raise ValueError(f"{name!r} is given twice")
-        found[name] = parse(expression, kind, grids)
-    return found
-
-
-def _refuse_gaps(path: Path, losses: "pandas.DataFrame", is_market: bool) -> None:
-    for row, column in np.argwhere(losses.isna().to_numpy())[:1]:
-        if is_market:
-            raise ValueError(
-                f"{path}: column {losses.columns[column]!r} is empty in row {row + 1}. For assets "
-                "that come and go, use --learner 'GradientTrick(Specialists(Hedge), LogWealth)'"
-            )
-        raise ValueError(
-            f"{path}: column {losses.columns[column]!r} has no loss in round {row + 1}. If that "
-            "expert is asleep, use --learner 'Specialists(Hedge)' --grid eta=0.01:1000:51"
-        )

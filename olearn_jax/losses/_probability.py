@@ -1,7 +1,6 @@
 """Losses of a probability vector, whose outcome is a class index or another probability vector."""
 
 import jax.numpy as jnp
-import optax
 from jax import Array, vmap
 from jax.typing import ArrayLike
 
@@ -9,6 +8,7 @@ from olearn_jax._core.logspace import as_float, mix_loss, product, safe_log
 from olearn_jax._core.module import Scalar
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_simplex
+from olearn_jax.sets import Simplex
 
 
 class _OnClasses(Loss):
@@ -56,8 +56,7 @@ class Brier(_OnClasses):
             raise ValueError(f"Brier takes advice of shape (K, classes), not {advice.shape}")
         losses = (advice**2).sum(1, keepdims=True) - 2 * advice + 1
         mixed = vmap(mix_loss, (None, 1, None))(log_weights, losses, eta)
-        action = optax.projections.projection_simplex((mixed.min() - mixed) / 2)
-        return action.astype(mixed.dtype)
+        return Simplex().project(-mixed / 2)
 
 
 class Log(_OnClasses):

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from optax import projections
 
 from olearn_jax.sets._active_set import minimise_within, solve_free
 from olearn_jax.sets._base import ConvexSet, linear_constraint
@@ -30,6 +29,8 @@ class Simplex(ConvexSet):
         # A shared offset would swamp the sum of 1. Entries over 1 below the top end as 0 anyway.
         point = jnp.maximum(point - lax.stop_gradient(point.max()), -2)
         if point.size > LARGEST_WITHOUT_SORT:
+            from optax import projections  # It is slow to import, and seldom needed.
+
             masses = projections.projection_simplex(point).astype(point.dtype)
         else:
             kept = ((point[:, None] >= point) | np.eye(point.size, dtype=bool)).astype(point.dtype)
