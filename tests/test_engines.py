@@ -413,3 +413,19 @@ def test_check_learner_notices_mixed_lanes(monkeypatch):
     monkeypatch.setattr(kernel_tiles, "_groups", swapped)
     with pytest.raises(AssertionError, match="sweep on kernel"):
         ol.check_learner(ol.Hedge(0.5))
+
+
+def test_xla_plays_where_no_code_can_be_loaded(monkeypatch):
+    """As on Windows, for which llvmlite has no JITLink."""
+
+    def refuse():
+        raise RuntimeError("JITLink is currently unsupported on Windows")
+
+    monkeypatch.setattr(cpu, "_linker", refuse)
+    monkeypatch.setattr(cpu, "driver", cpu.driver.__wrapped__)
+    table = np.random.default_rng(0).random((20, 37), np.float32)  # No other test has this shape.
+    study = ol.sweep(ol.FollowTheLeader(), table)
+    assert study.attrs["engine"] == "xla"
+    assert ol.run(ol.FollowTheLeader(), table).loss == pytest.approx(study["loss"].item())
+    with pytest.raises(NotImplementedError, match="a way to load code on this system"):
+        ol.sweep(ol.FollowTheLeader(), table, engine="kernel")
