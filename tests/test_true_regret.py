@@ -155,7 +155,8 @@ def test_moving_follows_each_seeds_path_with_its_length_so_far(engine):
     one = learner.replace(learner=ol.GradientDescent(Ball(1), 0.2)), adversary.replace(drift=0.05)
     path = ol.run(*one, rounds=40, seed=2, comparator=Moving()).solution.point
     lengths = np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum()[[13, 38]]
-    fixed = ol.sweep(learner, adversary, **options).sel(eta=0.2, drift=0.05, seed=2)["bound_curve"]
+    online = ol.sweep(learner, adversary, comparator=ol.comparators.Surrogate(), **options)
+    fixed = online.sel(eta=0.2, drift=0.05, seed=2)["bound_curve"]
     found = study.sel(eta=0.2, drift=0.05, seed=2)["bound_curve"]
     assert_allclose(found - fixed, (4 + 4 * lengths - 1) / (2 * 0.2), 1e-5)
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from olearn_jax._analysis.attack import TOLERANCE, Attack, Evaluation, RunSoFar
 from olearn_jax._analysis.search import DEFAULT_BUDGET, checked_request, search
-from olearn_jax._core.module import Record
+from olearn_jax._core.module import Record, field
 from olearn_jax._engine.chance_bounds import is_refuted
 from olearn_jax._engine.run import run
 from olearn_jax._protocol.learner import Learner
@@ -24,12 +24,13 @@ class WorstCase(Record):
     """The worst sequence that was found. The true worst case is at least as bad.
 
     Attributes:
-        losses: The table, of shape (T, K), which `ol.run` replays.
+        losses: The table of losses or gradients, with a row for each round, which `ol.run` replays.
         regret: The learner's regret on it; for a learner that samples, the expected regret, and
             for a bandit learner the mean over up to 4096 seeds that the search did not use.
         bound: The learner's bound on it, or inf if it has no valid one.
         regret_curve: The regret after each round.
         bound_curve: The bound after each round.
+        feedback: What a row of the table is: "losses" or a "gradient".
     """
 
     losses: np.ndarray
@@ -37,32 +38,51 @@ class WorstCase(Record):
     bound: float
     regret_curve: np.ndarray
     bound_curve: np.ndarray
+    feedback: str = field(default="losses", static=True)
 
 
 def worst_case(
-    learner: Learner, *, experts: int, rounds: int, budget: int = DEFAULT_BUDGET, seed: int = 0
+    learner: Learner,
+    *,
+    experts: int | None = None,
+    dimension: int | None = None,
+    rounds: int,
+    budget: int = DEFAULT_BUDGET,
+    seed: int = 0,
 ) -> WorstCase:
-    """Search for the losses in [0, 1] that give a learner the most regret.
+    """Search for the losses in [0, 1], or gradients of length at most 1, that give the most regret.
 
-    It runs a beam over losses of 0 and 1, another that also allows 1/2, gradient ascent if the
-    learner is differentiable, and local moves. A table can have at most a million losses.
+    It runs gradient ascent if the learner is differentiable, and local moves. For losses it starts
+    with a beam over 0 and 1, and another that also allows 1/2. A table can have at most a million
+    numbers. For a learner that assumes curvature, the regret is its `surrogate_regret`.
 
     Args:
-        learner: Any learner that takes the experts' losses.
-        experts: The number of experts.
+        learner: Any learner that takes the experts' losses, or gradients on a bounded set.
+        experts: The number of experts, for the first kind.
+        dimension: The number of coordinates, for the second.
         rounds: The number of rounds.
         budget: About how many rounds to play in all. If it is too small for a long table, a
             shorter one is searched and repeated. The whole table is played at least three times.
         seed: The seed of the search.
     """
-    experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)
-    table, (_, regrets, bounds) = search(Attack(learner, experts), rounds, budget, seed)
+    size, rounds, budget, seed = checked_request(
+        learner, (experts, dimension), rounds, budget, seed
+    )
+    game = learner.game
+    if game.domain is not None and not game.domain.is_bounded and game.curvature is None:
+        raise ValueError(
+            f"on an unbounded {type(game.domain).__name__} the worst regret is infinite; give the "
+            "learner a bounded domain, or use ol.audit, which tries comparators at many distances"
+        )
+    table, (_, regrets, bounds, _) = search(Attack(learner, size), rounds, budget, seed)
     if learner.game.is_partial:
         regrets, bounds, _ = _on_other_seeds(learner, table, None)
         regret = regrets[-1]
+    elif game.curvature is not None:
+        regret = run(learner, table).surrogate_regret
     else:
         regret = run(learner, table).expected_regret
-    return WorstCase(table, float(regret), float(bounds[-1]), regrets, bounds)
+    return WorstCase(table, float(regret), float(bounds[-1]), regrets, bounds, learner.feedback)
 
 
 class Audit(Record):
@@ -77,6 +97,8 @@ class Audit(Record):
         bound: What was claimed for it.
         regret_curve: The regret after each round.
         bound_curve: The bound after each round.
+        feedback: What a row of the table is: "losses" or a "gradient".
+        point: On a convex set, the comparator of that regret and bound.
     """
 
     refuted: bool
@@ -86,6 +108,8 @@ class Audit(Record):
     bound: float
     regret_curve: np.ndarray
     bound_curve: np.ndarray
+    feedback: str = field(default="losses", static=True)
+    point: np.ndarray | None = None
 
     def __str__(self) -> str:
         found = f"regret {self.regret:.6f} and bound {self.bound:.6f} at round {len(self.losses)}"
@@ -101,35 +125,44 @@ def audit(
     learner: Learner,
     bound: Callable[[RunSoFar], ArrayLike] | float | None = None,
     *,
-    experts: int,
+    experts: int | None = None,
+    dimension: int | None = None,
     rounds: int,
     anytime: bool = True,
     budget: int = DEFAULT_BUDGET,
     seed: int = 0,
 ) -> Audit:
-    """Search, in float64 and as `worst_case` does, for losses in [0, 1] that break a bound.
+    """Search, in float64 and as `worst_case` does, for losses or gradients that break a bound.
+
+    On a convex set, which may be unbounded, a bound that depends on the comparator is tried at the
+    best point and at distances from 0 to 2^23 from the first one.
 
     Args:
-        learner: Any learner that takes the experts' losses. For a bandit learner the regret is the
+        learner: Any learner that takes losses or gradients. For a bandit learner the regret is the
             mean, or the quantile that a likely bound is about. The table that the search finds is
             played on up to 4096 other seeds, and refutes only by more than chance would explain.
         bound: The claim; by default the learner's own. It is a number, or a JAX function of the
-            run so far, which has `rounds`, `experts`, `best_loss` and the learner's `state`.
-        experts: The number of experts.
+            run so far, which has `rounds`, `experts`, `best_loss` and the learner's `state`,
+            and on a convex set `dimension` and the comparator's `point`.
+        experts: The number of experts, for a learner that takes losses.
+        dimension: The number of coordinates, for one that takes gradients.
         rounds: The longest sequence to try.
         anytime: Whether the claim is about every round, or only about the last.
         budget: About how many rounds to play in all.
         seed: The seed of the search.
     """
-    experts, rounds, budget, seed = checked_request(learner, experts, rounds, budget, seed)
+    size, rounds, budget, seed = checked_request(
+        learner, (experts, dimension), rounds, budget, seed
+    )
     claim = bound if bound is None or callable(bound) else lambda run: bound
     with jax.enable_x64(True):
-        attack = Attack(learner, experts, by_ratio=True, anytime=anytime, claim=claim)
+        attack = Attack(learner, size, by_ratio=True, anytime=anytime, claim=claim)
         if is_partial := learner.game.is_partial:
-            _require_claim(learner, experts, claim)
+            _require_claim(learner, size, claim)
         # A few seeds can pass a true bound by chance, so a bandit's search never stops early.
         enough = 1e30 if is_partial else _BROKEN
-        table, (ratios, regrets, bounds) = search(attack, rounds, budget, seed, enough)
+        table, curves = search(attack, rounds, budget, seed, enough)
+        ratios, bounds = curves.objective, curves.bound
         if is_partial and ratios.max() < np.inf:
             return _audit_on_other_seeds(attack, table)
         last = int(np.minimum(ratios, np.nextafter(_BROKEN, 2)).argmax()) if anytime else rounds - 1
@@ -137,7 +170,7 @@ def audit(
             run(learner, table[: last + 1])  # Raises if the learner reached NaN.
     if np.isnan(bounds).any() if anytime else np.isnan(bounds[-1]):
         raise ValueError(f"the claimed bound is NaN in round {np.isnan(bounds).argmax() + 1}")
-    return _verdict(learner, table, Evaluation(ratios, regrets, bounds), ratios > _BROKEN, last)
+    return _verdict(learner, table, curves, ratios > _BROKEN, last)
 
 
 def _verdict(
@@ -146,9 +179,10 @@ def _verdict(
     """On the round with index `last`."""
     if not (curves.bound < np.inf).any():
         raise ValueError(f"{type(learner).__name__} has no finite, valid bound; give one to audit")
-    table, ratios, regrets, bounds = (x[: last + 1] for x in (table, *curves))
+    table, ratios, regrets, bounds = (x[: last + 1] for x in (table, *curves[:3]))
     ratio, regret, bound = (float(x[last]) for x in (ratios, regrets, bounds))
-    return Audit(bool(refuted[last]), ratio, table, regret, bound, regrets, bounds)
+    found = bool(refuted[last]), ratio, table, regret, bound, regrets, bounds
+    return Audit(*found, learner.feedback, None if curves.point is None else curves.point[last])
 
 
 def _require_claim(learner: Learner, experts: int, claim: Callable | None) -> None:

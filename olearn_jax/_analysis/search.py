@@ -1,10 +1,12 @@
-"""The search for the table of losses that maximises an objective: beams, local moves, gradients."""
+"""The search for the table that maximises an objective: beams, local moves, gradients."""
 
 import contextlib
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
+from olearn_jax._analysis import gradients
 from olearn_jax._analysis.attack import Attack, Evaluation
 from olearn_jax._analysis.beam import beam_search
 from olearn_jax._core.ranges import require_count
@@ -23,22 +25,35 @@ _FEWEST_ASCENTS = 10
 _ROUNDS_FOR_A_STEP, _FEWEST_STEPS = 256, 1000
 # Losses are multiples of this, so that a tie is a tie in float32 as in float64.
 _GRAIN = 1 / 256
+# A learner that cannot be differentiated is left to the other stages.
+_NO_DERIVATIVE = ValueError, TypeError, NotImplementedError
 
 
 def checked_request(
-    learner: Learner, experts: int, rounds: int, budget: int, seed: int
+    learner: Learner,
+    sizes: tuple[int | None, int | None],
+    rounds: int,
+    budget: int,
+    seed: int,
 ) -> list[int]:
+    """`sizes` has the number of experts and the dimension, of which the learner takes one."""
     require_learner(learner)
     refuse_grids(learner)
-    if learner.feedback != "losses":
+    name = type(learner).__name__
+    if learner.feedback == "outcome":
         raise TypeError(
-            f"the search plays tables of losses, which {type(learner).__name__} does not take"
+            f"the search plays tables of losses or of gradients, which {name} does not take; "
+            "give the learner inside it"
         )
-    named = {"experts": experts, "rounds": rounds, "budget": budget}
+    pairs = list(zip(("experts", "dimension"), sizes, strict=True))
+    (wanted, size), (other, unused) = pairs if learner.feedback == "losses" else pairs[::-1]
+    if size is None or unused is not None:
+        raise TypeError(f"the search for {name} needs {wanted}=, and takes no {other}=")
+    named = {wanted: size, "rounds": rounds, "budget": budget}
     counts = [require_count(name, value) for name, value in named.items()]
     if counts[0] * counts[1] > _MOST_CELLS:
         raise ValueError(
-            f"the search takes tables of up to {_MOST_CELLS:,} losses; try fewer rounds"
+            f"the search takes tables of up to {_MOST_CELLS:,} numbers; try fewer rounds"
         )
     return [*counts, require_count("seed", seed, SEEDS)]
 
@@ -47,8 +62,36 @@ def checked_request(
 def search(
     attack: Attack, rounds: int, budget: int, seed: int, enough: float = 1e30
 ) -> tuple[np.ndarray, Evaluation[np.ndarray]]:
-    """The best table and its evaluations. Each of four stages gets a quarter of the budget."""
-    random, share = np.random.default_rng(seed), budget // 4 // attack.copies
+    """The best table and its evaluations."""
+    stages = _over_gradients if attack.is_on_points else _over_losses
+    best = stages(attack, rounds, budget, np.random.default_rng(seed), enough)
+    return best.table, best.evaluation
+
+
+def _over_gradients(
+    attack: Attack, rounds: int, budget: int, random: np.random.Generator, enough: float
+) -> "_Best":
+    """Ascents from fresh tables, and then local moves. Each gets half of the budget."""
+    generations = budget // 2 // (rounds * _POPULATION)
+    population = _POPULATION if generations else 2
+    best, ascents = _Best(attack, rounds, population), min(generations // 8, _MOST_ASCENTS)
+    for _ in range(2):
+        best.consider(starts := gradients.first_tables((population, *best.shape), random))
+        if best.objective <= enough and ascents >= _FEWEST_ASCENTS:
+            with contextlib.suppress(*_NO_DERIVATIVE):
+                for tables in gradients.ascents(attack, starts, ascents, random):
+                    best.consider(tables)
+    for _ in range(min(generations, _MOST_GENERATIONS)):
+        if best.objective <= enough:
+            best.consider(gradients.neighbours(best.table, population, random))
+    return best
+
+
+def _over_losses(
+    attack: Attack, rounds: int, budget: int, random: np.random.Generator, enough: float
+) -> "_Best":
+    """Each of four stages gets a quarter of the budget."""
+    share = budget // 4 // attack.copies
     steps = min(rounds, max(share // _ROUNDS_FOR_A_STEP, _FEWEST_STEPS))
     generations = share // (rounds * _POPULATION)
     population = _POPULATION if generations else 1
@@ -59,15 +102,14 @@ def search(
             # A whole population shares the later stages' compiled program.
             best.consider(np.broadcast_to(table, (population, *best.shape)))
     if best.objective <= enough and attack.copies == 1 and generations >= 4 * _FEWEST_ASCENTS:
-        # A learner that cannot be differentiated is left to the other stages.
-        with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+        with contextlib.suppress(*_NO_DERIVATIVE):
             ascents = min(generations // 4, _MOST_ASCENTS)
             for tables in _ascents(attack, best.table, ascents, random):
                 best.consider(tables)
     for _ in range(min(generations, _MOST_GENERATIONS)):
         if best.objective <= enough:
             best.consider(np.array([_changed(best.table, random) for _ in range(_POPULATION)]))
-    return best.table, best.evaluation
+    return best
 
 
 class _Best:
@@ -79,7 +121,7 @@ class _Best:
         self.replay = attack.replaying(np.empty((population, *self.shape)))
 
     def consider(self, tables: np.ndarray) -> None:
-        tables = np.round(tables / _GRAIN) * _GRAIN
+        tables = tables if self.attack.is_on_points else np.round(tables / _GRAIN) * _GRAIN
         evaluations = self.replay(tables)
         by_round = evaluations.objective
         objectives = by_round.max(1) if self.attack.anytime else by_round[:, -1]
@@ -88,7 +130,7 @@ class _Best:
         rounding = 1e-6 * min(abs(objectives[index]), 1)
         if objectives[index] - rounding > self.objective or self.objective == -np.inf:
             self.objective, self.table = objectives[index], tables[index].copy()
-            self.evaluation = Evaluation(*(values[index] for values in evaluations))
+            self.evaluation = jax.tree.map(lambda values: values[index], evaluations)
 
 
 def _ascents(
@@ -98,7 +140,7 @@ def _ascents(
     blend = np.linspace(0, 1, _POPULATION)[:, None, None] ** 2
     tables = (1 - blend) * table + blend * random.random((_POPULATION, *table.shape))
     for step in np.geomspace(0.5, _GRAIN, steps):
-        slopes = np.nan_to_num(np.asarray(attack.slopes(tables)), posinf=0, neginf=0)
+        slopes = attack.slopes_at(tables)
         is_free = np.where(slopes > 0, tables < 1, tables > 0)
         steepest = abs(slopes * is_free).max((1, 2), keepdims=True)
         tables = np.clip(tables + step * slopes / np.where(steepest > 0, steepest, 1), 0, 1)

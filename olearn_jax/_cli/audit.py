@@ -25,11 +25,14 @@ def audit(
         str | None,
         Option(
             help="The claim, in T, K, the best expert's loss L and the learner's settings, such as "
-            "'eta * L + ln(K) / eta'. By default, the learner's own bound.",
+            "'eta * L + ln(K) / eta'. On a convex set it may use d, and the comparator's norm r. "
+            "By default, the learner's own bound.",
             metavar="FORMULA",
         ),
     ] = None,
-    experts: Annotated[int, Option(help="The number of experts.")] = 2,
+    experts: Annotated[
+        int, Option("--experts", "--dimension", help="The number of experts, or of coordinates.")
+    ] = 2,
     rounds: Annotated[int, Option(help="The longest sequence to try.")] = 50,
     anytime: Annotated[
         bool, Option(help="Test the claim after every round, or only the last.")
@@ -39,7 +42,7 @@ def audit(
     out: options.Out = Path("results"),
     figure_format: options.FigureFormat = options.Format.PNG,
 ) -> None:
-    """Search for losses in [0, 1] that break a bound.
+    """Search for losses in [0, 1], or gradients of length at most 1, that break a bound.
 
     Writes losses.csv and sequence.png. The exit status is 3 if the bound is refuted.
     """
@@ -53,12 +56,14 @@ def audit(
     player = parse_learner(learner)
     claim = None if bound is None else parse_claim(bound, player)
     outputs = Outputs(out, AUDIT, figure_format)
+    is_on_points = player.feedback == "gradient"
+    size = {"dimension" if is_on_points else "experts": experts}
     found = ol.audit(
-        player, claim, experts=experts, rounds=rounds, anytime=anytime, budget=budget, seed=seed
+        player, claim, **size, rounds=rounds, anytime=anytime, budget=budget, seed=seed
     )
     say(found)
 
-    names = [f"expert {k + 1}" for k in range(experts)]
+    names = [f"{'coordinate' if is_on_points else 'expert'} {k + 1}" for k in range(experts)]
     table = partial(write_csv, pd.DataFrame(found.losses, columns=names), index=False)
     figure = Figure(figsize=(7, 5), layout="constrained")
     plots.sequence(found, axes=figure.subplots(2, sharex=True, height_ratios=(1, 2)))

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from olearn_jax._analysis.attack import RunSoFar
 from olearn_jax._core.module import walk
 from olearn_jax._protocol.learner import Learner
+from olearn_jax.sets._geometry import norm
 
 _OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add,
@@ -37,9 +38,12 @@ def parse_claim(text: str, learner: Learner) -> Callable[[RunSoFar], Array]:
     except (SyntaxError, RecursionError):
         raise ValueError(f"cannot read --bound {text!r}; write it like 'sqrt(T * ln(K))'") from None
     settings = {path[-1]: x for path, x, _ in walk(learner) if isinstance(x, float)}
-    return lambda run: _value_of(
-        settings | {"T": run.rounds, "K": run.experts, "L": run.best_loss}, tree
-    )
+    return lambda run: _value_of(settings | _names_in(run), tree)
+
+
+def _names_in(run: RunSoFar) -> dict[str, ArrayLike]:
+    names: dict[str, ArrayLike] = {"T": run.rounds, "K": run.experts, "L": run.best_loss}
+    return names if run.point is None else names | {"d": run.dimension, "r": norm(run.point)}
 
 
 def _value_of(names: Mapping[str, ArrayLike], node: ast.expr) -> Array:

@@ -9,20 +9,24 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import PyTree, Scalar, is_stated
+from olearn_jax._core.module import PyTree, is_stated
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.devices import round_shapes
-from olearn_jax._engine.match import loss_rounding
+from olearn_jax._engine.match import Carry, Match, loss_rounding
 from olearn_jax._engine.measure import Measure
+from olearn_jax._engine.point_bounds import follows_point
 from olearn_jax._engine.result import Regrets, Result
 from olearn_jax._engine.sequences import Sequence
-from olearn_jax._engine.solving import Solved, Solver, are_in_domain, require_solvable
+from olearn_jax._engine.solving import Solved, Solver, require_solvable, within_domain
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 from olearn_jax.against import Movement, Point
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator
+from olearn_jax.comparators._base import Prefixes
 from olearn_jax.comparators._best_points import require_convex
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._hindsight import is_linear
@@ -98,11 +102,10 @@ def _regret(loss: np.ndarray, own: np.ndarray, solved: Solved) -> tuple[np.ndarr
     return _arrays_for(loss).where(abs(exact - direct) <= rounding, exact, direct), rounding
 
 
-def regret_history(comparator: Comparator, game: Game, sequence: Sequence, history: dict) -> Array:
+def regret_history(solved: Solved, history: dict) -> Array:
     """The regret after each round, from a history of the learner's own regret and its losses."""
     xp = _arrays_for(history)
     own, totals = xp.asarray(history["regret"]), xp.asarray(history["losses"], float).cumsum()
-    solved = _every_prefix(comparator, game, sequence, own.dtype)
     with np.errstate(invalid="ignore"):
         return jnp.asarray(_regret(totals, own, solved)[0], own.dtype)
 
@@ -119,12 +122,12 @@ def require_affordable(comparator: Comparator, game: Game, context: Context, end
         )
 
 
-def _every_prefix(
+def every_prefix(
     comparator: Comparator, game: Game, sequence: Sequence, dtype: DTypeLike
-) -> Solved:
+) -> tuple[Solved, Prefixes]:
     require_affordable(comparator, game, sequence.context, rounds := len(sequence.outcomes))
     try:
-        return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, [sequence])[0][0]
+        return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, [sequence])[0]
     except (ValueError, TypeError, IndexError) as error:
         if is_stated(comparator, "_solve_prefixes", "solve"):
             raise
@@ -186,15 +189,23 @@ def require_best_point(measure: Measure, best: ArrayLike, kept: dict) -> None:
         raise ValueError("there is no best point, since the loss has no least value on the domain")
 
 
-def has_bound_at_point(learner: Learner, comparator: Comparator | None) -> bool:
-    return type(comparator) in (BestPoint, BestMixture) and learner.game.bounds_each_point
+def has_bound_at_point(learner: Learner, measure: Measure, size: int) -> bool:
+    comparator = measure.solved
+    is_one_point = comparator is not None and comparator.mixes and not comparator.moves
+    return is_one_point and not measure.is_pooled and follows_point(learner, size)
 
 
-def tightest_at(learner: Learner, result: Result, point: np.ndarray) -> Scalar:
-    if not np.all(are_in_domain(learner.game, np.asarray(point)[None])):
-        return result.bound.tightest
-    at_point = learner.bound_against(result.state, Point(jnp.asarray(point, result.loss.dtype)))
-    return jnp.fmin(result.bound.tightest, at_point.tightest)
+def points_for_bound(learner: Learner, measure: Measure, best: Prefixes) -> np.ndarray | None:
+    """The comparator's point after each end, if the bound needs it; NaN outside the domain."""
+    if best.points is None or not has_bound_at_point(learner, measure, best.points.shape[1]):
+        return None
+    with jax.core.eval_context():
+        return within_domain(learner.game, best.points)
+
+
+@compiled
+def _bound_at(learner: Learner, carry: Carry, point: Array) -> Bound:
+    return Match.of(learner, None, point.dtype).regrets(carry, Point(point)).bound
 
 
 def compared(
@@ -206,12 +217,14 @@ def compared(
     solver = Solver(np.array([rounds]), played.loss.dtype, keeps_paths=True)
     solved, best = solver.solve(comparator, game, [sequence])[0]
     require_best_point(measure, solved.loss, kept)
+    if (points := points_for_bound(learner, measure, best)) is not None:
+        carry = played._rest.carry._replace(state=played.state)
+        there = _bound_at(learner, carry, points[0].astype(played.loss.dtype))
+        kept = kept_of(played := played.replace(_regrets=played._regrets._replace(bound=there)))
     given = comparator.movement(rounds), Solved(*(x[0] for x in solved)), kept
     found = jax.tree.map(jnp.asarray, against_solution(comparator, game, *given))
     bound = played.bound.replace(
         valid=found["valid"], _failed=found["failures"], _tighter=found["tightest_bound"]
     )
-    if not measure.is_default and has_bound_at_point(learner, comparator):
-        bound = bound.replace(_tighter=tightest_at(learner, played, best.whole.point))
     regrets = found["regret"], found["expected_regret"], played.expert_regret
     return Regrets(*regrets, bound, best.whole)

@@ -22,13 +22,14 @@ from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.hidden_losses import HiddenLosses, against_best_arm
 from olearn_jax._engine.host_randomness import keyed_shapes
+from olearn_jax._engine.point_bounds import at_point, follows_point
 from olearn_jax._engine.records import OWN, Records
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import has_nan
 from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.adversaries._base import Adversary
-from olearn_jax.against import Movement, Rank
+from olearn_jax.against import Movement, Point, Rank
 from olearn_jax.comparators import Solution
 from olearn_jax.comparators._online import Online, Tracker
 
@@ -60,17 +61,17 @@ class Regrets(NamedTuple):
 
 
 class Movements(NamedTuple):
-    """How far a comparator has moved by each of some rounds."""
+    """How far a comparator has moved by each of some rounds or, if it is fixed, its best point."""
 
     rounds: Array | np.ndarray
-    so_far: Movement
+    so_far: Movement | Point
 
 
-def movement_by(t: Array | int, movement: Movements | None) -> Movement | None:
+def movement_by(t: Array | int, movement: Movements | None) -> Movement | Point | None:
     if movement is None:
         return None
     index = jnp.searchsorted(movement.rounds[:-1], t) if len(movement.rounds) > 1 else 0
-    return Movement(*(jnp.asarray(x)[index] for x in movement.so_far))
+    return jax.tree.map(lambda x: jnp.asarray(x)[index], movement.so_far)
 
 
 class Match(Record):
@@ -168,7 +169,9 @@ class Match(Record):
             for tracker, own, weights in sides
         )
 
-    def regrets(self, carry: Carry[Sum[Score]], movement: Movement | None = None) -> Regrets:
+    def regrets(
+        self, carry: Carry[Sum[Score]], movement: Movement | Point | None = None
+    ) -> Regrets:
         game, (high, low), solution = self.learner.game, carry.totals, None
         regret, expert_regret = expected, expected_each = game.regret(carry.totals)
         if high.expected is not None:
@@ -193,19 +196,24 @@ class Match(Record):
         )
         return Regrets(regret, expected, expert_regret, bound, solution)
 
-    def _bound(self, carry: Carry, movement: Movement | None) -> Bound:
+    def _bound(self, carry: Carry, movement: Movement | Point | None) -> Bound:
         learner, state = self.learner, carry.state
         if carry.trackers:
             # The worst interval or swap is chosen after the draws, so no bound on a mean covers it.
             rival = carry.trackers[0].rival
             is_covered = isinstance(rival, Rank) or not learner.game.samples
             bound = learner.bound_against(state, rival) if is_covered else NO_THEOREM
-        elif movement is None:
-            bound = learner.bound(state)
-        else:
+        elif isinstance(movement, Movement):
             bound = learner.bound_against(state, movement)
+        else:
+            bound = learner.bound(state)
         if not isinstance(bound, Bound):
             raise TypeError(f"{type(learner).__name__}'s bound must be returned as ol.Bound(value)")
+        if not carry.trackers and not isinstance(movement, Movement):
+            # No point has more regret than the game's best, so the bound there covers them all.
+            for point in (learner.game.best_point(carry.totals), *(movement or ())):
+                if point is not None and follows_point(learner, point.size):
+                    bound = at_point(learner, state, point, bound)
         if carry.hidden is None:
             return bound
         return carry.hidden.judged(learner, state, bound, movement is None and not carry.trackers)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from olearn_jax._core.context import EMPTY
-from olearn_jax._core.module import PyTree, cast_floats
+from olearn_jax._core.module import cast_floats
 from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._engine import comparing, devices, loops, solving
@@ -22,6 +22,7 @@ from olearn_jax._engine.result import Regrets, Result
 from olearn_jax._engine.sequences import Sequence, require_concrete, sequences_of
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
+from olearn_jax.against import Point
 from olearn_jax.comparators import Comparator, Solution
 from olearn_jax.comparators._hindsight import specialists_losses
 
@@ -48,19 +49,34 @@ class Review:
     def __init__(self, setup: Setup, measure: Measure, played: Result) -> None:
         self.setup, self.measure, self.played = setup, measure, played
 
-    def regrets(self, comparator: Comparator | None, curve: bool = False) -> tuple[Regrets, PyTree]:
-        """The regrets against the comparator, or else the online one, and if asked their curve."""
+    def regrets(
+        self, comparator: Comparator | None, curves: bool = False
+    ) -> tuple[Regrets, dict[str, Array]]:
+        """The regrets against the comparator, or else the online one, and if asked their curves."""
         measure, played, learner = self.measure, self.played, self.setup.learner
         if comparator is None:
             values, point = measure.online._along(self.regrets_by_round)  # type: ignore[union-attr]
             regret, values = (jnp.asarray(x, self.setup.dtype) for x in (values[-1], values))
             solution = Solution(played.loss - regret, point, jnp.zeros_like(regret))
             found: dict = {"regret": regret, "expected_regret": regret, "solution": solution}
-            return played._regrets._replace(**found), values
+            return played._regrets._replace(**found), {"regret": values}
         game, sequence = measure.solved_game(learner), self.solved_sequence
         regrets = comparing.compared(played, learner, measure, comparator, sequence)
-        given = comparator, game, sequence, played.history
-        return regrets, comparing.regret_history(*given) if curve else None
+        if not curves:
+            return regrets, {}
+        solved, best = comparing.every_prefix(comparator, game, sequence, self.setup.dtype)
+        history = {"regret": comparing.regret_history(solved, played.history)}
+        if "bound" in played.history:
+            history["bound"] = self._bounds_at(comparing.points_for_bound(learner, measure, best))
+        return regrets, history
+
+    def _bounds_at(self, points: np.ndarray | None) -> Array:
+        """Each round's bound needs that round's state, so the game is played again."""
+        if points is None:
+            return self.played.history["bound"]
+        ends, rivals = np.arange(len(points), dtype=np.int32) + 1, points.astype(self.setup.dtype)
+        setup = self.setup._replace(movements=Movements(ends, Point(rivals)))
+        return setup.play(Records(names=("bound",))).history["bound"]
 
     def expert_regret(self) -> Array:
         losses, awake = self._experts_losses

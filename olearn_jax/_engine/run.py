@@ -14,6 +14,7 @@ from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, comparing, precision, solving
 from olearn_jax._engine.deferring import Deferred
+from olearn_jax._engine.devices import round_shapes
 from olearn_jax._engine.draws import Draws, has_state, marks_for
 from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.markets import refuse_prices
@@ -61,7 +62,7 @@ def run(
         comparator: One from `ol.comparators`, to measure regret against in place of the default,
             which is the best expert or, under `GradientTrick`, the best mixture or point. If it is
             solved on the host, the data cannot be traced. A recorded "bound" allows for its whole
-            path.
+            path, and is at each round's best point only if "regret" is recorded too.
         start: An earlier result to continue from. A table then holds only the new rounds. If the
             learner's settings have changed, the bound is not valid.
 
@@ -133,8 +134,8 @@ def _played(
     history = {name: rows for name, rows in played.history.items() if name in asked}
     with measure.naming_the_cure():
         if is_solved:
-            regrets, curve = review.regrets(comparator, "regret" in curves)
-            history |= {"regret": curve} if "regret" in curves else {}
+            regrets, solved_curves = review.regrets(comparator, "regret" in curves)
+            history |= solved_curves if "regret" in curves else {}
         if "expert_regret" in curves:
             comparing.require_experts(learner)
             history["expert_regret"] = jnp.asarray(review.regrets_by_round.cumsum(0), dtype)
@@ -152,9 +153,16 @@ def _played(
     if not measure.corrects:
         return result, played
     unsolved = [] if is_solved else ["regret", "expected_regret", "solution"]
-    unsolved += ["bound"] * (not is_solved and learner.game.curvature is not None)
+    unsolved += ["bound"] * (not is_solved and _needs_hindsight(setup, measure))
     unsolved += ["expert_regret"] * (regrets.expert_regret is not None)
     return result.replace(_unsolved=tuple(unsolved)), played
+
+
+def _needs_hindsight(setup: Setup, measure: Measure) -> bool:
+    """Whether the bound depends on the comparator's point, or on a curvature that shows there."""
+    learner, adversary, game = setup.learner, setup.adversary, setup.learner.game
+    size = adversary.size or game.size_of(*round_shapes(adversary, setup.dtype))
+    return game.curvature is not None or comparing.has_bound_at_point(learner, measure, size)
 
 
 def _seed_of(seed: Seed | None, start: Result | None) -> Seed:

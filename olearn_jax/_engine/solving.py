@@ -106,12 +106,17 @@ def own_comparator(game: Game, dtype: DTypeLike) -> Comparator | None:
     return BestPoint() if game.comparator == "best point" and game.loss is None else None
 
 
+def within_domain(game: Game, points: np.ndarray) -> np.ndarray:
+    """Each row's point, moved into the domain if only rounding puts it outside, or else NaN."""
+    exists = np.isfinite(points).all(1, keepdims=True)
+    nearest = domain_of(game.domain or Simplex()).project(points := np.where(exists, points, 0.0))
+    off, length = (np.linalg.norm(x, axis=1, keepdims=True) for x in (nearest - points, points))
+    return np.where(exists & (off <= 1e-6 * length), nearest, np.nan)
+
+
 def are_in_domain(game: Game, points: np.ndarray | None) -> np.ndarray | bool:
     """For a point in each row."""
-    if points is None or points.ndim != 2:
-        return False
-    nearest = domain_of(game.domain or Simplex()).project(points := points.astype(float))
-    return np.linalg.norm(nearest - points, axis=1) <= 1e-6 * np.linalg.norm(points, axis=1)
+    return points is not None and ~np.isnan(within_domain(game, points)).any(1)
 
 
 def key_of(tree: PyTree) -> tuple:

@@ -100,8 +100,6 @@ class Game(Record):
             the members of a pool.
         is_surrogate: Whether the theorem is about the learner's own `regret`, and reaches a fixed
             comparator only because regret against that is no larger.
-        bounds_each_point: Whether the learner's `bound_against` a point is tighter than its
-            `bound`, so that a result should ask for it.
         why_no_comparator: If the game allows no `comparator=`, the message that says so.
     """
 
@@ -110,7 +108,6 @@ class Game(Record):
     covers_mixtures: bool = field(default=True, static=True)
     covers_points: bool = field(default=True, static=True, kw_only=True)
     is_surrogate: bool = field(default=True, static=True)
-    bounds_each_point: bool = field(default=False, static=True)
     why_no_comparator: str | None = field(default=None, static=True)
 
     def __init_subclass__(cls) -> None:
@@ -130,6 +127,10 @@ class Game(Record):
         `totals.value` is the sum of the rounds' scores.
         """
         return regret_to_experts(totals)
+
+    def best_point(self, totals: Sum) -> Array | None:
+        """The point of a convex set that `regret` is against, if a bound may be taken there."""
+        return None
 
     def loss_of(self, point: Array, outcome: Array, context: Context) -> Array:
         """What a fixed point pays in one round."""

@@ -129,8 +129,8 @@ def require_convex(loss: object) -> None:
 
 def _by_closed_form(past: Hindsight, domain: Domain, ends: np.ndarray) -> Prefixes:
     downhill = -past.outcomes.cumsum(0)[ends - 1]
-    losses, point = -domain.support(downhill), domain.extreme_points(downhill[-1:])
-    return Prefixes(losses, Solution(losses[-1], point[0], 0.0), point if len(ends) == 1 else None)
+    losses, points = -domain.support(downhill), domain.extreme_points(downhill)
+    return Prefixes(losses, Solution(losses[-1], points[-1], 0.0), points)
 
 
 def _infinite(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:

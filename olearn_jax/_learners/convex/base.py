@@ -84,6 +84,9 @@ class LinearGame(Game):
         total = totals.value
         return total.charge + self.domain.support(-total.rivals), None
 
+    def best_point(self, totals: Sum) -> Array | None:
+        return None if self.curvature else self.domain.extreme_point(-totals.value.rivals)
+
 
 class ScheduledLearner(PointLearner[State]):
     """Takes learning rates, or else tunes them to the domain and the length of the gradients."""

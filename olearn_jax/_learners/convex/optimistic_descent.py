@@ -12,7 +12,8 @@ from olearn_jax._learners.convex.base import PointLearner
 from olearn_jax._learners.convex.geometry import diameter_of, distance_of, first_point
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol import FIXED, Bound, Movement, Scalar, against_movements, field, theorem
+from olearn_jax._protocol import FIXED, Bound, Movement, Scalar, field, theorem
+from olearn_jax.against import Point, Rival
 from olearn_jax.sets._geometry import norm
 
 
@@ -75,11 +76,20 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
         return after._replace(anchor=self.domain.project(after.anchor), last=gradient, proof=proof)
 
     def bound(self, state: OptimisticDescentState, movement: Movement = FIXED) -> Bound:
-        diameter, cost = diameter_of(self.domain, state.anchor), state.proof.sums.value["cost"]
-        reach = diameter**2 / 2 + product(diameter, movement.path_length)
-        return theorem(over_rate(reach, self.eta) + cost, state.proof.were_timely)
+        diameter = diameter_of(self.domain, state.anchor)
+        return self._bound(state, diameter**2 / 2 + product(diameter, movement.path_length))
 
-    bound_against = against_movements(bound)
+    def bound_against(self, state: OptimisticDescentState, rival: Rival) -> Bound:
+        if isinstance(rival, Movement):
+            return OptimisticGradientDescent.bound(self, state, rival)
+        if not isinstance(rival, Point):
+            return super().bound_against(state, rival)
+        reach = distance_of(self.domain, state.anchor, rival.point) ** 2 / 2
+        return self._bound(state, reach).provided(self.game.covers(rival.point))
+
+    def _bound(self, state: OptimisticDescentState, reach: Array) -> Bound:
+        cost = state.proof.sums.value["cost"]
+        return theorem(over_rate(reach, self.eta) + cost, state.proof.were_timely)
 
     def stability(self, state: OptimisticDescentState) -> tuple[Array, Scalar, int]:
         """The terms of its constant bound in `self_play`."""

@@ -7,6 +7,7 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.context import EMPTY, Context, combined, inputs
+from olearn_jax._learners.convex.base import against_points
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.least_squares import least_squares
 from olearn_jax._learners.convex.tally import Seen
@@ -85,15 +86,18 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
         proof = state.proof.add(outcome, context, products=products, sides=sides)
         return RegressionState(state.fit.add(z, outcome), proof)
 
-    def bound(self, state: RegressionState) -> Bound:
+    def bound(self, state: RegressionState, point: Array | None = None) -> Bound:
         products, b = (state.proof.sums.value[name] for name in ("products", "sides"))
         best, unexplained, rank = least_squares(products, b)
         noise = 8 * jnp.finfo(b.dtype).eps * state.proof.longest * jnp.sqrt(state.proof.t * b.size)
-        value = self.ridge * (best**2).sum() + state.proof.longest**2 * state.fit.gram.log_det
+        u = best if point is None else point
+        value = self.ridge * (u**2).sum() + state.proof.longest**2 * state.fit.gram.log_det
         is_resolved = unexplained <= noise
         if b.dtype != jnp.float64:  # Its noise would hide a date that varies in its sixth digit.
             is_resolved &= rank >= jnp.minimum(state.proof.rounds, (products.diagonal() > 0).sum())
         return theorem(value, state.proof.were_timely | {Assumption.CONDITIONING: is_resolved})
+
+    bound_against = against_points(bound)
 
     @property
     def game(self) -> Game:

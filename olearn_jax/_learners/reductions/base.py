@@ -228,6 +228,9 @@ class InnerGame(Game):
     def regret(self, totals: Sum) -> tuple[Array, Array | None]:
         return self.inner.regret(totals)
 
+    def best_point(self, totals: Sum) -> Array | None:
+        return self.inner.best_point(totals)
+
     def size_of(self, outcome: Array, context: Context) -> int:
         return self.inner.size_of(outcome, context)
 

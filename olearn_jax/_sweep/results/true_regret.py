@@ -20,8 +20,11 @@ from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.sequences import Sequence, sequences_of
 from olearn_jax._engine.solving import Solved, Solver
+from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.tiles import TiledJob
+from olearn_jax._sweep.workers.threads import play_here
+from olearn_jax.against import Point
 from olearn_jax.comparators import Comparator
 from olearn_jax.comparators._hindsight import require_complete, specialists_losses
 
@@ -108,10 +111,8 @@ class _Comparison:
         self.is_bad = self.report["is_bad"].max(-1)
         self.solved = np.full((len(Solved._fields), *self.is_bad.shape, len(self.rows)), np.nan)
         self.has_experts = measure.corrects and "expert_regret" in self.report
-        self.points: dict[tuple[int, int], np.ndarray] = {}
-        self.wants_points = not measure.is_default and comparing.has_bound_at_point(
-            self.learners[0], measure.solved
-        )
+        # For some settings that share them, the points at which the bounds are wanted.
+        self.points: dict[tuple[int, ...], np.ndarray] = {}
         self.report["surrogate_regret"] = self.report["regret"].copy()
         with measure.naming_the_cure():
             comparing.require_best_point(measure, 0, self.report)
@@ -157,7 +158,7 @@ class _Comparison:
         if self.has_experts:
             self.report["expert_regret"][at] = review.regrets_by_round.cumsum(0)[ends - 1]
         if rival is None:
-            curve = np.asarray(review.regrets(None)[1])[ends - 1]
+            curve = np.asarray(review.regrets(None)[1]["regret"])[ends - 1]
             self.report["regret"][at] = self.report["expected_regret"][at] = curve
         else:
             self._solve(rival, [setting], {index: review.solved_sequence})
@@ -165,6 +166,8 @@ class _Comparison:
     def apply(self) -> None:
         if self.comparator is None:
             return
+        for settings, points in self.points.items():
+            self._bound_at(list(settings), points)
         movement = self.request.movements and self.request.movements.so_far
         kept = {name: values[:, :, self.rows] for name, values in self.report.items()}
         solved = Solved(*self.solved)
@@ -172,10 +175,24 @@ class _Comparison:
         found = comparing.against_solution(self.comparator, self.games[0], movement, solved, kept)
         for name, values in found.items():
             self.report[name][:, :, self.rows] = values
-        for run in (run for run in self.points if not self.is_bad[run]):
-            result = self._setup(*run).play(Records())
-            tightest = comparing.tightest_at(self.learners[run[0]], result, self.points[run])
-            self.report["tightest_bound"][(*run, -1)] = tightest
+
+    def _bound_at(self, settings: list[int], points: np.ndarray) -> None:
+        """No state is kept, so the runs are played again, now that their comparators are known."""
+        ends, rivals = self.solver.ends, Point(points.astype(self.request.dtype))
+        movements = Movements(ends[None].astype(np.int32), rivals)
+        request = Request(ends, movements, Records(), self.request.dtype)
+        again = TiledJob(self.job, request, "auto" if self.report["on_kernel"].any() else "xla")
+        again.begin()
+        again.runs.done[:], again.runs.done[settings], again.added_in[settings] = ends[-1], 0, 1
+        play_here(again)
+        found = {name: values[settings] for name, values in again.runs.report.items()}
+        at = np.ix_(settings, range(len(points)), self.rows)
+        # Rounding can send a run another way, and that one's bound says nothing of the first.
+        is_same = np.isclose(
+            found["loss"], self.report["loss"][at], 1e-3, 1e-3 * found["magnitude"]
+        )
+        for name in ("bound", "tightest_bound", "valid", "failures"):
+            self.report[name][at] = np.where(is_same, found[name], self.report[name][at])
 
     def _solve(
         self, rival: Comparator, settings: list[int], sequences: dict[int, Sequence]
@@ -194,8 +211,11 @@ class _Comparison:
             return []
         for index, (solved, best) in zip(indices, found, strict=True):
             self.solved[:, settings, index] = np.array(solved)[:, None]
-            if self.wants_points:
-                self.points |= {(setting, index): best.whole.point for setting in settings}
+            points = comparing.points_for_bound(self.learners[settings[0]], self.measure, best)
+            if points is not None:
+                if (key := tuple(settings)) not in self.points:
+                    self.points[key] = np.full((len(self.job.sequences), *points.shape), np.nan)
+                self.points[key][index] = points
         return indices
 
     def _setup(self, setting: int, index: int) -> Setup:
