@@ -14,7 +14,7 @@ LAYERS = [
     {"_kernel"},
     {"sets", "curvature", "losses", "families", "schedules", "against"},
     {"_protocol"},
-    {"_learners", "bandits", "adversaries", "comparators", "payoffs"},
+    {"_learners", "bandits", "adversaries", "comparators", "payoffs", "metrics"},
     {"_engine"},
     {"_sweep"},
     {"_analysis"},

@@ -22,7 +22,11 @@ class Assumption(enum.IntEnum):
     GIVEN_RANGE = 6, "a loss was outside the range that Rescaled was given"
     FALLING_RATES = 7, "the learning rate rose"
     LIPSCHITZ = 8, "a gradient was longer than `lipschitz`"
-    CONVEX = 9, "the loss is not convex"
+    CONVEX = (
+        9,
+        "the loss is not convex, or is a model's and its best point was not solved; to vouch for "
+        "your own function, give ol.losses.Custom(fn, convex=True)",
+    )
     CURVED = 10, "the loss lacks the strong convexity or exp-concavity that the learner assumes"
     RATE_FITS_LOSS = 11, "the learning rate is above the loss's exp-concavity or mixability"
     IN_DOMAIN = 12, "some advice or an outcome was outside the loss's domain"

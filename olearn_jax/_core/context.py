@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import as_float, weighted_mean
-from olearn_jax._core.module import PyTree, Record
+from olearn_jax._core.module import PyTree, Record, is_array
 from olearn_jax._core.truth import Truth
 
 State = TypeVar("State")
@@ -105,13 +105,20 @@ def present(values: Array) -> Array:
 
 def with_sleepers(context: Context, outcome: Array) -> Context:
     """With neither levels nor inputs, a NaN in the outcome marks a sleeper."""
-    is_unmarked = context.awake is None and inputs(context) is None and outcome.ndim
+    is_unmarked = (
+        context.awake is None and inputs(context) is None and is_array(outcome) and outcome.ndim
+    )
     return context.replace(awake=present(outcome)) if is_unmarked else context
 
 
 def size_of(outcome: Array, context: Context) -> int:
     """The number of experts or dimensions that a round implies."""
     values = next(x for x in (context.advice, context.features, outcome) if x is not None)
+    if not is_array(values):
+        raise ValueError(
+            "an outcome that is a pytree is for a model: give ol.GradientTrick(rule, loss, "
+            "params=start). If it is an outcome and its context, the context must be an ol.Context"
+        )
     if not jnp.shape(values):
         raise ValueError(
             "each round must have a loss for each expert, or come with advice or features: "

@@ -4,6 +4,7 @@ This is Threefry-2x32, as in `jax.random`, but in elementwise operations, which 
 a CPU, and with all 64 bits of each block put to use.
 """
 
+import functools
 import math
 from typing import TypeAlias
 
@@ -89,7 +90,7 @@ def subkey(key: Array) -> Array:
 
 
 def shuffled(key_data: Array, index: Array, count: int) -> Array:
-    """Entry `index` of a random permutation of range(count), which is never held in memory.
+    """The entries `index` of a random permutation of range(count), which is never held in memory.
 
     A Feistel network permutes the cells of a square of over `count` cells. Where it gives one
     beyond `count`, it is applied again (cycle walking; Black and Rogaway 2002).
@@ -98,15 +99,22 @@ def shuffled(key_data: Array, index: Array, count: int) -> Array:
     counters = jnp.arange(_FEISTEL_ROUNDS // 2, dtype=jnp.uint32)
     keys = jnp.concatenate(threefry(key_data, jnp.zeros_like(counters), counters))
 
-    def permuted(cell: Array) -> Array:
+    def walked(walk: tuple[Array, Array]) -> tuple[Array, Array]:
+        cell, goes_on = walk
         row, column = lax.div(cell, jnp.uint32(side)), lax.rem(cell, jnp.uint32(side))
-        for turn in range(_FEISTEL_ROUNDS):
-            moved = row + (((_mixed(column ^ keys[turn]) >> 16) * side) >> 16)
-            row, column = column, jnp.where(moved < side, moved, moved - side)
-        return row * side + column
+        for key in jnp.unstack(keys):
+            row, column = _feistel_round(row, column, key, side=side)
+        cell = jnp.where(goes_on, row * side + column, cell)
+        return cell, cell >= count
 
-    first = permuted(jnp.clip(index, 0, count - 1).astype(jnp.uint32))
-    return lax.while_loop(lambda cell: cell >= count, permuted, first).astype(jnp.int32)
+    start = jnp.clip(index, 0, count - 1).astype(jnp.uint32), jnp.ones(jnp.shape(index), bool)
+    return lax.while_loop(lambda walk: walk[1].any(), walked, start)[0].astype(jnp.int32)
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def _feistel_round(row: Array, column: Array, key: Array, side: int) -> tuple[Array, Array]:
+    moved = row + (((_mixed(column ^ key) >> 16) * side) >> 16)
+    return column, jnp.where(moved < side, moved, moved - side)
 
 
 def _mixed(word: Array) -> Array:

@@ -13,9 +13,9 @@ import contextvars
 import enum
 import functools
 import hashlib
+import importlib.util
 import inspect
 import os
-import pathlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
@@ -37,7 +37,9 @@ _ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
 _DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _CHANGED_IN_JAX = AttributeError, KeyError, TypeError
 _LIBRARIES = tuple(
-    f"{pathlib.Path(x).parents[n]}{os.sep}" for x, n in ((jax.__file__, 0), (__file__, 1))
+    f"{folder}{os.sep}"
+    for spec in map(importlib.util.find_spec, ("jax", "optax", "olearn_jax"))
+    for folder in (spec and spec.submodule_search_locations) or ()
 )
 
 
@@ -118,9 +120,9 @@ def may_change(tree: object) -> bool:
 
 
 @contextlib.contextmanager
-def one_call() -> Iterator[None]:
+def one_call(afresh: bool = False) -> Iterator[None]:
     """Within this, a user's code cannot have changed, so its traces are used again."""
-    token = _of_this_call.set(_of_this_call.get() or Cache(1024))
+    token = _of_this_call.set((None if afresh else _of_this_call.get()) or Cache(1024))
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import PyTree, is_stated
+from olearn_jax._core.outcomes import rows_in
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.devices import round_shapes
@@ -31,6 +32,7 @@ from olearn_jax.comparators._best_points import require_convex
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._hindsight import is_linear
 from olearn_jax.comparators._rules import rules_of
+from olearn_jax.losses._model import is_untested
 
 # What is solved without being asked for.
 _MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000
@@ -60,6 +62,10 @@ def against_solution(
         Assumption.OWN_DOMAIN: is_covered | (solved.is_in_domain == 1),
     }
     failures = sum(xp.where(is_met, 0, int(assumption)) for assumption, is_met in holds.items())
+    failures = kept["failures"] | xp.asarray(failures, np.int32)
+    if is_untested(game.loss) and type(comparator) is BestPoint:  # Its solver has made the test.
+        failures &= ~int(Assumption.CONVEX)
+        kept = kept | {"valid": kept["valid"] | (kept["failures"] == Assumption.CONVEX)}
     # Where a mixture can beat the learner's own comparator, only the main theorem covers it.
     is_main = comparator.mixes and not game.is_surrogate
     return {
@@ -67,7 +73,7 @@ def against_solution(
         "regret": regret.astype(own.dtype),
         "expected_regret": expected.astype(own.dtype),
         "valid": kept["valid"] & (failures == 0),
-        "failures": kept["failures"] | xp.asarray(failures, np.int32),
+        "failures": failures,
     }
 
 
@@ -125,7 +131,7 @@ def require_affordable(comparator: Comparator, game: Game, context: Context, end
 def every_prefix(
     comparator: Comparator, game: Game, sequence: Sequence, dtype: DTypeLike
 ) -> tuple[Solved, Prefixes]:
-    require_affordable(comparator, game, sequence.context, rounds := len(sequence.outcomes))
+    require_affordable(comparator, game, sequence.context, rounds := rows_in(sequence.outcomes))
     try:
         return Solver(np.arange(rounds) + 1, dtype).solve(comparator, game, [sequence])[0]
     except (ValueError, TypeError, IndexError) as error:
@@ -212,7 +218,7 @@ def compared(
     played: Result, learner: Learner, measure: Measure, comparator: Comparator, sequence: Sequence
 ) -> Regrets:
     """One run's regrets against a comparator."""
-    game, kept, rounds = measure.solved_game(learner), kept_of(played), len(sequence.outcomes)
+    game, kept, rounds = measure.solved_game(learner), kept_of(played), rows_in(sequence.outcomes)
     require_best_point(measure, 0, kept)
     solver = Solver(np.array([rounds]), played.loss.dtype, keeps_paths=True)
     solved, best = solver.solve(comparator, game, [sequence])[0]

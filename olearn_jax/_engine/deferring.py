@@ -9,6 +9,7 @@ from jax import Array
 
 from olearn_jax._core.context import inputs
 from olearn_jax._core.module import PyTree, unchecked_replace
+from olearn_jax._core.parameters import Parameters
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import holds_users_code, one_call, option, trace
 from olearn_jax._engine import comparing, precision
@@ -17,6 +18,7 @@ from olearn_jax._engine.measure import UNSOLVABLE, Measure, cannot_be_had
 from olearn_jax._engine.result import Regrets, Result
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax.losses import Custom
+from olearn_jax.losses._model import ModelLoss
 
 _copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
@@ -39,7 +41,7 @@ class Deferred:
         if self._is_traced:
             return
         game, is_replayed = learner.game, measure.needs_play(adversary) or "awake" in learner.reads
-        if is_replayed or type(game.loss) is not Custom:
+        if is_replayed or type(_function_in(game.loss)) is not Custom:
             read: object = learner if is_replayed else (game.loss, game.domain)
         else:
             read = game.domain
@@ -95,17 +97,30 @@ def _with_traced_loss(setup: Setup) -> Setup:
     size = setup.adversary.size or setup.learner.game.size_of(outcome, context)
     action = (size,) if (values := inputs(context)) is None else values.shape[1:]
     with jax.enable_x64(True):
-        shapes = (jax.ShapeDtypeStruct(x, np.float64) for x in (action, outcome.shape))
+        shapes = jax.ShapeDtypeStruct(action, np.float64), jax.tree.map(_widened, outcome)
         traced = trace(_paid, loss, *shapes).jaxpr
     constants = jax.tree.map(_snapshot, traced.consts)
 
     def as_traced(*given: Array) -> Array:
-        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(loss), *given)[0]
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves((loss, given)))[0]
 
     def swapped(part: object) -> object:
-        return unchecked_replace(part, fn=as_traced) if part is loss else part
+        if isinstance(part, Parameters):  # The trace takes the vector, and holds the start.
+            return Parameters.of(np.zeros(part.size))
+        return unchecked_replace(part, fn=as_traced) if part is _function_in(loss) else part
 
-    return setup._replace(learner=jax.tree.map(swapped, setup.learner, is_leaf=lambda x: x is loss))
+    def is_part(part: object) -> bool:
+        return isinstance(part, Custom | Parameters)
+
+    return setup._replace(learner=jax.tree.map(swapped, setup.learner, is_leaf=is_part))
+
+
+def _function_in(loss: object) -> object:
+    return loss.loss if isinstance(loss, ModelLoss) else loss
+
+
+def _widened(like: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(like.shape, np.float64) if like.dtype.kind == "f" else like
 
 
 def _paid(loss: Custom, action: Array, outcome: Array) -> Array:

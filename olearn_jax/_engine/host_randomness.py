@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from olearn_jax._core.module import Module, PyTree
-from olearn_jax._core.tracing import Cache, Trace, holds_users_code
+from olearn_jax._core.tracing import Cache, Trace, holds_users_code, one_call
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries._base import GENERATORS
 
@@ -39,8 +39,9 @@ def steady_shapes(
     def is_steady(count: int) -> bool:
         states = [after]
         for _ in range(count - 1):
-            if text_of(Trace(owner, *arguments, function=function, **static)) != text:
-                return False
+            with one_call(afresh=True):
+                if text_of(Trace(owner, *arguments, function=function, **static)) != text:
+                    return False
             states.append(_states_near(owner))
         if any(x == y for x, y in itertools.pairwise(states)):
             return True

@@ -77,8 +77,8 @@ def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> t
 
 
 def _on_kernel(program: Program, plan: Plan, given: tuple, rounds: int, dtype: Any) -> Result:
-    if history := program.results[0]:
-        xla_loops.require_room(rounds, {name: slot.aval for name, slot in history.items()})
+    if history := jax.tree.leaves(program.results[0]):
+        xla_loops.require_room(rounds, jax.tree.map(lambda slot: slot.aval, program.results[0]))
     slots = jax.tree.leaves(program.arguments)
     pairs = zip(jax.tree.leaves(given), slots, strict=True)
     leaves = [to_memory(leaf, slot.aval) for leaf, slot in pairs]

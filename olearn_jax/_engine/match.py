@@ -12,8 +12,15 @@ from jax.typing import DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import NO_THEOREM, Bound
-from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import PyTree, Record, cast_floats, field, with_integers_of
+from olearn_jax._core.module import (
+    PyTree,
+    Record,
+    cast_floats,
+    field,
+    unchecked_replace,
+    with_integers_of,
+)
+from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.random import Seed, as_key, split_seed
 from olearn_jax._core.score import Block, Score, Sum
 from olearn_jax._core.sums import in_precision
@@ -23,7 +30,7 @@ from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_fo
 from olearn_jax._engine.hidden_losses import HiddenLosses, against_best_arm
 from olearn_jax._engine.host_randomness import keyed_shapes
 from olearn_jax._engine.point_bounds import at_point, follows_point
-from olearn_jax._engine.records import OWN, Records
+from olearn_jax._engine.records import OWN, Records, Tally, arrays_of, by_leaf
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import has_nan
@@ -48,6 +55,7 @@ class Carry(NamedTuple, Generic[Totals]):
     hidden: HiddenLosses | None = None
     # An online comparator's, for the regret and perhaps for the expected one.
     trackers: tuple[Tracker, ...] = ()
+    tallies: dict[str, Tally] = {}  # noqa: RUF012
 
 
 class Regrets(NamedTuple):
@@ -113,7 +121,20 @@ class Match(Record):
         bad_round = jnp.int32(0) if records.finds_nan else None
         if trackers := self._trackers(records.rival, totals):
             require_room_to_play(records.rival, trackers, drawn)
-        return Carry(state, (), totals, (), bad_round, hidden, trackers)
+        tallies = self._tallies(records, state, drawn)
+        return Carry(state, (), totals, (), bad_round, hidden, trackers, tallies)
+
+    def _tallies(self, records: Records, state: PyTree, drawn: Drawn) -> dict[str, Tally]:
+        if not (metrics := dict(records.metrics)):
+            return {}
+
+        def terms(match: Match, *given: PyTree) -> dict[str, PyTree]:
+            round = match.play(jnp.int32(0), *given)[0]
+            return {name: arrays_of(name, x.function(round)) for name, x in metrics.items()}
+
+        shapes = jax.eval_shape(terms, unchecked_replace(self, reacting=None), state, (), drawn)
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, self.dtype), shapes)
+        return {name: Tally(x, Sum(zeros[name], zeros[name])) for name, x in metrics.items()}
 
     def _trackers(self, rival: Online | None, totals: Sum[Score]) -> tuple[Tracker, ...]:
         if rival is None:
@@ -138,7 +159,7 @@ class Match(Record):
             if self.reacting is None:
                 return outcome, memory
             chosen, kept = self.reacting.react(outcome, move.weights, context, memory)
-            return cast_floats((as_float(chosen), with_integers_of(memory, kept)), self.dtype)
+            return cast_floats((as_outcome(chosen), with_integers_of(memory, kept)), self.dtype)
 
         round, score, memory = play_round(self.learner, t, state, context, reveal)
         score = against_best_arm(self.learner.game, score, round.outcome, drawn[1]._truth)
@@ -155,6 +176,8 @@ class Match(Record):
             after = after._replace(hidden=carry.hidden.after(self.learner.game, round, truth))
         if carry.trackers:
             after = after._replace(trackers=self._tracked(carry.trackers, round, score))
+        if carry.tallies:
+            after = after._replace(tallies={k: x.after(k, round) for k, x in carry.tallies.items()})
         if carry.bad_round is None:
             return after, round
         is_first = (carry.bad_round == 0) & is_bad(after)
@@ -247,7 +270,7 @@ class Match(Record):
         report |= {"bad_round": carry.bad_round} if records.finds_nan else {}
         report |= {"checksum": checksum(carry.process)} if has_state(carry.process) else {}
         round = functools.cache(lambda: self.play(t, carry.state, carry.memory, coming)[0])
-        return report | records.read(round, lambda: regrets, OWN)
+        return report | by_leaf(records.read(round, lambda: regrets, OWN) | metrics_in(carry, t))
 
 
 def begin(
@@ -258,6 +281,11 @@ def begin(
     match, drawn = Match.of(learner, draws, dtype), jax.eval_shape(draws.first_round)
     carry = match.start(seed, drawn, draws.adversary.size, records)
     return draws, match, carry._replace(memory=draws.first_memory(), process=draws.first_process())
+
+
+def metrics_in(carry: Carry, t: Array | int) -> dict[str, PyTree]:
+    """After t rounds, by their names in a sweep's report."""
+    return {OWN + name: tally.value(t) for name, tally in carry.tallies.items()}
 
 
 def magnitude_of(totals: Sum[Score], xp: ModuleType = jnp) -> Array:

@@ -28,6 +28,7 @@ MEMBERS = "members' forecasts"
 # A user's loss or set may lack what the solver needs, such as a second derivative.
 UNSOLVABLE = ValueError, TypeError, NotImplementedError, MemoryError
 _LINEARISED = " (linearised)"
+NO_REGRET = "the true regret cannot be found"
 SURROGATE_INSTEAD = (
     "For the surrogate that is summed online, read surrogate_regret in the result of ol.run, or "
     "give comparator=ol.comparators.Surrogate() (--comparator Surrogate)"
@@ -46,6 +47,7 @@ class Measure:
         is_pooled: Whether the linearised loss is that of a pool's chooser, on members' forecasts.
         is_least_squares: Whether the regret is that of online least squares, which may lose digits.
         name: That of the regret.
+        lack: In a sweep, why a model has no true regret, once that is known.
     """
 
     def __init__(self, learner: Learner, asked: Comparator | None) -> None:
@@ -58,6 +60,7 @@ class Measure:
         given, own = as_played(asked), learner.game.comparator.removesuffix(_LINEARISED)
         sums_best_point = own == "best point" and not learner.game.is_surrogate
         self.is_least_squares = asked is None and sums_best_point
+        self.lack, self._is_model = "", learner.game.params is not None
         self.online = given if isinstance(given, Online) else None
         self.solved = None if self.online else given
         self.name = own if given is None else given._name_for(own)
@@ -102,10 +105,21 @@ class Measure:
                 raise
             raise ValueError(cannot_be_had(str(error))) from None
 
+    @contextlib.contextmanager
+    def if_attainable(self) -> Iterator[None]:
+        """A model that has no best point still has its study, in which its regret is NaN."""
+        try:
+            with self.naming_the_cure():
+                yield
+        except ValueError as error:
+            if not (self._is_model and self.is_default):
+                raise
+            self.lack = str(error)
+
 
 def cannot_be_had(why: str) -> str:
     is_worded = why.endswith(SURROGATE_INSTEAD)
-    return why if is_worded else f"the true regret cannot be found: {why}. {SURROGATE_INSTEAD}"
+    return why if is_worded else f"{NO_REGRET}: {why}. {SURROGATE_INSTEAD}"
 
 
 def as_played(asked: Comparator | None) -> Comparator | None:

@@ -19,8 +19,8 @@ from olearn_jax._core.stakes import Stakes
 from olearn_jax._engine import game_bounds
 from olearn_jax._engine.draws import Drawn
 from olearn_jax._engine.joint_round import first_states, play_jointly, require_player
-from olearn_jax._engine.match import Carry, Match, Movements, Regrets, is_bad
-from olearn_jax._engine.records import OWN, Records
+from olearn_jax._engine.match import Carry, Match, Movements, Regrets, is_bad, metrics_in
+from olearn_jax._engine.records import OWN, Records, by_leaf
 from olearn_jax._protocol.games import Game
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.rounds import Round
@@ -95,7 +95,8 @@ class JointMatch(Match):
             constant = game_bounds.constant_bound(self.players, states, self.stakes)
         totals = Sum.zeros_like(jax.eval_shape(self._score, 0, *[blanks] * 4))
         state = JointState(states, blanks, constant)
-        return Carry(state, (), totals, (), jnp.int32(0) if records.finds_nan else None)
+        bad_round = jnp.int32(0) if records.finds_nan else None
+        return Carry(state, (), totals, (), bad_round, tallies=self._tallies(records, state, drawn))
 
     def play(
         self, t: Array | int, state: JointState, memory: PyTree, drawn: Drawn
@@ -160,8 +161,9 @@ class JointMatch(Match):
         each = _padded([x.regret for x in accounts])
         regrets = Regrets(report["regret"], report["expected_regret"], each, bounds[0], None)
         round = functools.cache(lambda: self.play(t, state, (), coming)[0])
-        found = records.read(round, lambda: regrets, OWN)
-        return report | {k: _padded(x) if isinstance(x, tuple) else x for k, x in found.items()}
+        found = records.read(round, lambda: regrets, OWN) | metrics_in(carry, t)
+        found = {k: _padded(x) if isinstance(x, tuple) else x for k, x in found.items()}
+        return report | by_leaf(found)
 
     def _bound_of(self, index: int, state: PyTree, has_nan: Array) -> Bound:
         given = self.players[index], state, self.stakes, index, self.alternate

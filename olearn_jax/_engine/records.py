@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from olearn_jax._core.module import Record, field
+from olearn_jax._core.module import PyTree, Record, field
+from olearn_jax._core.score import Sum
 from olearn_jax._protocol.rounds import Round
 from olearn_jax.comparators._online import Online
+from olearn_jax.metrics import Total
 
-Asked: TypeAlias = str | Iterable[str | Mapping] | Mapping[str, Callable[[Round], Array]] | None
+Asked: TypeAlias = str | Iterable[str | Mapping] | Mapping[str, Callable | Total] | None
 
 
 class Quantity(NamedTuple):
@@ -35,6 +38,7 @@ QUANTITIES = {
 }
 # This keeps a user's name apart from those of a sweep's report.
 OWN = "own "
+_READER = Callable | Total
 _OF_A_STUDY = {
     *("loss", "expected_regret", "valid", "in_expectation", "tightest_bound", "bad_round"),
     *("pseudo_regret", "covers_regret", "covers_pseudo_regret"),
@@ -43,12 +47,48 @@ _OF_A_STUDY = {
 }
 
 
+def is_own(name: str) -> bool:
+    """Whether a name is free for a user's record."""
+    return name.removesuffix("_curve") not in {*QUANTITIES, *_OF_A_STUDY}
+
+
+class Tally(Record):
+    """A metric, and the sum of its function over the rounds so far."""
+
+    metric: Total = field(static=True)
+    total: Sum
+
+    def after(self, name: str, round: Round) -> "Tally":
+        term = arrays_of(name, self.metric.function(round))
+        term = jax.tree.map(lambda x, like: x.astype(like.dtype), term, self.total.high)
+        return Tally(self.metric, self.total.add(term))
+
+    def value(self, rounds: Array | int) -> PyTree:
+        return self.metric._value(self.total.value, rounds)
+
+
+def arrays_of(name: str, value: PyTree) -> PyTree:
+    """What was recorded, with None for each leaf that is no array, such as a model's function."""
+    kinds = Array | np.ndarray | np.generic | float | int
+    arrays = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, kinds) else None, value)
+    if not jax.tree.leaves(arrays):
+        raise TypeError(f"the function {name!r} must return an array, not a {type(value).__name__}")
+    return arrays
+
+
+def by_leaf(recorded: dict[str, PyTree]) -> dict[str, Array]:
+    """For a sweep, in which the leaves of a pytree have names such as "actions.w"."""
+    leaves = jax.tree.leaves_with_path(recorded)
+    return {jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
+
+
 class Records(Record):
     """What to keep of a game.
 
     Attributes:
         names: Names from the table above.
         functions: A user's own functions of a round, each with its name.
+        metrics: Those that are summed over the rounds, likewise.
         finds_nan: Whether a sweep finds the first round that gives a NaN, as one game always does.
         reports: Whether one game keeps a sweep's whole report after every round.
         rival: A comparator that is computed online.
@@ -57,6 +97,7 @@ class Records(Record):
 
     names: tuple[str, ...] = field(default=(), static=True)
     functions: tuple[tuple[str, Callable[[Round], object]], ...] = field(default=(), static=True)
+    metrics: tuple[tuple[str, Total], ...] = field(default=(), static=True)
     finds_nan: bool = field(default=False, static=True)
     reports: bool = field(default=False, static=True)
     rival: Online | None = None
@@ -65,17 +106,20 @@ class Records(Record):
     @property
     def for_play(self) -> "Records":
         """Only what a round must carry."""
-        return Records(finds_nan=self.finds_nan, rival=self.rival)
+        return Records(metrics=self.metrics, finds_nan=self.finds_nan, rival=self.rival)
+
+    @property
+    def own_names(self) -> list[str]:
+        return [name for name, _ in (*self.functions, *self.metrics)]
 
     @classmethod
-    def asked(cls, record: Any) -> "Records":
-        """From a name, a dict of functions, or a list of these."""
-        is_one = isinstance(record, str | Mapping) or callable(record)
-        names, functions = [], dict[str, Callable]()
-        for item in [record] if is_one else record or ():
-            if isinstance(item, Mapping) and any(map(callable, item.values())):
+    def asked(cls, record: Asked) -> "Records":
+        """From a name, a dict of functions and metrics, or a list of these."""
+        names, functions = list[str](), dict[str, Callable | Total]()
+        for item in [record] if isinstance(record, str | Mapping | _READER) else record or ():
+            if isinstance(item, Mapping) and any(isinstance(x, _READER) for x in item.values()):
                 functions |= item
-            elif callable(item):
+            elif isinstance(item, _READER):
                 raise TypeError(
                     'a function to record needs a name: write record={"name": function}'
                 )
@@ -87,10 +131,11 @@ class Records(Record):
                 f"function of an ol.Round, as in record={{{name!r}: function}}"
             )
         for name, function in functions.items():
-            is_taken = str(name).removesuffix("_curve") in {*QUANTITIES, *_OF_A_STUDY}
-            if not (isinstance(name, str) and callable(function)) or is_taken:
+            if not (isinstance(name, str) and is_own(name) and isinstance(function, _READER)):
                 raise ValueError(f"record needs a new name and a function, unlike {name!r}")
-        return cls(tuple(names), tuple(functions.items()))
+        plain = tuple((name, x) for name, x in functions.items() if not isinstance(x, Total))
+        metrics = tuple((name, x) for name, x in functions.items() if isinstance(x, Total))
+        return cls(tuple(names), plain, metrics)
 
     @property
     def of_rounds(self) -> list[str]:
@@ -104,19 +149,14 @@ class Records(Record):
 
     def read(
         self, round: Callable[[], Round], regrets: Callable[[], tuple], prefix: str = ""
-    ) -> dict[str, Array]:
+    ) -> dict[str, PyTree]:
         """The round and the regrets are asked for only if they are needed."""
         found = {name: reader(round()) for name, reader in (self.readers or {}).items()}
         for name, function in self.functions:
-            value = function(round())
-            if not isinstance(value, Array | np.ndarray | np.generic | float | int):
-                raise TypeError(
-                    f"the function {name!r} must return an array, not a {type(value).__name__}"
-                )
-            found[prefix + name] = jnp.asarray(value)
+            found[prefix + name] = arrays_of(name, function(round()))
         for name in self.names:
             read, is_total, _ = QUANTITIES[name]
-            found[name] = read(regrets() if is_total else round())
-            if found[name] is None:
+            if (value := read(regrets() if is_total else round())) is None:
                 raise ValueError(f"this learner has no experts, so no {name}")
+            found[name] = arrays_of(name, value)
         return found

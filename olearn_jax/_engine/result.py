@@ -11,13 +11,14 @@ from jax import Array
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.module import PyTree, Record, cast_floats, field, unchecked_replace
+from olearn_jax._core.parameters import Parameters
 from olearn_jax._core.printing import shown
 from olearn_jax._core.random import Seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._engine.draws import Drawn, has_state
 from olearn_jax._engine.match import Carry, Match, Movements, Regrets, movement_by, total_loss
 from olearn_jax._engine.measure import cannot_be_had
-from olearn_jax._engine.records import Records
+from olearn_jax._engine.records import Records, Tally
 from olearn_jax._engine.saving import from_named_leaves, named_leaves
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.comparators import Solution
@@ -54,7 +55,8 @@ class Result(Record):
         comparator: The name of what `regret` is measured against.
         state: The learner's state after the last round.
         rounds: The number of rounds, those of earlier results included.
-        history: An array for each name in `record`, with a row for each round of this call.
+        history: For each name in `record`, an array or a pytree of them, with a row for each round
+            of this call.
         bad_round: The first round, counted from 1, that gave a NaN, or 0 if none did. Only a
             traced run returns with one; otherwise it raises.
     """
@@ -64,12 +66,13 @@ class Result(Record):
     comparator: str = field(static=True)
     state: PyTree
     rounds: Array
-    history: dict[str, Array]
+    history: dict[str, PyTree]
     bad_round: Array
     _regrets: Regrets
     _rest: _Rest
     pseudo_regret: Array | None = None
     _columns: tuple | None = field(default=None, static=True)
+    _params: Parameters | None = None
     # For these `_regrets` has only the surrogate. `_deferred`, which is no field, solves them.
     _unsolved: tuple[str, ...] = field(default=(), static=True)
 
@@ -96,8 +99,12 @@ class Result(Record):
 
     @property
     def solution(self) -> Solution | None:
-        """The comparator's `Solution`, with its best point and its loss, or None if it has none."""
-        return self._read("solution")
+        """The comparator's `Solution`, with its best point and its loss, or None if it has none.
+
+        For a model, the point has the structure of its parameters.
+        """
+        best = self._read("solution")
+        return best.replace(point=self._params.at(best.point)) if best and self._params else best
 
     @property
     def bound(self) -> Bound:
@@ -117,7 +124,7 @@ class Result(Record):
     def _bare(self) -> "Result":
         """For `start=`. No program should depend on an earlier history or comparator."""
         regrets = self._regrets._replace(solution=None)
-        return self.replace(history={}, _regrets=regrets, _unsolved=())
+        return self.replace(history={}, _regrets=regrets, _unsolved=(), _params=None)
 
     def __getstate__(self) -> dict[str, object]:
         """The learner only tells whether a game goes on unchanged, and may hold a lambda."""
@@ -158,7 +165,7 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
         raise ValueError("start= was not played with this comparator, which must see every round")
     trackers = rest.trackers if fresh.trackers else ()
     carry = Carry(start.state, rest.memory, rest.totals, process, start.bad_round, hidden, trackers)
-    ours, theirs = map(named_leaves, (fresh, carry))
+    ours, theirs = map(named_leaves, (fresh, carry._replace(tallies=_tallies(fresh, rest))))
     # Only float32 keeps what rounding has lost, and a game may go on in the other precision.
     shapes = [
         {k: jnp.shape(x) for k, x in each.items() if ".lost[" not in k} for each in (ours, theirs)
@@ -167,6 +174,12 @@ def resumed(fresh: Carry, start: Result | None) -> Progress:
         raise ValueError("start= comes from another kind of learner, or another number of experts")
     carry = from_named_leaves(fresh, {k: theirs.get(k, x) for k, x in ours.items()}, "start=")
     return Progress(carry, start.rounds)
+
+
+def _tallies(fresh: Carry, earlier: Carry) -> dict[str, Tally]:
+    for name in fresh.tallies.keys() - earlier.tallies.keys():
+        raise ValueError(f"start= did not record the metric {name!r}, which must see every round")
+    return {name: earlier.tallies[name] for name in fresh.tallies}
 
 
 def resumed_process(fresh: PyTree, start: Result | None) -> PyTree:
@@ -187,6 +200,7 @@ def advance(
     done = progress.done + 1
     regrets = functools.cache(lambda: match.regrets(after, movement_by(done, movement)))
     found = records.read(lambda: round, regrets)
+    found |= {name: tally.value(done) for name, tally in after.tallies.items()}
     if records.reports:
         found |= match.report(done, after._replace(process=()), drawn, movement, Records())
     return Progress(after, done), found
@@ -199,6 +213,9 @@ def concluded(
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
     regrets = match.regrets(carry, movement_by(done, movement))
     bound = regrets.bound.provided({Assumption.SAME_SETTINGS: is_unchanged})
+    # Without their functions, which could not be pickled.
+    tallies = {name: unchecked_replace(x, metric=None) for name, x in carry.tallies.items()}
+    rest = carry._replace(state=(), bad_round=None, tallies=tallies)
     return Result(
         loss=total_loss(carry.totals),
         surrogate_regret=regrets.regret,
@@ -209,7 +226,7 @@ def concluded(
         rounds=done,
         history={},
         bad_round=jnp.asarray(carry.bad_round),
-        _rest=_Rest(seed, carry._replace(state=(), bad_round=None), match.learner, is_unchanged),
+        _rest=_Rest(seed, rest, match.learner, is_unchanged),
     )
 
 

@@ -120,7 +120,7 @@ class Review:
     def _kept(self, name: str) -> np.ndarray:
         require_concrete(self.played.loss)
         history = self.played.history if name in self.played.history else self._replayed
-        return np.asarray(history[name])
+        return jax.tree.map(np.asarray, history[name])
 
     @functools.cached_property
     def _replayed(self) -> dict[str, Array]:

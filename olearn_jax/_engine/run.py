@@ -29,6 +29,7 @@ from olearn_jax._protocol.refusals import cause_of_nan, refuse_grids
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import as_adversary
 from olearn_jax.comparators import Comparator
+from olearn_jax.losses._model import is_untested
 
 
 @one_call()
@@ -57,8 +58,9 @@ def run(
         seed: An integer or a JAX key, for both sides' draws. By default 0, or that of `start`.
         record: What to keep of every round: any of "actions", "weights", "outcomes", "losses"
             (the learner's), and the "regret", "surrogate_regret", "bound" and "expert_regret"
-            after it. Or a dict of your own functions of an `ol.Round`, by name, which may be an
-            entry of the list. A recorded "regret" is against the best of the rounds so far.
+            after it. Or a dict, by name, of `ol.metrics` and your own functions of an `ol.Round`,
+            which may be an entry of the list. A recorded "regret" is against the best of the rounds
+            so far.
         comparator: One from `ol.comparators`, to measure regret against in place of the default,
             which is the best expert or, under `GradientTrick`, the best mixture or point. If it is
             solved on the host, the data cannot be traced. A recorded "bound" allows for its whole
@@ -89,7 +91,9 @@ def run(
         refuse_prices(learner, adversary)
         setup = Setup(learner, adversary, _seed_of(seed, start), rounds, dtype)
         result, played = _played(setup, measure, records, start)
-        result = result.replace(comparator=measure.name, _columns=columns)
+        result = result.replace(
+            comparator=measure.name, _columns=columns, _params=learner.game.params
+        )
         result = precision.in_numpy(result) if is_wide else result
         if not result._unsolved or start is not None:
             return result
@@ -130,7 +134,7 @@ def _played(
         return _played(setup, measure, records, start)
 
     review, regrets = Review(setup, measure, played), played._regrets
-    asked = *records.names, *dict(records.functions)
+    asked = *records.names, *records.own_names
     history = {name: rows for name, rows in played.history.items() if name in asked}
     with measure.naming_the_cure():
         if is_solved:
@@ -162,7 +166,8 @@ def _needs_hindsight(setup: Setup, measure: Measure) -> bool:
     """Whether the bound depends on the comparator's point, or on a curvature that shows there."""
     learner, adversary, game = setup.learner, setup.adversary, setup.learner.game
     size = adversary.size or game.size_of(*round_shapes(adversary, setup.dtype))
-    return game.curvature is not None or comparing.has_bound_at_point(learner, measure, size)
+    is_in_doubt = game.curvature is not None or is_untested(game.loss)
+    return is_in_doubt or comparing.has_bound_at_point(learner, measure, size)
 
 
 def _seed_of(seed: Seed | None, start: Result | None) -> Seed:

@@ -54,7 +54,7 @@ def _begun(given: Inputs, dtype: DTypeLike) -> tuple[Draws, Match, Progress, dic
     learner, adversary, seed, start, movements, records = given
     draws, match, fresh = begin(learner, adversary, seed, dtype, records)
     progress, row = cast_floats(resumed(fresh, start), dtype), {}
-    if records.names or records.functions:
+    if records.names or records.own_names:
         step = functools.partial(advance, match, records, movements)
         row = jax.eval_shape(step, progress, jax.eval_shape(draws.first_round))[1]
     return draws, match, progress, row
@@ -76,10 +76,10 @@ def scan(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     block = _block_length(rounds, checks.bytes_in(jax.eval_shape(draws.first_round)))
     starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
     progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
-    history = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in history.items()}
+    history = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), history)
     if rest := rounds % block:
         progress, tail = play_block(progress, first + rounds - rest, rest)
-        history = {name: jnp.concatenate([history[name], tail[name]]) for name in tail}
+        history = jax.tree.map(lambda *rows: jnp.concatenate(rows), history, tail)
     result = concluded(match, progress, given.seed, given.start, given.movements)
     return result.replace(history=history)
 
@@ -117,15 +117,15 @@ def in_slices(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     first = first_index(adversary, 0 if start is None else int(start.rounds))
     play = trace(_slice, given, progress, row, np.zeros(2, np.int32), **shape).compiled()
 
-    history = {name: np.empty((rounds, *x.shape), x.dtype) for name, x in row.items()}
+    history = jax.tree.map(lambda x: np.empty((rounds, *x.shape), x.dtype), row)
     done, pace, quickest = 0, 1, np.inf
     while done < rounds:
         count = min(-(-pace // block) * block if is_fixed else pace, rounds - done)
         count, began = min(count, room) if row else count, time.perf_counter()
         span = np.array([first + done, count], np.int32)
         progress, rows = jax.block_until_ready(play(given, progress, row, span))
-        for name, values in rows.items():
-            history[name][done : done + count] = np.asarray(values)[:count]
+        for kept, values in zip(*map(jax.tree.leaves, (history, rows)), strict=True):
+            kept[done : done + count] = np.asarray(values)[:count]
         if done:  # The first slice compiles. Every slice draws a block, which it must repay.
             quickest = min(quickest, seconds := time.perf_counter() - began)
             growth = min(max(_SECONDS_IN_A_SLICE, 4 * quickest) / seconds, _MOST_GROWTH)
@@ -139,7 +139,7 @@ def in_slices(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
 def _opening(given: Inputs, dtype: DTypeLike) -> tuple[Progress, dict[str, Array]]:
     """Where the game stands, and a blank row of its history."""
     _, _, progress, row = _begun(given, dtype)
-    return progress, {name: jnp.zeros(x.shape, x.dtype) for name, x in row.items()}
+    return progress, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), row)
 
 
 def _slice(
@@ -166,13 +166,13 @@ def _slice(
             coming = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, index, 0, False), drawn)
             after, found = advance(match, records, movements, before, coming)
             at = number * block + index
-            rows = {k: lax.dynamic_update_index_in_dim(x, found[k], at, 0) for k, x in rows.items()}
+            rows = jax.tree.map(lambda *x: lax.dynamic_update_index_in_dim(*x, at, 0), rows, found)
             return select(index < count, after, before) if is_fixed else after, rows
 
         carried = with_process(carried[0], process), carried[1]
         return lax.fori_loop(np.int32(0), np.int32(block) if is_fixed else count, play, carried)
 
-    rows = {name: jnp.broadcast_to(x, (room, *x.shape)) for name, x in row.items()}
+    rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (room, *x.shape)), row)
     return lax.fori_loop(np.int32(0), -(-total // block), play_block, (progress, rows))
 
 

@@ -11,6 +11,7 @@ from olearn_jax._core.bound import Assumptions
 from olearn_jax._core.context import Context, combined, size_of
 from olearn_jax._core.logspace import mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import PyTree, Record, Scalar, field, fields, unchecked_replace
+from olearn_jax._core.parameters import Parameters
 from olearn_jax._core.score import (
     Score,
     Sum,
@@ -21,6 +22,7 @@ from olearn_jax._core.score import (
 )
 from olearn_jax._core.truth import Truth
 from olearn_jax.losses import Mix
+from olearn_jax.losses._model import ModelLoss
 from olearn_jax.sets import ConvexSet, Simplex
 
 State = TypeVar("State")
@@ -139,6 +141,15 @@ class Game(Record):
     def size_of(self, outcome: Array, context: Context) -> int:
         """The size for `init` that a round implies."""
         return size_of(outcome, context)
+
+    @property
+    def params(self) -> Parameters | None:
+        """If the points stand for a model's parameters, the map between the two."""
+        return self.loss.params if isinstance(self.loss, ModelLoss) else None
+
+    def structured(self, point: Array) -> PyTree:
+        """A point as users see it: for a model, its parameters there."""
+        return point if self.params is None else self.params.at(point)
 
     def covers(self, point: Array) -> Assumptions:
         """What a bound against the best fixed expert or point needs, to hold against this one."""

@@ -12,7 +12,8 @@ from jax import Array
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context, as_arrays, require_vector
 from olearn_jax._core.logspace import as_float
-from olearn_jax._core.module import Module, PyTree
+from olearn_jax._core.module import Module, PyTree, is_array
+from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.tracing import call_method, is_tracing
 from olearn_jax._protocol import refusals
@@ -41,7 +42,8 @@ def of_predict(method: Method) -> Method:
     rule = _with_context(method, 2)
 
     def predict(self: "Learner", state: PyTree, context: Context | None = None) -> Array:
-        return call_method(rule, self, state, _checked(self, context))
+        played = call_method(rule, self, state, _checked(self, context))
+        return self.game.structured(played) if method.__name__ == "predict" else played
 
     return _around(method, rule, predict)
 
@@ -63,7 +65,7 @@ def of_update(method: Method) -> Method:
     def update(
         self: "Learner", state: PyTree, outcome: Array, /, context: Context | None = None
     ) -> PyTree:
-        outcome, context = as_float(outcome), _checked(self, context)
+        outcome, context = _as_feedback(self, outcome), _checked(self, context)
         state = call_method(fitted, self, state, outcome, context)
         refusals.refuse_nan(self, state, outcome, context)
         return state
@@ -86,7 +88,7 @@ def of_move(method: Method) -> Method:
 
 def of_learn_from(method: Method) -> Method:
     def learn_from(self: "Learner", state: PyTree, move: Move, outcome: Array, /) -> PyTree:
-        _require_fit(self, move.weights, outcome := as_float(outcome))
+        _require_fit(self, move.weights, outcome := _as_feedback(self, outcome))
         if move.is_late:
             refusals.require_late_outcomes(self)
         return _returned(self, "learn_from", state, method(self, state, move, outcome))
@@ -98,7 +100,9 @@ def of_bound_against(method: Method) -> Method:
     def bound_against(self: "Learner", state: PyTree, rival: Rival) -> Bound:
         if isinstance(rival, Module):
             raise TypeError(f"give bound_against a point, or one of ol.against, not {rival!r}")
-        rival = rival if isinstance(rival, Rival) else Point(rival)
+        if not isinstance(rival, Rival):
+            params = self.game.params
+            rival = Point(rival if params is None else params.point_of(rival))
         if isinstance(rival, Point):
             rival = Point(as_float(rival.point))
             if self.feedback != "outcome" and not {"advice", "features"} & {*self.reads}:
@@ -139,6 +143,17 @@ def _with_context(method: Callable, arguments: int) -> Callable:
 def _checked(learner: "Learner", context: Context | None) -> Context:
     refusals.require_read(learner, context := as_arrays(context))
     return context
+
+
+def _as_feedback(learner: "Learner", outcome: PyTree) -> PyTree:
+    if learner.feedback == "outcome":
+        return as_outcome(outcome)
+    if not is_array(outcome) and any(map(jnp.ndim, jax.tree.leaves(outcome))):
+        raise TypeError(
+            f"{type(learner).__name__} takes one array as its {learner.feedback}. A pytree is for "
+            "the loss of an ol.GradientTrick, and a context must be an ol.Context"
+        )
+    return as_float(outcome)
 
 
 def _returned(learner: "Learner", name: str, before: PyTree, after: PyTree) -> PyTree:

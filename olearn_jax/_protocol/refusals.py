@@ -104,7 +104,8 @@ def cause_of_nan(learner: "Learner", outcome: Array, context: Context) -> str:
     awake = np.asarray(1 if context.awake is None else context.awake)
     if not ((awake >= 0) & (awake <= 1)).all():
         return "an awake level is not in [0, 1]"
-    data = {"loss" if learner.feedback == "losses" else learner.feedback: outcome}
+    kind = "loss" if learner.feedback == "losses" else learner.feedback
+    data = {kind + jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(outcome)}
     data |= {field: getattr(context, field) for field in context.given()}
     is_portfolio = isinstance(learner.game.loss, LogWealth)
     for field, values in data.items():

@@ -41,7 +41,7 @@ class Round(Record, Generic[State]):
         state: The learner's state before the round.
         context: What it knew before it moved.
         weights: The weights, or the point, behind its action.
-        action: What it played.
+        action: What it played. For a model it is the parameters, in their own structure.
         outcome: The experts' losses, the gradient or the outcome that followed.
         loss: What it paid.
         next_state: Its state after the round.
@@ -75,6 +75,7 @@ def play_round(
     move = learner.move(state, context)
     outcome, memory = reveal(move)
     after = with_integers_of(state, learner.learn_from(state, move, outcome))
-    score = learner.game.score(move, outcome)
-    round = Round(t, state, context, move.weights, move.action, outcome, score.loss, after, learner)
+    score = (game := learner.game).score(move, outcome)
+    action = game.structured(move.action)
+    round = Round(t, state, context, move.weights, action, outcome, score.loss, after, learner)
     return round, score, memory

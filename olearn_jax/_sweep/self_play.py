@@ -7,7 +7,7 @@ from olearn_jax._core.module import grids
 from olearn_jax._engine import checks
 from olearn_jax._engine.labels import labelled_values
 from olearn_jax._engine.players import POWERS, Players
-from olearn_jax._engine.records import Records
+from olearn_jax._engine.records import Asked, Records
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Learners, Options
 from olearn_jax._sweep.playing import play_study
@@ -99,8 +99,8 @@ def self_play(
     return play_study(teams, payoffs, Options(**options), "dataset").as_dataset()
 
 
-def _require_free_names(learners: tuple, games: list[Payoffs], record: object) -> None:
-    recorded = [name.removesuffix("_curve") for name, _ in Records.asked(record).functions]
+def _require_free_names(learners: tuple, games: list[Payoffs], record: Asked) -> None:
+    recorded = [name.removesuffix("_curve") for name in Records.asked(record).own_names]
     axes = [grid.name for _, grid, _ in grids((*learners, *games))]
     for name in _OF_A_GAME.intersection([*recorded, *axes]):
         raise ValueError(f"the results of a game already use the name {name!r}; choose another")

@@ -49,7 +49,8 @@ def sweep(
         checkpoints: How many evenly spaced rounds, or which rounds, counted from 1, to report at.
         record: What `run` can record, for each checkpoint's round, or for every round if there are
             no checkpoints. "regret" and "bound" give the curves. "expert_regret" gives that after
-            the last round, and with curves also "expert_regret_curve".
+            the last round, and with curves also "expert_regret_curve". Each leaf of a pytree is a
+            variable, such as "actions.w". `ol.metrics` alone ask for no checkpoints.
         comparator: One from `ol.comparators`, to measure regret against in place of the default,
             which is the best expert or, under `GradientTrick`, the best mixture or point. It is
             solved once for each sequence. At a checkpoint, the regret is against its best for the
@@ -76,7 +77,8 @@ def sweep(
 
     Raises:
         ValueError: If a run gives a NaN that is not masked. The message names the run and round.
-            Also if the true regret cannot be had, and the message then names the cure.
+            Also if the true regret cannot be had, and the message then names the cure. A model's
+            regret is then NaN instead, and the attribute "reasons" says why.
         NotImplementedError: If the engine is "kernel", and it lacks an operation, which is named.
     """
     options = Options(

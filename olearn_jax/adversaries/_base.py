@@ -89,7 +89,7 @@ class Adversary(Module):
         return self.rounds is None
 
     @property
-    def _data(self) -> list[object]:
+    def _data(self) -> list[PyTree]:
         """The values whose arrays set a game's precision."""
         return [value for _, value, _ in walk(self)] if self._ARRAYS_ARE_DATA else []
 

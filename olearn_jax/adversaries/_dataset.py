@@ -80,7 +80,7 @@ class Dataset(Adversary):
         return self.shuffle
 
     @property
-    def _data(self) -> list[object]:
+    def _data(self) -> list[PyTree]:
         return [x for x in jax.tree.leaves(self.data) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
@@ -93,4 +93,4 @@ def minibatch(order: Array | None, t: Array, rows: int, batch: int) -> Array:
         return places.astype(jnp.int32)
     # The keys of a seed's rounds differ in their second word, so no round has an epoch's key.
     key_data = order + epoch * jnp.array([1, 0], jnp.uint32)
-    return jax.vmap(lambda place: shuffled(key_data, place, rows))(places)
+    return shuffled(key_data, places, rows)

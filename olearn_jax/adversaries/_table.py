@@ -114,4 +114,6 @@ def require_same_labels(axis: str, labels: dict[str, Any]) -> None:
 def as_adversary(source: Any) -> Adversary:
     if isinstance(source, Module) and not isinstance(source, Adversary):
         raise TypeError(f"expected a table or an adversary, not a {type(source).__name__}")
+    if isinstance(source, tuple | dict) and len({np.shape(x) for x in jax.tree.leaves(source)}) > 1:
+        raise TypeError("for several arrays, such as (X, y), give ol.adversaries.Dataset((X, y))")
     return source if isinstance(source, Adversary) else Table(source)

@@ -9,14 +9,17 @@ from olearn_jax.comparators._base import Prefixes, Solution
 from olearn_jax.comparators._cutting_planes import TWO_PIECES, InGroups, cutting_planes, from_nearby
 from olearn_jax.comparators._domains import Domain, domain_of
 from olearn_jax.comparators._hindsight import Hindsight, require_defined
+from olearn_jax.comparators._models import descend, require_no_bend
 from olearn_jax.comparators._newton import newton
-from olearn_jax.comparators._totals import totals_of
+from olearn_jax.comparators._totals import Totals, totals_of
 from olearn_jax.losses import Custom
+from olearn_jax.losses._model import is_untested
 from olearn_jax.sets import Box, Simplex
 
 _STALLED = 1e-6  # A gap above this share of the loss suggests that Newton's method met a kink.
 _UNSOLVED = 1e-3  # With a gap above this share, the regret would be a guess.
 _HESSIANS = 2**20  # The most numbers in the Hessians that are held at once.
+_MOST_FOR_NEWTON = 200  # Of a model's parameters, each of which costs a Hessian one gradient.
 _WORST_CONDITION = 1e7  # Of the Gram matrix, once each feature has length 1.
 
 
@@ -27,6 +30,10 @@ def best_points(pasts: list[Hindsight], domain: Domain, ends: np.ndarray) -> lis
     if pasts[0].is_linear:
         return [_by_closed_form(past, domain, ends) for past in pasts]
     require_convex(pasts[0].game.loss)
+    if is_untested(pasts[0].game.loss):
+        require_no_bend(pasts[0], domain)
+    if pasts[0].game.params is not None and pasts[0].game.params.size > _MOST_FOR_NEWTON:
+        return [_without_hessians(past, domain, ends) for past in pasts]
     most = max(_HESSIANS // pasts[0].size_in(domain.set) ** 2, 1)
     parts = (pasts[n : n + most] for n in range(0, len(pasts), most))
     return [x for part in parts for x in _Search(part, domain, ends).solve(may_whiten=True)]
@@ -133,6 +140,17 @@ def _by_closed_form(past: Hindsight, domain: Domain, ends: np.ndarray) -> Prefix
     return Prefixes(losses, Solution(losses[-1], points[-1], 0.0), points)
 
 
+def _without_hessians(past: Hindsight, domain: Domain, ends: np.ndarray) -> Prefixes:
+    """From the whole sequence back, each search starting where the last one ended."""
+    point = domain.project(np.zeros((1, past.size_in(domain.set))))[0]
+    scales, found = abs(require_defined(past.losses(point))).cumsum()[ends - 1], list[Solution]()
+    for end, scale in zip(ends[::-1], scales[::-1], strict=True):
+        found.insert(0, _require_solved(descend(Totals([past]), domain, point, end, scale), scale))
+        point = found[0].point
+    losses, points = np.array([x.loss for x in found]), np.array([x.point for x in found])
+    return Prefixes(losses, found[-1], points)
+
+
 def _infinite(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:
     losses = require_defined(past.losses(start))
     if not isinstance(domain.set, Simplex):
@@ -155,7 +173,7 @@ def _require_solved(best: Solution, scale: float) -> Solution:
 
 def _with_kinks(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:
     """The time of a programme grows faster than its rounds, so a sample of them goes first."""
-    if (rounds := len(past.outcomes)) <= max(2000, 200 * start.size):
+    if (rounds := past.rounds) <= max(2000, 200 * start.size):
         return cutting_planes(past, domain, start)
     rough = _with_kinks(past.only(np.arange(0, rounds, 5)), domain, start)
     return from_nearby(past, domain, rough.point, np.sqrt(rounds * start.size))

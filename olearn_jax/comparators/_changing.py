@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import field
+from olearn_jax._core.module import field, is_array
 from olearn_jax._protocol.games import Game
 from olearn_jax.against import Movement
 from olearn_jax.comparators._base import Comparator, Prefixes, Rounds, Solution
@@ -120,8 +120,9 @@ class Moving(Comparator):
 
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
         past, points = Hindsight(game, outcomes, context), self._path
-        has_size = past.size or past.outcomes.ndim > 1 or context.given()
-        shape = len(outcomes), past.size_in(past.domain) if has_size else points.shape[1]
+        has_size = past.size or game.params or context.given()
+        has_size = has_size or (is_array(outcomes) and past.outcomes.ndim > 1)
+        shape = past.rounds, past.size_in(past.domain) if has_size else points.shape[1]
         if points.shape != shape:
             raise ValueError(f"Moving's points must have shape {shape}, not {points.shape}")
         distances = np.linalg.norm(domain_of(past.domain).project(points) - points, axis=1)

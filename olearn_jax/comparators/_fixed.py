@@ -3,6 +3,7 @@
 import numpy as np
 
 from olearn_jax._core.context import Context
+from olearn_jax._core.outcomes import rows_in
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Comparator, Prefixes, Rounds, Solution
 from olearn_jax.comparators._best_points import best_points
@@ -13,7 +14,9 @@ from olearn_jax.sets import ConvexSet, Simplex
 
 class _Fixed(Comparator):
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
-        return self._solve_prefixes(game, [(outcomes, context)], np.array([len(outcomes)]))[0].whole
+        return self._solve_prefixes(game, [(outcomes, context)], np.array([rows_in(outcomes)]))[
+            0
+        ].whole
 
 
 class BestExpert(_Fixed):

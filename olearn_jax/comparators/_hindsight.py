@@ -10,6 +10,8 @@ from jax import Array, lax
 
 from olearn_jax._core.context import Context, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
+from olearn_jax._core.module import is_array
+from olearn_jax._core.outcomes import rows_in
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._domains import domain_of
 from olearn_jax.comparators._linear_models import LinearModel, linear_model
@@ -29,17 +31,27 @@ def is_linear(rules: Game, context: Context) -> bool:
     return is_dot and type(rules) is Game and inputs(context) is None
 
 
+def _widened(outcomes: Tree) -> Tree:
+    """Its integers may be indices."""
+    return jax.tree.map(lambda x: in_float64(x) if x.dtype.kind == "f" else x, outcomes)
+
+
 class Hindsight:
     """A game together with all its rounds."""
 
     def __init__(self, game: Game, outcomes: np.ndarray, context: Context) -> None:
         self.game, self.size = in_float64(rules_of(game)), vars(game).get("_size")
-        self.outcomes, self.context = in_float64((outcomes, context))
+        self.outcomes = in_float64(outcomes) if is_array(outcomes) else _widened(outcomes)
+        self.context = in_float64(context)
         require_complete(self.outcomes, self.context)
         self._padded = self.outcomes, self.context
         self._rows: slice | np.ndarray = slice(None)
         if isinstance(self.game, ScoredRules):
             self._require_one_price()
+
+    @property
+    def rounds(self) -> int:
+        return rows_in(self.outcomes)
 
     def _require_one_price(self) -> None:
         """A user's `score` says what a point pays if its experts pay what a learner would."""
@@ -60,7 +72,7 @@ class Hindsight:
     def only(self, rounds: np.ndarray) -> "Hindsight":
         """Some of the rounds. Its programs get the last one repeated, and so keep their shapes."""
         part = copy.copy(self)
-        part._rows = np.minimum(np.arange(len(self._padded[0])), len(rounds) - 1)
+        part._rows = np.minimum(np.arange(rows_in(self._padded[0])), len(rounds) - 1)
         part._padded = jax.tree.map(lambda x: x[rounds[part._rows]], (self.outcomes, self.context))
         part.outcomes, part.context = first_rounds(part._padded, len(rounds))
         vars(part).pop("model", None)
@@ -74,6 +86,8 @@ class Hindsight:
     @functools.cached_property
     def model(self) -> LinearModel | None:
         loss, rows = self.game.loss if type(self.game) is Game else None, inputs(self.context)
+        if not is_array(self.outcomes):
+            return None
         return linear_model(loss, self.outcomes, None if rows is None else np.asarray(rows))
 
     @property
@@ -85,11 +99,13 @@ class Hindsight:
         return is_linear(self.game, self.context)
 
     def size_in(self, domain: ConvexSet) -> int:
+        if self.game.params is not None:
+            return self.game.params.size
         first = jax.tree.map(lambda rows: rows[0], (self.outcomes, self.context))
         if inputs(self.context) is None and not self.is_linear:
             if size := self.size or domain._size() or self.domain._size():
                 return size
-            if self.outcomes.ndim == 1:
+            if not is_array(self.outcomes) or self.outcomes.ndim == 1:
                 raise ValueError(
                     "the rounds do not show how many coordinates a point has: give the comparator "
                     "a domain that does, such as ol.sets.Box([-1, -1], [1, 1])"
@@ -117,11 +133,11 @@ class Hindsight:
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         """Each round's loss, at one point or at a point for each round."""
-        return _losses(*self.arguments, self._aligned(points))[: len(self.outcomes)]
+        return _losses(*self.arguments, self._aligned(points))[: self.rounds]
 
     def tangents(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each round's loss and gradient, at one point or at a point for each round."""
-        return first_rounds(_tangents(*self.arguments, self._aligned(points)), len(self.outcomes))
+        return first_rounds(_tangents(*self.arguments, self._aligned(points)), self.rounds)
 
     def _aligned(self, points: np.ndarray) -> np.ndarray:
         return points[self._rows] if points.ndim == 2 else points
@@ -131,7 +147,7 @@ def specialists_losses(
     game: Game, outcomes: np.ndarray, context: Context
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Each expert's loss in each round and, if any sleeps, how awake each is. A sleeper pays 0."""
-    is_by_outcome = inputs(context) is None and outcomes.ndim > 1
+    is_by_outcome = inputs(context) is None and is_array(outcomes) and outcomes.ndim > 1
     marked = outcomes if is_by_outcome else context.advice
     is_here = True if marked is None else ~np.isnan(marked).reshape(*marked.shape[:2], -1).any(2)
     awake = np.where(is_here, 1.0 if context.awake is None else context.awake, 0.0)
@@ -152,7 +168,7 @@ def require_defined(losses: np.ndarray) -> np.ndarray:
 
 
 def require_complete(outcomes: np.ndarray, context: Context) -> None:
-    gaps = [np.isnan(x) for x in (outcomes, inputs(context)) if x is not None]
+    gaps = [np.isnan(x) for x in (outcomes, inputs(context)) if x is not None and is_array(x)]
     gaps += [] if context.awake is None else [np.not_equal(context.awake, 1)]
     if rounds := [np.argwhere(gap)[0, 0] + 1 for gap in gaps if gap.any()]:
         raise ValueError(

@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 
 from olearn_jax import curvature
 from olearn_jax._core.logspace import as_float, softmax, weighted_mean
-from olearn_jax._core.module import Scalar, field, grids, remember
+from olearn_jax._core.module import PyTree, Scalar, field, grids, is_array, remember
+from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_interval, require_scalar_advice
@@ -36,7 +37,8 @@ class Custom(Loss):
     be convex, unbounded and neither exp-concave nor mixable, unless you say otherwise.
 
     Args:
-        fn: From one action and one outcome to a number. Outcomes arrive as floats.
+        fn: From one action and one outcome to a number. An outcome that is one array
+            arrives as floats.
         actions: A bounded interval, as a `Box` of two numbers.
         outcomes: Such an interval, or an array with one outcome in each row.
         convex: Whether the loss is convex in the action. Unless you vouch for that here,
@@ -98,13 +100,16 @@ class Custom(Loss):
         vars(copy)["_is_declared"] &= "convex" in changes or self._is_known_convex
         return copy
 
-    def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
-        action, outcome = as_float(action), as_float(outcome)
-        loss = jnp.asarray(self.fn(action, outcome), jnp.result_type(action, outcome))
+    def __call__(self, action: PyTree, outcome: PyTree) -> Array:
+        action, outcome = as_float(action) if is_array(action) else action, as_outcome(outcome)
+        loss = as_float(self.fn(action, outcome))
+        if is_array(action) and is_array(outcome):
+            loss = loss.astype(jnp.result_type(action, outcome))
         if loss.ndim:
+            of_action, of_outcome = (jax.tree.map(np.shape, x) for x in (action, outcome))
             raise ValueError(
                 f"Custom's fn must return one number, but gave shape {loss.shape} for an action of "
-                f"shape {action.shape} and an outcome of shape {outcome.shape}"
+                f"shape {of_action} and an outcome of shape {of_outcome}"
             )
         return loss
 

@@ -7,14 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.context import combined, inputs
+from olearn_jax._core.context import Context, combined, inputs
+from olearn_jax._core.parameters import Parameters
 from olearn_jax._core.proofs import OnlyProof
+from olearn_jax._core.tracing import compiled
 from olearn_jax._learners.reductions.base import InnerGame, Nested
 from olearn_jax._learners.reductions.curvature_probes import ends_of_rays, extreme_actions, probe
 from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_if_any_nan
 from olearn_jax._protocol import Assumption, Bound, Game, Move, PyTree, Score, field
 from olearn_jax._protocol.rounds import as_averaging
 from olearn_jax.losses import Loss
+from olearn_jax.losses._model import ModelLoss
 from olearn_jax.sets import Simplex
 
 
@@ -42,9 +45,17 @@ class GradientTrick(HoldsLoss):
     fails, the bound is not valid. A loss that is found not to be convex has no `regret`, since its
     best point cannot be found.
 
+    With `params` the action is a model's parameters: the start plus the inner learner's point, in
+    the start's structure. So the domain is centred on the start. A model's loss is tested for
+    convexity only when its best point is solved, and until then its bound is not valid, unless you
+    vouch for the loss. A loss that is not convex plays, and has neither `regret` nor a valid bound.
+
     Args:
         learner: An expert learner, or a learner on a convex set.
-        loss: A loss from `ol.losses`, or a convex function of (action, outcome).
+        loss: A loss from `ol.losses`, or a convex function of (action, outcome). The outcome may
+            be a pytree.
+        params: The start, as any pytree, such as a Flax or an Equinox model. Its arrays of floats
+            are learnt, and so are Python floats outside a callable model. Other leaves stay fixed.
 
     Example:
         >>> import olearn_jax as ol
@@ -62,45 +73,75 @@ class GradientTrick(HoldsLoss):
     """
 
     loss: Loss
+    params: PyTree = field(default=None, kw_only=True)
 
     lifts_every_bound = True
     _inner_takes = "losses", "gradient"
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.params, Parameters | None):
+            vars(self)["params"] = Parameters.of(self.params)
+        super().__post_init__()
+
+    def check(self) -> None:
+        super().check()
+        if self.params is not None and self.learner.feedback != "gradient":
+            raise TypeError(
+                "params= needs a learner on a convex set, such as ol.AdaGrad(ol.sets.Ball(10)), "
+                f"not {type(self.learner).__name__}"
+            )
+
+    @property
+    def _loss_of_points(self) -> Loss | ModelLoss:
+        return self.loss if self.params is None else ModelLoss(self.loss, self.params)
+
     def act(self, move: Move) -> Move:
+        if self.params is not None and inputs(move.context) is not None:
+            raise ValueError(
+                "a model's loss finds its inputs in the outcome, and takes no advice or features: "
+                "give ol.adversaries.Dataset((X, y))"
+            )
         if move.context.advice is None:
             return move.replace(action=combined(move.weights, move.context))
         return super().act(move)
 
     def init_own(self, size: int, key: Array | None) -> OnlyProof[Probes | None]:
-        is_known = self.loss._is_known_convex and self.inner_learner().game.curvature is None
-        return OnlyProof(None if is_known else Probes(jnp.uint32(0), jnp.zeros(()), jnp.zeros(())))
+        if self.params is not None and size != self.params.size:
+            raise ValueError(f"the size must be {self.params.size}, that of params=, not {size}")
+        probes_convexity = self.params is None and not self.loss._is_known_convex
+        if probes_convexity or self.inner_learner().game.curvature is not None:
+            return OnlyProof(Probes(jnp.uint32(0), jnp.zeros(()), jnp.zeros(())))
+        return OnlyProof(None)
 
     def translate(self, own: OnlyProof, move: Move, outcome: Array, /) -> tuple[Array, OnlyProof]:
-        _, gradient = _loss_and_gradient(self.loss, move, outcome)
+        _, gradient = _loss_and_gradient(self._loss_of_points, move, outcome)
         if own.proof:
             own = OnlyProof(self._probed(own.proof, *lax.stop_gradient((move, outcome, gradient))))
         return gradient, own
 
     def lift_bound(self, own: OnlyProof, bound: Bound) -> Bound:
         _, convex, curved = own.proof or (0, 0, 0)
-        holds = {
-            Assumption.ABOVE_TANGENTS: (convex >= 0) & self.loss.convex,
-            Assumption.CURVED: curved >= 0,
-        }
+        holds = {Assumption.ABOVE_TANGENTS: convex >= 0, Assumption.CURVED: curved >= 0}
+        if self.params is None:
+            holds[Assumption.ABOVE_TANGENTS] &= self.loss.convex
+        else:
+            holds[Assumption.CONVEX] = self.loss._is_known_convex and self.loss.convex
         return bound.provided(holds)
 
     def average(self, state: Nested) -> PyTree:
-        """The average point of the `OnlineToBatch` that it wraps."""
-        return as_averaging(self.learner).average(state.inner)
+        """The average point of the `OnlineToBatch` that it wraps, or a model's parameters there."""
+        return self.game.structured(as_averaging(self.learner).average(state.inner))
 
     def excess_bound(self, state: Nested, point: PyTree = None) -> Bound:
         """That learner's bound on the excess loss of its average, if the loss is convex."""
+        if point is not None and self.params is not None:
+            point = self.params.point_of(point)
         bound = as_averaging(self.learner).excess_bound(state.inner, point)
         return self.lift_bound(state.own, bound)
 
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
         game = lax.stop_gradient(self.inner_learner()).game
-        domain, loss = game.domain or Simplex(), lax.stop_gradient(self.loss)
+        domain, loss = game.domain or Simplex(), lax.stop_gradient(self._loss_of_points)
         is_strong = game.curvature is not None and game.curvature[0] == "strong convexity"
         features = move.context.features
         if features is not None and move.action.ndim == 0 and not is_strong:
@@ -125,13 +166,14 @@ class GradientTrick(HoldsLoss):
 
     @property
     def game(self) -> Game:
-        return LinearisedGame.like(self.inner_learner().game, loss=self.loss, reduction=self)
+        inner = self.inner_learner().game
+        return LinearisedGame.like(inner, loss=self._loss_of_points, reduction=self)
 
 
 class LinearisedGame(InnerGame):
     """The learner pays the convex loss, and its regret is the inner game's on the gradients."""
 
-    loss: Loss = field()
+    loss: Loss | ModelLoss = field()
 
     outcomes = "outcome"
 
@@ -140,6 +182,9 @@ class LinearisedGame(InnerGame):
         linear = super().score(move.replace(action=move.weights), gradient)
         return linear._replace(loss=jnp.where(jnp.isnan(linear.loss), jnp.nan, loss))
 
+    def size_of(self, outcome: PyTree, context: Context) -> int:
+        return super().size_of(outcome, context) if self.params is None else self.params.size
+
     @property
     def comparator(self) -> str:
         is_on_experts = self.inner.outcomes == "losses"
@@ -147,19 +192,28 @@ class LinearisedGame(InnerGame):
 
 
 def _without_sleepers(move: Move, outcome: Array) -> Array:
-    awake, is_by_expert = move.context.awake, outcome.shape == move.weights.shape
+    awake, is_by_expert = move.context.awake, getattr(outcome, "shape", None) == move.weights.shape
     is_gapped = move.context.advice is None and awake is not None and is_by_expert
     return jnp.where(awake == 0, 0, outcome) if is_gapped else outcome
 
 
-def _loss_of(loss: Loss, move: Move, outcome: Array) -> Callable[[Array], Array]:
+def _loss_of(loss: Loss | ModelLoss, move: Move, outcome: Array) -> Callable[[Array], Array]:
     """The round's loss as a function of the weights."""
     return lambda weights: loss(combined(weights, move.context), _without_sleepers(move, outcome))
 
 
-def _loss_and_gradient(loss: Loss, move: Move, outcome: Array) -> tuple[Array, Array]:
+@compiled
+def _of_model(loss: ModelLoss, point: Array, outcome: PyTree) -> tuple[Array, Array]:
+    """A model may take long to trace, so all the uses in one call share a trace."""
+    value, pull_back = jax.vjp(lambda x: loss(x, outcome).astype(x.dtype), point)
+    return value, pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))[0]
+
+
+def _loss_and_gradient(loss: Loss | ModelLoss, move: Move, outcome: PyTree) -> tuple[Array, Array]:
+    if isinstance(loss, ModelLoss):
+        return _of_model(loss, move.weights, outcome)
     value, pull_back = jax.vjp(_loss_of(loss, move, outcome), move.weights)
     value = if_anyone(move, value, 0)
     (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))
     data = _without_sleepers(move, outcome), inputs(move.context)
-    return value, nan_if_any_nan(gradient, *(x for x in data if x is not None))
+    return value, nan_if_any_nan(gradient, *jax.tree.leaves(data))

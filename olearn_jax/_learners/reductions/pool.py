@@ -71,6 +71,8 @@ class Pool(Reduction):
             raise TypeError("Pool takes a list of one or more learners, and a learner to choose")
         for learner in everyone:
             refuse_bandit(learner, "Pool", INSIDE_IMPORTANCE_WEIGHTED)
+            if learner.game.params is not None:
+                raise TypeError("Pool combines forecasts, and cannot hold a model with params=")
         kinds = {"outcome" if x.game.samples else x.feedback for x in everyone}
         if "gradient" in kinds:
             raise TypeError("wrap each of Pool's learners, and its chooser, in ol.GradientTrick")

@@ -79,7 +79,7 @@ class Plan:
         sides = _each(learners, "learner", _as_learner), adversaries_in(adversary)
         self.design = design = Design(*sides, seeds_in(options.seeds), ties_learners)
         taken = {*design.coordinates, *(name.rpartition(".")[2] for name in design.names)}
-        for name in taken.intersection(dict(asked.functions)):
+        for name in taken.intersection(asked.own_names):
             raise ValueError(f"the results already use the name {name!r}; record it under another")
         self.dtype = _dtype_in(options.dtype, design)
         with jax.enable_x64(self.dtype == np.float64):
@@ -113,7 +113,7 @@ class Plan:
             "seeds": describe(design.seeds),
             "rounds": self.lengths,
             "checkpoints": describe(self.checkpoints),
-            "record": sorted([*self.records.names, *dict(self.records.functions)]),
+            "record": sorted([*self.records.names, *self.records.own_names]),
             "comparator": describe(self.played_against),
             "dtype": self.dtype.name,
         }

@@ -50,7 +50,10 @@ class TiledJob:
     Attributes:
         runs: All its runs, once `begin` has made room for them.
         added_in: For each run, the first extension of a saved study that has it.
+        why_no_regret: For a model whose regret is NaN, the reason.
     """
+
+    why_no_regret = ""
 
     def __init__(self, job: Job, request: Request, engine: str) -> None:
         self.job, self.request, self.player = job, request, _player(job, request, engine)

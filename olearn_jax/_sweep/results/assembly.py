@@ -81,13 +81,21 @@ def _variables(plan: Plan, tiled: TiledJob) -> Variables:
     totals = {name: entries(name) for name in _FINAL if name in report}
     for name, dims in totals.items():
         add(name, report[name].take(-1, 2), *dims)
+
+    def add_records(keys: list[str], rows: np.ndarray | int, *dims: str) -> None:
+        """Each leaf of a pytree is a variable."""
+        for key in (x for k in keys for x in report if x == k or x.startswith(f"{k}.")):
+            add(key.removeprefix(OWN), report[key].take(rows, 2), *dims, *entries(key))
+
+    metrics = [OWN + name for name, _ in request.records.metrics]
     if plan.checkpoints is None:
+        add_records(metrics, -1)
         return found
     before, after = (np.searchsorted(request.report_rounds, plan.checkpoints - n) for n in (1, 0))
     for name in (x for x in _WITH_CURVES if plan.has_curves and x in totals):
         add(f"{name}_curve", report[name].take(after, 2), "round", *totals[name])
-    for key in request.records.of_rounds:
-        add(key.removeprefix(OWN), report[key].take(before, 2), "round", *entries(key))
+    add_records(request.records.of_rounds, before, "round")
+    add_records(metrics, after, "round")
     return found
 
 

@@ -8,7 +8,10 @@ All are text or numbers, which netCDF can hold.
   "OGD: Square on Ball(radius=1.0)".
 """
 
+import zlib
 from typing import NamedTuple
+
+import numpy as np
 
 from olearn_jax._core.module import Path, fill_grids
 from olearn_jax._core.storage import describe, spelt
@@ -18,6 +21,7 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.axes import Design
 from olearn_jax.comparators import BestPoint, Comparator
 from olearn_jax.losses import Mix
+from olearn_jax.losses._model import ModelLoss
 
 OWNERS, GAME = {"learner": "learners", "adversary": "adversaries"}, "game"
 # These give a built-in loss its constants, and change none of its values.
@@ -65,12 +69,15 @@ def of_axes(
 def game_of(learner: Learner, comparator: Comparator | None, last: Path = ()) -> NamedGame:
     """At each grid's first value, but for one grid's last."""
     game = fill_grids(learner, lambda at, grid: grid.values[-1 if at == last else 0]).game
-    loss = getattr(game.loss, "fn", game.loss)
+    loss = game.loss.loss if isinstance(game.loss, ModelLoss) else game.loss
+    loss = getattr(loss, "fn", loss)
     left_out = ("eta",) if isinstance(loss, Mix) else () if is_users(type(loss)) else _RANGES
     is_own = as_played(comparator) is None or (
         isinstance(comparator, BestPoint) and not comparator.domain
     )
     domain = _in_words(game.domain) if is_own and game.domain is not None else ""
+    if domain and game.params is not None and game.params.start.any():
+        domain += f" around start {zlib.crc32(np.float32(game.params.start).tobytes()):08x}"
     return NamedGame(_in_words(loss, left_out) if loss else "Dot", domain)
 
 

@@ -31,7 +31,8 @@ def _name_of_run(design: Design, job: Job, rounds: np.ndarray, index: tuple) -> 
 def of_study(design: Design, tiled: list[TiledJob]) -> dict[str, str | int]:
     """The attributes of some jobs' results.
 
-    "reasons" has a line for each learner and each way in which its final bounds are not valid.
+    "reasons" has a line for each learner and each way in which its final bounds are not valid,
+    and for each model that has no regret.
     """
     names, reasons = list(map(design.name_of, design.learners)), dict[str, None]()
     for job in tiled:
@@ -40,6 +41,7 @@ def of_study(design: Design, tiled: list[TiledJob]) -> dict[str, str | int]:
         reasons |= {f"{name}: {in_words(x)}": None for x in failures if x}
         if "gap" in job.runs.report and not job.runs.report["gap_valid"][..., -1].all():
             reasons[f"{name}: no theorem bounds the gap of this play"] = None
+        reasons |= {f"{name}: {job.why_no_regret}": None} if job.why_no_regret else {}
     on_kernel = {bool(test(x.runs.report["on_kernel"])) for x in tiled for test in (np.any, np.all)}
     lengths = {job.request.rounds for job in tiled}
     return {

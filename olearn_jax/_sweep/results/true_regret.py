@@ -57,7 +57,7 @@ def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: np.d
     if not (measure.corrects or measure.solved):
         return
     learner, adversary, rounds = job.settings.at(0), job.sequences.at(0), int(ends[-1])
-    with measure.naming_the_cure():
+    with measure.if_attainable():
         if measure.corrects:
             comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
         if measure.is_default and "awake" in learner.reads:
@@ -78,12 +78,16 @@ def compare(measured: list[tuple[TiledJob, Measure]], solver: Solver) -> None:
     for first in range(0, len(job.sequences), count):
         indices = range(len(job.sequences))[first : first + count]
         sequences = functools.cache(functools.partial(_drawn, measured[0][0], indices))
-        for comparison in comparisons:
-            with comparison.measure.naming_the_cure():
+        for comparison in (x for x in comparisons if not x.measure.lack):
+            with comparison.measure.if_attainable():
                 comparison.solve(indices, sequences)
     for comparison in comparisons:
-        with comparison.measure.naming_the_cure():
-            comparison.apply()
+        if not comparison.measure.lack:
+            with comparison.measure.if_attainable():
+                comparison.apply()
+    for tiled, measure in (x for x in measured if x[1].lack):
+        tiled.why_no_regret = measure.lack
+        tiled.runs.report["regret"][...] = tiled.runs.report["expected_regret"][...] = np.nan
 
 
 def _drawn(tiled: TiledJob, indices: range) -> list[Sequence]:
@@ -114,7 +118,7 @@ class _Comparison:
         # For some settings that share them, the points at which the bounds are wanted.
         self.points: dict[tuple[int, ...], np.ndarray] = {}
         self.report["surrogate_regret"] = self.report["regret"].copy()
-        with measure.naming_the_cure():
+        with measure.if_attainable():
             comparing.require_best_point(measure, 0, self.report)
 
     def solve(self, indices: range, shared: Callable[[], list[Sequence]]) -> None:
@@ -149,7 +153,7 @@ class _Comparison:
         has_curves = setup.adversary.reacts and len(ends) > 1
         result = setup.play(self.measure.keeping_play(Records(reports=has_curves), *setup[:2]))
         if setup.adversary.reacts:  # Rounding can change the reactions, so this replay counts.
-            found = {k: np.asarray(x)[ends - 1] for k, x in result.history.items()}
+            found = jax.tree.map(lambda x: np.asarray(x)[ends - 1], result.history)
             for name, values in (found if has_curves else _last_report(result)).items():
                 if name in self.report and name not in ("outcomes", "losses"):
                     self.report[name][at] = values

@@ -33,7 +33,7 @@ def suspects(design: Design, job: Job, request: Request) -> str:
     labels = {x: f" {design.coordinates[x][n]!r}" for x, n in job.position.items() if x in SIDES}
     sides = zip(SIDES, (job.settings.shared(), job.sequences.shared()), strict=True)
     names = [f"the {side}{labels.get(side, '')}" for side, x in sides if holds_users_code(x)]
-    names += ["a function to record"] if request.records.functions else []
+    names += ["a function to record"] if request.records.own_names else []
     causes = [f"code of {' or '.join(names)}, or the values that it reads"] if names else []
     if any(labelled_values(job.settings.template)) or not names:
         causes.append("labels of a prior or of the experts")
