@@ -10,7 +10,7 @@ from olearn_jax.plots._lines import axes_or_new, scale_for
 from olearn_jax.plots._regret import numeric_axes
 from olearn_jax.plots._series import name_of_regret
 from olearn_jax.stats._parts import Study, by_learner, kinds_of
-from olearn_jax.stats._runs import REPEATS, masked, variable
+from olearn_jax.stats._runs import REPEATS, masked, require_regret, variable
 
 _MOST_TICKS = 8
 
@@ -21,6 +21,7 @@ def heatmap(
     y: str | None = None,
     *,
     of: str = "regret",
+    higher_is_better: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """One learner's mean final regret over two settings, with a star at its best setting.
@@ -31,7 +32,8 @@ def heatmap(
         study: The result of `ol.sweep`, or a child of a tree, with no other axes but the runs.
         x: The axis to go across; by default the first numeric one.
         y: The axis to go up; by default the other.
-        of: The variable to draw.
+        of: The variable to draw, such as a name in `record=`.
+        higher_is_better: Whether the star marks the greatest value.
         ax: Where to draw.
     """
     parts = by_learner(study)
@@ -41,6 +43,7 @@ def heatmap(
             "study.sel(learner=name)"
         )
     (part,) = parts.values()
+    require_regret(part, of)
     regret, grids = variable(part, of), numeric_axes(part)
     regret = regret.mean([dim for dim in REPEATS if dim in regret.dims], skipna=False)
     x = x or next((axis for axis in grids if axis != y), None)
@@ -60,7 +63,8 @@ def heatmap(
     ax.figure.colorbar(cells, ax=ax, label=name_of_regret(kinds_of([part], of)[0], of))
     chosen = tuple(n for n, name in enumerate((y, x)) if "adversaries" not in part[name].attrs)
     if chosen:
-        rows, columns = np.nonzero(values == values.min(chosen, keepdims=True))
+        costs = -values if higher_is_better else values
+        rows, columns = np.nonzero(costs == costs.min(chosen, keepdims=True))
         ax.plot(columns, rows, "*", color="white", markeredgecolor="black", markersize=12)
     for row, column in np.argwhere(counts):
         ax.text(column, row, str(counts[row, column]), ha="center", va="center", size="x-small")

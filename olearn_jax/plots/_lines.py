@@ -14,11 +14,17 @@ COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#00
 MOST_LINES = len(COLOURS)
 
 
-def axes_or_new(ax: Axes | None) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot
+def new_axes(count: int) -> list[Axes]:
+    """Those of a new figure, up to three in a row."""
+    from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=(6, 4), layout="constrained")[1]
+    rows, columns = -(-count // 3), min(count, 3)
+    figure = pyplot.figure(figsize=(6 * columns, 4 * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    ax = ax or new_axes(1)[0]
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92", linewidth=0.6)
     ax.set_axisbelow(True)

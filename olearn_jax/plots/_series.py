@@ -6,11 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from olearn_jax._engine.records import is_own
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.stats._bounds import bound_on
-from olearn_jax.stats._choosing import choose
+from olearn_jax.stats._choosing import HOLDOUT, choose
 from olearn_jax.stats._parts import Parts, Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import REPEATS, by_run, masked, mean_of, variable
+from olearn_jax.stats._runs import (
+    REPEATS,
+    by_run,
+    masked,
+    mean_of,
+    require_regret,
+    variable,
+)
 
 
 class Series(NamedTuple):
@@ -28,15 +36,25 @@ class Series(NamedTuple):
         return self[2:]
 
 
-def apart(study: Study) -> Parts:
-    """Each learner against each adversary, under a label that may be empty."""
-    against = by_adversary(by_learner(study))
+class Panel(NamedTuple):
+    """What one pair of axes shows: some results, each under a label that may be empty."""
+
+    title: str
+    parts: Parts
+
+
+def panels_of(study: Study, is_one: bool) -> list[Panel]:
+    """Several learners get a panel for each adversary, unless all must be in one."""
+    against = by_adversary(learners := by_learner(study))
+    if len(against) > 1 and len(learners) > 1 and not is_one:
+        return [Panel(*x) for x in against.items()]
     is_named = not isinstance(study, xr.Dataset) or "learner" in study.dims
-    return {
+    together = {
         ", ".join([name] * is_named + [adversary] * (len(against) > 1)): part
         for adversary, parts in against.items()
         for name, part in parts.items()
     }
+    return [Panel("", together)]
 
 
 def what_to_draw(parts: Parts) -> str:
@@ -50,18 +68,16 @@ def what_to_draw(parts: Parts) -> str:
     return "pseudo_regret" if has_gaps and any("bound_kind" in x for x in each) else "regret"
 
 
-def parts_of(study: Study, of: str | None) -> tuple[Parts, str]:
-    """As `apart`, with each learner of a tree at the setting of `summary`, and what to draw."""
-    parts = apart(study)
-    of = of or what_to_draw(parts)
-    if isinstance(study, xr.Dataset):
-        return parts, of
-    return {name: x.study for name, x in choose(parts, of=of).items()}, of
+def at_best_in(parts: Parts, of: str, higher_is_better: bool) -> Parts:
+    """At the settings, and on the runs, of `summary`."""
+    return {name: x.study for name, x in choose(parts, None, HOLDOUT, of, higher_is_better).items()}
 
 
-def at_best_but_for(part: xr.Dataset, kept: str | None, of: str) -> xr.Dataset:
+def at_best_but_for(
+    part: xr.Dataset, kept: str | None, of: str, higher_is_better: bool
+) -> xr.Dataset:
     """Through the best setting, on all the runs."""
-    places = choose({"": part}, holdout=0, of=of)[""].places
+    places = choose({"": part}, None, 0, of, higher_is_better)[""].places
     return part.isel({axis: place for axis, place in places.items() if axis != kept})
 
 
@@ -75,17 +91,23 @@ def series_of(
     """A series for each point of the other axes, and the name of the regret if they share one."""
     found, points = [], []
     for name, part in parts.items():
+        require_regret(part, of)
         axis = along.get(name)
         part = part.sortby(axis) if axis and axis in part.dims else part
         others = [str(x) for x in variable(part, of + suffix).dims if x not in (axis, *REPEATS)]
+        part = part.assign_coords(
+            {x: part[x] for x in others}
+        )  # A record's entries have no labels.
         for place in np.ndindex(*(part.sizes[dim] for dim in others)):
             points.append(point := part.isel(dict(zip(others, place, strict=True))))
             line = _summarised(point, axis, of, suffix, confidence)
-            chosen = [x for x in settings_of(point) if name and x not in (axis, *others)]
+            chosen = [x for x in settings_of(point, of) if name and x not in (axis, *others)]
             chosen = [x for x in chosen if point[x].ndim == 0 and point[x].notnull()]
             words = [name] * bool(name) + described(point, [*others, *chosen])
             if count := int(masked(point, point.dims).sum()):
-                words[-1:] = [f"{words[-1] if words else 'regret'} ({count:,} masked)"]
+                words[-1:] = [
+                    f"{words[-1] if words else name_of_regret('', of)} ({count:,} masked)"
+                ]
             delta = np.ravel(point.get("bound_delta", np.nan))
             if np.isfinite(line.bound).any() and np.isfinite(delta).any():
                 words[:] = words or [name_of_regret("", of)]
@@ -97,12 +119,14 @@ def series_of(
         label = f"{line.label} (vs. {kind})" if is_mixed else line.label
         found[n] = line._replace(label=plot_label(label or name_of_regret("", of)))
     axes = (part[x] for part in parts.values() for x in part.dims if part.sizes[x] > 1)
-    is_mixed |= of != "pseudo_regret" and any("changes_game" in axis.attrs for axis in axes)
-    return found, "regret, of unlike kinds" if is_mixed else name_of_regret(kinds[0], of)
+    if of != "pseudo_regret" and not is_own(of):
+        is_mixed |= any("changes_game" in axis.attrs for axis in axes)
+    unlike = f"{name_of_regret('', of)}, of unlike kinds"
+    return found, unlike if is_mixed else name_of_regret(kinds[0], of)
 
 
 def name_of_regret(kind: str, of: str = "regret") -> str:
-    name = of.replace("pseudo_", "pseudo-").replace("_", " ")
+    name = of if is_own(of) else of.replace("pseudo_", "pseudo-").replace("_", " ")
     return plot_label(f"{name} vs. {kind}" if kind else name)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from olearn_jax._engine.chance_bounds import bounded, share_of_bound
-from olearn_jax.stats._runs import runs_of, variable
+from olearn_jax.stats._runs import is_regret, runs_of, variable
 
 _BOUNDED = "regret", "pseudo_regret", "expert_regret"
 
@@ -16,14 +16,14 @@ def kind_of(part: xr.Dataset) -> str:
 
 
 def has_bound(study: xr.Dataset, of: str) -> bool:
-    return "regret" in of or (of.removesuffix("_curve") == "gap" and "gap_bound" in study)
+    return is_regret(of) or (of.removesuffix("_curve") == "gap" and "gap_bound" in study)
 
 
 def bound_on(study: xr.Dataset, of: str, suffix: str = "") -> xr.DataArray:
     """The bound where it is valid and is about this variable, and otherwise NaN."""
     if not has_bound(study, of):
         return np.nan * variable(study, of.removesuffix(suffix) + suffix)
-    if "regret" not in of:
+    if not is_regret(of):
         return variable(study, f"gap_bound{suffix}").where(
             variable(study, f"gap_valid{suffix}") == 1
         )

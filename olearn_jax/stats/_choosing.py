@@ -10,7 +10,7 @@ import xarray as xr
 from olearn_jax._core.ranges import require_within
 from olearn_jax._sweep.results.tree import data_tree
 from olearn_jax.stats._parts import Parts, Study, by_adversary, by_learner, settings_of
-from olearn_jax.stats._runs import REPEATS, by_run, flat, masked, run_axis, variable
+from olearn_jax.stats._runs import REPEATS, by_run, flat, masked, require_regret, run_axis, variable
 
 # The share of the runs that are reported, and have no part in choosing a learner's setting.
 HOLDOUT = 0.5
@@ -21,7 +21,7 @@ class Choice(NamedTuple):
 
     Attributes:
         study: Its results on the reported runs. "masked" counts over all its runs and settings.
-        cost: Its mean on the runs that chose it.
+        cost: Its mean on the runs that chose it, negated if higher is better.
         places: Its index on each axis along which it was chosen.
         edges: For each of those, whether it lies at an end.
         is_held_out: Whether the reported runs had no part in the choice.
@@ -44,8 +44,11 @@ def at_best(
     best: str | Iterable[str] | None = None,
     holdout: float = HOLDOUT,
     of: str = "regret",
+    higher_is_better: bool = False,
 ) -> xr.DataTree:
-    """Each learner at the setting with the least mean of `of`, as `summary` chooses it.
+    """Each learner at its best setting, as `summary` chooses it from the same arguments.
+
+    To choose by one variable and report another, give the result to `summary` or to a plot.
 
     Returns:
         A tree with a child for each learner, which holds the runs that `summary` reports on. The
@@ -54,7 +57,7 @@ def at_best(
     against = by_adversary(parts := by_learner(study))
     if len({run_axis(x) for each in against.values() for x in each.values()}) > 1:
         raise ValueError("these adversaries have unlike runs; choose one with .sel(adversary=...)")
-    choices = choose(parts, best, holdout, of)
+    choices = choose(parts, best, holdout, of, higher_is_better)
     warn_of(choices.items(), holdout)
     return data_tree({name: choice.study for name, choice in choices.items()}, {})
 
@@ -64,26 +67,28 @@ def choose(
     best: str | Iterable[str] | None = None,
     holdout: float = HOLDOUT,
     of: str = "regret",
+    higher_is_better: bool = False,
 ) -> dict[str, Choice]:
     require_within("holdout", holdout, "[0, 1)")
     asked = None if best is None else [best] if isinstance(best, str) else list(best)
-    axes = {name: _axes_to_choose(part, asked) for name, part in parts.items()}
+    axes = {name: _axes_to_choose(part, asked, of) for name, part in parts.items()}
     for name in asked or ():
         if not any(is_named(axis, name) for own in axes.values() for axis in own):
-            known = sorted({x for part in parts.values() for x in _axes_to_choose(part, None)})
+            known = sorted({x for part in parts.values() for x in _axes_to_choose(part, None, of)})
             raise ValueError(f"no learner has a grid named {name!r}; their grids are {known}")
     # All are reported on the same runs, so that their differences are paired.
     share = holdout if any(parts[k].sizes[x] > 1 for k in parts for x in axes[k]) else 0
-    return {name: _chosen(part, axes[name], share, of) for name, part in parts.items()}
+    sign = -1 if higher_is_better else 1
+    return {name: _chosen(part, axes[name], share, of, sign) for name, part in parts.items()}
 
 
 def is_named(axis: str, name: str) -> bool:
     return axis == name or axis.endswith(f".{name}")
 
 
-def _axes_to_choose(part: xr.Dataset, asked: list[str] | None) -> list[str]:
+def _axes_to_choose(part: xr.Dataset, asked: list[str] | None, of: str) -> list[str]:
     if asked is None:
-        return [axis for axis in settings_of(part) if axis in part.dims]
+        return [axis for axis in settings_of(part, of) if axis in part.dims]
     axes = [
         str(x) for x in part.dims if x not in (*REPEATS, "round", "expert", "adversary", "player")
     ]
@@ -91,12 +96,13 @@ def _axes_to_choose(part: xr.Dataset, asked: list[str] | None) -> list[str]:
     return [axis for axis in axes if any(is_named(axis, name) for name in asked)]
 
 
-def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str) -> Choice:
+def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str, sign: int) -> Choice:
+    require_regret(part, of)
     choosing = reported = part
     if holdout and (axis := run_axis(part)):
         first = int(np.clip(round(part.sizes[axis] * (1 - holdout)), 1, part.sizes[axis] - 1))
         choosing, reported = (part.isel({axis: x}) for x in (slice(first), slice(first, None)))
-    cost = by_run(variable(choosing, of)).mean("run", skipna=False).fillna(np.inf)
+    cost = by_run(sign * variable(choosing, of)).mean("run", skipna=False).fillna(np.inf)
     places = dict(cost.reset_coords(drop=True).argmin(axes)) if axes else {}
     count = masked(part, [*REPEATS, *axes]).reset_coords(drop=True)
     edges = {x: _is_at_edge(part[x], places[x]) & np.isfinite(cost.min(axes)) for x in axes}

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import Mean, by_run, flat, masked, mean_of, variable
+from olearn_jax.stats._runs import Mean, by_run, flat, masked, mean_of, require_regret, variable
 from olearn_jax.stats._table import as_table, in_order, rows_of
 
 
@@ -26,7 +26,7 @@ def growth(
         study: The result of `ol.sweep`, `ol.compare` or `at_best`, with checkpoints.
         start: The first round to fit; by default, a tenth of the last checkpoint.
         confidence: That of the interval.
-        of: The variable to fit, such as "loss".
+        of: The variable to fit, such as "loss" or the name of an `ol.metrics.Total`.
 
     Returns:
         A data frame like that of `summary`, with "exponent", "exponent_low" and "exponent_high".
@@ -35,6 +35,7 @@ def growth(
     against = by_adversary(parts).values()
     pairs = [zip(x.items(), kinds_of(x.values(), of), strict=True) for x in against]
     for (name, part), kind in itertools.chain(*pairs):
+        require_regret(part, of)
         curves = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
         like = curves.isel(round=0, run=0, drop=True)
         fitted = curves.sel(round=curves["round"] >= (start or curves["round"].max() / 10))

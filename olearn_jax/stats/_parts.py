@@ -6,9 +6,11 @@ from typing import TypeAlias
 import numpy as np
 import xarray as xr
 
+from olearn_jax._engine.records import is_own
 from olearn_jax._sweep.results.attributes import GAME, NamedGame, games_in, one_line
 from olearn_jax._sweep.results.tree import split
 from olearn_jax._sweep.store.study_migrations import with_plain_attributes
+from olearn_jax.stats._runs import is_regret
 
 Parts: TypeAlias = dict[str, xr.Dataset]
 Study: TypeAlias = xr.Dataset | xr.DataTree | Mapping[str, xr.Dataset]
@@ -58,10 +60,10 @@ def _games(study: xr.Dataset) -> dict[str, NamedGame]:
     return games_in(study["comparator"].attrs.get(GAME, "")) if "comparator" in study else {}
 
 
-def settings_of(study: xr.Dataset) -> list[str]:
-    """The coordinates that are a learner's settings, and leave the meaning of its regret alone."""
-    notes = {str(name): study[name].attrs for name in study.coords}
-    return [name for name, x in notes.items() if "learners" in x and "changes_game" not in x]
+def settings_of(study: xr.Dataset, of: str = "regret") -> list[str]:
+    """The coordinates that are a learner's settings, and leave the meaning of a variable alone."""
+    notes = {str(name): x.attrs for name, x in study.coords.items() if "learners" in x.attrs}
+    return [name for name, x in notes.items() if is_own(of) or "changes_game" not in x]
 
 
 def kinds_of(parts: Collection[xr.Dataset], of: str = "regret") -> list[str]:
@@ -72,9 +74,11 @@ def kinds_of(parts: Collection[xr.Dataset], of: str = "regret") -> list[str]:
         label = part["learner"].item() if "learner" in part.coords else next(iter(games), "")
         return games.get(one_line(label), NamedGame())
 
-    is_regret, (losses, domains) = "regret" in of, zip(*map(game_of, parts), strict=True)
-    kinds = [" or ".join(np.unique(x.get("comparator", ""))) * is_regret for x in parts]
-    if is_regret and len(set(domains) - {""}) > 1:
+    if is_own(of):  # A user's function means the same for every learner.
+        return [""] * len(parts)
+    losses, domains = zip(*map(game_of, parts), strict=True)
+    kinds = [" or ".join(np.unique(x.get("comparator", ""))) * is_regret(of) for x in parts]
+    if is_regret(of) and len(set(domains) - {""}) > 1:
         kinds = [f"{kind} in {x}" if x else kind for kind, x in zip(kinds, domains, strict=True)]
     if len(set(losses) - {""}) > 1:
         kinds = [f"{kind}, {x} loss".lstrip(", ") for kind, x in zip(kinds, losses, strict=True)]

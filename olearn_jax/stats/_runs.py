@@ -8,21 +8,43 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from olearn_jax._core.ranges import require_within
+from olearn_jax._engine.measure import NO_REGRET
+from olearn_jax._engine.records import is_own
 
 REPEATS = "sequence", "seed"
 
 
+def is_regret(name: str) -> bool:
+    return "regret" in name and not is_own(name)
+
+
 def variable(study: xr.Dataset, name: str) -> xr.DataArray:
-    """In float64. If a masked run has been averaged away, this restores its NaN."""
+    """In float64. If a masked run has been averaged away, this restores its NaN.
+
+    What is recorded at each checkpoint is its own curve, and its final value is the last one's.
+    """
     if "round" in study.coords and "round" not in study.dims and f"{name}_curve" in study:
         name = f"{name}_curve"  # One round has been selected.
-    if name not in study:
-        is_curve = name.removesuffix("_curve") in study
-        remedy = "sweep with checkpoints=50, say" if is_curve else f"it has {[*study]}"
+    final, is_curve = name.removesuffix("_curve"), name.endswith("_curve")
+    is_recorded = final in study and "round" in study[final].dims
+    if not (is_recorded or name in study):
+        remedy = "sweep with checkpoints=50, say" if final in study else f"it has {[*study]}"
         raise ValueError(f"the study has no {name}; {remedy}")
-    values = study[name].astype(float)
-    is_averaged = "bad_round" in study and study["bad_round"].dtype.kind == "f"
-    return values.where(study["bad_round"] == 0) if is_averaged else values
+    values = study[final if is_recorded else name]
+    if (bad := study.get("bad_round")) is not None and bad.dtype.kind == "f":
+        values = values.where(bad == 0)
+    elif bad is not None and values.dtype.kind != "f" and is_own(name) and "round" in values.coords:
+        values = values.where((bad == 0) | (values["round"] < bad))  # It could hold no NaN.
+    return (values.isel(round=-1, drop=True) if is_recorded and not is_curve else values).astype(
+        float
+    )
+
+
+def require_regret(study: xr.Dataset, of: str) -> None:
+    """A model that has no best point has a regret of NaN, and the study says why."""
+    if of in ("regret", "expected_regret") and of in study and study[of].isnull().all():
+        for line in (x for x in study.attrs.get("reasons", "").splitlines() if NO_REGRET in x):
+            raise ValueError(f'{line}. Or choose another variable, such as of="loss"')
 
 
 def masked(study: xr.Dataset, along: Collection[Hashable] = REPEATS) -> xr.DataArray:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from olearn_jax._engine.records import is_own
 from olearn_jax.stats._bounds import bound_on, has_bound, kind_of, shares_of_bound
 from olearn_jax.stats._choosing import HOLDOUT, Choice, choose, warn_of
 from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import by_run, flat, mean_of, runs_of, variable
+from olearn_jax.stats._runs import by_run, flat, is_regret, mean_of, runs_of, variable
 from olearn_jax.stats._table import as_table, in_order, rows_of
 
 
@@ -20,8 +21,9 @@ def summary(
     confidence: float = 0.95,
     baseline: str | None = None,
     of: str = "regret",
+    higher_is_better: bool = False,
 ) -> pd.DataFrame:
-    """Each learner's mean regret at its best setting, in a row for each learner and adversary.
+    """Each learner's mean regret, or another variable, at its best setting against each adversary.
 
     The setting is chosen on the first runs and reported on the others, so that a large grid gives
     no unfair advantage. If no learner has a choice, all runs are reported. A setting at which a
@@ -32,14 +34,15 @@ def summary(
         study: The result of `ol.compare` or `ol.sweep`, or a selection from it. After
             `.sel(round=t)` the results are those of that checkpoint, and otherwise the final ones.
         best: The grids along which to choose; by default all of each learner's own. Any other
-            grid, or one that changes the loss or the comparator's domain, gives a row for each of
-            its values.
+            grid, or for a loss or a regret one that changes the loss or the comparator's domain,
+            gives a row for each of its values.
         holdout: The share of the runs to report on. With 0, all of them both choose and report.
         confidence: That of the intervals, which are not adjusted for their number.
         baseline: The learner from which differences are taken. By default it is the one that does
             best on the runs that choose. Only regrets of one kind are subtracted.
-        of: The variable to minimise and report, such as "loss", "surrogate_regret" or
-            "pseudo_regret".
+        of: The variable to choose by and report, such as "loss", "surrogate_regret",
+            "pseudo_regret", or a name in `record=`, which is read at the last checkpoint.
+        higher_is_better: Whether to choose the greatest mean, as for an accuracy.
 
     Returns:
         A data frame that prints each interval as plus or minus, and whose `to_latex()` is ready for
@@ -55,11 +58,13 @@ def summary(
         raise ValueError(f"the baseline must be one of {list(parts)}, not {baseline!r}")
     chosen, tables = list[tuple[str, Choice]](), []
     for against in by_adversary(parts).values():
-        choices = choose(against, best, holdout, of)
+        choices = choose(against, best, holdout, of, higher_is_better)
         chosen += choices.items()
         tables.append(chosen_rows(choices, of, confidence))
     rows = in_order(tables, list(parts))
-    settings = list(dict.fromkeys(x for _, c in chosen for x in (*settings_of(c.study), *c.edges)))
+    settings = list(
+        dict.fromkeys(x for _, c in chosen for x in (*settings_of(c.study, of), *c.edges))
+    )
     axes = dict.fromkeys(["adversary"] * ("adversary" in rows))
     axes |= {str(x): None for _, c in chosen for x in c.cost.dims if x not in settings}
 
@@ -76,7 +81,7 @@ def summary(
     bounds = ["bound", *["bound_kind", "share_of_bound"] * has_bandits]
     bounds *= any(has_bound(part, of) for part in parts.values())
     columns = [of, f"{of}_low", f"{of}_high", *paired_columns, *(x for x in bounds if x in rows)]
-    columns += ["runs", "masked", "at_edge", "comparator"]
+    columns += ["runs", "masked", "at_edge", *["comparator"] * (not is_own(of))]
     warn_of(chosen, holdout)
     return as_table(rows, list(axes), settings, columns, confidence)
 
@@ -86,9 +91,9 @@ def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.Da
     tables, kinds = [], kinds_of([x.study for x in choices.values()], of)
     for (name, choice), kind in zip(choices.items(), kinds, strict=True):
         part, like = choice.study, choice.cost
-        rows = rows_of(name, part, like, choice.edges)
+        rows = rows_of(name, part, like, [*settings_of(part, of), *choice.edges])
         values = runs_of(variable(part, of), like)
-        has_regrets = "regret" in of and {"regret", "bound", "valid"} <= set(part)
+        has_regrets = is_regret(of) and {"regret", "bound", "valid"} <= set(part)
         if has_regrets and {*like.dims} <= {*part["regret"].dims}:
             rows["share_of_bound"] = shares_of_bound(part, like)
             rows.loc[np.isnan(values).all(1), "share_of_bound"] = np.nan
