@@ -181,6 +181,58 @@ def _combination(size: int, rounds: int, runs: int) -> Pair:
     )
 
 
+def _digits(size: int, rounds: int, runs: int, optimiser: Callable = optax.sgd) -> Pair:
+    """Multiclass logistic regression on data of the digits' shape, and its test loss at 20 rounds.
+
+    The plain loop draws a permutation for each epoch. So its batches are others than ours, and
+    the two agree only in the mean over the seeds.
+    """
+    batch, seeds, rows, classes, checkpoints = 16, 8, 1280, 10, 20
+    epochs, rates = rounds * batch // rows, np.geomspace(0.003, 0.03, runs // seeds, dtype="f4")
+    random = np.random.default_rng(size)
+    labels = random.integers(classes, size=rows + 512, dtype="i4")
+    pixels = random.random((classes, size // classes - 1))[labels]
+    pixels = np.float32(pixels + random.standard_normal(pixels.shape)) / 2
+    train, test = (pixels[:rows], labels[:rows]), (pixels[rows:], labels[rows:])
+    start = {"w": np.zeros((pixels.shape[1], classes), "f4"), "b": np.zeros(classes, "f4")}
+
+    def loss(params: dict, batch: tuple) -> Array:
+        logits = batch[0] @ params["w"] + params["b"]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[1]).mean()
+
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(0, None, None))
+    @functools.partial(jax.vmap, in_axes=(None, 0, None))
+    def curves(eta: Array, seed: Array, train: tuple) -> Array:
+        def update(state: tuple, chosen: Array) -> tuple:
+            gradient = jax.grad(loss)(state[0], (train[0][chosen], train[1][chosen]))
+            step, moments = optimiser(eta).update(gradient, state[1])
+            return (optax.apply_updates(state[0], step), moments), None
+
+        def until_checkpoint(state: tuple, batches: Array) -> tuple:
+            state, _ = lax.scan(update, state, batches)
+            return state, loss(state[0], test)
+
+        keys = jax.random.split(jax.random.key(seed), epochs)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
+        state = start, optimiser(eta).init(start)
+        return lax.scan(until_checkpoint, state, orders.reshape(checkpoints, -1, batch))[1]
+
+    def ours() -> Any:
+        rule = ol.FromOptax(ol.sets.Reals(), optimiser, ol.grid(rates))
+        study = ol.sweep(
+            ol.GradientTrick(rule, loss, params=start),
+            ol.adversaries.Dataset(train, batch=batch, epochs=epochs),
+            seeds=seeds,
+            checkpoints=checkpoints,
+            record={"test": lambda round: loss(round.action, test)},
+            comparator=ol.comparators.Surrogate(),
+        )
+        return study["test"].values.mean()
+
+    return Pair(ours, lambda: curves(rates, np.arange(seeds), train).mean())
+
+
 # For each kind of work, some (dimension, rounds, runs).
 _CASES: dict[str, tuple[Callable[..., Pair], list[tuple[int, int, int]]]] = {
     "Logistic, descent": (
@@ -191,6 +243,8 @@ _CASES: dict[str, tuple[Callable[..., Pair], list[tuple[int, int, int]]]] = {
         functools.partial(_logistic, optimiser=optax.adam),
         [(16, 40_000, 24), (500, 8000, 8)],
     ),
+    "Digits, SGD": (_digits, [(650, 1600, 64)]),
+    "Digits, Adam": (functools.partial(_digits, optimiser=optax.adam), [(650, 1600, 64)]),
     "Ridge regression": (_ridge, [(6, 30_000, 32), (40, 15_000, 6), (150, 4000, 1)]),
     "Newton step": (_newton, [(6, 30_000, 32), (40, 15_000, 4)]),
     "Matrix games": (_games, [(3, 1000, 1), (20, 15_000, 32), (200, 3000, 2)]),
