@@ -192,13 +192,15 @@ def test_three_players(alternate):
 
 def test_a_bandit_learns_from_draws_and_has_its_bound_in_the_units_of_the_game():
     matrix, players = 100 + 50 * MATRICES[0], [ol.bandits.Exp3(0.1), ol.AggregatingAlgorithm(0.01)]
-    record = ["actions", "weights", "outcomes", {"paid": lambda round: round.loss[0]}]
+    own = {"paid": lambda round: tuple(round.loss), "sum": ol.metrics.Total(lambda x: x.loss[0])}
+    record = ["actions", "weights", "outcomes", own]
     study = ol.self_play(players, ZeroSum(matrix), rounds=50, record=record)
     x, y = study["actions"].values[:, 0, :3], study["actions"].values[:, 1]
     weights, losses = study["weights"].values[:, 0, :3], y @ matrix.T
     assert set(x.ravel()) == {0, 1} and np.isnan(study["actions"][:, 0, 3]).all()
     assert_allclose(study["outcomes"][:, 1], -x @ matrix)
-    assert_allclose(study["paid"], (x * losses).sum(1))
+    assert_allclose(study["paid.0"], (x * losses).sum(1))
+    assert_allclose(study["sum"], (x * losses).sum(1).cumsum())
     assert_allclose(study["expected_regret"][0], (weights * losses).sum() - losses.sum(0).min())
     assert_allclose(study["last_gap"], (weights[-1] @ matrix).max() - losses[-1].min())
     alone = ol.run(players[0], (losses - matrix.min()) / np.ptp(matrix))

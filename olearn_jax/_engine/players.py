@@ -162,7 +162,7 @@ class JointMatch(Match):
         regrets = Regrets(report["regret"], report["expected_regret"], each, bounds[0], None)
         round = functools.cache(lambda: self.play(t, state, (), coming)[0])
         found = records.read(round, lambda: regrets, OWN) | metrics_in(carry, t)
-        found = {k: _padded(x) if isinstance(x, tuple) else x for k, x in found.items()}
+        found |= {k: _padded(found[k]) for k in records.names if isinstance(found[k], tuple)}
         return report | by_leaf(found)
 
     def _bound_of(self, index: int, state: PyTree, has_nan: Array) -> Bound:
