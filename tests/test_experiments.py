@@ -66,6 +66,35 @@ def test_easy_and_hard(example):
     assert_allclose(exponents[["easy", "hard"]].T, [[0, 0, 0, 0], [1, 0.5, 0.5, 0.5]], atol=0.05)
 
 
+def on_the_absolute_loss(name, features, outcomes, r):
+    """The regret and the bound against an exact fit of norm r. Every gradient has length 1."""
+    total, wealth, paid, rounds = np.zeros(5), 1.0, 0.0, len(outcomes)
+    for t, (z, y) in enumerate(zip(features, outcomes, strict=True), 1):
+        s = np.linalg.norm(total)
+        if name == "FreeGrad":
+            rate = (2 * t + s) / (2 * (t + s) ** 2 * t**0.5) * np.exp(s**2 / (2 * t + 2 * s))
+        else:
+            rate = wealth / t if name == "coin betting" else rounds**-0.5
+        gradient = np.sign(error := -rate * total @ z - y) * z
+        wealth, total, paid = wealth + rate * gradient @ total, total + gradient, paid + abs(error)
+    v = rounds + 1
+    return paid, {
+        "FreeGrad": 1 + r * max(2 * (v * np.log(2 * r * v)) ** 0.5, 4 * np.log(4 * r * v**0.5)),
+        "coin betting": 1 + r * (rounds * np.log(1 + 24 * (rounds * r) ** 2)) ** 0.5,
+    }.get(name, (r**2 + 1) * rounds**0.5 / 2)
+
+
+def test_comparator_norm(example):
+    study, features = example("comparator_norm"), np.random.default_rng(0).normal(size=(4000, 5))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    assert study["valid"].all() and (study["regret"] < study["bound"]).all()
+    for name in study["learner"].values:
+        for table, r in enumerate(study["norm"].values):
+            found = study.sel(learner=name).isel(table=table)
+            expected = on_the_absolute_loss(name, features, r * features.sum(1) / 5**0.5, r)
+            assert_allclose([found["regret"], found["bound"]], expected, 1e-6)
+
+
 def logistic_losses(name, rate, margins):
     size, paid = margins.shape[1], []
     x, total, first, second = np.zeros((4, size))

@@ -10,9 +10,10 @@ from olearn_jax.sets import ConvexSet
 
 TWO_PIECES = (Absolute, Hinge, Percentage, Pinball)
 TOLERANCE = 1e-9
-_PROGRAMMES = 200
+_PROGRAMMES, _PIVOTS_FOR_A_ROW = 200, 10
 _MOST_SINGLY, _GROUPS = 2000, 500
 _FARTHEST = 1e12
+_EXACT_FIT = 1e-12  # A loss below this share of that at 0 is rounding.
 
 
 def cutting_planes(
@@ -63,6 +64,8 @@ def from_nearby(past: Hindsight, domain: Domain, start: np.ndarray, crossings: f
     Only the rounds that are near their kink enter the programme one by one. The others pay their
     tangents, which is exact if none of them passes it (Portnoy and Koenker 1997).
     """
+    if (fit := past.losses(start).sum()) <= _EXACT_FIT * past.losses(0 * start).sum() < np.inf:
+        return Solution(fit, start, fit)  # No such loss is negative.
     # A solution lies on some kinks, where a tangent shows neither piece.
     start = start + 1e-6 * (domain.project(np.full((1, start.size), 1 / start.size))[0] - start)
     losses, gradients = past.tangents(start)
@@ -174,12 +177,14 @@ class _Programme:
         from scipy.optimize import linprog
 
         size, (matrices, limits) = self.centre.size, zip(*self.rows, strict=True)
+        options = {f"{x}_feasibility_tolerance": TOLERANCE / 10 for x in ("primal", "dual")}
         found = linprog(
             np.r_[np.zeros(size), np.ones(self.rounds)],
-            sparse.vstack(matrices),
+            matrix := sparse.vstack(matrices),
             np.hstack(limits),
             bounds=[(-reach, reach)] * size + [(None, None)] * self.rounds,
-            options={f"{x}_feasibility_tolerance": TOLERANCE / 10 for x in ("primal", "dual")},
+            # At an exact fit all the kinks meet, and the simplex method can go round for ever.
+            options=options | {"maxiter": _PIVOTS_FOR_A_ROW * sum(matrix.shape)},
         )
         if not found.success:
             return None

@@ -19,6 +19,13 @@ def best(loss, domain, outcomes, features):
     return BestPoint().solve(ol.Game(loss, domain), outcomes, ol.Context(features=features))
 
 
+def test_an_exact_fit_under_the_absolute_loss_ends():
+    features = np.random.default_rng(0).normal(size=(4000, 5))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    found = best(Absolute(), EVERYWHERE, 0.1 * (features.sum(1) / 5**0.5), features)
+    assert_allclose([found.loss, *found.point], [0, *[0.1 / 5**0.5] * 5], atol=1e-9)
+
+
 @pytest.mark.parametrize("domain", [EVERYWHERE, pytest.param(Ball(1e8), marks=pytest.mark.slow)])
 def test_a_constant_beside_a_date(domain):
     t, ends = np.arange(500.0), np.array([20, 500])

@@ -49,7 +49,7 @@ class CoinBetting(PointLearner[BettingState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.0f}, bound {result.bound.value:.0f}")
-        regret 19, bound 357
+        regret 19, bound 173
 
     References:
         - Orabona and Pal (2016). Coin Betting and Parameter-Free Online Learning.

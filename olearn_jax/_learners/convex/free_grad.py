@@ -64,7 +64,7 @@ class FreeGrad(PointLearner[FreeGradState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0, bound 0
+        regret 6.9, bound 18.5
 
     References:
         - Mhammedi and Koolen (2020). Lipschitz and Comparator-Norm Adaptivity in Online Learning.

@@ -60,7 +60,7 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0.9, bound 27.6
+        regret 0.9, bound 23.8
 
     References:
         - Van Erven and Koolen (2016). MetaGrad: Multiple Learning Rates in Online Learning.

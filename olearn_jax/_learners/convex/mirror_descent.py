@@ -45,7 +45,7 @@ class MirrorDescent(PointLearner[MirrorState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0.9, bound 5.5
+        regret 0.9, bound 1.8
 
     References:
         - Shalev-Shwartz (2012). Online Learning and Online Convex Optimization.

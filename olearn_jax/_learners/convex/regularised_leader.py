@@ -44,7 +44,7 @@ class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0.8, bound 16.3
+        regret 0.8, bound 4.5
 
     References:
         - Shalev-Shwartz (2012). Online Learning and Online Convex Optimization.

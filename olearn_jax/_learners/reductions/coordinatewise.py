@@ -32,7 +32,7 @@ class Coordinatewise(OnPoints):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0, bound 0
+        regret 9.2, bound 27.2
 
     References:
         - Orabona (2019). A Modern Introduction to Online Learning.

@@ -48,7 +48,7 @@ class OnlineToBatch(Reduction):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"excess loss at most {learner.excess_bound(result.state).value:.3f}")
-        excess loss at most 0
+        excess loss at most 0.019
 
     References:
         - Cutkosky (2019). Anytime Online-to-Batch, Optimism and Acceleration.

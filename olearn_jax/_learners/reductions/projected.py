@@ -36,7 +36,7 @@ class Projected(OnPoints):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.0f}, bound {result.bound.value:.0f}")
-        regret 0, bound 0
+        regret 19, bound 173
 
     References:
         - Cutkosky and Orabona (2018). Black-Box Reductions for Parameter-free Online Learning in
