@@ -122,7 +122,13 @@ def test_every_learner_has_an_example_a_source_and_a_guarantee():
     names = vars(ol) | vars(ol.bandits)
     learners = {k: x for k, x in names.items() if isinstance(x, type) and issubclass(x, ol.Learner)}
     checked = PAGES["guarantees.md"].partition("## How each bound was checked")[2]
-    for name in learners.keys() - {"Learner", "PointLearner", "Reduction", "Bandit"}:
+    for name in learners.keys() - {
+        "Learner",
+        "PointLearner",
+        "PortfolioLearner",
+        "Reduction",
+        "Bandit",
+    }:
         assert ">>> " in learners[name].__doc__ and "References:" in learners[name].__doc__, name
         assert f"`{name}`" in checked, name
 
