@@ -30,6 +30,23 @@ def olearn(monkeypatch, capsys, tmp_path):
     return call
 
 
+@pytest.mark.slow
+def test_parameter_free_learners_are_swept_and_audited(olearn):
+    rule = "Projected(Coordinatewise(FreeGrad(Reals)), Ball(2))"
+    status, _ = olearn(
+        *("sweep", "--learner", f"GradientTrick(OnlineToBatch({rule}), Square)"),
+        *("--grid", "beta=0,1", "--adversary", "LinearRegression(3)", "--rounds", "20"),
+    )
+    valid = pd.read_csv("results/results.csv").groupby("beta")["valid"].all()
+    assert status == 0 and valid.tolist() == [True, False]
+    status, printed = olearn(
+        *("audit", "--learner", "FreeGrad(Reals)", "--dimension", "1", "--rounds", "4"),
+        *("--bound", "1 + r * sqrt(d * T)", "--budget", "1000", "--out", "audit"),
+    )
+    assert status == 3 and "Refuted" in printed
+    assert pd.read_csv("audit/losses.csv").columns.tolist() == ["coordinate 1"]
+
+
 def test_a_sweep_writes_each_run_once(olearn, tmp_path):
     status, _ = olearn(
         *("sweep", "--learner", "fixed-share", "--learner", "ada=AdaHedge"),

@@ -46,7 +46,7 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)
         >>> print(f"regret {result.regret:.1f}, bound {result.bound.value:.1f}")
-        regret 0.8, bound 21.0
+        regret 0.8, bound 2.2
 
     References:
         - Chiang et al. (2012). Online Optimization with Gradual Variations.
