@@ -193,7 +193,7 @@ def test_parquet_and_its_missing_extra(read, tmp_path, monkeypatch):
     path = tmp_path / "table.parquet"
     read(CLEAN).experts.astype({"a": "Int64"}).assign(who=["x", None]).to_parquet(path)
     assert_clean(read_table(path, target="y"))
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    monkeypatch.setitem(sys.modules, "pyarrow.dataset", None)
     with pytest.raises(ValueError, match=r"olearn-jax\[parquet\]"):
         read_table(path)
 

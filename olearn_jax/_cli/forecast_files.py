@@ -58,6 +58,8 @@ class Tables(NamedTuple):
             say(f"Awake levels: {awake}, by {'label' if is_labelled(levels) else 'position'}")
         if classes:
             given["forecasts"] = _by_class(read.experts, classes)
+        elif "columns" in self.places:
+            given["experts"] = list(read.experts)
         return given
 
     def long(self, series: str | None, model: str | None) -> dict[str, Any]:
@@ -104,9 +106,6 @@ class Tables(NamedTuple):
             say(note)
         # A target whose outcomes come from the second file is no expert either.
         experts = read.experts[[x for x in read.experts if _key(x) != _key(self.target)]]
-        if "columns" not in self.places:  # As integers, columns that only count are noticed.
-            is_whole = ((experts % 1 == 0) & (experts.abs() < 2**53)).all()
-            experts = experts.astype(dict.fromkeys(experts.columns[is_whole], "int64"))
         return read._replace(experts=experts)
 
     def _other(self, path: Path, layout: Layout, **roles: Any) -> Table:

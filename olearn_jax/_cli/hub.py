@@ -15,7 +15,9 @@ from typer import Context
 
 from olearn_jax._cli import options
 from olearn_jax._cli.figures import save
+from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.outputs import Outputs
+from olearn_jax._cli.table_checks import checks_gap_marks
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._forecasts.hub import (
     AS_OF,
@@ -35,6 +37,7 @@ from olearn_jax.plots._report import report
 
 # A packed file is among them, so that it is refused by name and not passed over.
 _TABLE = re.compile(r".*\.(csv|parquet|arrow)(\.gz|\.zip)?", re.IGNORECASE)
+_SUFFIXES = "", ".parquet", ".arrow", ".csv"
 _AS_TEXT = Layout(is_long=True, text=None, needs_experts=False)
 _REFUSED = (
     *("delay", "block", "awake", "classes", "series", "state", "learner", "loss", "gradient"),
@@ -70,23 +73,19 @@ def combine_hub(command: Context, outputs: Outputs) -> None:
     oracle = pd.concat([_read(*x, dates, values, spelling) for x in _files(source)])
     say(f"Outcomes: {source}")
     exclude = [x.casefold() if x.casefold() in (*forecasts, *oracle) else x for x in exclude]
-    combined = combine_quantiles(
-        forecasts,
-        oracle,
-        target=target,
-        time=time,
-        issued=issued,
-        horizon_length=given["horizon_length"],
-        lag=given["lag"],
-        exclude=[x for x in exclude if x not in unread],
-    )
+    settings = {name: given[name] for name in ("horizon_length", "lag")}
+    settings |= {"target": target, "time": time, "issued": issued}
+    settings["exclude"] = [x for x in exclude if x not in unread]
+    settings["check_gap_marks"] = checks_gap_marks(spelling.get("na"))
+    with in_flags():
+        combined = combine_quantiles(forecasts, oracle, **settings)
     _report(combined, outputs)
 
 
 def _target_data(path: Path, flags: Mapping[str, Any]) -> Path:
     """In a hub's folder, a time series with versions is best, as it says what was known when."""
     series, oracle = (
-        [x for suffix in ("", ".parquet", ".csv") if (x := path / f"{name}{suffix}").exists()]
+        [x for suffix in _SUFFIXES if (x := path / f"{name}{suffix}").exists()]
         for name in ("time-series", "oracle-output")
     )
     if series and oracle:
@@ -111,7 +110,7 @@ def _files(path: Path, by_model: bool = False) -> list[tuple[Path, dict[str, str
             found.append((file, columns))
     if not found:
         place = "in a folder for each model" if by_model else "in it"
-        raise ValueError(f"{path} has no .csv or .parquet files {place}")
+        raise ValueError(f"{path} has no .csv, .parquet or .arrow files {place}")
     return found
 
 

@@ -31,8 +31,7 @@ def require_losses(losses: pd.DataFrame, na: Sequence[str] | None) -> None:
         if falls or _PERIOD.fullmatch(str(first[0])) or DATE_NAME.fullmatch(str(first.name)):
             require_order(time_levels(index), index)
         if checks_gap_marks(na):
-            rounds = 1 + np.arange(len(index))
-            refuse_gap_mark(losses.to_numpy(), rounds, [*losses], "round {}".format)
+            refuse_gap_mark(losses.to_numpy(), lambda t, k: f"{[*losses][k]!r} in round {t + 1}")
 
 
 def refuse_row_per_model(read: Table) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.labels import ticks_of
+from olearn_jax._forecasts.rows import Rows
 from olearn_jax._tables.dates import holds_dates
 from olearn_jax._tables.sample import ROWS_OF_PROOF, may_name_label
 
@@ -25,6 +26,9 @@ _CUTOFF = r"(\w+_)?(cutoff|origin|issued?)(_\w+)?"
 _OF_ISSUE = re.compile(f"{_HORIZON}|{_CUTOFF}|fold|window", re.I)
 _NO_MODEL = re.compile(rf"{_CUTOFF}|index|level_\d|Unnamed: \d+", re.I)
 _COUNTER = re.compile(f"{_OF_ISSUE.pattern}|{_NO_MODEL.pattern}", re.I)
+_OUTCOME = re.compile(r"(.*[\W_])?(actuals?|obs|observed|true|truth|target|outcome|label)", re.I)
+# Only a made-up expert is exact in every row, and it has a name such as these.
+_MADE_UP = re.compile(r"[a-z]?\d*|.*(perfect|oracle|exact|best|good|right|expert|model).*", re.I)
 
 
 def describes_model(name: str, names: Collection[str]) -> bool:
@@ -42,48 +46,89 @@ def is_point_forecast(name: str, names: Collection[str], tau: float) -> bool:
 
 
 def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | None = None) -> list:
-    """The columns of whole numbers that count, such as horizons. A name alone does not make one.
+    """The columns that have the name of a counter, such as h, and whole numbers that bear it out.
 
     The experts that an earlier run has `known` stay experts, however few rows this table has.
     """
     found, names = [], table.columns.get_level_values(-1).map(str)
     is_named = np.array([bool(_COUNTER.fullmatch(name)) for name in names], bool)
-    for at, (name, column) in enumerate(table.items()):
-        may_count = column.dtype.kind in ("iuf" if is_named[at] else "iu")
-        if not may_count or names[at] in known or _has_fractions(column):
+    for at in np.flatnonzero(is_named & ~names.isin(known)):
+        if (column := table.iloc[:, at]).dtype.kind not in "iuf" or _has_fractions(column):
             continue
-        counts, others = column.value_counts(), ~is_named & (np.arange(len(names)) != at)
-        low, high = counts.index.min(), counts.index.max()
-        is_run, is_even = high - low < len(counts), counts.max() <= 3 * counts.min()
-        is_cycle = is_even and counts.min() > 1
-        if is_named[at]:
-            is_fold = issues is not None and column.groupby(issues.to_numpy()).nunique().max() == 1
-            is_count = is_cycle or (is_run and (low == 1 or (low == 0 and (is_even or is_fold))))
-            if is_count or known or _NO_MODEL.fullmatch(names[at]) or _is_far(table, at, others):
-                found.append(name)
-            continue
-        # Among whole numbers, a forecast may well rise by 1 in each row.
-        is_serial = is_run and len(counts) == len(table) >= ROWS_OF_PROOF
-        is_serial = is_serial and any(_has_fractions(x) for _, x in table.items())
-        is_count = (is_cycle and is_run and high > low) or is_serial or may_name_label(names[at])
-        if is_count and high > 1 and _is_far(table, at, others):
-            raise ValueError(
-                f"the column {shown(name)} counts from {low} to {high}, unlike the forecasts. Move "
-                "it to the times or leave it out, and for a horizon give issued=; if it is a "
-                "model's, convert it with astype(float)"
-            )
+        counts, low = column.value_counts(), column.astype(float).min()
+        is_run, is_even = counts.index.max() - low < len(counts), counts.max() <= 3 * counts.min()
+        is_fold = issues is not None and column.groupby(issues.to_numpy()).nunique().max() == 1
+        is_count = is_run and (low == 1 or (low == 0 and (is_even or is_fold)))
+        is_count = is_count or (is_even and counts.min() > 1)
+        others = table.loc[:, ~is_named].select_dtypes("number").astype(float).median(axis=1)
+        if is_count or known or _NO_MODEL.fullmatch(names[at]) or _is_far(column, others):
+            found.append(table.columns[at])
     return found
 
 
-def _has_fractions(column: pd.Series | pd.Index) -> bool:
-    return column.dtype.kind == "f" and (column.to_numpy(float, na_value=np.nan) % 1 > 0).any()
+def require_forecasts(rows: Rows, experts: list[str], targets: list, sure: Collection[str]) -> None:
+    """No expert may be the outcome, a flag or a counter. A `sure` one may look so."""
+    some = slice(None, None, len(rows.series) // 1000 + 1)  # These rows clear most columns.
+    for name, own in zip(experts, rows.advice.swapaxes(0, 1), strict=True):
+        own = own if own.ndim == 1 else own @ np.arange(own.shape[1])  # The expected class.
+        if not _differ(own[some], rows.outcomes[some]) and not _differ(own, rows.outcomes):
+            values = np.unique(own[~np.isnan(own + rows.outcomes)])
+            if len(values) and name.casefold() in {str(x).casefold() for x in targets}:
+                raise ValueError(f"the column {name!r} is the outcome itself; leave it out")
+            least = 1 if _OUTCOME.fullmatch(name) else ROWS_OF_PROOF
+            is_copy = len(values) >= least and not _MADE_UP.fullmatch(name)
+            fault = "equals the outcome in every row" * is_copy
+        else:
+            is_varied = _has_fractions(own[some]) and 2 * len(set(own[some])) > len(own[some])
+            fault = "" if is_varied or rows.advice.ndim > 2 else _as_counter(name, own, rows)
+        if fault and name not in sure:
+            raise ValueError(
+                f"the column {name!r} {fault}. Leave it out (--exclude), and for a horizon give "
+                "issued=; if it is a model's, list the experts in experts="
+            )
 
 
-def _is_far(table: pd.DataFrame, at: int, others: np.ndarray) -> bool:
-    """Whether a column is off from the others' median by more than a factor of two."""
-    own = table.iloc[:, at].astype(float)
-    theirs = table.loc[:, others].select_dtypes("number").astype(float).median(axis=1)
-    return (own - theirs).abs().mean() > min(own.abs().mean(), theirs.abs().mean())
+def _as_counter(name: str, column: np.ndarray, rows: Rows) -> str:
+    """In words, how a column counts or flags its rows. It is "" if it may forecast them."""
+    own = column[is_given := ~np.isnan(column)]
+    values, counts = np.unique(own, return_counts=True)
+    is_flag, is_even = [*values] == [0, 1], len(values) > 1 and counts.max() <= 3 * counts.min()
+    if not (len(own) and (is_flag or is_even or may_name_label(name))):
+        return ""
+    truth = rows.outcomes[is_given]
+    truth[np.isnan(truth)] = np.nanmedian(rows.advice[is_given & np.isnan(rows.outcomes)], 1)
+    if 0 <= values[0] <= values[-1] <= 1 and np.mean((truth >= 0) & (truth <= 1)) > 2 / 3:
+        return ""  # They are probabilities or shares.
+    moves, gaps = (steps := np.diff(values.searchsorted(own)))[steps != 0], np.diff(values)
+    is_whole, comes_back = not _has_fractions(values), len(moves) >= len(values)
+    # A horizon or an hour takes its values in turn, again and again.
+    in_turn = comes_back and max(np.mean((moves - x) % len(values) == 0) for x in (1, -1)) > 0.7
+    in_turn = in_turn and (is_whole or np.allclose(gaps, gaps[0], 0.05))
+    # Among whole numbers, a forecast may well rise by 1 in each row.
+    is_serial = len(values) >= ROWS_OF_PROOF and _has_fractions(rows.advice[:ROWS_OF_PROOF])
+    is_run = (gaps == 1).all() and (comes_back or is_serial)
+    may_count = in_turn or (is_whole and (is_run or may_name_label(name)))
+    is_blind = in_turn and len(values) > 2 and np.std(own - truth) > np.std(truth) > 0
+    is_foreign = np.isin(truth, values).mean() < 0.1  # A forecast of counts takes their values.
+    if is_blind or (is_foreign and (is_flag or (may_count and _is_far(own, truth)))):
+        return (
+            "holds only 0 and 1" if is_flag else f"counts from {values[0]:.9g} to {values[-1]:.9g}"
+        )
+    return ""
+
+
+def _differ(forecasts: np.ndarray, outcomes: np.ndarray) -> bool:
+    return bool((abs(forecasts - outcomes) > 1e-6 * abs(outcomes)).any())
+
+
+def _has_fractions(values: pd.Series | pd.Index | np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((np.asarray(values.astype(float)) % 1 > 0).any())
+
+
+def _is_far(own: pd.Series | np.ndarray, theirs: pd.Series | np.ndarray) -> bool:
+    """Whether their levels differ by more than a factor of two."""
+    own = own.astype(float)
+    return abs((own - theirs).mean()) > min(abs(own).mean(), abs(theirs).mean())
 
 
 def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> None:
@@ -95,7 +140,8 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
         is_named = re.fullmatch(_HORIZON if is_words else _OF_ISSUE.pattern, name, re.I)
         steps = [re.sub(r"\D", "", str(x)) if is_words else x for x in values[:2]]
         is_one_step = steps in ([], [0], [1], ["0"], ["1"])
-        tells = bool(is_named) and not (is_one_step or _has_fractions(column))
+        is_forecast = _has_fractions(column) and 2 * len(values) > len(column)
+        tells = bool(is_named) and not (is_one_step or is_forecast)
         if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
                 other, ticks = ticks_of(name, column.dropna())

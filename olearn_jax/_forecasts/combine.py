@@ -27,6 +27,7 @@ def combine(
     forecasts: Table,
     outcomes: Table,
     *,
+    experts: Sequence[Hashable] | None = None,
     learner: Learner | None = None,
     loss: LossFunction | Mapping[Hashable, LossFunction] | None = None,
     gradient: bool = True,
@@ -52,6 +53,8 @@ def combine(
             with columns (series, expert).
         outcomes: A Series with the same row labels. A row with NaN gets a forecast and no update.
             For a batch, a DataFrame with a column for each series, or one Series for them all.
+        experts: The columns of forecasts. Without it, one that looks like a counter, a flag or a
+            copy of the outcome is an error.
         learner: An expert learner. One that assumes losses in [0, 1] is rescaled from the rounds
             so far. The default is a `Pool` of scale-free `MLPoly` learners with long and short
             memories, with and without the gradient trick; it needs no rate, range or horizon.
@@ -86,9 +89,9 @@ def combine(
     """
     given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
     settings = given.checked()
-    timing, earlier = Timing(delay, block, issued), _earlier(start)
+    timing, chosen, earlier = Timing(delay, block, issued), _as_list(experts), _earlier(start)
     with jax.enable_x64(True), one_call():
-        call, view = wide.lay_out(forecasts, outcomes, awake, timing, settings, earlier)
+        call, view = wide.lay_out(forecasts, outcomes, awake, chosen, timing, settings, earlier)
         return _result(Run(call, settings, earlier), view)
 
 
@@ -141,8 +144,7 @@ def combine_long(
         raise TypeError("combine_long takes one loss; for quantiles, use combine_quantiles")
     given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
     settings = given.checked()
-    chosen = experts if experts is None or isinstance(experts, str) else list(experts)
-    names = long.Names(target, time, *map(_as_list, (series, issued, model, chosen)))
+    names = long.Names(target, time, *map(_as_list, (series, issued, model, experts)))
     earlier = _earlier(start)
     with jax.enable_x64(True), one_call():
         call, view = long.lay_out(table, outcomes, names, getattr(loss, "tau", 0.5), earlier)
@@ -150,7 +152,7 @@ def combine_long(
 
 
 def _as_list(names: object) -> list:
-    return [] if names is None else names if isinstance(names, list) else [names]
+    return [] if names is None else [*names] if pd.api.types.is_list_like(names) else [names]
 
 
 def _earlier(start: object) -> SavedRun | None:

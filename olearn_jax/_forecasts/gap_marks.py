@@ -1,6 +1,6 @@
 """Numbers such as -99.99, which instruments and old programs write in place of a gap."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,9 +13,7 @@ _CODES = {sign * x for x in (*_NINES, *_LIMITS) for sign in (1, -1)} - {99} | {-
 _MARKS = [*_CODES, *(float(np.float32(x)) for x in _CODES if not 1e5 < abs(x) < 1e19)]
 
 
-def refuse_gap_mark(
-    values: np.ndarray, rows: np.ndarray, names: Sequence[str], name_row: Callable[[int], str]
-) -> None:
+def refuse_gap_mark(values: np.ndarray, name_cell: Callable[..., str]) -> None:
     """A mark is a code that lies a third of its own size beyond all the values that are not codes.
 
     Large values are often real, so a positive one must also be twice their range away.
@@ -25,12 +23,12 @@ def refuse_gap_mark(
         return
     codes, low, high = values[is_code], rest.min(), rest.max()
     least = np.maximum(abs(codes) / 3, 2 * (high - low) * (codes > 0))
-    for row, column in np.argwhere(is_code)[np.maximum(low - codes, codes - high) > least][:1]:
-        mark = f"{min(_CODES, key=lambda code: abs(code - values[row, column])):.15g}"
+    for cell in np.argwhere(is_code)[np.maximum(low - codes, codes - high) > least][:1]:
+        mark = f"{min(_CODES, key=lambda code: abs(code - values[*cell])):.15g}"
         raise ValueError(
-            f"{name_row(rows[row])} has {mark} for {names[column]!r}, far from all other values. "
-            f"If that marks a gap, replace it with NaN (--na {mark}); if it is real, give "
-            "check_gap_marks=False (--na none)"
+            f"{name_cell(*cell)} is {mark}, far from all other values. If that marks a gap, "
+            f"replace it with NaN (--na {mark}); if it is real, give check_gap_marks=False "
+            "(--na none)"
         )
 
 
@@ -38,7 +36,7 @@ def refuse_gap_marks(
     rows: Rows, earlier: Rows | None, experts: list[str], name_row: Callable[[int], str]
 ) -> None:
     """Each series has its own scale. What an earlier run has accepted stays."""
-    ends = np.full((2, rows.series.max(initial=0) + 1), np.nan)
+    ends, names = np.full((2, rows.series.max(initial=0) + 1), np.nan), [*experts, "outcome"]
     for end, pick in zip(ends, (np.fmin, np.fmax), strict=True):
         by_row = 1 if len(end) > 1 else None  # All cells at once are faster.
         extremes = pick.reduce(rows.advice, by_row, initial=np.nan)
@@ -50,4 +48,4 @@ def refuse_gap_marks(
             advice = padded(earlier.advice, np.nan, len(rows.series), len(experts))
             seen = np.c_[advice, padded(earlier.outcomes, np.nan, len(rows.series))][at]
             values[(values == seen) & np.isin(values, _MARKS)] = np.nan
-        refuse_gap_mark(values, at, [*experts, "outcome"], name_row)
+        refuse_gap_mark(values, lambda row, k, at=at: f"{names[k]!r} in {name_row(at[row])}")

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._forecasts.frames import as_numbers, require_columns, shown
+from olearn_jax._forecasts.gap_marks import refuse_gap_mark
 from olearn_jax._forecasts.labels import as_ids, ticks_of
 
 MODEL, KIND, LEVEL, VALUE = "model_id", "output_type", "output_type_id", "value"
 HORIZON, AS_OF, MADE = "horizon", "as_of", "forecast_date"
-ISSUES = "reference_date", "origin_date", MADE
-TIMES = "target_end_date", "target_date"
+ISSUES = "reference_date", "origin_date", MADE, "origin_epiweek"
+TIMES = "target_end_date", "target_date", "target_epiweek"
 OUTCOMES = "oracle_value", "observation", VALUE
 
 
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
     horizon_length: str | float | None
     lag: str | float | None
     exclude: Sequence[Hashable]
+    check_gap_marks: bool
 
 
 class Hub(NamedTuple):
@@ -70,9 +72,12 @@ def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     keys = keys.loc[cells["task"].drop_duplicates().index].reset_index(drop=True)
     targets = _target_columns(keys, oracle, how)
     versions = _versions(keys, oracle, how)
+    if how.check_gap_marks:
+        both = pd.concat([cells, versions.assign(model_id="the outcome")])
+        _refuse_gap_marks(both, keys, [x for x in keys if x in targets or "location" in str(x)])
 
     tasks = pd.DataFrame({"issued": keys.filter([issued, MADE]).min(axis=1), "time": keys[time]})
-    tasks["target"] = _numbered(keys[targets]) if targets else 0
+    tasks["target"] = _numbered(keys[targets])
     # A date that an issue still forecasts, as at the horizon -1, has not been reported yet.
     earliest = tasks.groupby(["target", "issued"])["time"].transform("min")
     tasks["known_before"] = np.minimum(earliest, _moved(tasks["issued"], -1, how.lag))
@@ -120,7 +125,7 @@ def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.Data
     if oracle.empty:
         return pd.DataFrame({"task": 0, AS_OF: keys[time], VALUE: 0.0})[:0]
     if time not in oracle:  # Its only other column of dates has the times.
-        dates = [x for x in oracle if re.match(r"\d{4}-\d\d-\d\d", str(oracle[x].iloc[0]))]
+        dates = [x for x in oracle if re.match(r"\d{4}-\d\d-\d\d|EW\d{6}", str(oracle[x].iloc[0]))]
         dates = [x for x in dates if x != AS_OF and not (x == issued and HORIZON in oracle)]
         oracle = oracle.rename(columns={dates[0]: time}) if len(dates) == 1 else oracle
     found = _keys("oracle_output", oracle.filter([*keys, AS_OF]), how)
@@ -145,6 +150,15 @@ def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.Data
     _refuse(pairs[shared], pairs.duplicated(["_task", AS_OF]), "oracle_output has two outcomes")
     is_revision = pairs.groupby("_task")[VALUE].diff() != 0
     return pairs.loc[is_revision, ["_task", AS_OF, VALUE]].rename(columns={"_task": "task"})
+
+
+def _refuse_gap_marks(cells: pd.DataFrame, keys: pd.DataFrame, series: list[Hashable]) -> None:
+    """Each target and place has its own scale."""
+    for _, own in cells.groupby(_numbered(keys[series])[cells["task"]]):
+        refuse_gap_mark(
+            own[VALUE].to_numpy(),
+            lambda n, x=own: f"{x[MODEL].iat[n]} for {_named(keys.loc[x['task'].iat[n]])}",
+        )
 
 
 def _warn_if_untaught(tasks: pd.DataFrame, versions: pd.DataFrame, names: pd.DataFrame) -> None:
@@ -210,7 +224,8 @@ def _flat(name: str, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _numbered(keys: pd.DataFrame) -> np.ndarray:
-    return keys.groupby(list(keys), sort=False, dropna=False).ngroup().factorize()[0]
+    by = list(keys) or np.zeros(len(keys))
+    return keys.groupby(by, sort=False, dropna=False).ngroup().factorize()[0]
 
 
 def _refuse(table: pd.DataFrame, is_wrong: pd.Series, fault: str) -> None:

@@ -33,6 +33,8 @@ def keys_of(index: pd.Index) -> tuple[str, np.ndarray]:
                 return f"text of {widths[0]} characters", index.to_numpy(str)
     elif index.inferred_type == "string" and index.str.fullmatch(r"Q\d\W*\d{4}").all():
         return keys_of(index.str[-4:] + index.str[:2])
+    elif index.inferred_type == "string" and index.str.fullmatch(r"EW\d{4}\W?\d\d").all():
+        return keys_of(index.str[2:6] + "EW" + index.str[-2:])
     if isinstance(index, pd.DatetimeIndex):
         if index.tz is not None:
             return "dates with a time zone", index.tz_convert(None).to_numpy()
@@ -119,9 +121,13 @@ def time_of(kind: str, ticks: np.int64) -> object:
 
 
 def _periods(text: pd.Index) -> pd.Index:
-    """Quarters such as 2024Q3, or else ISO weeks such as 2024-W07."""
+    """Quarters such as 2024Q3, epidemiological weeks such as 2024EW07, or ISO's 2024-W07."""
     if text.str.fullmatch(r"\d{4}-?[Qq][1-4]").all():
         return pd.PeriodIndex(text, freq="Q")
+    if text.str.fullmatch(r"\d{4}-?EW(0[1-9]|[1-4]\d|5[0-3])").all():
+        # Such a week goes by its last day, a Saturday, and the first one holds 4 January.
+        first = pd.to_datetime(text.str[:4] + "-01-03") + pd.offsets.Week(weekday=5)
+        return first + pd.to_timedelta(7 * (text.str[-2:].astype(int) - 1), "D")
     return pd.to_datetime(text + "-1", format="%G-W%V-%u")
 
 

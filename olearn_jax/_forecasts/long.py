@@ -111,6 +111,7 @@ def lay_out(
         labels=pd.Index(table[names.time]),
         places=at,
         targets=[names.target],
+        are_chosen=bool(names.experts),
         outcomes=truth if earlier else None,
         deadlines=np.stack([settled, np.full_like(settled, LATEST)]),
         settings={"layout": "long", **timing},

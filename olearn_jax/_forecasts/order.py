@@ -19,6 +19,9 @@ _FINER_NAME = re.compile(
     r"quarter|month|week|day|period|time|hour|h?ora\b|heure|stunde|uur|minute|^(q|h|hr|he)$", re.I
 )
 _FINER_VALUE = re.compile(rf"\d:\d\d|^[qhw]\d\d?$|^({_MONTHS})", re.I)
+_OF_TIME = re.compile(rf"year|date|^(t|ds|round|step)$|\d/\d|(?<![a-z])({_MONTHS})", re.I)
+# As in 2024Q1 and 20240131, or in seconds since 1970.
+_WITH_YEAR = re.compile(r"(?<!\d)((1[89]|20)\d\d([0-5]\d(\d\d){0,4})?|1\d{9}(\d{3})*)(?!\d)")
 
 
 def time_levels(index: pd.Index) -> list[pd.Index]:
@@ -40,12 +43,19 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
     """Text such as 01/02/2020 has several readings, of which one must be in order."""
     if index.dtype.kind in "iufmM" and index.is_monotonic_increasing:
         return
-    rows = np.arange(len(index))
+    rows, labels = np.arange(len(index)), [str(x) for x in levels[0][:100]]
+    has_year = np.mean([bool(_DATE.match(x) or _WITH_YEAR.search(x)) for x in labels]) > 0.9
     for reading in itertools.product(*map(_readings, levels)):
         keys = [x for x in itertools.chain(*reading) if (x != x[0]).any()]
-        order = np.lexsort([rows, *reversed(keys), *_turns(keys)])
+        order = np.lexsort([rows, *reversed(keys), *_turns(keys, has_year, ":" in labels[0])])
         if (order == rows).all():
             return
+    words = str(levels[0].name), labels[0]
+    is_time = any(x.search(word) for x in (_OF_TIME, _FINER_NAME, _FINER_VALUE) for word in words)
+    if not (has_year or is_time or keys[0].dtype.kind in "mM"):
+        steps = np.diff(keys[0].astype(float))
+        if (steps < 0).sum() <= 3 * (steps > 0).sum():
+            return  # They are ids. Those that nearly all fall have the newest row first.
     row = (order != rows).argmax()
     raise ValueError(
         f"row {shown(index[order[row]])} comes after {shown(index[row])}, and would learn from it. "
@@ -54,18 +64,18 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
     )
 
 
-def _turns(keys: list[np.ndarray]) -> list[np.ndarray]:
-    """How often the coarsest key has come round, as from the year 99 to 00 or from week 52 to 1.
-
-    Labels that also began at 0 or 1 may be several series, and a leap may be to an earlier turn.
-    """
+def _turns(keys: list[np.ndarray], has_year: bool, is_clock: bool) -> list[np.ndarray]:
+    """How often the coarsest key has come round, as from the year 99 to 00 or from week 52 to 1."""
     if not keys or (key := keys[0]).dtype.kind not in "if":
         return []
-    if key[0] <= 1 or (np.diff(key) > _LONGEST_STEP).any():
+    steps, low, high = np.diff(key), key.min(), key.max()
+    is_day = len(keys) == 2 and low <= 1 and (steps == 0).any()  # Such as 31-Dec, and not Dec-19.
+    rises = steps[steps > 0]
+    # A leap may be to an earlier turn, and labels that never rise run backwards.
+    if rises.max() > _LONGEST_STEP * np.median(rises) if len(rises) else not is_day:
         return []
-    has_no_year = len(keys) == 1 or (len(keys) == 2 and (np.diff(key) == 0).any())
-    is_last = np.isin(key[:-1], (12, 23, 24, 52, 53, 99, 365, 366) if has_no_year else 99)
-    return [np.append(0, (is_last & np.isin(key[1:], (0, 1))).cumsum())]
+    comes_round = high == 99 or (not has_year and (len(keys) == 1 or is_day or is_clock))
+    return [np.append(0, (comes_round & (steps <= 0.8 * (low - high))).cumsum())]
 
 
 def _is_finer(level: pd.Index) -> bool:

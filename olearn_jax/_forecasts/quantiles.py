@@ -20,6 +20,7 @@ def combine_quantiles(
     horizon_length: str | float | None = None,
     lag: str | float | None = None,
     exclude: str | Sequence[Hashable] = (),
+    check_gap_marks: bool = True,
 ) -> "CombinedQuantiles":
     """Combine the quantile forecasts of a hub by a weighted median. Its quantiles never cross.
 
@@ -38,9 +39,10 @@ def combine_quantiles(
         horizon_length: Such as "day", "week" or "month", for a hub with no column of times.
         lag: How long after its date an outcome is reported, such as "14D".
         exclude: The models to leave out, such as the hub's own ensembles, and any columns.
+        check_gap_marks: Whether to refuse a code such as -999 that is far from all other values.
     """
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
-    how = Reading(target, time, issued, horizon_length, lag, exclude)
+    how = Reading(target, time, issued, horizon_length, lag, exclude, check_gap_marks)
     hub = read_hub(model_output, oracle_output, how)
     values, weights = combined_quantiles(hub)
     weights.index = hub.task_labels.loc[weights.index].set_index(hub.labels).index

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from olearn_jax._forecasts.columns import require_forecasts
 from olearn_jax._forecasts.continuing import of_series, require_seen, with_outcomes
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.gap_marks import refuse_gap_marks
@@ -37,6 +38,7 @@ class Call(NamedTuple):
     labels: pd.Index  # Of the table's rows.
     places: np.ndarray  # For each of `rows`, its row of the table.
     targets: list[Hashable]  # The names that the outcomes may have among the forecasts.
+    are_chosen: bool  # Whether the caller listed the experts.
     outcomes: Outcomes | None  # For the rows of an earlier run.
     deadlines: np.ndarray  # For `Schedule.of`. All series may share them.
     settings: dict[str, object]
@@ -222,12 +224,6 @@ class Run:
 
     def _require_playable(self) -> None:
         rows, (first, *_) = self.rows, self.forecasters.values()
-        targets = {str(name).casefold() for name in self.call.targets if name is not None}
-        for at, name in enumerate(self.call.experts):
-            if name.casefold() in targets and _agree(rows.advice[:, at], rows.outcomes):
-                raise ValueError(
-                    f"the column {name!r} of the forecasts is the outcome itself; leave it out"
-                )
         for row in np.flatnonzero(rows.outcomes == 0) if isinstance(first.loss, Percentage) else ():
             raise ValueError(
                 f"the outcome in row {self.labels(np.array([row]))[0]} is 0, where the "
@@ -244,14 +240,12 @@ class Run:
         elif self.settings.check_gap_marks:
             earlier = self.earlier.rows if self.earlier else None
             refuse_gap_marks(rows, earlier, self.call.experts, self._name_row)
+        call, known = self.call, self.earlier.experts if self.earlier else []
+        require_forecasts(
+            rows, call.experts, call.targets, call.experts if call.are_chosen else known
+        )
         if "awake" not in first.learner.reads and (self.call.rows.awake() != 1).any():
             raise ValueError(
                 "some experts are asleep or missing, which this learner cannot handle; give an "
                 "expert learner, or one with ol.Specialists inside it"
             )
-
-
-def _agree(advice: np.ndarray, outcomes: np.ndarray) -> bool:
-    values = advice if advice.ndim == 1 else advice @ np.arange(advice.shape[1])
-    both = ~np.isnan(values + outcomes)
-    return bool(both.any()) and np.allclose(values[both], outcomes[both], 1e-6, 0)

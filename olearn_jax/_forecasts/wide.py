@@ -23,11 +23,14 @@ def lay_out(
     forecasts: Table,
     outcomes: Table,
     awake: Table | None,
+    chosen: list,
     timing: Timing,
     settings: Settings,
     earlier: SavedRun | None,
 ) -> tuple[Call, View]:
-    table = _experts_in(forecasts, settings, earlier)
+    table = _experts_in(frames.as_frame("forecasts", forecasts), chosen, earlier)
+    if isinstance(settings.loss, Mapping) and table.columns.nlevels == 1:
+        table = pd.concat(dict.fromkeys(settings.loss, table), axis=1)
     index, columns, batch, classes = table.index, table.columns, frames.series_in(table), None
     for name, each in ("loss", settings.loss), ("delay", timing.delay):
         if isinstance(each, Mapping):
@@ -83,6 +86,7 @@ def lay_out(
         labels=index,
         places=np.arange(seen).repeat(len(own)),
         targets=["y", *(x for x in truth if isinstance(x, str)), *called],
+        are_chosen=bool(chosen),
         outcomes=late,
         deadlines=deadlines,
         settings=described | timing.described(index),
@@ -95,22 +99,20 @@ def lay_out(
     return call, View(given[repeated:], truth, repeated, columns, numbers, batch, classes, table)
 
 
-def _experts_in(forecasts: Table, settings: Settings, earlier: SavedRun | None) -> pd.DataFrame:
-    table = frames.as_frame("forecasts", forecasts)
+def _experts_in(table: pd.DataFrame, chosen: list, earlier: SavedRun | None) -> pd.DataFrame:
     if earlier is None and not len(table):
         raise ValueError("forecasts has no rows")
-    for name in counters(table, earlier.experts if earlier else [])[:1]:
+    names = table.columns.get_level_values(-1)
+    for name in (x for x in chosen if x not in names):
+        raise ValueError(f"forecasts has no column {shown(name)}, which experts= lists")
+    for name in [] if chosen else counters(table, earlier.experts if earlier else [])[:1]:
         raise ValueError(
             f"the column {shown(name)} holds no forecasts; leave it out (--exclude), and if rows "
             "are forecast several steps ahead, give issued= or delay="
         )
-    names = table.columns.get_level_values(-1).map(str)
-    if any(extras := [describes_model(name, names) for name in names]):
-        table = table.loc[:, ~np.array(extras)]
-    table = frames.as_forecasts(table)
-    if isinstance(settings.loss, Mapping) and table.columns.nlevels == 1:
-        return pd.concat(dict.fromkeys(settings.loss, table), axis=1)
-    return table
+    spelt = names.map(str)
+    is_kept = names.isin(chosen) if chosen else [not describes_model(x, spelt) for x in spelt]
+    return frames.as_forecasts(table if all(is_kept) else table.loc[:, is_kept])
 
 
 def _first_clock(index: pd.Index, timing: Timing) -> tuple[np.ndarray, Clock, str]:

@@ -12,7 +12,7 @@ from olearn_jax._tables.dates import holds_dates
 _CALENDAR = "ds", "year", "quarter", "month", "week", "day", "period", "time", "hour", "minute"
 DATE_NAME = re.compile(r"(.*[_ .])?(date|datetime|timestamp|datum|fecha)", re.I)
 _TIME_NAME = re.compile(f"{DATE_NAME.pattern}|{'|'.join(_CALENDAR)}", re.I)
-_COUNTER_NAME = re.compile(r"t|n|i|id|index|row|round|step|#|(unnamed: [\d.]+|)", re.I)
+_COUNTER_NAME = re.compile(r"t|n|i|(?:.*[_ ])?id|index|row|round|step|#|(unnamed: [\d.]+|)", re.I)
 _WHOLE = re.compile(r"(\d+|[1-9]\d{0,2}(?:[ ,.]\d{3})+)(?:[.,]0)?")
 # Fewer rows may go in even steps by chance, and do in many a made-up forecast.
 ROWS_OF_PROOF = 8
@@ -71,7 +71,7 @@ class Sample(NamedTuple):
         runs = all(steps > 0) or (all(steps < 0) and len(steps) > 1)
         is_even = _are_even(steps[steps != 0])
         ticks, spreads = is_even and len(counts) >= ROWS_OF_PROOF, 0 if is_even or runs else 2
-        if time or (counter and runs):
+        if time or (counter and len(set(counts)) == len(counts)):
             return rank * (column == 0 or ticks or len(counts) < 3 or self._is_far(column, spreads))
         numbers_rows = runs and (ticks or (len(counts) > 2 and min(counts) > 1800))  # Or years.
         return _COMES_FIRST * bool(column == 0 and numbers_rows and self._is_far(column, spreads=2))

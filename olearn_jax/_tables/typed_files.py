@@ -22,7 +22,7 @@ from olearn_jax._tables.text_file import TextFile
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet as Sheet
 
-_OTHER_FORMATS = re.compile(r"\.(xls|xlsb|ods|numbers|json|npz|feather|pkl|zip|gz|bz2|xz|zst)")
+_OTHER_FORMATS = re.compile(r"\.(xls|xlsb|ods|numbers|json|npz|pkl|zip|gz|bz2|xz|zst)")
 
 
 def open_table(path: Path, extent: Extent) -> Source:
@@ -39,9 +39,9 @@ def open_table(path: Path, extent: Extent) -> Source:
         return Workbook(path, extent)
     if extent.sheet is not None:
         raise ValueError("--sheet is for Excel workbooks, and this is not one")
-    if suffix in (".parquet", ".pq", ".npy"):
-        return FrameFile((_read_array if suffix == ".npy" else _read_parquet)(path), extent)
-    return TextFile(path, extent)
+    if suffix in (".parquet", ".pq", ".arrow", ".feather"):
+        return FrameFile(_read_columns(path, "parquet" if "p" in suffix else "arrow"), extent)
+    return FrameFile(_read_array(path), extent) if suffix == ".npy" else TextFile(path, extent)
 
 
 class Workbook(Source):
@@ -105,10 +105,10 @@ class FrameFile(Source):
         return (Row(line, trimmed([*map(_plain, cells)])) for line, *cells in rows)
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    shape = _extra("pyarrow.parquet", "parquet").read_metadata(path)
-    require_at_most(shape.num_rows * shape.num_columns, MOST_CELLS, "cells")
-    return pd.read_parquet(path)
+def _read_columns(path: Path, kind: str) -> pd.DataFrame:
+    table = _extra("pyarrow.dataset", "parquet").dataset(path, format=kind)
+    require_at_most(table.count_rows() * len(table.schema), MOST_CELLS, "cells")
+    return table.to_table().to_pandas()
 
 
 def _read_array(path: Path) -> pd.DataFrame:

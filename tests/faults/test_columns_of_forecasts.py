@@ -44,6 +44,47 @@ def test_another_expert_may_be_perfect_or_have_the_name_of_the_outcome():
     assert "y" in ol.combine(forecasts.rename(columns={"c": "y"}), y, learner=HEDGE).weights
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "fault"),
+    [
+        ("demand", table()[1], "equals the outcome"),
+        ("y_copy", table()[1].astype("f4"), "equals the outcome"),
+        ("holiday", np.arange(40) % 7 == 0, "holds only 0 and 1"),
+        ("after", 1.0 * (np.arange(40) > 30), "holds only 0 and 1"),
+        ("k", 1.0 + np.arange(40) % 4, "counts from 1 to 4"),
+    ],
+)
+def test_a_copy_a_flag_or_a_horizon_is_an_expert_only_if_it_is_listed(name, values, fault):
+    forecasts, y = table()
+    given = forecasts.assign(**{name: values})
+    frame = given.assign(y=y, unique_id="s", ds=y.index).astype({name: float})
+    for call, tables in (ol.combine, (given, y)), (ol.combine_long, (frame,)):
+        with pytest.raises(ValueError, match=f"'{name}' {fault}.*experts="):
+            call(*tables, learner=HEDGE)
+        found = call(*tables, learner=HEDGE, experts=[*"abc"])
+        assert_allclose(found.predictions, ol.combine(forecasts, y, learner=HEDGE).predictions)
+        assert name in call(*tables, learner=HEDGE, experts=["a", "b", name]).weights
+    with pytest.raises(ValueError, match="no column 'd'"):
+        ol.combine(given, y, experts=["a", "d"])
+
+
+def test_constant_binary_and_naive_forecasts_are_experts():
+    random, (forecasts, y) = np.random.default_rng(0), table(gaps=0)
+    events, counts, days = 1.0 * (y > 11), 1.0 * random.poisson(1, 40), np.arange(40)
+    for first, second, outcomes in (
+        (0.0, 4.0, y),
+        (events, 1.0 * (days % 2), events),
+        (0.2 + 0.6 * (days % 2), 1.0 * (days == 3), 0 * events),
+        (np.roll(counts, 1), counts.clip(max=1)[::-1], counts),
+        (np.repeat([1.0, 2.0], 20), np.repeat([0.3, -2.1, 1.4, 0.9], 10), y),
+        (2.0 + days % 7, days % 7, y / 10 + days % 7),
+    ):
+        given = forecasts.assign(a=first, Naive=second).drop(columns="b")
+        assert ol.combine(given, outcomes, learner=HEDGE).weights.shape == (40, 3)
+    with pytest.raises(ValueError, match="'actual' equals the outcome"):
+        ol.combine(forecasts.assign(actual=events), events)
+
+
 # From the sources of statsforecast, mlforecast, neuralforecast and nixtla.
 SUFFIXES = """
     -lo-80 -HI-80 -lo-99.5 -hi-80.0 -q-10 -q-50 -q-90 _ql0.1 _ql0.5 -ql0.9 _q0.9_d1.0 -loc -scale

@@ -143,6 +143,23 @@ def test_a_column_of_any_name_that_counts_within_the_day_is_a_label(rows, hours,
         assert experts.index.names == ["date", "tunti"][: 2 - len(flags)]
 
 
+@pytest.mark.parametrize("words", [WIDE, f"{WIDE} --series shop"])
+def test_a_lead_time_a_flag_or_a_copy_is_an_expert_only_if_it_is_listed(run, rows, words):
+    for values in 0.25 * (1 + np.arange(40) % 4), 1.0 * (rows.index.day_of_week > 4), rows["y"]:
+        assert "--columns" in run(rows.assign(shop="x", demand=values), words, status=1)
+    listed = f"{words} --columns a --columns demand"
+    assert "Experts (2)" in run(rows.assign(shop="x", demand=rows["y"]), listed)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [("hour", np.arange(40) % 24), ("id", np.random.default_rng(0).permutation(40))],
+)
+def test_hours_alone_and_shuffled_ids_keep_their_order(run, rows, name, labels):
+    run(rows.set_axis(pd.Index(labels, name=name)))
+    assert_allclose(predictions(), in_python(rows), 1e-12)
+
+
 def test_a_few_years_in_the_first_column_are_labels(tmp_path):
     (path := tmp_path / "in.csv").write_text("Jahr,a,b\n2001,10,14\n2002,11,15\n2004,12,16\n")
     assert list(read_table(path).experts.index) == [2001, 2002, 2004]
@@ -164,7 +181,7 @@ def test_a_number_that_marks_a_gap_is_refused(run, rows, mark, column):
     for words in WIDE, SWEEP:
         assert f"give --na {mark}; if it is real, give --na none" in run(marked, words, status=1)
     for dtype in np.float32, float:
-        with pytest.raises(ValueError, match=f"2024-01-04.* has {mark} .* NaN"):
+        with pytest.raises(ValueError, match=f"2024-01-04.* is {mark}, .* NaN"):
             in_python(marked.astype(dtype))
     run(marked, f"{WIDE} --na {mark}")
     assert_allclose(predictions(), in_python(marked.replace(mark, NAN)), 1e-12)
@@ -195,7 +212,7 @@ def test_a_value_that_only_looks_like_a_mark_is_kept(run, rows):
 def test_a_mark_is_judged_by_its_own_series(rows):
     both = pd.concat({"large": 1000 * rows, "small": rows}, names=["unique_id", "ds"])
     both.iloc[-1, 0] = 999
-    with pytest.raises(ValueError, match=r"of series 'small'.* has 999 for 'a'"):
+    with pytest.raises(ValueError, match=r"'a' in .* of series 'small'.* is 999"):
         ol.combine_long(both, learner=HEDGE)
 
 

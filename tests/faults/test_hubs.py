@@ -1,5 +1,7 @@
 """Forecast hubs as they are published, in Python and in the command. None may see the future."""
 
+import pathlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,7 +70,9 @@ def combined(request, olearn):
 
 def save(table, path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    (table.to_csv if path.suffix == ".csv" else table.to_parquet)(path, index=False)
+    if path.suffix == ".arrow":
+        return table.reset_index(drop=True).to_feather(path)
+    return (table.to_csv if path.suffix == ".csv" else table.to_parquet)(path, index=False)
 
 
 def test_a_plain_hub(combined):
@@ -387,3 +391,38 @@ def test_a_place_that_the_tables_spell_differently_is_named():
     rows = pd.concat([forecasts(), forecasts().assign(location="US")])
     with pytest.warns(UserWarning, match="one has 'US', and the other 'USA'"):
         ol.combine_quantiles(rows, pd.concat([outcomes(), outcomes(location="USA")]))
+
+
+@pytest.mark.parametrize("mark", [-999, 9999])
+def test_a_code_for_a_gap_is_refused_on_the_scale_of_its_place(combined, olearn, mark):
+    rows, large = forecasts(), forecasts({"a": 9e3, "b": 11e3}).assign(location="south")
+    marked = pd.concat([rows.assign(value=rows["value"].mask(rows.index == 4, mark)), large])
+    oracle = pd.concat([outcomes(), outcomes((9999, 9000), location="south")])
+    with pytest.raises(ValueError, match=f"a for .*'north'.* is {mark}, .*--na {mark}"):
+        combined(marked, oracle)
+    with pytest.raises(ValueError, match=f"the outcome for .*2025-01-04.* is {mark}"):
+        combined(rows, outcomes((mark, 16)))
+    save(rows, pathlib.Path("in.csv"))
+    save(outcomes((mark, 16)), pathlib.Path("oracle.csv"))
+    found = olearn("in.csv", "--outcomes", "oracle.csv", "--na", mark)
+    assert_allclose(found["value"], [14, 16, 18] * 2)
+    real = ol.combine_quantiles(rows, outcomes((mark, 16)), check_gap_marks=False).predictions
+    found = olearn("in.csv", "--outcomes", "oracle.csv", "--na", "none")
+    assert_allclose(found["value"], real["value"])
+
+
+def test_epiweeks_go_by_their_saturdays(combined):
+    weeks = pd.DatetimeIndex(["2021-01-02", "2021-01-09"])  # 2020 had 53 of them.
+    names = dict(zip(weeks, ["EW202053", "EW202101"], strict=True))
+    rows = forecasts(weeks=weeks).drop(columns="target_end_date")
+    rows["origin_epiweek"] = rows.pop("reference_date").map(names)
+    for times in weeks, weeks.map(names):
+        oracle = outcomes().drop(columns="target_end_date").assign(week=times)
+        assert_allclose(combined(rows, oracle, horizon_length="week"), PLAIN)
+
+
+def test_a_hub_of_arrow_files(olearn, tmp_path):
+    for model, rows in forecasts().groupby("model_id"):
+        save(rows.drop(columns="model_id"), tmp_path / f"hub/model-output/{model}/all.arrow")
+    save(outcomes(), tmp_path / "hub/target-data/oracle-output.arrow")
+    assert_allclose(olearn("hub")["value"], PLAIN)

@@ -22,7 +22,8 @@ LABELS = {
     **{x: MONTHS.strftime(x) for x in ("%b-%y", "%Y %b", "%d/%m/%Y")},
     "two-digit years": (MONTHS - pd.DateOffset(years=21)).strftime("%b-%y"),
     "no year": DAYS.strftime("%d-%b"),
-    "weeks of a season": pd.Index((ROUNDS + 39) % 52 + 1),
+    "weeks of a season": pd.Index((ROUNDS + 39) % 52 + 1, name="week"),
+    "epiweeks": pd.Index([f"EW{2022 + (n + 39) // 52}{(n + 39) % 52 + 1:02}" for n in ROUNDS]),
     "twelve hours": pd.date_range("2020", periods=40, freq="h").strftime("%m/%d/%Y %I:%M %p"),
     "day and hour": pd.MultiIndex.from_product([DAYS[:10], [0, 6, 12, 18]], names=["day", "Hora"]),
     "year and month": pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.strftime("%b")]),
@@ -51,11 +52,24 @@ def test_labels_of_any_spelling_run_oldest_first_and_in_no_other_order(name):
 
 
 @pytest.mark.parametrize(
-    "labels", [["ann", "cy", "bo", "al"], ["x 9", "b", "c", "a"], [1, NAN, 2, 3]]
+    "labels",
+    [
+        ["ann", "cy", "bo", "al"],
+        ["x 9", "b", "c", "a"],
+        [1, NAN, 2, 3],
+        ORDERS["shuffled"],
+        [f"user_{n}" for n in ORDERS["shuffled"]],
+        ROUNDS % 24,
+        pd.Index(ROUNDS % 24, name="hour"),
+        pd.Index(ROUNDS % 4 * 6, name="hour"),
+        [f"{9 + n % 16 // 2}:{n % 2 * 3}0" for n in ROUNDS],
+        MONTHS.strftime("%B"),
+        DAYS.strftime("%a"),
+    ],
 )
-def test_labels_that_tell_no_time_keep_their_order(labels):
-    found = combined(*(x.set_axis(labels) for x in table(4)))
-    assert_array_equal(found.predictions, combined(*table(4)).predictions)
+def test_labels_that_come_round_or_tell_no_time_keep_their_order(labels):
+    found = combined(*(x.set_axis(labels) for x in table(len(labels))))
+    assert_array_equal(found.predictions, combined(*table(len(labels))).predictions)
 
 
 def test_events_and_classes_with_the_newest_row_first_are_refused():
@@ -89,9 +103,18 @@ def test_series_that_follow_one_another_in_a_wide_table_are_refused():
 
 
 @pytest.mark.parametrize(
-    "labels", [ROUNDS % 24, MONTHS[np.r_[15:24, :12]].strftime("%b-%y")], ids=["series", "years"]
+    "labels",
+    [
+        ROUNDS[::-1],
+        pd.Index(ROUNDS[::-1] % 24, name="hour"),
+        MONTHS[::-1].strftime("%b"),
+        2000 + ROUNDS % 20,
+        MONTHS[np.r_[15:24, :12]].strftime("%b-%y"),
+        MONTHS[ROUNDS % 24].strftime("%b-%y"),
+        DAYS[ROUNDS % 20].strftime("%m/%d/%y"),
+    ],
 )
-def test_labels_that_start_again_may_be_another_series_or_an_earlier_year(labels):
+def test_labels_that_run_backwards_or_go_back_to_an_earlier_date_are_refused(labels):
     with pytest.raises(ValueError, match="oldest first"):
         combined(*(x.set_axis(labels) for x in table(len(labels))))
 
@@ -139,6 +162,12 @@ def four_steps_ahead():
         ("h", 1 + ROUNDS % 4, {}),
         ("lead_hours", 24.0 * (1 + ROUNDS % 4), {}),
         ("k", 1 + ROUNDS % 4, {}),
+        ("k", 1.0 + ROUNDS % 4, {}),
+        ("k", 8.0 + ROUNDS % 5, {}),
+        ("k", np.array([6.0, 12, 24, 48, 168])[ROUNDS % 5], {}),
+        ("k", (1 + ROUNDS % 4) / 24, {}),
+        ("lead", 0.5 + ROUNDS % 4 / 2, {}),
+        ("lead", 0.5 + ROUNDS % 4 / 2, {"experts": [*"abc"]}),
         ("horizon", 4, {"experts": [*"abc"]}),
         ("horizon", 4, {"series": ["unique_id", "horizon"]}),
         ("gap", 4 * DAY, {"experts": [*"abc"]}),
