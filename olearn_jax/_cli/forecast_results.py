@@ -39,10 +39,10 @@ def of_series(
     is_waiting = run.schedule.is_open[: run.old] & np.isnan(run.rows.outcomes[: run.old])
     if overdue := int((is_due & is_waiting).sum()):
         say(f"Earlier rows whose outcomes are overdue, and were not given: {overdue:,}")
-    (record,) = Record.each(combined._run, combined._view, pooled=True)
+    record = Record(run, combined._view)
     if record.totals.rows:
         is_large = record.run.weights.size > MOST_CELLS_FOR_ORACLES
-        solves = not is_long and (oracles or (oracles is None and not is_large))
+        solves = oracles or (oracles is None and not is_large)
         _print_frame(_in_order(record.summary(switches if solves else None)))
         if oracles is None and is_large and not is_long:
             say("The oracles are left out for so large a table; --oracles computes them")

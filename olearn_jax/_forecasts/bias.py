@@ -24,10 +24,8 @@ class Shifts(NamedTuple):
     chooser: PyTree
     shifts: Array
     rows: Array
-    errors: Array
-    """For each shift, the sum of the sizes of its errors."""
-    slopes: Array
-    """And that of the sizes of the loss's slopes."""
+    errors: Array  # For each shift, the sum of the sizes of its errors,
+    slopes: Array  # and that of the sizes of the loss's slopes.
 
 
 class Debiased(Rule):
@@ -59,6 +57,3 @@ class Debiased(Rule):
 
     def admit(self, state: Shifts, count: int) -> Shifts:
         return state._replace(inner=self.rule.admit(state.inner, count))
-
-    def require_late_outcomes(self) -> None:
-        self.rule.require_late_outcomes()

@@ -1,6 +1,5 @@
 """`combine`, `combine_long` and their result."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
@@ -87,12 +86,11 @@ def combine(
         ValueError: If labels are out of order or do not match, a cell is not a finite number or
             NaN, or the settings or the earlier rows differ from those of `start`.
     """
-    given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
-    settings = given.checked()
+    settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
     timing, chosen, earlier = Timing(delay, block, issued), _as_list(experts), _earlier(start)
     with jax.enable_x64(True), one_call():
         call, view = wide.lay_out(forecasts, outcomes, awake, chosen, timing, settings, earlier)
-        return _result(Run(call, settings, earlier), view)
+        return Combined(Run(call, settings, earlier), view)
 
 
 def combine_long(
@@ -142,13 +140,12 @@ def combine_long(
     """
     if isinstance(loss, Mapping):
         raise TypeError("combine_long takes one loss; for quantiles, use combine_quantiles")
-    given = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
-    settings = given.checked()
+    settings = Settings(learner, loss, gradient, bias, bounds, seed, revisable, check_gap_marks)
     names = long.Names(target, time, *map(_as_list, (series, issued, model, experts)))
     earlier = _earlier(start)
     with jax.enable_x64(True), one_call():
         call, view = long.lay_out(table, outcomes, names, getattr(loss, "tau", 0.5), earlier)
-        return _result(Run(call, settings, earlier), view)
+        return Combined(Run(call, settings, earlier), view)
 
 
 def _as_list(names: object) -> list:
@@ -163,12 +160,6 @@ def _earlier(start: object) -> SavedRun | None:
     raise TypeError(f"start must be a result of combine or a path, not {type(start).__name__}")
 
 
-def _result(run: Run, view: View) -> "Combined":
-    predictions = view.labelled(run.predictions, "prediction")
-    return Combined(predictions, *view.weights(run), view.truth(), view.repeated, run, view)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Combined:
     """The combined forecasts of one call. A continued run's attributes hold only the new rows.
 
@@ -184,13 +175,12 @@ class Combined:
         repeated: How many of the given rows an earlier run had forecast already.
     """
 
-    predictions: pd.Series | pd.DataFrame
-    weights: pd.DataFrame
-    next_weights: pd.Series
-    outcomes: pd.Series | pd.DataFrame
-    repeated: int
-    _run: Run
-    _view: View
+    def __init__(self, run: Run, view: View) -> None:
+        self._run, self._view, self.repeated = run, view, view.repeated
+        self.predictions = view.labelled(run.predictions, "prediction")
+        self.weights, self.next_weights = view.weights(run)
+        truth = view.outcomes if view.columns.nlevels == 2 else view.outcomes.iloc[:, 0]
+        self.outcomes = truth if view.classes is None else truth.map(dict(enumerate(view.classes)))
 
     def summary(self, *, switches: int = 5, pooled: bool | None = None) -> pd.DataFrame:
         """The record so far, on all rows with a forecast and an outcome, an earlier run's included.
@@ -206,8 +196,7 @@ class Combined:
                 expert, or else a table for each. By default only `combine_long` pools.
         """
         switches = require_count("switches", switches, "[0, inf)")
-        most = None if self._pools(pooled) else switches
-        return self._tabulated(lambda record: record.summary(most), pooled)
+        return self._tabulated(lambda record: record.summary(switches), pooled)
 
     def expert_regret(self, *, pooled: bool | None = None) -> pd.DataFrame:
         """For each expert, its `rounds` so far, its `mean_loss` and the combination's `regret`.
@@ -216,7 +205,7 @@ class Combined:
         default for probabilities also has the regret's `bound`, which is NaN once an outcome has
         come late or an expert has joined. `pooled` is as in `summary`.
         """
-        return self._tabulated(lambda record: record.by_expert(), pooled)
+        return self._tabulated(Record.by_expert, pooled)
 
     def intervals(self, level: float = 0.9) -> pd.DataFrame:
         """The `lower` and `upper` end of an interval around each forecast, by conformal prediction.
@@ -239,7 +228,7 @@ class Combined:
             raise ValueError("intervals are for numbers, and these forecasts are probabilities")
         widths = run.half_widths(float(level))
         ends = {"lower": run.predictions - widths, "upper": run.predictions + widths}
-        parts = {k: view.labelled(run.settings.clipped(x), k) for k, x in ends.items()}
+        parts = {k: view.labelled(x.clip(*run.settings.limits), k) for k, x in ends.items()}
         found = pd.concat(parts, axis=1)
         if found.columns.nlevels == 1:
             return found
@@ -253,7 +242,7 @@ class Combined:
         write_run(path, self._to_continue())
 
     def __getitem__(self, series: Hashable) -> "Combined":
-        return _result(self._run, self._view.of_series(series))
+        return Combined(self._run, self._view.of_series(series))
 
     def __repr__(self) -> str:
         names = self._view.series
@@ -266,17 +255,13 @@ class Combined:
             raise ValueError("one series cannot be saved or continued alone; use the whole result")
         return self._run.saved
 
-    def _pools(self, pooled: bool | None) -> bool:
-        is_long = self._view.of_rows is not None
-        return self._view.series is not None and (is_long if pooled is None else pooled)
-
     @one_call()
-    def _tabulated(
-        self, tabulate: Callable[[Record], pd.DataFrame], pooled: bool | None
-    ) -> pd.DataFrame:
-        records, names = Record.each(self._run, self._view, self._pools(pooled)), self._view.series
-        if names is None or self._pools(pooled):
-            return tabulate(records[0])
+    def _tabulated(self, tabulate: Callable, pooled: bool | None) -> pd.DataFrame:
+        names, is_long = self._view.series, self._view.of_rows is not None
+        if names is None or (is_long if pooled is None else pooled):
+            return tabulate(Record(self._run, self._view))
+        totals = Record(self._run, self._view).by_series
+        records = [Record(self._run, self._view.of_series(x), totals) for x in names]
         # A series that has no score yet must not keep the others' from being shown.
         scored = [n for n, x in enumerate(records) if x.totals.rows] or range(len(records))
         return pd.concat([tabulate(records[n]) for n in scored], keys=names[scored])

@@ -5,24 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+import olearn_jax as ol
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Path, PyTree, value_at, with_integers_of, with_leaves
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._forecasts.probabilities import for_loss, is_on_probabilities
 from olearn_jax._forecasts.steps import Row, Rule, Step
-from olearn_jax._learners.experts.hedge import AggregatingAlgorithm
-from olearn_jax._learners.experts.polynomial import MLPoly
-from olearn_jax._learners.reductions.advice import Convex, Mixable
-from olearn_jax._learners.reductions.gradient_trick import GradientTrick
-from olearn_jax._learners.reductions.pool import Pool
-from olearn_jax._learners.reductions.randomised import Randomised
-from olearn_jax._learners.reductions.rescaled import Rescaled
-from olearn_jax._learners.reductions.specialists import Specialists
 from olearn_jax._protocol.defaults import open_fields
 from olearn_jax._protocol.learner import Learner
-from olearn_jax._protocol.refusals import refuse_bandit, refuse_grids, require_late_outcomes
-from olearn_jax.losses import Square
+from olearn_jax._protocol.refusals import refuse_bandit, refuse_grids
 
 # Memories of about all, 100, 20 and 5 rounds. Saved runs of the default depend on these.
 DISCOUNTS = (1.0, 0.99, 0.95, 0.8)
@@ -54,9 +46,6 @@ class Forecaster(Rule):
     def admit(self, state: PyTree, count: int) -> PyTree:
         return without_proofs(self.learner.admit(with_blank_proofs(state), count))
 
-    def require_late_outcomes(self) -> None:
-        require_late_outcomes(self.learner)
-
 
 def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pools: bool) -> Learner:
     """A learner that takes advice and outcomes and, if it can, lets experts sleep."""
@@ -66,24 +55,26 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
         refuse_bandit(learner, "combine", "give an expert learner, since every forecast is known")
         if learner.feedback == "outcome":
             return _as_it_is(learner, loss, gradient)
-    loss = Square() if loss is None else loss
-    reduction: Any = GradientTrick if gradient else Convex
+    loss = ol.losses.Square() if loss is None else loss
+    reduction: Any = ol.GradientTrick if gradient else ol.Convex
     if is_on_probabilities(loss):
-        learner = AggregatingAlgorithm() if learner is None else learner
-        if learner.mix_rate is not None or type(learner) is AggregatingAlgorithm:
-            return Mixable(learner if "awake" in learner.reads else Specialists(learner), loss)
+        learner = ol.AggregatingAlgorithm() if learner is None else learner
+        if learner.mix_rate is not None or type(learner) is ol.AggregatingAlgorithm:
+            return ol.Mixable(
+                learner if "awake" in learner.reads else ol.Specialists(learner), loss
+            )
     if learner is None:
         members = [
-            kind(Specialists(MLPoly(scale_free=True, discount=discount)), loss)
-            for kind in ((GradientTrick, Convex) if gradient else (Convex,))
+            kind(ol.Specialists(ol.MLPoly(scale_free=True, discount=discount)), loss)
+            for kind in ((ol.GradientTrick, ol.Convex) if gradient else (ol.Convex,))
             for discount in DISCOUNTS
         ]
-        return Pool(members, reduction(MLPoly(scale_free=True), loss))  # type: ignore
-    if type(learner) is Randomised:
-        learner, reduction = learner.learner, Randomised
+        return ol.Pool(members, reduction(ol.MLPoly(scale_free=True), loss))  # type: ignore
+    if type(learner) is ol.Randomised:
+        learner, reduction = learner.learner, ol.Randomised
     if learner.feedback == "losses":
         learner = _free_of_units(learner, rescales_pools)
-        learner = learner if "awake" in learner.reads else Specialists(learner)
+        learner = learner if "awake" in learner.reads else ol.Specialists(learner)
     return reduction(learner, loss)
 
 
@@ -94,8 +85,8 @@ def _free_of_units(learner: Learner, rescales_pools: bool) -> Learner:
     """
     parts = {_member_at(path) for path in open_fields(learner, "span")}
     if learner.assumes_unit_losses or () in parts:
-        return Rescaled(learner)
-    rescaled = {at: Rescaled(value_at(learner, at)) for at in parts if rescales_pools}
+        return ol.Rescaled(learner)
+    rescaled = {at: ol.Rescaled(value_at(learner, at)) for at in parts if rescales_pools}
     return with_leaves(learner, rescaled)
 
 

@@ -1,8 +1,5 @@
 """The rows that a run still has, over time, for a figure. Several series are averaged."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -10,21 +7,15 @@ from olearn_jax._forecasts.scores import Accounts
 from olearn_jax._forecasts.summary import Record
 
 
-class History(NamedTuple):
-    """Each array has a row for each point in time."""
+class History:
+    """Each array has a row for each point in time.
 
-    label: Callable[[int], str]
-    outcomes: np.ndarray
-    predictions: np.ndarray
-    """For classes, the probability of the one that came about."""
-    weights: pd.DataFrame
-    losses: np.ndarray
-    """The totals so far of the combination, the mean and any best expert. NaN without a score."""
+    For classes, `predictions` has the probability of the one that came about. `losses` has the
+    totals so far of the combination, the mean and any best expert, or NaN without a score.
+    """
 
-    @classmethod
-    def of(cls, record: Record) -> "History":
-        run, best = record.run, record.best_expert()
-        rows = np.flatnonzero(np.isin(run.rows.series, record.numbers))
+    def __init__(self, record: Record) -> None:
+        run, rows, best = record.run, record.rows, record.best_expert()
         firsts = points = np.arange(len(rows))
         if len(record.numbers) > 1 or run.described["layout"] == "long":
             _, firsts, points = np.unique(run.rows.time[rows], True, True)
@@ -42,7 +33,7 @@ class History(NamedTuple):
         totals += [] if best is None else [record.totals.whole[best, 0]]
         losses, is_scored = np.zeros((len(firsts), len(totals))), np.zeros(len(firsts), bool)
         for loss, own in run.by_loss(rows):
-            accounts = Accounts.of(loss, run.rows, run.predictions, own)
+            accounts = Accounts(loss, run.rows, run.predictions, own)
             found = accounts.of_baselines()[:, :2, 0]
             if best is not None:
                 found = np.hstack([found, accounts.scores(accounts.advice[:, [best]])[..., 0]])
@@ -51,11 +42,8 @@ class History(NamedTuple):
             is_scored[at] = True
         with np.errstate(invalid="ignore"):
             before = np.nan_to_num(totals - losses.sum(0))
-        outcomes, predictions = mean_of(np.column_stack([outcomes, predictions])).T
-        return cls(
-            lambda point: run.labels(rows[firsts[[point]]])[0],
-            outcomes,
-            predictions,
-            pd.DataFrame(mean_of(run.weights[rows[:, None], record.places]), None, record.experts),
-            np.where(is_scored[:, None], before + losses.cumsum(0), np.nan),
-        )
+        self.losses = np.where(is_scored[:, None], before + losses.cumsum(0), np.nan)
+        self.outcomes, self.predictions = mean_of(np.column_stack([outcomes, predictions])).T
+        weights = mean_of(run.weights[rows[:, None], record.places])
+        self.weights = pd.DataFrame(weights, columns=record.experts)
+        self.label = lambda point: run.labels(rows[firsts[[point]]])[0]

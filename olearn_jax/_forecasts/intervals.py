@@ -19,8 +19,7 @@ class Tracked(NamedTuple):
     rows: Array
     variance: Array
     offsets: Array
-    waiting: Array
-    """The most rows that have awaited an outcome at once."""
+    waiting: Array  # The most rows that have awaited an outcome at once.
 
 
 class Coverage(Rule):
@@ -46,9 +45,7 @@ class Coverage(Rule):
     def step(self, now: Tracked, then: Tracked, row: Row, outcome: Array) -> Step:
         """The forecast is each level's half-width."""
         multiples = self.quantiles[jnp.clip(then.rows, 1, _MEMORY) - 1] + then.offsets
-        widths = jnp.where(
-            then.rows == 0, jnp.inf, jnp.sqrt(then.variance) * jnp.maximum(multiples, 0)
-        )
+        widths = jnp.where(then.rows == 0, jnp.inf, jnp.sqrt(then.variance) * multiples.clip(0))
         error = abs(outcome - row.advice[0])
         missed = (error > widths) | (multiples < 0)
         # One wild error must not widen the intervals for long.

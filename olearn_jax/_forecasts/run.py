@@ -12,14 +12,15 @@ from olearn_jax._forecasts.continuing import of_series, require_seen, with_outco
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.gap_marks import refuse_gap_marks
 from olearn_jax._forecasts.intervals import SAVED_LEVELS, Coverage, horizons_of
-from olearn_jax._forecasts.player import Played, Player, Start
+from olearn_jax._forecasts.player import Played, Player
 from olearn_jax._forecasts.probabilities import LossFunction
 from olearn_jax._forecasts.rows import EARLIEST, NONE, Outcomes, Rows, later_in_series, padded
 from olearn_jax._forecasts.saved_run import Clock, Kept, SavedRun
 from olearn_jax._forecasts.schedule import Schedule
-from olearn_jax._forecasts.scores import Totals, add_scores
+from olearn_jax._forecasts.scores import Totals
 from olearn_jax._forecasts.settings import Settings, agreed
 from olearn_jax._forecasts.steps import Row
+from olearn_jax._protocol.refusals import require_late_outcomes
 from olearn_jax.losses import Percentage
 
 # How many rows a saved run keeps whole, and of how many more the outcome: in all, and by series.
@@ -40,7 +41,7 @@ class Call(NamedTuple):
     targets: list[Hashable]  # The names that the outcomes may have among the forecasts.
     are_chosen: bool  # Whether the caller listed the experts.
     outcomes: Outcomes | None  # For the rows of an earlier run.
-    deadlines: np.ndarray  # For `Schedule.of`. All series may share them.
+    deadlines: np.ndarray  # For `Schedule`. All series may share them.
     settings: dict[str, object]
     clock: Clock
     unsaved: str = ""  # Why the run cannot be saved.
@@ -69,19 +70,21 @@ class Run:
         deadlines = np.where(self.is_present, call.deadlines, EARLIEST)
         held, is_issued = self._after("held", NONE), self.described["timing"] == "issued"
         self._timed = self.rows.known_after_last_forecast() if is_issued else self.rows
-        self.schedule = Schedule.of(self._timed, self._is_open, held, deadlines, settings.revisable)
+        self.schedule = Schedule(self._timed, self._is_open, held, deadlines, settings.revisable)
 
         firsts = padded(np.arange(len(earlier.series) if earlier else 0), NONE, count)
-        start = Start(earlier.states if earlier else {}, firsts, settings.seed, self._new_experts)
-        rules = settings.rules(self.forecasters, call.series)
-        player = Player(rules, self.rows, self.schedule, self._name_row)
-        self.played = player.play(start, self._coming())
-        self.predictions = settings.clipped(self.played.predictions)
+        rules, coming = settings.rules(self.forecasters, call.series), self._coming()
+        saved, known = (earlier.states, earlier.experts) if earlier else ({}, call.experts)
+        player = Player(rules, self.rows, self.schedule, coming, saved, firsts, self._name_row)
+        self.played = player.play(settings.seed, len(call.experts) - len(known))
+        if self.played.was_late.any():
+            require_late_outcomes(next(iter(self.forecasters.values())).learner)
+        self.predictions = self.played.predictions.clip(*settings.limits)
         self.weights, self.was_late = self.played.weights, self.played.was_late
         if earlier is not None:  # What was issued stays, even if its row is played again.
             self.predictions[: self.old] = earlier.kept.predictions
             self.weights[: self.old] = padded(earlier.kept.weights, 0, self.old, len(call.experts))
-            self.was_late[: len(earlier.series)] |= earlier.was_late | (self._new_experts > 0)
+            self.was_late[: len(earlier.series)] |= earlier.was_late | (known != call.experts)
 
     def _join(self, earlier: SavedRun) -> None:
         call, is_new = self.call, self.call.is_new
@@ -123,7 +126,7 @@ class Run:
         """The totals of some rows, with those of the rows that the earlier run no longer kept."""
         totals = Totals.of(self.earlier.totals if self.earlier else {}, *self.call.present.shape)
         for loss, own in self.by_loss(rows):
-            add_scores(totals, loss, self.rows, self.predictions, own)
+            totals.add(loss, self.rows, self.predictions, own)
         return totals
 
     def half_widths(self, level: float) -> np.ndarray:
@@ -158,7 +161,7 @@ class Run:
         coverage, held = {}, self.played.held
         if not self.settings.is_on_probabilities:
             covered = self._cover(SAVED_LEVELS, earlier.coverage if earlier else {}, False)
-            coverage, held = covered.named_states(), covered.held
+            coverage, held = covered.states, covered.held
         labels = np.array([x.encode() for x in self.labels(kept)], bytes)
         more = self.predictions, self.weights, self.schedule.is_open, self.played.held
         return SavedRun(
@@ -168,7 +171,7 @@ class Run:
             clock=call.clock,
             rows=rows.take(kept),
             kept=Kept(labels, *(x[kept] for x in (*more, self._horizons, held))),
-            states=self.played.named_states(),
+            states=self.played.states,
             coverage=coverage,
             trackers=self._trackers,
             totals=self.scores(left)._asdict(),
@@ -176,10 +179,6 @@ class Run:
             forgotten=forgotten + np.bincount(lost, minlength=count),
             was_late=self.was_late,
         )
-
-    @property
-    def _new_experts(self) -> int:
-        return len(self.call.experts) - len(self.earlier.experts) if self.earlier else 0
 
     def _after(self, name: str, new: np.ndarray | int) -> np.ndarray:
         """One of the earlier run's `Kept` arrays, and then the values of the new rows."""
@@ -210,11 +209,10 @@ class Run:
         )
         deadlines = self.schedule.deadlines.repeat(trackers.shape[1], 1)
         held, coming = self._after("held_interval", NONE), Row(*np.ones((2, trackers.size, 1)))
-        schedule = Schedule.of(rows, self._is_open, held, deadlines, 0)
+        schedule = Schedule(rows, self._is_open, held, deadlines, 0)
         old = self.earlier.trackers if self.earlier and saved else trackers[:0]
-        start = Start(saved, padded(old, NONE, *trackers.shape).ravel())
-        player = Player((Coverage.at(levels), False), rows, schedule, self._name_row)
-        return player.play(start, coming, forecasts)
+        rule, firsts = Coverage.at(levels), padded(old, NONE, *trackers.shape).ravel()
+        return Player(rule, rows, schedule, coming, saved, firsts, self._name_row, forecasts).play()
 
     def _name_row(self, row: int) -> str:
         series = self.rows.series[row]
@@ -241,9 +239,8 @@ class Run:
             earlier = self.earlier.rows if self.earlier else None
             refuse_gap_marks(rows, earlier, self.call.experts, self._name_row)
         call, known = self.call, self.earlier.experts if self.earlier else []
-        require_forecasts(
-            rows, call.experts, call.targets, call.experts if call.are_chosen else known
-        )
+        sure = call.experts if call.are_chosen else known
+        require_forecasts(rows, call.experts, call.targets, sure)
         if "awake" not in first.learner.reads and (self.call.rows.awake() != 1).any():
             raise ValueError(
                 "some experts are asleep or missing, which this learner cannot handle; give an "

@@ -4,6 +4,7 @@ import functools
 import os
 from typing import Any, NamedTuple, TypedDict
 
+import jax
 import numpy as np
 
 from olearn_jax._core.storage import describe, read_archive, write_archive
@@ -67,17 +68,13 @@ class SavedRun(NamedTuple):
 
 
 _IN_HEADER = "settings", "series", "experts", "clock"
-_ARRAYS = "trackers", "forgotten", "was_late"
 _TUPLES: dict[str, Any] = {"rows": Rows, "kept": Kept, "past": Outcomes}
-_DICTS = "states", "coverage", "totals"
 
 
 def write_run(path: str | os.PathLike, saved: SavedRun) -> None:
-    parts = {name: getattr(saved, name)._asdict() for name in _TUPLES}
-    parts |= {name: getattr(saved, name) for name in _DICTS}
-    arrays = {f"{part}/{name}": x for part, found in parts.items() for name, x in found.items()}
-    arrays |= {name: getattr(saved, name) for name in _ARRAYS}
-    header = {name: getattr(saved, name) for name in _IN_HEADER}
+    parts = saved._asdict()
+    header, leaves = {x: parts.pop(x) for x in _IN_HEADER}, jax.tree.leaves_with_path(parts)
+    arrays = {jax.tree_util.keystr(at, simple=True, separator="/"): x for at, x in leaves}
     write_archive(path, _KIND, _VERSION, header | {"default learner": _default_learner()}, arrays)
 
 
@@ -89,10 +86,10 @@ def read_run(path: str | os.PathLike) -> SavedRun:
         if header["settings"]["learner"] == "default":
             require_same(path, "learner", header["default learner"], _default_learner())
         found = {name: header[name] for name in _IN_HEADER}
-        found |= {name: arrays[name] for name in _ARRAYS}
+        found |= {name: arrays[name] for name in ("trackers", "forgotten", "was_late")}
         for name, kind in _TUPLES.items():
             found[name] = kind(*(arrays[f"{name}/{field}"] for field in kind._fields))
-        for name in _DICTS:
+        for name in "states", "coverage", "totals":
             own = (at for at in arrays if at.startswith(f"{name}/"))
             found[name] = {at.partition("/")[2]: arrays[at] for at in own}
     except KeyError as error:

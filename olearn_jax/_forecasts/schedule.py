@@ -1,7 +1,5 @@
 """The order of events: which outcomes each series learns, and how many before each forecast."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from olearn_jax._forecasts.rows import NONE, Rows, joint_keys, later_in_series
@@ -9,7 +7,7 @@ from olearn_jax._forecasts.rows import NONE, Rows, joint_keys, later_in_series
 MOST_WAITING = 10_000
 
 
-class Schedule(NamedTuple):
+class Schedule:
     """A step learns one row. State s of a series is the one after its first s steps in this call.
 
     The run is saved at an earlier state than the last if outcomes may yet be revised, or may come
@@ -26,14 +24,13 @@ class Schedule(NamedTuple):
     is_issued: np.ndarray  # (N,): whether the row was forecast by the saved state.
     deadlines: np.ndarray  # (2, B): as given, but with room for revisions.
 
-    @classmethod
-    def of(
-        cls, rows: Rows, is_open: np.ndarray, held: np.ndarray, given: np.ndarray, revisable: int
-    ) -> "Schedule":
+    def __init__(
+        self, rows: Rows, is_open: np.ndarray, held: np.ndarray, given: np.ndarray, revisable: int
+    ) -> None:
         """Each series is `given` two deadlines. No later call has a row issued before `settled`, so
         what is known by then is learnt for good. The next weights are those at `coming`.
         """
-        settled, coming = deadlines = given.copy()
+        settled, coming = self.deadlines = given.copy()
         series, count, is_known = rows.series, len(settled), ~np.isnan(rows.outcomes)
         learnt = np.flatnonzero(is_open & is_known & (rows.known <= coming[series]))
         learnt = learnt[np.lexsort((rows.known[learnt], series[learnt]))]
@@ -50,20 +47,13 @@ class Schedule(NamedTuple):
             (np.arange(count), settled),
         )
         firsts = np.searchsorted(series[learnt], np.arange(count + 1))
-        sources = np.full(len(series), NONE, np.int32)
-        sources[asked] = np.searchsorted(known, issued, "right") - firsts[series[asked]]
+        self.learnt, self.last, self.held = learnt.astype(np.int32), np.diff(firsts), held
+        self.steps = (np.arange(len(learnt)) - firsts[series[learnt]]).astype(np.int32)
+        self.saved = np.searchsorted(known, ends, "right") - firsts[:-1]
+        self.sources = np.full(len(series), NONE, np.int32)
+        self.sources[asked] = np.searchsorted(known, issued, "right") - firsts[series[asked]]
 
         is_due = rows.known <= settled[series]
-        stays_open, overdue = is_open & ~is_due, np.flatnonzero(is_open & is_due & ~is_known)
-        stays_open[overdue] = later_in_series(series[overdue]) < MOST_WAITING
-        return cls(
-            learnt.astype(np.int32),
-            (np.arange(len(learnt)) - firsts[series[learnt]]).astype(np.int32),
-            np.diff(firsts),
-            np.searchsorted(known, ends, "right") - firsts[:-1],
-            sources,
-            held,
-            stays_open,
-            (held != NONE) | (rows.issued <= settled[series]),
-            deadlines,
-        )
+        self.is_open, overdue = is_open & ~is_due, np.flatnonzero(is_open & is_due & ~is_known)
+        self.is_open[overdue] = later_in_series(series[overdue]) < MOST_WAITING
+        self.is_issued = (held != NONE) | (rows.issued <= settled[series])

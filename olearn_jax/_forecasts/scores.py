@@ -36,26 +36,31 @@ class Totals(NamedTuple):
         filled = {name: padded(x, 0, *blanks[name].shape) for name, x in saved.items()}
         return cls(**blanks | filled)
 
+    def add(self, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray) -> None:
+        experts, at = rows.levels.shape[1], at[np.argsort(rows.series[at], kind="stable")]
+        for piece in np.array_split(at, len(at) * experts // _CELLS_IN_A_PIECE + 1):
+            accounts = Accounts(loss, rows, predictions, piece)
+            own, whole, awake = accounts.of_baselines(), accounts.of_experts(), accounts.awake
+            paid, theirs = own[:, :1, 0], whole[..., 0]
+            # As in the engine, inf - inf is no regret.
+            differs = (awake > 0) & (paid != theirs)
+            lead = np.subtract(paid, theirs, np.zeros_like(theirs), where=differs)
+            parts = np.ones(len(own)), own, awake[..., None] * whole, awake * lead, awake, whole
+            numbers, firsts = np.unique(rows.series[accounts.rows], return_index=True)
+            with np.errstate(invalid="ignore"):
+                for total, part in zip(self, (*parts, 1.0 * (awake > 0)), strict=True):
+                    total[numbers] += np.add.reduceat(part, firsts)
 
-class Accounts(NamedTuple):
-    """Some rows that have a forecast and an outcome."""
 
-    rows: np.ndarray
-    loss: LossFunction
-    advice: np.ndarray  # 0 for a sleeper.
-    awake: np.ndarray
-    outcomes: np.ndarray
-    predictions: np.ndarray
+class Accounts:
+    """Of some rows, those that have a forecast and an outcome. A sleeper's advice is 0."""
 
-    @classmethod
-    def of(
-        cls, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray
-    ) -> "Accounts":
+    def __init__(self, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray):
         first = predictions[at] if predictions.ndim == 1 else predictions[at, 0]
-        at = at[~np.isnan(first + rows.outcomes[at])]
-        advice, awake = np.ascontiguousarray(rows.advice[at]), rows.awake(at)
-        advice[awake == 0] = 0
-        return cls(at, loss, advice, awake, rows.outcomes[at], predictions[at])
+        self.rows = at = at[~np.isnan(first + rows.outcomes[at])]
+        self.loss, self.outcomes, self.predictions = loss, rows.outcomes[at], predictions[at]
+        self.advice, self.awake = np.ascontiguousarray(rows.advice[at]), rows.awake(at)
+        self.advice[self.awake == 0] = 0
 
     def scores(self, forecasts: np.ndarray) -> np.ndarray:
         """For several forecasts in each row: their losses, squared errors and absolute errors."""
@@ -79,24 +84,6 @@ class Accounts(NamedTuple):
             total = median.sum(1, keepdims=True)
             median = np.divide(median, total, mean.copy(), where=total > 0)
         return self.scores(np.stack([self.predictions, mean, median], 1))
-
-
-def add_scores(
-    totals: Totals, loss: LossFunction, rows: Rows, predictions: np.ndarray, at: np.ndarray
-) -> None:
-    experts, at = rows.levels.shape[1], at[np.argsort(rows.series[at], kind="stable")]
-    for piece in np.array_split(at, len(at) * experts // _CELLS_IN_A_PIECE + 1):
-        accounts = Accounts.of(loss, rows, predictions, piece)
-        own, whole, awake = accounts.of_baselines(), accounts.of_experts(), accounts.awake
-        paid, theirs = own[:, :1, 0], whole[..., 0]
-        # As in the engine, inf - inf is no regret.
-        differs = (awake > 0) & (paid != theirs)
-        lead = np.subtract(paid, theirs, np.zeros_like(theirs), where=differs)
-        parts = np.ones(len(own)), own, awake[..., None] * whole, awake * lead, awake, whole
-        numbers, firsts = np.unique(rows.series[accounts.rows], return_index=True)
-        with np.errstate(invalid="ignore"):
-            for total, part in zip(totals, (*parts, 1.0 * (awake > 0)), strict=True):
-                total[numbers] += np.add.reduceat(part, firsts)
 
 
 def losses_of(loss: LossFunction, forecasts: np.ndarray, outcomes: np.ndarray) -> np.ndarray:

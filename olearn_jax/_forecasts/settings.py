@@ -1,15 +1,15 @@
 """The settings of a call: checked, described for a saved run, and turned into rules."""
 
-import functools
+import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from olearn_jax._core.ranges import require_count
 from olearn_jax._core.storage import describe
-from olearn_jax._core.tracing import compiled, holds_users_code
+from olearn_jax._core.tracing import holds_users_code
 from olearn_jax._engine.checks import SEEDS
 from olearn_jax._engine.labels import matched_by_label
 from olearn_jax._engine.saving import require_same
@@ -17,6 +17,7 @@ from olearn_jax._forecasts.bias import Debiased
 from olearn_jax._forecasts.forecaster import Forecaster, forecaster
 from olearn_jax._forecasts.probabilities import LossFunction, is_on_probabilities
 from olearn_jax._forecasts.saved_run import EARLIER
+from olearn_jax._forecasts.scores import losses_of
 from olearn_jax._forecasts.steps import Rule
 from olearn_jax._protocol.learner import Learner
 
@@ -25,7 +26,8 @@ _LOSS_VALUES = "values of the loss"
 _PAIRS = np.array([(0.3, 1), (0.8, 0), (-3, -1), (2, 7), (40, 25), (1e3, 3e4), (5e6, 2e6)])
 
 
-class Settings(NamedTuple):
+@dataclasses.dataclass
+class Settings:
     learner: Learner | None
     loss: LossFunction | Mapping[Hashable, LossFunction] | None
     gradient: bool
@@ -35,18 +37,15 @@ class Settings(NamedTuple):
     revisable: int
     check_gap_marks: bool
 
-    def checked(self) -> "Settings":
+    def __post_init__(self) -> None:
         for name in "gradient", "bias":
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.is_on_probabilities and (self.bias or self.bounds is not None):
             raise ValueError("bias and bounds are for numbers, and this loss is for probabilities")
-        _as_bounds(self.bounds)
-        revisable = require_count("revisable", self.revisable, "[0, 1000000000]")
-        return self._replace(seed=require_count("seed", self.seed, SEEDS), revisable=revisable)
-
-    def clipped(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*_as_bounds(self.bounds))
+        self.limits = (-np.inf, np.inf) if self.bounds is None else _as_limits(self.bounds)
+        self.revisable = require_count("revisable", self.revisable, "[0, 1000000000]")
+        self.seed = require_count("seed", self.seed, SEEDS)
 
     @property
     def is_on_probabilities(self) -> bool:
@@ -58,25 +57,22 @@ class Settings(NamedTuple):
         """By the name of the series, or under None if all share one."""
         learner = self.learner
         ordered = matched_by_label(learner, experts) if isinstance(learner, Learner) else learner
-        build = functools.partial(
-            forecaster, ordered, gradient=self.gradient, rescales_pools=rescales_pools
-        )
-        if not isinstance(self.loss, Mapping):
-            return {None: Forecaster(build(self.loss))}
-        found: dict = {str(name): Forecaster(build(loss)) for name, loss in self.loss.items()}
+        each = self.loss.items() if isinstance(self.loss, Mapping) else ()
+        losses: dict = {str(name): loss for name, loss in each} or {None: self.loss}
+        found = {
+            name: Forecaster(forecaster(ordered, loss, self.gradient, rescales_pools))
+            for name, loss in losses.items()
+        }
         if len({jax.tree.structure(one) for one in found.values()}) > 1:
             raise ValueError("the losses of a batch may differ only in their numbers, such as tau")
-        if any(map(is_on_probabilities, self.loss.values())):
+        if any(is_on_probabilities(loss) for _, loss in each):
             raise ValueError("give one loss for all the classes, and not a dict")
         return found
 
-    def rules(self, forecasters: dict, series: Sequence[str]) -> tuple[Rule, bool]:
-        """The rule, and whether it is a stack. A series that is absent borrows another's loss."""
-        first, *_ = forecasters.values()
-        if is_stacked := None not in forecasters:
-            each = (forecasters.get(name, first) for name in series)
-            first = jax.tree.map(lambda *x: np.stack(x), *each)
-        return Debiased(first) if self.bias else first, is_stacked
+    def rules(self, forecasters: dict, series: Sequence[str]) -> Rule | list[Rule]:
+        """One for all series, or one for each. A series that is absent borrows another's loss."""
+        rules = {name: Debiased(x) if self.bias else x for name, x in forecasters.items()}
+        return rules.get(None) or [rules.get(name, next(iter(rules.values()))) for name in series]
 
     def described(self, forecasters: dict) -> dict[str, object]:
         losses = {name: describe(x.loss) for name, x in forecasters.items()}
@@ -93,12 +89,7 @@ class Settings(NamedTuple):
 
 def _values_of(loss: LossFunction) -> list[str]:
     """A user's loss may be edited, or be another lambda, and keep its name."""
-    return [f"{x:.6g}" for x in np.asarray(_at_pairs(loss, *_PAIRS.T)).ravel() + 0.0]
-
-
-@compiled
-def _at_pairs(loss: LossFunction, forecasts: jax.Array, outcomes: jax.Array) -> jax.Array:
-    return jax.vmap(loss)(forecasts, outcomes)
+    return [f"{x + 0.0:.6g}" for x in losses_of(loss, _PAIRS[:, :1], _PAIRS[:, 1]).flat]
 
 
 def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) -> dict[str, Any]:
@@ -106,11 +97,10 @@ def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) 
     saved = {name: x for name, x in given.items() if name == _LOSS_VALUES} | saved
     merged = dict(saved)
     for name, value in given.items():
-        old, new = (
-            x.get("by series") if isinstance(x, dict) else None for x in (saved[name], value)
-        )
+        pair = saved[name], value
+        old, new = (x.get("by series") if isinstance(x, dict) else None for x in pair)
         if old is None and new is None:
-            require_same(EARLIER, name, saved[name], value)
+            require_same(EARLIER, name, *pair)
             continue
         for one in (x for x in series if old is None or x in old):
             before = old[one] if old else saved[name]
@@ -120,9 +110,7 @@ def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) 
     return merged
 
 
-def _as_bounds(bounds: Any) -> tuple[float, float]:
-    if bounds is None:
-        return -np.inf, np.inf
+def _as_limits(bounds: Any) -> tuple[float, float]:
     try:
         low, high = bounds
         low, high = float(-np.inf if low is None else low), float(np.inf if high is None else high)

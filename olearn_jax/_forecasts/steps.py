@@ -42,61 +42,48 @@ class Rule(Record):
     def admit(self, state: PyTree, count: int) -> PyTree:
         return state
 
-    def require_late_outcomes(self) -> None:
-        """Raise if it cannot learn an outcome from another state than the current one."""
-
 
 class Packing(NamedTuple):
     """A learner's state as one vector of float64, under any leading axes.
 
-    A state is stored with each key as its data. `keys` has the keys' kinds, and None elsewhere.
+    Outside compiled code, a state is stored with each key as its data.
     """
 
     structure: jax.tree_util.PyTreeDef
-    leaves: tuple[jax.ShapeDtypeStruct, ...]
-    keys: tuple[str | None, ...]
+    shapes: tuple[jax.ShapeDtypeStruct, ...]  # Of the leaves, as the learner has them,
+    leaves: tuple[jax.ShapeDtypeStruct, ...]  # and as they are stored.
 
     @classmethod
     def of(cls, rule: Rule, experts: int) -> "Packing":
-        shapes = trace(_start, rule, np.uint32(0), experts=experts).shapes
-        keys = tuple(_key_kind(leaf) for leaf in jax.tree.leaves(shapes))
-        leaves, structure = jax.tree.flatten(
-            jax.eval_shape(_stored, shapes) if any(keys) else shapes
-        )
-        return cls(structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves), keys)
+        state = trace(_start, rule, np.uint32(0), experts=experts).shapes
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in jax.tree.leaves(state))
+        stored = jax.eval_shape(_stored, shapes) if any(map(_is_key, shapes)) else shapes
+        return cls(jax.tree.structure(state), shapes, stored)
 
-    def pack(
-        self, stored: PyTree, leading: tuple[int, ...] = (), xp: ModuleType = np
-    ) -> np.ndarray:
+    def pack(self, stored: PyTree, leading: tuple = (), xp: ModuleType = np) -> np.ndarray:
         pairs = zip(jax.tree.leaves(stored), self.leaves, strict=True)
         parts = [xp.reshape(leaf, (*leading, like.size)).astype(float) for leaf, like in pairs]
         return xp.concatenate(parts, axis=-1) if parts else xp.zeros((*leading, 1))
 
     def unpack(self, vector: np.ndarray | Array) -> PyTree:
-        ends = np.cumsum([like.size for like in self.leaves]).tolist()
-        parts = [
-            vector[..., end - like.size : end].reshape(vector.shape[:-1] + like.shape)
-            for end, like in zip(ends, self.leaves, strict=True)
-        ]
-        typed = [part.astype(like.dtype) for part, like in zip(parts, self.leaves, strict=True)]
-        return jax.tree.unflatten(self.structure, typed)
-
-    def state_of(self, vector: Array) -> PyTree:
-        return self.with_keys(self.unpack(vector))
+        ends, parts = np.cumsum([like.size for like in self.leaves]).tolist(), []
+        for end, like in zip(ends, self.leaves, strict=True):
+            part = vector[..., end - like.size : end].astype(like.dtype)
+            parts.append(part.reshape(vector.shape[:-1] + like.shape))
+        return jax.tree.unflatten(self.structure, parts)
 
     def with_keys(self, stored: PyTree) -> PyTree:
-        pairs = zip(jax.tree.leaves(stored), self.keys, strict=True)
-        leaves = [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
+        pairs = zip(jax.tree.leaves(stored), self.shapes, strict=True)
+        leaves = [jax.random.wrap_key_data(x, dtype=y.dtype) if _is_key(y) else x for x, y in pairs]
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def _key_kind(leaf: jax.ShapeDtypeStruct) -> str | None:
-    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return str(jax.random.key_impl(jnp.zeros((), leaf.dtype))) if is_key else None
+def _is_key(like: jax.ShapeDtypeStruct) -> bool:
+    return jnp.issubdtype(like.dtype, jax.dtypes.prng_key)
 
 
 def _stored(state: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jax.random.key_data(x) if _key_kind(jax.typeof(x)) else x, state)
+    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(jax.typeof(x)) else x, state)
 
 
 def _start(rule: Rule, seed: Array, experts: int) -> PyTree:
@@ -125,18 +112,15 @@ class Event(NamedTuple):
     begins: np.ndarray | Array  # Whether a new series begins from that state.
 
 
-def _turn(
-    given: tuple, carry: tuple, event: Event, t: Array, packing: Packing
-) -> tuple[tuple, tuple]:
+def _turn(given: tuple, carry: tuple, event: Event, t: Array, packing: Packing) -> tuple:
     """The carry has the packed state, and a bank in which turn t leaves its own in slot t."""
     (now, bank), learns = carry, ~jnp.isnan(event.outcome)
     then = lax.dynamic_index_in_dim(bank, event.source, keepdims=False)
     now = jnp.where(event.begins, then, now)
     is_missing = jnp.isnan(event.advice.reshape(len(event.levels), -1)[:, 0])
     row, rule = Row(event.advice, jnp.where(is_missing, 0, event.levels)), event.rule or given[0]
-    made = rule.step(
-        packing.state_of(now), packing.state_of(then), row, jnp.where(learns, event.outcome, 0)
-    )
+    current, earlier = (packing.with_keys(packing.unpack(x)) for x in (now, then))
+    made = rule.step(current, earlier, row, jnp.where(learns, event.outcome, 0))
     now = jnp.where(learns, packing.pack(_stored(made.state), xp=jnp), now)
     written = made.forecast, made.weights, jnp.isnan(now).any(), jnp.isnan(made.weights).any()
     return (now, lax.dynamic_update_index_in_dim(bank, now, t, 0)), written

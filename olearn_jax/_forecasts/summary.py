@@ -1,7 +1,5 @@
 """The record of a run so far, beside baselines and the oracles that know the outcomes."""
 
-from typing import NamedTuple
-
 import jax
 import numpy as np
 import pandas as pd
@@ -19,34 +17,23 @@ _NOTHING = np.full(3, np.nan)
 Found = tuple[np.ndarray, str]  # Total scores, which are NaN for an oracle that is left out.
 
 
-class Record(NamedTuple):
-    """Of one series, or of several together."""
+class Record:
+    """Of one series, or of several together. Those include the series that this call lacks."""
 
-    run: Run
-    numbers: np.ndarray
-    totals: Totals  # Without the axis of series.
-    experts: pd.Index
-    places: np.ndarray  # Each of those experts' number in the run.
-
-    @classmethod
-    def each(cls, run: Run, view: View, pooled: bool) -> list["Record"]:
-        """Together, the series include those that this call lacks."""
-        groups = list(view.numbers[:, None])
-        if pooled and view.series is not None:
-            groups = [np.array([n for n in range(len(run.call.series)) if run.loss_of(n)])]
-        totals = run.scores(np.flatnonzero(np.isin(run.rows.series, np.concatenate(groups))))
-        records, everyone = [], pd.Index(run.call.experts)
-        for position, numbers in enumerate(groups):
-            with np.errstate(invalid="ignore"):
-                own = Totals(*(x[numbers].sum(0) for x in totals))
-            columns = view.columns
-            if columns.nlevels == 2 and not pooled:
-                columns = columns[columns.get_level_values(0) == columns.unique(0)[position]]
-            labels = {str(x): x for x in columns.get_level_values(-1)}
-            labels = labels | {x: x for x in everyone[own.rounds > 0] if x not in labels}
-            experts = pd.Index(list(labels.values()), name=columns.names[-1])
-            records.append(cls(run, numbers, own, experts, everyone.get_indexer(list(labels))))
-        return records
+    def __init__(self, run: Run, view: View, by_series: Totals | None = None) -> None:
+        self.run, self.numbers, self.is_pooled = run, view.numbers, view.series is not None
+        if self.is_pooled:
+            self.numbers = np.array([n for n in range(len(run.call.series)) if run.loss_of(n)])
+        self.rows = np.flatnonzero(np.isin(run.rows.series, self.numbers))
+        self.by_series = by_series or run.scores(self.rows)
+        with np.errstate(invalid="ignore"):
+            self.totals = Totals(*(x[self.numbers].sum(0) for x in self.by_series))
+        labels, everyone = {str(x): x for x in view.columns.unique(-1)}, pd.Index(run.call.experts)
+        labels |= {x: x for x in everyone[self.totals.rounds > 0] if x not in labels}
+        self.experts = pd.Index(list(labels.values()), name=view.columns.names[-1])
+        self.places = everyone.get_indexer(list(labels))  # Each one's number in the run.
+        # A fixed oracle must play in every round, and so may use only these experts.
+        self.without_gaps = self.places[self.totals.rows_awake[self.places] == self.totals.rows]
 
     def by_expert(self) -> pd.DataFrame:
         totals, run = self.totals, self.run
@@ -63,7 +50,7 @@ class Record(NamedTuple):
         return pd.DataFrame(columns, self.experts)
 
     def summary(self, switches: int | None) -> pd.DataFrame:
-        """Without `switches`, it solves no oracle."""
+        """Without `switches`, or for several series, it solves no oracle."""
         totals = self.totals
         if not totals.rows:
             raise ValueError(
@@ -76,7 +63,7 @@ class Record(NamedTuple):
         if start := getattr(self.run.earlier, "clock", {}).get("scores_from"):
             note += f", after the first {start:,}"
         found = {"combination": (paid, note), "mean": (mean, gaps), "best expert": self._expert()}
-        if switches is not None:
+        if switches is not None and not self.is_pooled:
             found |= self._oracles(switches)
         found["median"] = median, gaps
         scores, notes = zip(*found.values(), strict=True)
@@ -88,16 +75,11 @@ class Record(NamedTuple):
             columns |= {"rmse": np.sqrt(square / totals.rows), "mae": size / totals.rows}
         return pd.DataFrame(columns, pd.Index(list(found), name="oracle"))
 
-    def without_gaps(self) -> np.ndarray:
-        """The experts that a fixed oracle may use, since it must play in every round."""
-        return self.places[self.totals.rows_awake[self.places] == self.totals.rows]
-
     def best_expert(self) -> int | None:
-        usable = self.without_gaps()
-        return usable[self.totals.whole[usable, 0].argmin()] if len(usable) else None
+        return min(self.without_gaps, key=lambda k: self.totals.whole[k, 0], default=None)
 
     def _note_on_gaps(self) -> str:
-        usable, experts = len(self.without_gaps()), len(self.experts)
+        usable, experts = len(self.without_gaps), len(self.experts)
         if not usable:
             return "left out: no expert is awake in every row"
         return "" if usable == experts else f"among the {usable} of {experts} experts without gaps"
@@ -110,9 +92,8 @@ class Record(NamedTuple):
         return self.totals.whole[best], f"{name}{', ' + note if note else ''}"
 
     def _oracles(self, switches: int) -> dict[str, Found]:
-        run, rows = self.run, np.flatnonzero(self.run.rows.series == self.numbers[0])
-        ((loss, _),) = run.by_loss(rows)
-        accounts = Accounts.of(loss, run.rows, run.predictions, rows)
+        ((loss, _),) = self.run.by_loss(self.rows)
+        accounts = Accounts(loss, self.run.rows, self.run.predictions, self.rows)
         fixed: dict[str, Comparator] = {"best convex": BestMixture()}
         if not is_on_probabilities(loss):
             fixed["best linear"] = BestPoint(Box(-np.inf, np.inf))
@@ -123,7 +104,7 @@ class Record(NamedTuple):
         return found | {"best sequence": _best_sequence(accounts, switches)}
 
     def _weights(self, accounts: Accounts, comparator: Comparator) -> Found:
-        advice, note = accounts.advice[:, self.without_gaps()], self._note_on_gaps()
+        advice, note = accounts.advice[:, self.without_gaps], self._note_on_gaps()
         if not advice.size:
             return _NOTHING, note
         with jax.enable_x64(True):

@@ -18,8 +18,7 @@ class View(NamedTuple):
     numbers: np.ndarray  # The run's number for each series of the table.
     series: pd.Index | None
     classes: pd.Index | None = None
-    table: pd.DataFrame | None = None
-    """While this is held, pandas keeps the caller's edits out of the arrays that the run shares."""
+    table: pd.DataFrame | None = None  # While it is held, pandas keeps edits out of shared arrays.
     of_rows: np.ndarray | None = None  # In a long table, the number of each row's series.
     is_part: bool = False
 
@@ -35,10 +34,6 @@ class View(NamedTuple):
         names = [self.series.name, "expert"]
         pairs = pd.MultiIndex.from_product([self.series, self.columns], names=names)
         return frame, pd.Series(coming[:, spots].ravel(), pairs, name="weight")
-
-    def truth(self) -> pd.Series | pd.DataFrame:
-        truth = self.outcomes if self.columns.nlevels == 2 else self.outcomes.iloc[:, 0]
-        return truth if self.classes is None else truth.map(dict(enumerate(self.classes)))
 
     def labelled(self, values: np.ndarray, name: str) -> pd.Series | pd.DataFrame:
         """A value, or a distribution, for each of the run's rows."""

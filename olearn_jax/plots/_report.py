@@ -37,11 +37,11 @@ def report(
     """
     if isinstance(combined, CombinedQuantiles):
         return _of_quantiles(combined, _new_axes(2) if axes is None else axes)
-    (record,) = Record.each(combined._run, combined._view, pooled=True)
-    if not np.isin(record.run.rows.series, record.numbers).any():
+    record = Record(combined._run, combined._view)
+    if not len(record.rows):
         raise ValueError("there are no forecasts to report on")
     axes = _new_axes(3) if axes is None else axes
-    history = History.of(record)
+    history = History(record)
     count, name = len(history.weights), getattr(combined.outcomes, "name", None)
     name = _name(name) if isinstance(name, str) else "forecast"
     name = "probability of the outcome" if combined._view.classes is not None else name
@@ -123,7 +123,7 @@ def _draw_losses(ax: Axes, history: History, record: Record) -> None:
     """An expert with gaps has no comparable total, so only one without can be the best."""
     curves = [("combination", _OWN), ("mean of the experts", COLOURS[7])]
     if record.totals.rows and (best := record.best_expert()) is not None:
-        has_gaps = len(record.without_gaps()) < len(record.experts)
+        has_gaps = len(record.without_gaps) < len(record.experts)
         name = _name(record.experts[record.places == best][0])
         curves.append((f"best expert{' without gaps' * has_gaps}:\n{name}", COLOURS[0]))
     scored = np.flatnonzero(~np.isnan(history.losses[:, 0]))
