@@ -8,7 +8,7 @@ import pandas as pd
 
 from olearn_jax._cli.table_checks import refuse_hidden_issues, refuse_row_per_model
 from olearn_jax._cli.terminal import say
-from olearn_jax._tables.cells import is_missing, listed, plain, quoted
+from olearn_jax._tables.cells import is_missing, listed, name_key, quoted
 from olearn_jax._tables.reading import Layout, Table, read_table
 from olearn_jax._tables.sample import Sample
 from olearn_jax._tables.source import Extent
@@ -80,11 +80,11 @@ class Tables(NamedTuple):
         table = table if keys else table.assign(series=target)
         given |= {"table": table.set_index([*ids, time, *issued], drop=False), "series": ids}
         if self.outcomes is not None:
-            names = [*map(_key, _top_of(self.outcomes, self.spelling).names)]
-            layout = Layout(True, [x for x in keys if _key(x) in names], needs_experts=False)
+            names = [*map(name_key, _top_of(self.outcomes, self.spelling).names)]
+            layout = Layout(True, [x for x in keys if name_key(x) in names], needs_experts=False)
             second = _flat(self._other(self.outcomes, layout, target=self.target), time)
-            spelt = {_key(name): name for name in (*keys, target)}
-            second = second.rename(columns=lambda name: spelt.get(_key(name), name))
+            spelt = {name_key(name): name for name in (*keys, target)}
+            second = second.rename(columns=lambda name: spelt.get(name_key(name), name))
             given["outcomes"] = second if keys else second.assign(series=target)
         return given
 
@@ -94,8 +94,8 @@ class Tables(NamedTuple):
             return [self.issued]
         named = [self.places.get("index", ""), *self.places.get("exclude", ())]
         top = _top_of(self.file, self.spelling | self.places)
-        rest = [column for column, name in enumerate(top.names) if _key(name) != "cutoff"]
-        if len(rest) == len(top.names) or "cutoff" in map(_key, named):
+        rest = [column for column, name in enumerate(top.names) if name_key(name) != "cutoff"]
+        if len(rest) == len(top.names) or "cutoff" in map(name_key, named):
             return []
         return ["cutoff"] if named[0] or top.labels_among(rest) else []  # Else it is the index.
 
@@ -105,7 +105,7 @@ class Tables(NamedTuple):
         for note in read.notes[1:]:  # The combination decides which columns are experts.
             say(note)
         # A target whose outcomes come from the second file is no expert either.
-        experts = read.experts[[x for x in read.experts if _key(x) != _key(self.target)]]
+        experts = read.experts[[x for x in read.experts if name_key(x) != name_key(self.target)]]
         return read._replace(experts=experts)
 
     def _other(self, path: Path, layout: Layout, **roles: Any) -> Table:
@@ -114,10 +114,6 @@ class Tables(NamedTuple):
 
 def is_labelled(rows: pd.DataFrame | pd.Series) -> bool:
     return rows.index.name is not None or not isinstance(rows.index, pd.RangeIndex)
-
-
-def _key(name: str) -> str:
-    return plain(name).casefold()
 
 
 def _top_of(path: Path, flags: dict[str, Any]) -> Sample:

@@ -71,16 +71,15 @@ def require_forecasts(rows: Rows, experts: list[str], targets: list, sure: Colle
     some = slice(None, None, len(rows.series) // 1000 + 1)  # These rows clear most columns.
     for name, own in zip(experts, rows.advice.swapaxes(0, 1), strict=True):
         own = own if own.ndim == 1 else own @ np.arange(own.shape[1])  # The expected class.
-        if not _differ(own[some], rows.outcomes[some]) and not _differ(own, rows.outcomes):
-            values = np.unique(own[~np.isnan(own + rows.outcomes)])
-            if len(values) and name.casefold() in {str(x).casefold() for x in targets}:
-                raise ValueError(f"the column {name!r} is the outcome itself; leave it out")
-            least = 1 if _OUTCOME.fullmatch(name) else ROWS_OF_PROOF
-            is_copy = len(values) >= least and not _MADE_UP.fullmatch(name)
-            fault = "equals the outcome in every row" * is_copy
+        pairs = (own[some], rows.outcomes[some]), (own, rows.outcomes)
+        is_exact = not any((abs(x - y) > 1e-6 * abs(y)).any() for x, y in pairs)
+        exact = len(np.unique(own[~np.isnan(own + rows.outcomes)])) if is_exact else 0
+        if exact and name.casefold() in {str(x).casefold() for x in targets}:
+            raise ValueError(f"the column {name!r} is the outcome itself; leave it out")
+        if exact >= (1 if _OUTCOME.fullmatch(name) else ROWS_OF_PROOF):
+            fault = "" if _MADE_UP.fullmatch(name) else "equals the outcome in every row"
         else:
-            is_varied = _has_fractions(own[some]) and 2 * len(set(own[some])) > len(own[some])
-            fault = "" if is_varied or rows.advice.ndim > 2 else _as_counter(name, own, rows)
+            fault = "" if _varies(own[some]) else _as_counter(name, own, rows)
         if fault and name not in sure:
             raise ValueError(
                 f"the column {name!r} {fault}. Leave it out (--exclude), and for a horizon give "
@@ -93,7 +92,7 @@ def _as_counter(name: str, column: np.ndarray, rows: Rows) -> str:
     own = column[is_given := ~np.isnan(column)]
     values, counts = np.unique(own, return_counts=True)
     is_flag, is_even = [*values] == [0, 1], len(values) > 1 and counts.max() <= 3 * counts.min()
-    if not (len(own) and (is_flag or is_even or may_name_label(name))):
+    if rows.advice.ndim > 2 or not (len(own) and (is_flag or is_even or may_name_label(name))):
         return ""
     truth = rows.outcomes[is_given]
     truth[np.isnan(truth)] = np.nanmedian(rows.advice[is_given & np.isnan(rows.outcomes)], 1)
@@ -111,18 +110,17 @@ def _as_counter(name: str, column: np.ndarray, rows: Rows) -> str:
     is_blind = in_turn and len(values) > 2 and np.std(own - truth) > np.std(truth) > 0
     is_foreign = np.isin(truth, values).mean() < 0.1  # A forecast of counts takes their values.
     if is_blind or (is_foreign and (is_flag or (may_count and _is_far(own, truth)))):
-        return (
-            "holds only 0 and 1" if is_flag else f"counts from {values[0]:.9g} to {values[-1]:.9g}"
-        )
+        return "holds only 0 and 1" if is_flag else f"counts from {values[0]:g} to {values[-1]:g}"
     return ""
-
-
-def _differ(forecasts: np.ndarray, outcomes: np.ndarray) -> bool:
-    return bool((abs(forecasts - outcomes) > 1e-6 * abs(outcomes)).any())
 
 
 def _has_fractions(values: pd.Series | pd.Index | np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((np.asarray(values.astype(float)) % 1 > 0).any())
+
+
+def _varies(values: pd.Index | np.ndarray) -> bool:
+    """As most forecasts do, and no horizon: in fractions that seldom repeat."""
+    return _has_fractions(values) and 2 * len(pd.unique(values)) > len(values)
 
 
 def _is_far(own: pd.Series | np.ndarray, theirs: pd.Series | np.ndarray) -> bool:
@@ -140,8 +138,7 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
         is_named = re.fullmatch(_HORIZON if is_words else _OF_ISSUE.pattern, name, re.I)
         steps = [re.sub(r"\D", "", str(x)) if is_words else x for x in values[:2]]
         is_one_step = steps in ([], [0], [1], ["0"], ["1"])
-        is_forecast = _has_fractions(column) and 2 * len(values) > len(column)
-        tells = bool(is_named) and not (is_one_step or is_forecast)
+        tells = bool(is_named) and not (is_one_step or _varies(column))
         if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
                 other, ticks = ticks_of(name, column.dropna())

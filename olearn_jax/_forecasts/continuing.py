@@ -1,7 +1,6 @@
 """What a later call may say about the rows of an earlier run: their outcomes, and nothing new."""
 
 import warnings
-from collections.abc import Callable, Hashable
 
 import numpy as np
 import pandas as pd
@@ -12,13 +11,11 @@ from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, padded
 from olearn_jax._forecasts.saved_run import SavedRun
 
 
-def require_seen(
-    earlier: SavedRun, rows: Rows, is_new: np.ndarray, label_of: Callable[[int], Hashable]
-) -> None:
+def require_seen(earlier: SavedRun, rows: Rows, is_new: np.ndarray, labels: pd.Index) -> None:
     """A row that is not forecast again must be one that the run has forecast, as it was then."""
 
     def refuse(row: int, what: str) -> None:
-        where = f"row {shown(label_of(row))}{of_series(earlier.series[rows.series[row]])}"
+        where = f"row {shown(labels[row])}{of_series(earlier.series[rows.series[row]])}"
         raise ValueError(f"{where} {what}. Leave out its forecasts, or start afresh")
 
     old, is_wide = earlier.rows, earlier.settings["layout"] == "wide"
@@ -35,7 +32,7 @@ def require_seen(
     can_tell = old.anyone_awake().any() or not is_new.any()
     if is_numbered and can_tell and len(at) and not is_same.any():
         raise ValueError(
-            f"row {shown(label_of(at[0]))} is not the row that the run had under that number, so "
+            f"row {shown(labels[at[0]])} is not the row that the run had under that number, so "
             "new rows cannot be told from old. Label the rows with dates or running numbers, or "
             "give the whole table each time"
         )

@@ -53,8 +53,16 @@ def forecaster(learner: Learner | None, loss: Any, gradient: bool, rescales_pool
     if learner is not None:
         require_learner(learner)
         refuse_bandit(learner, "combine", "give an expert learner, since every forecast is known")
-        if learner.feedback == "outcome":
-            return _as_it_is(learner, loss, gradient)
+    if learner is not None and learner.feedback == "outcome":
+        name = type(learner).__name__
+        if "advice" not in learner.reads or learner.game.loss is None:
+            raise TypeError(f"{name} does not combine forecasts; give an expert learner")
+        if loss is not None or not gradient:
+            raise ValueError(
+                f"{name} holds its own loss, so leave out loss and gradient; "
+                "or give only the expert learner that is inside it"
+            )
+        return learner
     loss = ol.losses.Square() if loss is None else loss
     reduction: Any = ol.GradientTrick if gradient else ol.Convex
     if is_on_probabilities(loss):
@@ -94,15 +102,3 @@ def _member_at(path: Path) -> Path:
     """The path of the innermost member or chooser of a pool that holds a field, or else ()."""
     ends = [n + 1 for n, name in enumerate(path) if name == "chooser" or name.isdigit()]
     return path[: max(ends, default=0)]
-
-
-def _as_it_is(learner: Learner, loss: Any, gradient: bool) -> Learner:
-    name = type(learner).__name__
-    if "advice" not in learner.reads or learner.game.loss is None:
-        raise TypeError(f"{name} does not combine forecasts; give an expert learner")
-    if loss is not None or not gradient:
-        raise ValueError(
-            f"{name} holds its own loss, so leave out loss and gradient; "
-            "or give only the expert learner that is inside it"
-        )
-    return learner

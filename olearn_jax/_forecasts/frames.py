@@ -14,10 +14,6 @@ LARGEST = 1e60
 Table: TypeAlias = pd.DataFrame | pd.Series | Mapping | ArrayLike
 
 
-def series_in(table: pd.DataFrame) -> pd.Index | None:
-    return table.columns.unique(0) if table.columns.nlevels == 2 else None
-
-
 def as_forecasts(table: pd.DataFrame) -> pd.DataFrame:
     """A column for each expert or, in a batch, for each pair (series, expert)."""
     if table.columns.nlevels > 2 or table.columns.empty:
@@ -51,24 +47,39 @@ def as_outcomes(outcomes: Table, index: pd.Index, series: pd.Index | None) -> pd
     return frame.iloc[:, matched("outcomes", "column", frame.columns, series, allows_more=True)]
 
 
-def as_numbers(name: str, frame: pd.DataFrame, gap: str) -> pd.DataFrame:
-    return _within(name, _numbers(name, frame), -LARGEST, LARGEST, f"; {gap} is NaN")
+def as_numbers(
+    name: str, frame: pd.DataFrame, gap: str, low: float = -LARGEST, high: float = LARGEST
+) -> pd.DataFrame:
+    """The table in float64 and in one block, which is no copy if it is so already."""
+    frame = frame.copy(deep=False)
+    for at, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf":
+            column = frame.iloc[:, [at]].astype(object)
+            is_number = column.map(pd.api.types.is_number) & ~column.map(pd.api.types.is_complex)
+            wrong = (column.notna() & ~is_number.astype(bool)).to_numpy()
+            fix = "dates belong in the index, and times of issue in issued="
+            _refuse_cell(name, column, wrong, f", which is not a number; {fix}")
+            frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
+    is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
+    values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
+    why = f", which is not in [{low:g}, {high:g}]" + f"; {gap} is NaN" * bool(gap)
+    _refuse_cell(name, frame, (values < low) | (values > high), why)
+    if np.shares_memory(values[:1], frame.iloc[:1, :1].to_numpy()):
+        # From version 3, pandas keeps the caller's later edits out of a shallow copy.
+        return frame.copy(deep=pd.__version__.startswith("2."))
+    return pd.DataFrame(values, frame.index, frame.columns, copy=False)
 
 
-def require_columns(name: str, table: pd.DataFrame, needed: Mapping[str, Sequence]) -> pd.DataFrame:
-    """A long table with the columns that some arguments name. Its index may hold them."""
+def require_columns(name: str, table: pd.DataFrame, **needed: Sequence) -> pd.DataFrame:
+    """A long table, with its index as columns. They are `needed` by an argument, or `fixed`."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"{name} must be a pandas DataFrame, not {type(table).__name__}")
-    for argument, columns in needed.items():
-        for column in (x for x in columns if x not in table):
-            if column not in table.index.names:
-                fix = f"; name the right one with {argument}=" * bool(argument)
-                raise ValueError(
-                    f"{name} has no column {shown(column)}, but "
-                    f"{', '.join(map(shown, table.columns[:20]))}{fix}"
-                )
-            table = table.copy(deep=False)
-            table[column] = table.index.get_level_values(column)
+    if levels := [x for x in table.index.names if x is not None and x not in table]:
+        table = table.reset_index(levels).set_axis(table.index)
+    for argument, column in ((x, y) for x in needed for y in needed[x] if y not in table):
+        fix = f"; name the right one with {argument}=" * (argument != "fixed")
+        names = ", ".join(map(shown, table.columns[:20]))
+        raise ValueError(f"{name} has no column {shown(column)}, but {names}{fix}")
     return table.rename_axis([None] * table.index.nlevels)
 
 
@@ -104,18 +115,19 @@ def shown(label: object, *, quotes: bool = True) -> str:
     return repr(str(label)) if is_quoted else str(label).removesuffix(" 00:00:00")
 
 
+def named(row: pd.Series) -> str:
+    return ", ".join(f"{name} {shown(value)}" for name, value in row.items())
+
+
 def as_frame(name: str, table: Table) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
     if isinstance(table, Mapping) and table:
         if not all(isinstance(part, pd.DataFrame) for part in table.values()):
             return pd.DataFrame(table)
         first = next(iter(table.values())).index
-        parts = {
-            key: part.iloc[matched(f"{name}[{key!r}]", "row", part.index, first)]
-            for key, part in table.items()
-        }
-        return pd.concat(parts, axis=1)
-    if isinstance(table, pd.DataFrame):
-        return table
+        rows = {key: matched(f"{name}[{key!r}]", "row", table[key].index, first) for key in table}
+        return pd.concat({key: table[key].iloc[rows[key]] for key in table}, axis=1)
     if np.ndim(cells := unmasked(table)) != 2:
         raise TypeError(f"{name} must be a table, with a row per round and a column per expert")
     return pd.DataFrame(np.array(cells), copy=False)
@@ -131,35 +143,10 @@ def as_levels(awake: Table, values: pd.DataFrame) -> pd.DataFrame:
         levels = pd.concat(dict.fromkeys(values.columns.unique(0), levels), axis=1)
     levels = levels.iloc[matched("awake", "row", levels.index, values.index)]
     levels = levels.iloc[:, matched("awake", "column", levels.columns, values.columns)]
-    levels = _within("awake", _numbers("awake", levels), 0, 1, "")
+    levels = as_numbers("awake", levels, "", 0, 1)
     unknown = levels.isna().to_numpy() & values.notna().to_numpy()
     _refuse_cell("awake", levels, unknown, "; a forecast needs a level in [0, 1]")
     return levels.fillna(0.0)
-
-
-def _numbers(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """The table in float64 and in one block, which is no copy if it is so already."""
-    frame = frame.copy(deep=False)
-    for at, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf":
-            column = frame.iloc[:, [at]].astype(object)
-            is_number = column.map(pd.api.types.is_number) & ~column.map(pd.api.types.is_complex)
-            wrong = (column.notna() & ~is_number.astype(bool)).to_numpy()
-            fix = "dates belong in the index, and times of issue in issued="
-            _refuse_cell(name, column, wrong, f", which is not a number; {fix}")
-            frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
-    is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
-    values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
-    if np.shares_memory(values[:1], frame.iloc[:1, :1].to_numpy()):
-        # From version 3, pandas keeps the caller's later edits out of a shallow copy.
-        return frame.copy(deep=pd.__version__.startswith("2."))
-    return pd.DataFrame(values, frame.index, frame.columns, copy=False)
-
-
-def _within(name: str, frame: pd.DataFrame, low: float, high: float, fix: str) -> pd.DataFrame:
-    wrong = (frame.to_numpy() < low) | (frame.to_numpy() > high)
-    _refuse_cell(name, frame, wrong, f", which is not in [{low:g}, {high:g}]{fix}")
-    return frame
 
 
 def _refuse_cell(name: str, frame: pd.DataFrame, wrong: np.ndarray, why: str) -> None:

@@ -3,12 +3,13 @@
 import re
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from olearn_jax._forecasts.frames import as_numbers, require_columns, shown
+from olearn_jax._forecasts.frames import as_numbers, named, require_columns, shown
 from olearn_jax._forecasts.gap_marks import refuse_gap_mark
 from olearn_jax._forecasts.labels import as_ids, ticks_of
 
@@ -47,7 +48,7 @@ class Hub(NamedTuple):
 
 def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     rows, oracle = _flat("model_output", rows), _flat("oracle_output", oracle)
-    models = require_columns("model_output", rows, {"": [MODEL]})[MODEL]
+    models = require_columns("model_output", rows, fixed=[MODEL])[MODEL]
     for name in set(how.exclude) - {*rows, *oracle, *models.unique()}:
         raise ValueError(f"{shown(name)} is to be excluded, but no model or column has that name")
     rows, oracle = (x.drop(columns=list(how.exclude), errors="ignore") for x in (rows, oracle))
@@ -55,8 +56,8 @@ def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     time = how.time or next((x for x in TIMES if x in rows), TIMES[0])
     outcome = how.outcome or next((x for x in OUTCOMES if x in oracle), OUTCOMES[0])
     how = how._replace(issued=issued, time=time, outcome=outcome)
-    require_columns("model_output", rows, {"": [MODEL, LEVEL, VALUE], "issued": [issued]})
-    require_columns("oracle_output", oracle, {"target": [outcome]})
+    require_columns("model_output", rows, fixed=[MODEL, LEVEL, VALUE], issued=[issued])
+    require_columns("oracle_output", oracle, target=[outcome])
     rows = _dated_quantiles(rows[~models.isin(how.exclude)], time)
     keys = _keys("model_output", rows, how)
 
@@ -72,9 +73,11 @@ def read_hub(rows: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> Hub:
     keys = keys.loc[cells["task"].drop_duplicates().index].reset_index(drop=True)
     targets = _target_columns(keys, oracle, how)
     versions = _versions(keys, oracle, how)
-    if how.check_gap_marks:
+    if how.check_gap_marks:  # Each target and place has its own scale.
+        series = _numbered(keys[[x for x in keys if x in targets or "location" in str(x)]])
         both = pd.concat([cells, versions.assign(model_id="the outcome")])
-        _refuse_gap_marks(both, keys, [x for x in keys if x in targets or "location" in str(x)])
+        for _, own in both.groupby(series[both["task"]]):
+            refuse_gap_mark(own[VALUE].to_numpy(), partial(_named_value, own, keys))
 
     tasks = pd.DataFrame({"issued": keys.filter([issued, MADE]).min(axis=1), "time": keys[time]})
     tasks["target"] = _numbered(keys[targets])
@@ -152,18 +155,13 @@ def _versions(keys: pd.DataFrame, oracle: pd.DataFrame, how: Reading) -> pd.Data
     return pairs.loc[is_revision, ["_task", AS_OF, VALUE]].rename(columns={"_task": "task"})
 
 
-def _refuse_gap_marks(cells: pd.DataFrame, keys: pd.DataFrame, series: list[Hashable]) -> None:
-    """Each target and place has its own scale."""
-    for _, own in cells.groupby(_numbered(keys[series])[cells["task"]]):
-        refuse_gap_mark(
-            own[VALUE].to_numpy(),
-            lambda n, x=own: f"{x[MODEL].iat[n]} for {_named(keys.loc[x['task'].iat[n]])}",
-        )
+def _named_value(cells: pd.DataFrame, keys: pd.DataFrame, row: int) -> str:
+    return f"{cells[MODEL].iat[row]} for {named(keys.loc[cells['task'].iat[row]])}"
 
 
 def _warn_if_untaught(tasks: pd.DataFrame, versions: pd.DataFrame, names: pd.DataFrame) -> None:
     for _, own in tasks.groupby("target"):
-        name = _named(names.loc[own.index[0]]) or "the forecasts"
+        name = named(names.loc[own.index[0]]) or "the forecasts"
         message = f"the weights stay equal, as oracle_output has no outcome for {name}"
         known = versions.join(own, on="task", how="inner")
         middle = own["time"].quantile(0.5, "higher")
@@ -214,9 +212,7 @@ def _moved(times: pd.Series, count: float, length: str | float | None) -> pd.Ser
 
 def _flat(name: str, table: pd.DataFrame) -> pd.DataFrame:
     """With no column in its index. One that joins several files' types becomes text."""
-    require_columns(name, table, {})
-    named = [x for x in table.index.names if x is not None and x not in table]
-    table = table.reset_index(named).reset_index(drop=True)
+    table = require_columns(name, table).reset_index(drop=True)
     for x in table.columns.difference(OUTCOMES, sort=False):
         if pd.api.types.infer_dtype(table[x]) in ("mixed", "mixed-integer"):
             table[x] = table[x].map(lambda cell: shown(cell, quotes=False), na_action="ignore")
@@ -230,8 +226,4 @@ def _numbered(keys: pd.DataFrame) -> np.ndarray:
 
 def _refuse(table: pd.DataFrame, is_wrong: pd.Series, fault: str) -> None:
     if is_wrong.any():
-        raise ValueError(f"{fault} for {_named(table.loc[is_wrong.idxmax()])}")
-
-
-def _named(row: pd.Series) -> str:
-    return ", ".join(f"{name} {shown(value)}" for name, value in row.items() if name != VALUE)
+        raise ValueError(f"{fault} for {named(table.loc[is_wrong.idxmax()])}")

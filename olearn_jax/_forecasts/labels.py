@@ -8,6 +8,8 @@ import pandas as pd
 from olearn_jax._forecasts.frames import shown
 from olearn_jax._tables.cells import plain
 
+_YEAR_SECOND = r"(Q\d|EW)\W*(\d{4})\W?(\d*)"  # As in Q3 2024 and EW202242.
+
 
 def keys_of(index: pd.Index) -> tuple[str, np.ndarray]:
     """The kind of the labels, and the labels as an array that sorts by time."""
@@ -31,10 +33,8 @@ def keys_of(index: pd.Index) -> tuple[str, np.ndarray]:
         except ValueError:  # Such as 2024-W07. With one width, these sort as text.
             if len(widths := index.str.len().unique()) == 1:
                 return f"text of {widths[0]} characters", index.to_numpy(str)
-    elif index.inferred_type == "string" and index.str.fullmatch(r"Q\d\W*\d{4}").all():
-        return keys_of(index.str[-4:] + index.str[:2])
-    elif index.inferred_type == "string" and index.str.fullmatch(r"EW\d{4}\W?\d\d").all():
-        return keys_of(index.str[2:6] + "EW" + index.str[-2:])
+    elif index.inferred_type == "string" and index.str.fullmatch(_YEAR_SECOND).all():
+        return keys_of(index.str.replace(_YEAR_SECOND, r"\2\1\3", regex=True))
     if isinstance(index, pd.DatetimeIndex):
         if index.tz is not None:
             return "dates with a time zone", index.tz_convert(None).to_numpy()

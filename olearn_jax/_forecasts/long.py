@@ -9,7 +9,7 @@ import pandas as pd
 
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts.columns import counters, is_point_forecast, require_one_step
-from olearn_jax._forecasts.frames import as_forecasts, as_numbers, require_columns, shown
+from olearn_jax._forecasts.frames import as_forecasts, as_numbers, named, require_columns, shown
 from olearn_jax._forecasts.labels import as_ids, issued_and_known, require_common_time, ticks_of
 from olearn_jax._forecasts.rows import EARLIEST, LATEST, NONE, Outcomes, Rows, joined
 from olearn_jax._forecasts.run import Call
@@ -44,19 +44,19 @@ def lay_out(
     # A later call may lack the target, but its outcomes must not pass for a new expert.
     first_target = (earlier and earlier.clock.get("target")) or str(names.target)
     targets = first_target.casefold(), str(names.target).casefold()
-    has_outcomes = any(str(x).casefold() in targets for x in require_columns("table", given, {}))
-    needs_target = outcomes is None and (earlier is None or has_outcomes)
-    needed = names._asdict() | {"time": [names.time], "target": [names.target] * needs_target}
-    table, index = require_columns("table", given, needed), given.index
-    cutoffs = [x for x in (*table, *index.names) if str(x).lower() == "cutoff" and x != names.time]
+    table, index = require_columns("table", given), given.index
+    has_outcomes = any(str(x).casefold() in targets for x in table)
+    target = [names.target] if outcomes is None and (earlier is None or has_outcomes) else []
+    require_columns("table", table, **names._asdict() | {"time": [names.time], "target": target})
+    cutoffs = [x for x in table if str(x).lower() == "cutoff" and x != names.time]
     names = names._replace(issued=names.issued or cutoffs[:1])
-    levels = [x for x in index.names if x is not None and x not in table]
-    table = require_columns("table", table.set_axis(index), {"": levels})
     if table.empty and earlier is None:
         raise ValueError("table has no rows")
     if earlier is not None:
         require_same(EARLIER, "layout", earlier.settings["layout"], "long")
-    columns = names.experts or _experts_in(table, levels, names, tau, earlier)
+    issues = table[names.issued[0]] if names.issued else None
+    former = earlier.experts if earlier else []
+    columns = names.experts or _experts_in(given, issues, names, tau, former)
     whole, forecasts = table, table[columns]
     if names.model:
         is_first, forecasts = _by_model(table, forecasts, names)
@@ -77,7 +77,7 @@ def lay_out(
     is_same = np.all([np.diff(x[order]) == 0 for x in (own, issued, time)], 0)
     for row in order[np.flatnonzero(is_same)[:1]]:
         raise ValueError(
-            f"table has two rows for {_named(table.iloc[row], names.of_row)}; name the column that "
+            f"table has two rows for {named(table[names.of_row].iloc[row])}; name the column that "
             "tells them apart in model= (--model) if it names the model, or else in series= "
             "(--series) or issued= (--issued)"
         )
@@ -90,7 +90,7 @@ def lay_out(
     # A row with no forecast may be one for a day to come, and so stays new.
     at, values = order[forecasts.notna().any(axis=1).to_numpy()[order]], truth.at(own, time)
     columns = as_forecasts(forecasts.iloc[:0]).columns
-    experts, places = joined(earlier.experts if earlier else [], map(str, columns))
+    experts, places = joined(former, map(str, columns))
     advice = np.full((len(at), len(experts)), np.nan)
     for column, place in enumerate(places):  # One at a time, so that no second copy is held.
         advice[:, place] = as_forecasts(forecasts.iloc[:, [column]]).to_numpy()[at, 0]
@@ -108,10 +108,9 @@ def lay_out(
         present=present,
         rows=rows,
         is_new=is_new[at],
-        labels=pd.Index(table[names.time]),
-        places=at,
+        labels=pd.Index(table[names.time])[at],
         targets=[names.target],
-        are_chosen=bool(names.experts),
+        sure=experts if names.experts else former,
         outcomes=truth if earlier else None,
         deadlines=np.stack([settled, np.full_like(settled, LATEST)]),
         settings={"layout": "long", **timing},
@@ -126,11 +125,9 @@ def lay_out(
 
 
 def _experts_in(
-    table: pd.DataFrame, levels: list, names: Names, tau: float, earlier: SavedRun | None
+    table: pd.DataFrame, issues: pd.Series, names: Names, tau: float, known: list[str]
 ) -> list:
-    issues = table[names.issued[0]] if names.issued else None
-    taken = [*levels, names.target, *names.of_row, *names.model]
-    table = table.drop(columns=taken, errors="ignore")
+    table = table.drop(columns=[names.target, *names.of_row, *names.model], errors="ignore")
     for name, column in table.items():
         is_numeric = column.dtype.kind in "iuf" or not column.count()
         if not (is_numeric or column.astype(object).map(pd.api.types.is_number).any()):
@@ -140,7 +137,7 @@ def _experts_in(
             )
     spelt = {str(name) for name in table}
     table = table[[x for x in table.columns.unique() if is_point_forecast(str(x), spelt, tau)]]
-    found = table.columns.drop(counters(table, earlier.experts if earlier else [], issues)).unique()
+    found = table.columns.drop(counters(table, known, issues)).unique()
     if found.empty:
         raise ValueError("no column holds point forecasts; list the columns to combine in experts=")
     return list(found)
@@ -153,7 +150,7 @@ def _by_model(
     if values.shape[1] != 1:
         raise ValueError("with a row for each model, name one column of forecasts in experts=")
     for row in np.flatnonzero(table.duplicated(keys := names.of_row + names.model))[:1]:
-        raise ValueError(f"table has two rows for {_named(table.iloc[row], keys)}")
+        raise ValueError(f"table has two rows for {named(table[keys].iloc[row])}")
     groups = table.groupby(names.of_row, sort=False, observed=True, dropna=False).ngroup()
     codes, models = _series_of("table", table, names.model)
     forecasts = as_forecasts(values).iloc[:, 0].set_axis([groups, codes]).unstack()
@@ -204,7 +201,7 @@ def _outcomes_in(table: pd.DataFrame, names: Names, ids: np.ndarray, time: np.nd
     for row in known.index[known.duplicated(["ids", "time"])][:1]:
         first, second, *_ = known["y"][(known["ids"] == ids[row]) & (known["time"] == time[row])]
         raise ValueError(
-            f"{_named(table.iloc[row], [*names.series, names.time])} has two outcomes, {first:g} "
+            f"{named(table[[*names.series, names.time]].iloc[row])} has two outcomes, {first:g} "
             f"and {second:g}; give one, or name more columns in series="
         )
     return Outcomes(*(known[name].to_numpy() for name in known))
@@ -214,10 +211,9 @@ def _second_table(
     given: pd.DataFrame, names: Names, ids: list[list[str]], kind: str, wanted: np.ndarray
 ) -> Outcomes:
     """`ids` has each series' columns as text. Outcomes may lack some, such as the horizon."""
-    needed: dict[str, list] = {"time": [names.time], "target": [names.target]}
-    require_columns("outcomes", given, needed)
-    shared = [x for x in names.series if x in (*given, *given.index.names)] or names.series
-    table = require_columns("outcomes", given, needed | {"series": shared})
+    table = require_columns("outcomes", given, time=[names.time], target=[names.target])
+    shared = [x for x in names.series if x in table] or names.series
+    require_columns("outcomes", table, series=shared)
     if table.empty:
         return Outcomes(np.zeros(0, int), np.zeros(0, np.int64), np.zeros(0))
     other, time = ticks_of(f"{shown(names.time)} of outcomes", pd.Index(table[names.time]))
@@ -244,7 +240,3 @@ def _second_table(
 
 def _as_text(label: Hashable) -> str:
     return shown(label, quotes=False)
-
-
-def _named(row: pd.Series, columns: list) -> str:
-    return ", ".join(f"{name} {shown(row[name])}" for name in columns)

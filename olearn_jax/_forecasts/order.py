@@ -36,7 +36,8 @@ def time_levels(index: pd.Index) -> list[pd.Index]:
             "and give it as issued= (--issued), or use combine_long"
         )
     first, *_ = dated or [n for n, level in enumerate(levels) if _readings(level)[0]] or [0]
-    return [levels[first], *filter(_is_finer, levels[first + 1 :])]
+    is_finer = [_FINER_NAME.search(str(x.name)) or _FINER_VALUE.search(str(x[0])) for x in levels]
+    return [x for n, x in enumerate(levels) if n == first or (n > first and is_finer[n])]
 
 
 def require_order(levels: list[pd.Index], index: pd.Index) -> None:
@@ -76,10 +77,6 @@ def _turns(keys: list[np.ndarray], has_year: bool, is_clock: bool) -> list[np.nd
         return []
     comes_round = high == 99 or (not has_year and (len(keys) == 1 or is_day or is_clock))
     return [np.append(0, (comes_round & (steps <= 0.8 * (low - high))).cumsum())]
-
-
-def _is_finer(level: pd.Index) -> bool:
-    return bool(_FINER_NAME.search(str(level.name)) or _FINER_VALUE.search(str(level[0])))
 
 
 def _readings(labels: pd.Index) -> list[list[np.ndarray]]:

@@ -83,9 +83,8 @@ class Player:
             self.states = np.vstack([packed, self.states])
 
     def _play(self) -> Played:
-        self.events, event_after = self._events()
         held, carried, *kept = self._to_keep()
-        self.kept, count = event_after(*kept), len(self.schedule.last)
+        (self.events, self.kept), count = self._events(*kept), len(self.schedule.last)
         self.to_save = np.pad(self.states[carried], [(len(self.kept), 0), (0, 0)])
 
         # The size is part of the program, so it does not depend on the number of rows.
@@ -125,8 +124,8 @@ class Player:
         begins = np.append(first + np.flatnonzero(self.events.begins[first:end]), end)
         return begins[begins.searchsorted(np.linspace(first, end, parts + 1))]
 
-    def _events(self) -> tuple[_Events, Callable[[np.ndarray, np.ndarray], np.ndarray]]:
-        """Also returns the function from series and the numbers of their states to those events."""
+    def _events(self, kept_series: np.ndarray, kept: np.ndarray) -> tuple[_Events, np.ndarray]:
+        """Also returns the events that leave the states which are kept, given by their numbers."""
         schedule, everyone = self.schedule, np.arange(len(self.schedule.last))
         learnt, is_asked = schedule.learnt, (schedule.sources != NONE) & self.forecasts
         is_asked[learnt] = False
@@ -140,17 +139,11 @@ class Player:
         earlier = np.concatenate([self.firsts % len(self.states), schedule.held[learnt]])
         starts = np.append(0, (schedule.last + 1).cumsum())
         order = np.argsort(starts[series] + leaves, kind="stable")
-        made = np.flatnonzero(order < makers)
-
-        def event_after(series: np.ndarray, steps: np.ndarray) -> np.ndarray:
-            return made[starts[series] + steps]
-
-        series, row, source = series[order], row[order], source[order].clip(0)
-        begins, earlier = order < len(everyone), padded(earlier, NONE, len(order))[order]
-        learns = (order < makers) & ~begins
-        return _Events(
-            series, row, learns, begins, event_after(series, source), earlier
-        ), event_after
+        made, begins = np.flatnonzero(order < makers), order < len(everyone)
+        source, earlier = made[starts[series] + source.clip(0)], padded(earlier, NONE, len(order))
+        series, row, source, earlier = (x[order] for x in (series, row, source, earlier))
+        events = _Events(series, row, (order < makers) & ~begins, begins, source, earlier)
+        return events, made[starts[kept_series] + kept]
 
     def _was_late(self) -> np.ndarray:
         schedule, series = self.schedule, self.rows.series[self.schedule.learnt]

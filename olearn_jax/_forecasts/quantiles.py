@@ -1,6 +1,5 @@
 """`combine_quantiles` and its result."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 
 import pandas as pd
@@ -43,13 +42,9 @@ def combine_quantiles(
     """
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     how = Reading(target, time, issued, horizon_length, lag, exclude, check_gap_marks)
-    hub = read_hub(model_output, oracle_output, how)
-    values, weights = combined_quantiles(hub)
-    weights.index = hub.task_labels.loc[weights.index].set_index(hub.labels).index
-    return CombinedQuantiles(hub.cells.assign(**{VALUE: values}), weights, hub)
+    return CombinedQuantiles(read_hub(model_output, oracle_output, how))
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class CombinedQuantiles:
     """The result of `combine_quantiles`.
 
@@ -58,9 +53,11 @@ class CombinedQuantiles:
         weights: For each target and date of issue, each model's weight if all take part.
     """
 
-    predictions: pd.DataFrame
-    weights: pd.DataFrame
-    _hub: Hub
+    def __init__(self, hub: Hub) -> None:
+        values, weights = combined_quantiles(hub)
+        self._hub, self.predictions = hub, hub.cells.assign(**{VALUE: values})
+        labels = hub.task_labels.loc[weights.index].set_index(hub.labels).index
+        self.weights = weights.set_axis(labels)
 
     def summary(self, by: Hashable | Sequence[Hashable] | None = None) -> pd.DataFrame:
         """The scores of the combination, beside those of the models' mean and median.
@@ -78,20 +75,17 @@ class CombinedQuantiles:
             usual = cells.filter([*self._hub.labels[:-1], "horizon"])
             by = [x for x in usual if cells[x].nunique() > 1]
         names = list(by) if isinstance(by, list | tuple) else [by]
-        require_columns("model_output", cells, {"by": names})
+        require_columns("model_output", cells, by=names)
         scores = scores_by_task(self._hub, self.predictions[VALUE].to_numpy())
         if scores.empty:
             raise ValueError("no forecast has an outcome, so there is nothing to compare")
-        keys = [cells.loc[scores.index, name] for name in names] or [0 * scores.index]
-        groups = scores.groupby(keys, dropna=False, observed=True)
-        means, tables = groups.mean(), {}
-        for name in means["wis"]:
-            own = means.xs(name, axis=1, level=1).copy()
-            own.insert(0, "tasks", groups.size())
-            own.insert(2, "relative_wis", own["wis"] / means["wis", "median"])
-            tables[name] = own
-        found = pd.concat(tables, axis=1, names=["forecast", None]).stack(0, future_stack=True)
-        return found if names else found.droplevel(0)
+        scores = scores.reset_index("forecast").join(cells[names])
+        groups = scores.groupby([*names, "forecast"], dropna=False, observed=True)
+        found = groups.mean()
+        medians = found["wis"][found.index.get_level_values("forecast") == "median"]
+        found.insert(0, "tasks", groups.size())
+        found.insert(2, "relative_wis", found["wis"] / medians.to_numpy().repeat(3))
+        return found
 
     def __repr__(self) -> str:
         return f"CombinedQuantiles(rows={len(self.predictions)}, models={self.weights.shape[1]})"

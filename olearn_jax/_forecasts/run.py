@@ -36,10 +36,9 @@ class Call(NamedTuple):
     present: np.ndarray  # For each series and expert, whether this call's table has it.
     rows: Rows
     is_new: np.ndarray  # For each of those, whether it comes after the earlier run's.
-    labels: pd.Index  # Of the table's rows.
-    places: np.ndarray  # For each of `rows`, its row of the table.
+    labels: pd.Index  # And its label in the table.
     targets: list[Hashable]  # The names that the outcomes may have among the forecasts.
-    are_chosen: bool  # Whether the caller listed the experts.
+    sure: list[str]  # The experts that the caller listed, or else those of the earlier run.
     outcomes: Outcomes | None  # For the rows of an earlier run.
     deadlines: np.ndarray  # For `Schedule`. All series may share them.
     settings: dict[str, object]
@@ -91,8 +90,8 @@ class Run:
         self.described["shares_intervals"] = earlier.settings["shares_intervals"]
         present = [call.series[n] for n in np.flatnonzero(self.is_present)]
         self.described = agreed(earlier.settings, self.described, present)
-        require_seen(earlier, call.rows, is_new, lambda row: call.labels[call.places[row]])
-        self.call = call._replace(rows=call.rows.take(is_new), places=call.places[is_new])
+        require_seen(earlier, call.rows, is_new, call.labels)
+        self.call = call._replace(rows=call.rows.take(is_new), labels=call.labels[is_new])
         old, self._past = with_outcomes(earlier, call.outcomes, len(call.experts))
         self.rows = Rows(*map(np.concatenate, zip(old, self.call.rows, strict=True)))
         self.old = len(old.series)
@@ -119,7 +118,7 @@ class Run:
     def labels(self, rows: np.ndarray) -> list[str]:
         """For rows in rising order."""
         old = [] if self.earlier is None else self.earlier.kept.labels[rows[rows < self.old]]
-        new = self.call.labels[self.call.places[rows[rows >= self.old] - self.old]]
+        new = self.call.labels[rows[rows >= self.old] - self.old]
         return [x.decode() for x in old] + [shown(x, quotes=False) for x in new]
 
     def scores(self, rows: np.ndarray) -> Totals:
@@ -238,9 +237,7 @@ class Run:
         elif self.settings.check_gap_marks:
             earlier = self.earlier.rows if self.earlier else None
             refuse_gap_marks(rows, earlier, self.call.experts, self._name_row)
-        call, known = self.call, self.earlier.experts if self.earlier else []
-        sure = call.experts if call.are_chosen else known
-        require_forecasts(rows, call.experts, call.targets, sure)
+        require_forecasts(rows, self.call.experts, self.call.targets, self.call.sure)
         if "awake" not in first.learner.reads and (self.call.rows.awake() != 1).any():
             raise ValueError(
                 "some experts are asleep or missing, which this learner cannot handle; give an "

@@ -99,8 +99,5 @@ def losses_of(loss: LossFunction, forecasts: np.ndarray, outcomes: np.ndarray) -
 
 @compiled
 def _losses(loss: LossFunction, forecasts: jax.Array, outcomes: jax.Array) -> jax.Array:
-    def one(forecast: jax.Array, outcome: jax.Array) -> jax.Array:
-        advice, outcome = for_loss(loss, forecast[None], outcome)
-        return loss(advice[0], outcome)
-
-    return jax.vmap(one)(forecasts, outcomes)
+    advice, outcomes = for_loss(loss, forecasts[:, None], outcomes)
+    return jax.vmap(loss)(advice[:, 0], outcomes)

@@ -76,8 +76,11 @@ class Settings:
 
     def described(self, forecasters: dict) -> dict[str, object]:
         losses = {name: describe(x.loss) for name, x in forecasters.items()}
-        own = {k: x.loss for k, x in forecasters.items() if holds_users_code(x.loss)}
-        values = {k: _values_of(x) for k, x in own.items() if not is_on_probabilities(x)}
+        values = {  # A user's loss may be edited, or be another lambda, and keep its name.
+            name: [f"{v + 0.0:.6g}" for v in losses_of(x.loss, _PAIRS[:, :1], _PAIRS[:, 1]).flat]
+            for name, x in forecasters.items()
+            if holds_users_code(x.loss) and not is_on_probabilities(x.loss)
+        }
         return {
             "learner": "default" if self.learner is None else describe(self.learner),
             "loss": losses.get(None, {"by series": losses}),
@@ -85,11 +88,6 @@ class Settings:
             "bias": self.bias,
             "seed": self.seed,
         } | ({_LOSS_VALUES: values.get(None, {"by series": values})} if values else {})
-
-
-def _values_of(loss: LossFunction) -> list[str]:
-    """A user's loss may be edited, or be another lambda, and keep its name."""
-    return [f"{x + 0.0:.6g}" for x in losses_of(loss, _PAIRS[:, :1], _PAIRS[:, 1]).flat]
 
 
 def agreed(saved: dict[str, Any], given: dict[str, Any], series: Sequence[str]) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def _interval_scores(values: pd.DataFrame, outcomes: pd.Series) -> pd.DataFrame:
 
 
 def scores_by_task(hub: Hub, combined: np.ndarray) -> pd.DataFrame:
-    """On the latest outcomes, with the columns (score, forecast)."""
+    """On the latest outcomes, with a row for each (task, forecast)."""
     outcomes = hub.versions.groupby("task")[VALUE].last()
     values = pd.DataFrame({"combination": combined}, hub.values.index)
     values = values.assign(mean=hub.values.mean(axis=1), median=hub.values.median(axis=1))
@@ -84,4 +84,4 @@ def scores_by_task(hub: Hub, combined: np.ndarray) -> pd.DataFrame:
         if {*ends} <= {*values.index.unique("level")}:
             low, high = (errors.xs(end, level="level") for end in ends)
             found[f"coverage_{percent}"] = low.ge(0).astype(float) * high.le(0).astype(float)
-    return pd.concat(found, axis=1)
+    return pd.concat(found, axis=1, names=[None, "forecast"]).stack(future_stack=True)

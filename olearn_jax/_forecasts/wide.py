@@ -7,10 +7,10 @@ import pandas as pd
 
 from olearn_jax._engine.saving import require_same
 from olearn_jax._forecasts import frames
-from olearn_jax._forecasts.classes import as_classes
 from olearn_jax._forecasts.columns import counters, describes_model
 from olearn_jax._forecasts.frames import Table, matched, shown
 from olearn_jax._forecasts.labels import keys_of, require_common_time, rising_keys
+from olearn_jax._forecasts.probabilities import as_classes
 from olearn_jax._forecasts.rows import NONE, Outcomes, Rows, joined
 from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, Clock, SavedRun
@@ -31,7 +31,8 @@ def lay_out(
     table = _experts_in(frames.as_frame("forecasts", forecasts), chosen, earlier)
     if isinstance(settings.loss, Mapping) and table.columns.nlevels == 1:
         table = pd.concat(dict.fromkeys(settings.loss, table), axis=1)
-    index, columns, batch, classes = table.index, table.columns, frames.series_in(table), None
+    index, columns, classes = table.index, table.columns, None
+    batch = columns.unique(0) if columns.nlevels == 2 else None
     for name, each in ("loss", settings.loss), ("delay", timing.delay):
         if isinstance(each, Mapping):
             matched(name, "series", pd.Index(list(each)), index[:0] if batch is None else batch)
@@ -83,10 +84,9 @@ def lay_out(
         present=picked(has_expert, pd.Index(own).get_indexer(series), 0) > 0,
         rows=Rows(*(x.reshape(-1, *x.shape[2:]) for x in parts)),
         is_new=is_new[:seen].ravel(),
-        labels=index,
-        places=np.arange(seen).repeat(len(own)),
+        labels=index[:seen].repeat(len(own)),
         targets=["y", *(x for x in truth if isinstance(x, str)), *called],
-        are_chosen=bool(chosen),
+        sure=experts if chosen else earlier.experts if earlier else [],
         outcomes=late,
         deadlines=deadlines,
         settings=described | timing.described(index),

@@ -62,6 +62,10 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", re.sub("[\u2010\u2011]", "-", seen)).split())
 
 
+def name_key(name: str) -> str:
+    return plain(name).casefold()
+
+
 def quoted(cell: object) -> str:
     """A user's text for a message: short, and with control characters spelt out."""
     text = str(cell)

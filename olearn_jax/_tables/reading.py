@@ -47,7 +47,7 @@ def read_table(
     target: str | None = None,
     **extent: Any,
 ) -> Table:
-    """Read a CSV, TSV, Parquet, Excel or NumPy file of at most 32 GB and 2 billion cells.
+    """Read a CSV, TSV, Parquet, Arrow, Excel or NumPy file of at most 32 GB and 2 billion cells.
 
     Each keyword is the flag of the same name, and `extent` has those of `Extent`. What is not given
     is settled from the file. Any fault is a ValueError with the file, the cell and the flag for it.

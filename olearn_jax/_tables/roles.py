@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from olearn_jax._tables.cells import listed, plain, quoted
+from olearn_jax._tables.cells import listed, name_key, quoted
 from olearn_jax._tables.sample import Sample
 
 _SERIES_NAME = re.compile(r"(.*[_ .])?id|series|item|sku|store|station|site|location|region", re.I)
@@ -73,24 +73,18 @@ def _refuse_long(sample: Sample, index: list[int], ids: list[int]) -> None:
             )
 
 
-def _find(names: list[str], wanted: str, flag: str) -> int:
-    """The column of this name, in any letter case. One with no name goes by "column 3"."""
-    names = [name or f"column {column + 1}" for column, name in enumerate(names)]
-    matches = [wanted] if wanted in names else [x for x in names if _key(x) == _key(wanted)]
-    if len(matches) > 1:
-        raise ValueError(f"{flag} {quoted(wanted)} could be {listed(matches)}")
-    if not matches:
-        advice = "; check --separator" if len(names) == 1 else ""
-        raise ValueError(f"{flag} {quoted(wanted)} is none of the columns: {listed(names)}{advice}")
-    return names.index(matches[0])
-
-
-def _key(name: str) -> str:
-    return plain(name).casefold()
-
-
 def _find_all(names: list[str], given: Sequence[str], flag: str) -> list[int]:
-    """The flags for labels take several names as A,B."""
-    if flag in ("--index", KEYS):
-        given = [x for y in given for x in ([y] if _key(y) in map(_key, names) else y.split(","))]
-    return list(dict.fromkeys(_find(names, name.strip(), flag) for name in given))
+    """The columns of these names, in any letter case. One with no name goes by "column 3"."""
+    names, found = [name or f"column {column + 1}" for column, name in enumerate(names)], []
+    if flag in ("--index", KEYS):  # These take several names as A,B.
+        keys = {*map(name_key, names)}
+        given = [x for y in given for x in ([y] if name_key(y) in keys else y.split(","))]
+    for name in map(str.strip, given):
+        matches = [name] if name in names else [x for x in names if name_key(x) == name_key(name)]
+        if len(matches) > 1:
+            raise ValueError(f"{flag} {quoted(name)} could be {listed(matches)}")
+        if not matches:
+            fix = "; check --separator" if len(names) == 1 else ""
+            raise ValueError(f"{flag} {quoted(name)} is none of the columns: {listed(names)}{fix}")
+        found.append(names.index(matches[0]))
+    return list(dict.fromkeys(found))

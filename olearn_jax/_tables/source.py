@@ -1,6 +1,5 @@
 """A file as column names and cells, with the line that each row came from."""
 
-import abc
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,24 +28,23 @@ class Extent(NamedTuple):
     row_names: bool = False
 
 
-class Source(abc.ABC):
+class Source:
     """A table whose columns are known by position, and whose rows by line number."""
 
     unit = "row"
     separator: str | None = None
     advice = ""  # What to add to any message about the file.
 
-    def __init__(self, extent: Extent) -> None:
-        self._extent = extent
+    def __init__(self, extent: Extent, rows: Sequence[Row] = ()) -> None:
+        self._extent, self._rows = extent, rows
         filled = (row for row in self._all_rows() if row.cells and row.line not in extent.skip)
         top = list(itertools.islice(filled, SAMPLE_ROWS + abs(extent.header or 0)))
-        self._header_line, self.names, self.notes = find_header(
-            top, extent.header, self.unit, extent.row_names
-        )
+        header = find_header(top, extent.header, self.unit, extent.row_names)
+        self._header_line, self.names, self.notes = header
 
-    @abc.abstractmethod
     def _all_rows(self) -> Iterable[Row]:
         """Every row of the file, without the empty cells at its end."""
+        return self._rows
 
     def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
         """The data by line and column: labels as written, and numbers where that is plain."""

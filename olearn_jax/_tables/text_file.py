@@ -102,9 +102,7 @@ class TextFile(Source):
                     if "\0" in text:  # pandas would end the cell there.
                         raise UnicodeError(f"line {line} holds a zero byte")
                     yield line, text.removeprefix("\ufeff")
-        except LookupError:
-            raise ValueError(f"--encoding {quoted(self._encoding)} is not known") from None
-        except UnicodeError as error:
+        except (LookupError, UnicodeError) as error:
             reason = getattr(error, "reason", error)
             raise ValueError(
                 f"it is not text in the encoding {self._encoding} ({reason}); give the one it was "

@@ -1,6 +1,5 @@
-"""Opening a file by its suffix, and the kinds whose cells have types: Excel, Parquet, NumPy."""
+"""Opening a file by its suffix, and the kinds whose cells have types, such as Excel and Parquet."""
 
-import importlib
 import io
 import re
 import zipfile
@@ -8,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from numbers import Real
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,9 +16,7 @@ from olearn_jax._tables.header import Row, trimmed
 from olearn_jax._tables.source import MOST_BYTES, MOST_CELLS, Extent, Source, require_at_most
 from olearn_jax._tables.text_file import TextFile
 
-if TYPE_CHECKING:
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet as Sheet
-
+_COLUMNAR = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 _OTHER_FORMATS = re.compile(r"\.(xls|xlsb|ods|numbers|json|npz|pkl|zip|gz|bz2|xz|zst)")
 
 
@@ -35,50 +30,59 @@ def open_table(path: Path, extent: Extent) -> Source:
             f"{suffix} files cannot be read; save it as .csv, .xlsx or .parquet. If it is only "
             "named so and holds text, give its --separator, such as tab"
         )
-    if suffix in (".xlsx", ".xlsm"):
-        return Workbook(path, extent)
-    if extent.sheet is not None:
+    is_workbook = suffix in (".xlsx", ".xlsm")
+    if extent.sheet is not None and not is_workbook:
         raise ValueError("--sheet is for Excel workbooks, and this is not one")
-    if suffix in (".parquet", ".pq", ".arrow", ".feather"):
-        return FrameFile(_read_columns(path, "parquet" if "p" in suffix else "arrow"), extent)
+    try:
+        if suffix in _COLUMNAR:
+            return FrameFile(_read_columns(path, _COLUMNAR[suffix]), extent)
+        if is_workbook:
+            return _open_sheet(path, extent)
+    except ImportError:
+        extra = "excel" if is_workbook else "parquet"
+        raise ValueError(f"reading it needs an extra: pip install 'olearn-jax[{extra}]'") from None
     return FrameFile(_read_array(path), extent) if suffix == ".npy" else TextFile(path, extent)
 
 
-class Workbook(Source):
-    """One sheet of an Excel file. pandas' own reader would turn #DIV/0! into a missing value."""
+def _open_sheet(path: Path, extent: Extent) -> Source:
+    """pandas' own reader would turn #DIV/0! into a missing value."""
+    from openpyxl import load_workbook
 
-    def __init__(self, path: Path, extent: Extent):
-        load, content = _extra("openpyxl", "excel").load_workbook, io.BytesIO(path.read_bytes())
-        try:
-            size = sum(part.file_size for part in zipfile.ZipFile(content).infolist())
-            require_at_most(size, MOST_BYTES, "bytes")
-            values, formulas = (load(content, read_only=True, data_only=x) for x in (True, False))
-        except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError) as error:
-            raise ValueError(
-                f"it is not an Excel workbook, or a part of it is malformed ({error}); open it and "
-                "save it again, or save it as .csv"
-            ) from None
-        titles = [page.title for page in values.worksheets]
-        known = {str(number): title for number, title in enumerate(titles, 1)}
-        known |= {title.strip().casefold(): title for title in titles}
-        title = titles[0] if extent.sheet is None else known.get(extent.sheet.strip().casefold())
-        if title is None:
-            raise ValueError(f"--sheet {quoted(extent.sheet)} is none of {listed(titles)}")
-        self._rows = [Row(*x) for x in enumerate(_cells(values[title], formulas[title]), 1)]
-        choice = f"the sheet {quoted(title)}; --sheet takes {listed(titles)}"
-        self.advice = f". This is {choice}" * (len(titles) > 1)
-        try:
-            super().__init__(extent)
-        except ValueError as error:
-            raise ValueError(f"{error}{self.advice}") from None
-        self.notes[:0] = [f"Read {choice}"] * (len(titles) > 1)
-
-    def _all_rows(self) -> list[Row]:
-        return self._rows
+    content = io.BytesIO(path.read_bytes())
+    try:
+        size = sum(part.file_size for part in zipfile.ZipFile(content).infolist())
+        require_at_most(size, MOST_BYTES, "bytes")
+        books = [load_workbook(content, read_only=True, data_only=x) for x in (True, False)]
+    except (zipfile.BadZipFile, KeyError, SyntaxError, TypeError) as error:
+        raise ValueError(
+            f"it is not an Excel workbook, or a part of it is malformed ({error}); open it and "
+            "save it again, or save it as .csv"
+        ) from None
+    titles = [page.title for page in books[0].worksheets]
+    known = {str(number): title for number, title in enumerate(titles, 1)}
+    known |= {title.strip().casefold(): title for title in titles}
+    title = titles[0] if extent.sheet is None else known.get(extent.sheet.strip().casefold())
+    if title is None:
+        raise ValueError(f"--sheet {quoted(extent.sheet)} is none of {listed(titles)}")
+    rows, (values, formulas) = list[Row](), (book[title] for book in books)
+    for page in values, formulas:
+        page.reset_dimensions()  # Some programs record them wrongly.
+    for line, (cells, written) in enumerate(zip(values.rows, formulas.values, strict=True), 1):
+        pairs = zip(cells, written, strict=True)  # A formula that was never computed is no gap.
+        shown = (text if x.value is None and x.data_type == "n" else x.value for x, text in pairs)
+        rows.append(Row(line, trimmed([_plain(cell) for cell in shown])))
+    choice = f"the sheet {quoted(title)}; --sheet takes {listed(titles)}"
+    advice = f". This is {choice}" * (len(titles) > 1)
+    try:
+        source = Source(extent, rows)
+    except ValueError as error:
+        raise ValueError(f"{error}{advice}") from None
+    source.advice, source.notes[:0] = advice, [f"Read {choice}"] * bool(advice)
+    return source
 
 
 class FrameFile(Source):
-    """A Parquet file or a NumPy array, whose columns have types."""
+    """A Parquet or Arrow file or a NumPy array, whose columns have types."""
 
     def __init__(self, frame: pd.DataFrame, extent: Extent):
         if frame.index.name is not None or not isinstance(frame.index, pd.RangeIndex):
@@ -106,7 +110,9 @@ class FrameFile(Source):
 
 
 def _read_columns(path: Path, kind: str) -> pd.DataFrame:
-    table = _extra("pyarrow.dataset", "parquet").dataset(path, format=kind)
+    from pyarrow.dataset import dataset
+
+    table = dataset(path, format=kind)
     require_at_most(table.count_rows() * len(table.schema), MOST_CELLS, "cells")
     return table.to_table().to_pandas()
 
@@ -117,23 +123,6 @@ def _read_array(path: Path) -> pd.DataFrame:
         raise ValueError(f"it holds {array.dtype} of shape {array.shape}, not a table of numbers")
     require_at_most(array.size, MOST_CELLS, "cells")
     return pd.DataFrame(np.array(array, float)).rename(columns=lambda n: f"column {n + 1}")
-
-
-def _extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ValueError(f"reading it needs an extra: pip install 'olearn-jax[{extra}]'") from None
-
-
-def _cells(values: "Sheet", formulas: "Sheet") -> Iterator[list[object]]:
-    """Each row's values. A formula that was never computed stays text, and so is no gap."""
-    for page in values, formulas:
-        page.reset_dimensions()  # Some programs record them wrongly.
-    for cells, written in zip(values.rows, formulas.values, strict=True):
-        pairs = zip(cells, written, strict=True)
-        shown = (text if x.value is None and x.data_type == "n" else x.value for x, text in pairs)
-        yield trimmed([_plain(cell) for cell in shown])
 
 
 def _plain(cell: object) -> object:

@@ -16,10 +16,10 @@ _SIGNED_NUMBER = re.compile(r"[+-](([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|
 def write_csv(frame: "pd.DataFrame", path: os.PathLike | TextIO, *, index: bool = True) -> None:
     """Write UTF-8 with every digit. Text that a spreadsheet would run gets a leading apostrophe."""
     frame = frame.copy(deep=False)
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "O":
-            frame.isetitem(position, frame.iloc[:, position].map(as_text))
-    frame.index, frame.columns = _labels_as_text(frame.index), _labels_as_text(frame.columns)
+    for position in (n for n, dtype in enumerate(frame.dtypes) if dtype.kind == "O"):
+        frame.isetitem(position, frame.iloc[:, position].map(as_text))
+    frame = frame.rename(index=as_text if frame.index.dtype.kind == "O" else None, columns=as_text)
+    frame = frame.rename_axis(index=as_text, columns=as_text)
     frame.to_csv(path, index=index, lineterminator=LINE_END)
 
 
@@ -37,11 +37,3 @@ def plot_label(name: object) -> str:
 def as_text(value: object) -> object:
     runs = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value)
     return f"'{value}" if runs else value
-
-
-def _labels_as_text(labels: "pd.Index") -> "pd.Index":
-    if hasattr(labels, "levels"):
-        labels = labels.map(lambda parts: tuple(map(as_text, parts))) if len(labels) else labels
-    elif labels.dtype.kind == "O":
-        labels = labels.map(as_text)
-    return labels.set_names([as_text(name) for name in labels.names])
