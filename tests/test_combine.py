@@ -218,7 +218,7 @@ def test_a_batch_equals_its_series():
         (lambda f, y: {"forecasts": f[["a", "a"]]}, "repeats the column 'a'"),
         (lambda f, y: {"forecasts": f[:0], "outcomes": y[:0]}, "no rows"),
         (lambda f, y: {"awake": f[["a", "b"]].notna()}, "awake lacks the column 'c'"),
-        (lambda f, y: {"awake": f.notna() * 2}, r"awake has 2.0 .* not in \[0, 1\]"),
+        (lambda f, y: {"awake": f.notna() * 2}, r"awake has 2 .* not in \[0, 1\]"),
         (lambda f, y: {"awake": f * NAN}, "needs a level"),
         (lambda f, y: {"delay": -1}, "delay"),
         (lambda f, y: {"loss": lambda p, x: (p - 99) ** 0.5}, r"NaN on round 1 \(row 2024-01-01"),

@@ -130,7 +130,7 @@ def combine(
     settings["check_gap_marks"] = checks_gap_marks(spelling.get("na"))
     with in_flags():
         if series or model:
-            _refuse(command, "--series" if series else "--model", _NOT_FOR_LONG)
+            options.refuse(command, "--series" if series else "--model", _NOT_FOR_LONG, _INSTEAD)
             combined = ol.combine_long(**tables.long(series, model), **settings)
         else:
             given = tables.wide(awake, classes, is_timed=bool(delay or block))
@@ -151,9 +151,3 @@ def combine(
     # Last, so that after any failure the same command does the same work again.
     if state is not None:
         combined.save(state)
-
-
-def _refuse(command: Context, layout: str, names: tuple[str, ...]) -> None:
-    for name in names:
-        if getattr(command.get_parameter_source(name), "name", "") == "COMMANDLINE":
-            raise ValueError(f"--{name} does not go with {layout}{_INSTEAD.get(name, '')}")

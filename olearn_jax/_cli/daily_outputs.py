@@ -9,7 +9,7 @@ from olearn_jax._cli.options import Format
 from olearn_jax._cli.outputs import COMBINE, Outputs
 from olearn_jax._cli.terminal import say
 from olearn_jax._core.storage import replacing
-from olearn_jax._tables.source import Extent
+from olearn_jax._tables.source import Flags
 from olearn_jax._tables.text_file import TextFile
 
 
@@ -64,6 +64,6 @@ def _is_resaved(table: Path, issued: Path) -> bool:
 
 
 def _shape(path: Path) -> tuple[int, int]:
-    file = TextFile(path, Extent("latin-1", header=0))  # Any bytes will do for counting.
+    file = TextFile(path, Flags("latin-1", header=0))  # Any bytes will do for counting.
     widths = [len(row.cells) for row in file.rows()]
     return len(widths), max(widths)

@@ -9,15 +9,11 @@ import pandas as pd
 from olearn_jax._cli.table_checks import refuse_hidden_issues, refuse_row_per_model
 from olearn_jax._cli.terminal import say
 from olearn_jax._tables.cells import is_missing, listed, name_key, quoted
-from olearn_jax._tables.reading import Layout, Table, read_table
+from olearn_jax._tables.reading import Table, read_table
+from olearn_jax._tables.roles import Layout
 from olearn_jax._tables.sample import Sample
-from olearn_jax._tables.source import Extent
+from olearn_jax._tables.source import Flags
 from olearn_jax._tables.typed_files import open_table
-
-_HAS_CUTOFFS = (
-    "the column 'cutoff' says what each row may use; leave out --delay and --block, or give "
-    "--exclude cutoff"
-)
 
 
 class Tables(NamedTuple):
@@ -25,16 +21,17 @@ class Tables(NamedTuple):
     outcomes: Path | None
     target: str
     issued: str | None
-    spelling: dict[str, Any]
-    """The flags that hold for every file."""
-    places: dict[str, Any]
-    """Those that hold for the first."""
+    spelling: dict[str, Any]  # The flags that hold for every file,
+    places: dict[str, Any]  # and those that hold for the first.
 
     def wide(self, awake: Path | None, classes: str | None, is_timed: bool) -> dict[str, Any]:
         """`is_timed` is whether --delay or --block says what each row may use."""
         text, issued = [self.target] if classes else [], self._issued()
         if issued and is_timed and not self.issued:
-            raise ValueError(_HAS_CUTOFFS)
+            raise ValueError(
+                "the column 'cutoff' says what each row may use; leave out --delay and --block, or "
+                "give --exclude cutoff"
+            )
         read = self._first(Layout(text=[] if self.outcomes else text, times=issued), bool(text))
         second, index = read, read.experts.index
         if self.outcomes is not None:
@@ -118,8 +115,7 @@ def is_labelled(rows: pd.DataFrame | pd.Series) -> bool:
 
 def _top_of(path: Path, flags: dict[str, Any]) -> Sample:
     with contextlib.suppress(OSError, ValueError):  # Reading the table will name the fault.
-        extent = Extent(**{name: x for name, x in flags.items() if name in Extent._fields})
-        return open_table(path, extent).sample()
+        return open_table(path, Flags(**flags)).sample()
     return Sample([], pd.DataFrame())
 
 

@@ -31,7 +31,8 @@ from olearn_jax._forecasts.hub import (
 )
 from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
 from olearn_jax._tables.dates import holds_dates
-from olearn_jax._tables.reading import Layout, read_table
+from olearn_jax._tables.reading import read_table
+from olearn_jax._tables.roles import Layout
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.plots._report import report
 
@@ -48,9 +49,7 @@ _INSTEAD["state"] = "; give the hub's whole history each time"
 
 
 def combine_hub(command: Context, outputs: Outputs) -> None:
-    for name in _REFUSED:
-        if getattr(command.get_parameter_source(name), "name", "") == "COMMANDLINE":
-            raise ValueError(f"--{name} does not go with --quantiles{_INSTEAD.get(name, '')}")
+    options.refuse(command, "--quantiles", _REFUSED, _INSTEAD)
     given, spelling = command.params, options.given(command, options.SPELLING)
     file, outcomes = Path(given["file"]), given["outcomes"]
     if (file / "model-output").is_dir():

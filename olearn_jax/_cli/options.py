@@ -62,3 +62,9 @@ def reading_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
 def given(command: typer.Context, names: Iterable[str]) -> dict[str, Any]:
     return {name: x for name in names if (x := command.params[name]) not in (None, (), [])}
+
+
+def refuse(command: typer.Context, flag: str, names: Iterable[str], cures: dict[str, str]) -> None:
+    for name in names:
+        if getattr(command.get_parameter_source(name), "name", "") == "COMMANDLINE":
+            raise ValueError(f"--{name} does not go with {flag}{cures.get(name, '')}")

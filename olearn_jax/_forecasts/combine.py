@@ -261,7 +261,7 @@ class Combined:
         if names is None or (is_long if pooled is None else pooled):
             return tabulate(Record(self._run, self._view))
         totals = Record(self._run, self._view).by_series
-        records = [Record(self._run, self._view.of_series(x), totals) for x in names]
+        records = [Record(self._run, self._view, n, totals) for n in range(len(names))]
         # A series that has no score yet must not keep the others' from being shown.
         scored = [n for n, x in enumerate(records) if x.totals.rows] or range(len(records))
         return pd.concat([tabulate(records[n]) for n in scored], keys=names[scored])

@@ -1,5 +1,6 @@
 """`combine_long`'s layout: a row for each series, time and issue, and a column for each expert."""
 
+import functools
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from olearn_jax._forecasts.run import Call
 from olearn_jax._forecasts.saved_run import EARLIER, SavedRun
 from olearn_jax._forecasts.view import View
 from olearn_jax._tables.cells import plain
+
+_as_text = functools.partial(shown, quotes=False)
 
 
 class Names(NamedTuple):
@@ -236,7 +239,3 @@ def _second_table(
     require_common_time(time, wanted)
     pairs = pd.Series(partners, name="series").reset_index().merge(pd.DataFrame(found._asdict()))
     return Outcomes(*(pairs[name].to_numpy() for name in ("index", "time", "values")))
-
-
-def _as_text(label: Hashable) -> str:
-    return shown(label, quotes=False)

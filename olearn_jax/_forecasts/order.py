@@ -71,9 +71,9 @@ def _turns(keys: list[np.ndarray], has_year: bool, is_clock: bool) -> list[np.nd
         return []
     steps, low, high = np.diff(key), key.min(), key.max()
     is_day = len(keys) == 2 and low <= 1 and (steps == 0).any()  # Such as 31-Dec, and not Dec-19.
-    rises = steps[steps > 0]
+    rises = np.sort(np.r_[steps[steps > 0], 1.0])
     # A leap may be to an earlier turn, and labels that never rise run backwards.
-    if rises.max() > _LONGEST_STEP * np.median(rises) if len(rises) else not is_day:
+    if rises[-1] > _LONGEST_STEP * rises[(len(rises) - 1) // 2] or not (len(rises) > 1 or is_day):
         return []
     comes_round = high == 99 or (not has_year and (len(keys) == 1 or is_day or is_clock))
     return [np.append(0, (comes_round & (steps <= 0.8 * (low - high))).cumsum())]

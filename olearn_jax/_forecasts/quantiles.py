@@ -79,7 +79,7 @@ class CombinedQuantiles:
         scores = scores_by_task(self._hub, self.predictions[VALUE].to_numpy())
         if scores.empty:
             raise ValueError("no forecast has an outcome, so there is nothing to compare")
-        scores = scores.reset_index("forecast").join(cells[names])
+        scores = scores.reset_index("forecast").rename_axis(None).join(cells[names])
         groups = scores.groupby([*names, "forecast"], dropna=False, observed=True)
         found = groups.mean()
         medians = found["wis"][found.index.get_level_values("forecast") == "median"]

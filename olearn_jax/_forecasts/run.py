@@ -110,10 +110,8 @@ class Run:
 
     def by_loss(self, rows: np.ndarray) -> Iterator[tuple[LossFunction, np.ndarray]]:
         """Some rows, in groups that share a loss."""
-        for number in [0] if None in self.forecasters else np.unique(self.rows.series[rows]):
-            if loss := self.loss_of(number):
-                is_own = (self.rows.series[rows] == number) | (None in self.forecasters)
-                yield loss, rows[is_own]
+        owners = self.rows.series[rows] * (None not in self.forecasters)
+        return ((loss, rows[owners == n]) for n in pd.unique(owners) if (loss := self.loss_of(n)))
 
     def labels(self, rows: np.ndarray) -> list[str]:
         """For rows in rising order."""

@@ -77,13 +77,11 @@ def _as_version_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Arch
     is_open, blank = rows.anyone_awake(), np.full(len(issued), np.nan)
     held = np.where(is_open, count + np.arange(len(issued)), NONE)
     clock = {"rounds": rounds, "label_kind": header["label_kind"], "scores_from": rounds}
-    parts = {
-        "rows": rows._asdict(),
-        "kept": {"labels": np.char.encode(rows.time.astype(str)), "predictions": blank}
-        | {"weights": 0 * rows.levels, "is_open": is_open, "held": held},
-        "states": {name: np.concatenate([x[-1], *x[:-1]]) for name, x in arrays.items()},
-        "past": {"series": rows.series[:0], "time": rows.time[:0], "values": blank[:0]},
-    }
+    kept = {"labels": np.char.encode(rows.time.astype(str)), "predictions": blank}
+    kept |= {"weights": 0 * rows.levels, "is_open": is_open, "held": held}
+    states = {name: np.concatenate([x[-1], *x[:-1]]) for name, x in arrays.items()}
+    past = {"series": rows.series[:0], "time": rows.time[:0], "values": blank[:0]}
+    parts = {"rows": rows._asdict(), "kept": kept, "states": states, "past": past}
     arrays = {f"{part}/{name}": x for part, found in parts.items() for name, x in found.items()}
     arrays["was_late"] = np.ones(count, bool)
     return header | {"settings": settings, "clock": clock}, arrays

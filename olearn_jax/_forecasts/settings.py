@@ -41,17 +41,14 @@ class Settings:
         for name in "gradient", "bias":
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        own = self.learner if isinstance(self.learner, Learner) else None
+        loss = own.game.loss if own is not None and own.feedback == "outcome" else self.loss
+        self.is_on_probabilities = is_on_probabilities(loss)
         if self.is_on_probabilities and (self.bias or self.bounds is not None):
             raise ValueError("bias and bounds are for numbers, and this loss is for probabilities")
         self.limits = (-np.inf, np.inf) if self.bounds is None else _as_limits(self.bounds)
         self.revisable = require_count("revisable", self.revisable, "[0, 1000000000]")
         self.seed = require_count("seed", self.seed, SEEDS)
-
-    @property
-    def is_on_probabilities(self) -> bool:
-        if isinstance(self.learner, Learner) and self.learner.feedback == "outcome":
-            return is_on_probabilities(self.learner.game.loss)
-        return is_on_probabilities(self.loss)
 
     def forecasters(self, experts: list[str], rescales_pools: bool) -> dict[str | None, Forecaster]:
         """By the name of the series, or under None if all share one."""

@@ -1,5 +1,7 @@
 """The record of a run so far, beside baselines and the oracles that know the outcomes."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -18,22 +20,28 @@ Found = tuple[np.ndarray, str]  # Total scores, which are NaN for an oracle that
 
 
 class Record:
-    """Of one series, or of several together. Those include the series that this call lacks."""
+    """Of the series `at` a place in the view, or of all, with those that this call lacks."""
 
-    def __init__(self, run: Run, view: View, by_series: Totals | None = None) -> None:
-        self.run, self.numbers, self.is_pooled = run, view.numbers, view.series is not None
+    def __init__(self, run: Run, view: View, at: int | None = None, totals: Totals | None = None):
+        self.run, self.numbers, columns = run, view.numbers[[at or 0]], view.columns
+        self.is_pooled = view.series is not None and at is None
         if self.is_pooled:
             self.numbers = np.array([n for n in range(len(run.call.series)) if run.loss_of(n)])
-        self.rows = np.flatnonzero(np.isin(run.rows.series, self.numbers))
-        self.by_series = by_series or run.scores(self.rows)
+        elif columns.nlevels == 2:
+            columns = columns[columns.get_level_values(0) == columns.unique(0)[at]]
+        self.by_series = totals or run.scores(self.rows)
         with np.errstate(invalid="ignore"):
             self.totals = Totals(*(x[self.numbers].sum(0) for x in self.by_series))
-        labels, everyone = {str(x): x for x in view.columns.unique(-1)}, pd.Index(run.call.experts)
+        labels, everyone = {str(x): x for x in columns.unique(-1)}, pd.Index(run.call.experts)
         labels |= {x: x for x in everyone[self.totals.rounds > 0] if x not in labels}
-        self.experts = pd.Index(list(labels.values()), name=view.columns.names[-1])
+        self.experts = pd.Index(list(labels.values()), name=columns.names[-1])
         self.places = everyone.get_indexer(list(labels))  # Each one's number in the run.
         # A fixed oracle must play in every round, and so may use only these experts.
         self.without_gaps = self.places[self.totals.rows_awake[self.places] == self.totals.rows]
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.run.rows.series, self.numbers))
 
     def by_expert(self) -> pd.DataFrame:
         totals, run = self.totals, self.run
@@ -62,7 +70,11 @@ class Record:
         note += f" of {len(self.numbers):,} series" * (len(self.numbers) > 1)
         if start := getattr(self.run.earlier, "clock", {}).get("scores_from"):
             note += f", after the first {start:,}"
-        found = {"combination": (paid, note), "mean": (mean, gaps), "best expert": self._expert()}
+        found = {"combination": (paid, note), "mean": (mean, gaps)}
+        found["best expert"] = _NOTHING, (note := self._note_on_gaps())
+        if (best := self.best_expert()) is not None:
+            name = self.experts[self.places == best][0]
+            found["best expert"] = totals.whole[best], f"{name}{', ' + note if note else ''}"
         if switches is not None and not self.is_pooled:
             found |= self._oracles(switches)
         found["median"] = median, gaps
@@ -83,13 +95,6 @@ class Record:
         if not usable:
             return "left out: no expert is awake in every row"
         return "" if usable == experts else f"among the {usable} of {experts} experts without gaps"
-
-    def _expert(self) -> Found:
-        best, note = self.best_expert(), self._note_on_gaps()
-        if best is None:
-            return _NOTHING, note
-        name = self.experts[self.places == best][0]
-        return self.totals.whole[best], f"{name}{', ' + note if note else ''}"
 
     def _oracles(self, switches: int) -> dict[str, Found]:
         ((loss, _),) = self.run.by_loss(self.rows)

@@ -1,8 +1,5 @@
 """Columns of cells as columns of numbers. A column may hold numbers or words, but never both."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -11,60 +8,54 @@ from olearn_jax._tables.roles import Roles
 from olearn_jax._tables.source import Source
 
 
-class Numbers(NamedTuple):
-    source: Source
-    decimal: str
-    na: Sequence[str]
-    are_chosen: bool  # Whether the user named the experts, so that none may be left out.
+def as_numbers(source: Source, cells: pd.DataFrame, roles: Roles, decimal: str) -> pd.DataFrame:
+    """The experts' columns, but for those of words or with nothing, and then the target."""
+    found, chosen = {}, source.flags.columns
+    gaps = np.array([to_number(x, mark) for x in source.flags.na for mark in (decimal, ".")], float)
+    gaps = np.append(gaps, np.float32(gaps))  # A file may have stored them so.
+    for column in roles.experts + roles.targets:
+        values = _numbers(source, cells[column], decimal, bool(chosen) or column in roles.targets)
+        if values is not None and source.names[column]:
+            found[column] = np.where(np.isin(values, gaps), np.nan, values)
+        elif values is not None and not np.isnan(values).all():
+            raise ValueError(
+                f"column {column + 1} holds numbers but has no name; name it, or give "
+                f"--exclude 'column {column + 1}' or --index 'column {column + 1}'"
+            )
+    if roles.experts and all(np.isnan(found.get(c, np.nan)).all() for c in roles.experts):
+        raise ValueError("no expert's column holds a number; check --separator and --columns")
+    source.notes += ["Numbers have a decimal comma (--decimal)"] * (decimal == ",")
+    return pd.DataFrame(found, cells.index)
 
-    def table(self, cells: pd.DataFrame, roles: Roles) -> pd.DataFrame:
-        """The experts' columns, but for those of words or with nothing, and then the target."""
-        found = {}
-        for column in roles.experts + roles.targets:
-            values = self._of(cells[column], column, self.are_chosen or column in roles.targets)
-            if values is not None and self.source.names[column]:
-                found[column] = values
-            elif values is not None and not np.isnan(values).all():
-                raise ValueError(
-                    f"column {column + 1} holds numbers but has no name; name it, or give "
-                    f"--exclude 'column {column + 1}' or --index 'column {column + 1}'"
-                )
-        if roles.experts and all(np.isnan(found.get(c, np.nan)).all() for c in roles.experts):
-            raise ValueError("no expert's column holds a number; check --separator and --columns")
-        self.source.notes += ["Numbers have a decimal comma (--decimal)"] * (self.decimal == ",")
-        return pd.DataFrame(found, cells.index)
 
-    def _of(self, cells: pd.Series, column: int, is_required: bool) -> np.ndarray | None:
-        """In float64, with NaN for a gap. None for a column of words that is not required."""
-        if cells.dtype.kind in "iuf":
-            return self._without_gaps(cells.to_numpy(float, na_value=np.nan))
-        codes, distinct = pd.factorize(cells.astype(object), use_na_sentinel=False)
-        na = {text.strip().casefold() for text in self.na}
-        numbers = [
-            np.nan if str(cell).strip().casefold() in na else to_number(cell, self.decimal)
-            for cell in distinct
-        ]
-        values = self._without_gaps(np.array(numbers, float))
-        if not (words := [code for code, number in enumerate(numbers) if number is None]):
-            return values[codes]
-        has_units = any(is_meant_as_number(distinct[code]) for code in words)
-        if not (is_required or has_units) and np.isnan(values).all():
-            return None
-        line, word = cells.index[np.argmax(codes == words[0])], str(distinct[words[0]]).strip()
-        advice = f"correct it, or give --na {quoted(word)} if it marks a gap"
-        if is_meant_as_number(word) and {".", ","} & set(word):
-            advice = f"the decimal mark is taken to be {self.decimal!r} (--decimal); {advice}"
-        if not is_required:
-            advice += ", or leave the column out with --exclude"
-        if len(self.source.names) == 1:
-            advice = "if it is several cells, give --separator"
-        place = self.source.place(line, column)
-        raise BadRow(line, f"{place} holds {quoted(word)}, which is not a number; {advice}")
-
-    def _without_gaps(self, values: np.ndarray) -> np.ndarray:
-        """With NaN for the numbers of --na, also where they were stored in float32."""
-        gaps = np.array([to_number(x, m) for x in self.na for m in (self.decimal, ".")], float)
-        return np.where(np.isin(values, np.r_[gaps, np.float32(gaps)]), np.nan, values)
+def _numbers(
+    source: Source, cells: pd.Series, decimal: str, is_required: bool
+) -> np.ndarray | None:
+    """In float64, with NaN for a gap. None for a column of words that is not required."""
+    if cells.dtype.kind in "iuf":
+        return cells.to_numpy(float, na_value=np.nan)
+    codes, distinct = pd.factorize(cells.astype(object), use_na_sentinel=False)
+    na = {text.strip().casefold() for text in source.flags.na}
+    numbers = [
+        np.nan if str(cell).strip().casefold() in na else to_number(cell, decimal)
+        for cell in distinct
+    ]
+    values = np.array(numbers, float)
+    if not (words := [code for code, number in enumerate(numbers) if number is None]):
+        return values[codes]
+    has_units = any(is_meant_as_number(distinct[code]) for code in words)
+    if not (is_required or has_units) and np.isnan(values).all():
+        return None
+    line, word = cells.index[np.argmax(codes == words[0])], str(distinct[words[0]]).strip()
+    advice = f"correct it, or give --na {quoted(word)} if it marks a gap"
+    if is_meant_as_number(word) and {".", ","} & set(word):
+        advice = f"the decimal mark is taken to be {decimal!r} (--decimal); {advice}"
+    if not is_required:
+        advice += ", or leave the column out with --exclude"
+    if len(source.names) == 1:
+        advice = "if it is several cells, give --separator"
+    place = source.place(line, cells.name)
+    raise BadRow(line, f"{place} holds {quoted(word)}, which is not a number; {advice}")
 
 
 def find_decimal(source: Source, columns: list[int]) -> str:

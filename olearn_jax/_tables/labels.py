@@ -3,63 +3,56 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 import pandas as pd
 
 from olearn_jax._tables.cells import BadRow, is_missing, quoted
 from olearn_jax._tables.dates import as_written, holds_dates, in_zone, to_dates
-from olearn_jax._tables.source import Source
+from olearn_jax._tables.source import Flags, Source
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-class Labels(NamedTuple):
-    source: Source
-    date_format: str | None
-    timezone: str | None
-    in_order: bool  # Whether the rows are one series, oldest first.
+def as_index(source: Source, cells: pd.DataFrame, in_order: bool) -> tuple[pd.Index, list[str]]:
+    """The index from the cells of its columns, and notes on it. The flags are for the first."""
+    flags, levels, words = source.flags, list[pd.Index](), []
+    if cells.columns.empty:
+        if flags.date_format or flags.timezone:
+            flag = "--date-format" if flags.date_format else "--timezone"
+            raise ValueError(f"{flag} is given, but no column holds dates; give --index")
+        return pd.RangeIndex(len(cells)), ["Index: none (--index chooses one)"]
+    for column, name in ((column, source.names[column]) for column in cells):
+        own = (Flags(), False) if levels else (flags, in_order)
+        labels, kind = times(source, cells[column], *own)
+        levels.append(pd.Index(labels).rename(name or None))
+        words.append(f"{quoted(name) if name else f'column {column + 1}'}, as {kind}")
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+    notes = [f"Index: {'; '.join(words)}"]
+    if in_order and (repeats := index.duplicated().sum()):
+        notes.append(f"Rows that repeat an earlier row's index: {repeats:,}")
+    return index, notes
 
-    def as_index(self, cells: pd.DataFrame) -> tuple[pd.Index, list[str]]:
-        """The index from the cells of its columns, and notes on it. The flags are for the first."""
-        if cells.columns.empty:
-            if self.date_format or self.timezone:
-                flag = "--date-format" if self.date_format else "--timezone"
-                raise ValueError(f"{flag} is given, but no column holds dates; give --index")
-            return pd.RangeIndex(len(cells)), ["Index: none (--index chooses one)"]
-        levels, words, finer = list[pd.Index](), [], Labels(self.source, None, None, False)
-        for column, name in ((column, self.source.names[column]) for column in cells):
-            labels, kind = (finer if levels else self).times(cells[column], column, leads=True)
-            levels.append(pd.Index(labels).rename(name or None))
-            words.append(f"{quoted(name) if name else f'column {column + 1}'}, as {kind}")
-        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-        notes = [f"Index: {'; '.join(words)}"]
-        if self.in_order and (repeats := index.duplicated().sum()):
-            notes.append(f"Rows that repeat an earlier row's index: {repeats:,}")
-        return index, notes
 
-    def times(self, cells: pd.Series, column: int, leads: bool = False) -> tuple[pd.Series, str]:
-        """Dates, numbers or text, and which. The column that `leads` decides the rows' order."""
-        place = functools.partial(self.source.place, column=column)
-        dates, kind, in_order = cells, "dates", leads and self.in_order
-        if is_text := cells.dtype.kind != "M":
-            once = (cells := as_text(cells)).drop_duplicates()
-            if not (self.date_format or holds_dates(cells)):
-                if self.timezone:
-                    raise ValueError(f"--timezone is given, but {place(once.index[0])} is no date")
-                return _numbers_or_text(cells, place)
-            once = once if in_order else once[~once.map(is_missing)]
-            found, spelling = to_dates(
-                once, self.date_format, place, in_order and not self.timezone
-            )
-            dates, kind = cells.map(found.set_axis(once)), f"dates ({spelling})"
-        if self.timezone:
-            dates = in_zone(dates, self.timezone, place, in_order)
-        has_offsets = is_text and dates.dt.tz is not None and not self.timezone
-        labels = as_written(dates, cells) if has_offsets else dates
-        if in_order:
-            _require_order(dates, labels, place)
-        return labels, kind
+def times(source: Source, cells: pd.Series, flags: Flags, in_order: bool) -> tuple[pd.Series, str]:
+    """Dates, numbers or text, and which. Rows that are `in_order` are one series, oldest first."""
+    place = functools.partial(source.place, column=cells.name)
+    dates, kind, zone = cells, "dates", flags.timezone
+    if is_text := cells.dtype.kind != "M":
+        once = (cells := as_text(cells)).drop_duplicates()
+        if not (flags.date_format or holds_dates(cells)):
+            if zone:
+                raise ValueError(f"--timezone is given, but {place(once.index[0])} is no date")
+            return _numbers_or_text(cells, place)
+        once = once if in_order else once[~once.map(is_missing)]
+        found, spelling = to_dates(once, flags.date_format, place, in_order and not zone)
+        dates, kind = cells.map(found.set_axis(once)), f"dates ({spelling})"
+    if zone:
+        dates = in_zone(dates, zone, place, in_order)
+    has_offsets = is_text and dates.dt.tz is not None and not zone
+    labels = as_written(dates, cells) if has_offsets else dates
+    if in_order:
+        _require_order(dates, labels, place)
+    return labels, kind
 
 
 def as_text(cells: pd.Series) -> pd.Series:

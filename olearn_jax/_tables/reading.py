@@ -1,7 +1,6 @@
 """The one reader of users' tables."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from olearn_jax._tables.cells import BadRow, listed, quoted
-from olearn_jax._tables.columns import Numbers, find_decimal
-from olearn_jax._tables.labels import Labels, as_text
-from olearn_jax._tables.roles import KEYS, Roles, assign_roles, noted
-from olearn_jax._tables.source import Extent
+from olearn_jax._tables.columns import as_numbers, find_decimal
+from olearn_jax._tables.labels import as_index, as_text, times
+from olearn_jax._tables.roles import Layout, assign_roles, noted
+from olearn_jax._tables.source import Flags, Source
 from olearn_jax._tables.typed_files import open_table
 
 
@@ -24,64 +23,31 @@ class Table(NamedTuple):
     others: pd.DataFrame  # The cells of the columns that were left out, but not by --exclude.
 
 
-class Layout(NamedTuple):
-    """What a table holds beside numbers, if it is not one series with its rows in order."""
-
-    is_long: bool = False  # Whether it may hold several series, in any order.
-    text: Sequence[str] | None = ()  # The columns to read as text, or None for all that are left.
-    times: Sequence[str] = ()  # Those to read as dates or numbers.
-    needs_experts: bool = True  # If not, only the target is read as numbers.
-
-
-def read_table(
-    path: str | os.PathLike,
-    layout: Layout = Layout(),
-    *,
-    decimal: str | None = None,
-    na: Sequence[str] = (),
-    date_format: str | None = None,
-    timezone: str | None = None,
-    index: str | None = None,
-    columns: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-    target: str | None = None,
-    **extent: Any,
-) -> Table:
+def read_table(path: str | os.PathLike, layout: Layout = Layout(), **flags: Any) -> Table:
     """Read a CSV, TSV, Parquet, Arrow, Excel or NumPy file of at most 32 GB and 2 billion cells.
 
-    Each keyword is the flag of the same name, and `extent` has those of `Extent`. What is not given
-    is settled from the file. Any fault is a ValueError with the file, the cell and the flag for it.
+    The keywords are those of `Flags`. A fault is a ValueError with the file, the cell and its flag.
     """
     source = None
     try:
-        if decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal must be . or , and not {quoted(decimal)}")
-        source = open_table(Path(path), Extent(**extent))
-        flags = {"--index": [index] if index else [], "--target": [target] if target else []}
-        flags |= {KEYS: [*layout.times, *(layout.text or ())]}
-        flags |= {"--columns": [*columns], "--exclude": [*exclude]}
-        roles = assign_roles(source.sample(), flags, layout.is_long, layout.text is None)
-        if not layout.needs_experts:
-            roles = roles._replace(experts=[], notes=[])
-        elif not roles.experts:
-            raise ValueError("no column is left to be an expert; check --separator and --columns")
-        decimal = decimal or find_decimal(source, roles.experts + roles.targets)
-        labels = Labels(source, date_format, timezone, in_order=not layout.is_long)
-        return _read(Numbers(source, decimal, na, bool(columns)), labels, roles, len(layout.times))
+        return _read(source := open_table(Path(path), Flags(**flags)), layout)
     except (OSError, ValueError) as error:
         advice = source.leaving_out(error.line) if source and isinstance(error, BadRow) else ""
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{path}: {cause}{advice}{source.advice if source else ''}") from None
 
 
-def _read(numbers: Numbers, labels: Labels, roles: Roles, times: int) -> Table:
-    """The first of the keys are `times`, and the rest text."""
-    source, names = numbers.source, numbers.source.names
-    cells = source.read(roles.labels + roles.keys, numbers.decimal)
-    values = numbers.table(cells, roles)
-    rows, index_notes = labels.as_index(cells[roles.labels])
-    keys = {names[c]: pd.Index(labels.times(cells[c], c)[0]) for c in roles.keys[:times]}
-    keys |= {names[c]: pd.Index(as_text(cells[c])) for c in roles.keys[times:]}
+def _read(source: Source, layout: Layout) -> Table:
+    flags, names, n = source.flags, source.names, len(layout.times)
+    if flags.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be . or , and not {quoted(flags.decimal)}")
+    roles = assign_roles(source.sample(), flags, layout)
+    decimal = flags.decimal or find_decimal(source, roles.experts + roles.targets)
+    cells = source.read(roles.labels + roles.keys, decimal)
+    values = as_numbers(source, cells, roles, decimal)
+    rows, index_notes = as_index(source, cells[roles.labels], in_order=not layout.is_long)
+    keys = {names[c]: pd.Index(times(source, cells[c], flags, False)[0]) for c in roles.keys[:n]}
+    keys |= {names[c]: pd.Index(as_text(cells[c])) for c in roles.keys[n:]}
 
     experts = [column for column in roles.experts if column in values]
     notes = [f"Experts ({len(experts)}): {listed([names[c] for c in experts])}"]

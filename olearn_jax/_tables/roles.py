@@ -3,14 +3,24 @@
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from olearn_jax._tables.cells import listed, name_key, quoted
 from olearn_jax._tables.sample import Sample
+from olearn_jax._tables.source import Flags
 
 _SERIES_NAME = re.compile(r"(.*[_ .])?id|series|item|sku|store|station|site|location|region", re.I)
 KEYS = "--series, --model or --issued"
+
+
+class Layout(NamedTuple):
+    """What a table holds beside numbers, if it is not one series with its rows in order."""
+
+    is_long: bool = False  # Whether it may hold several series, in any order.
+    text: Sequence[str] | None = ()  # The columns to read as text, or None for all that are left.
+    times: Sequence[str] = ()  # Those to read as dates or numbers.
+    needs_experts: bool = True  # If not, only the target is read as numbers.
 
 
 class Roles(NamedTuple):
@@ -22,23 +32,24 @@ class Roles(NamedTuple):
     notes: list[str]
 
 
-def assign_roles(
-    sample: Sample, flags: Mapping[str, Sequence[str]], is_long: bool, rest_are_keys: bool
-) -> Roles:
+def assign_roles(sample: Sample, flags: Flags, layout: Layout) -> Roles:
     """Follow the columns that each flag names, and settle the rest from the first rows."""
-    names = sample.names
+    names, is_long = sample.names, layout.is_long
     for name in (x for x, count in collections.Counter(names).items() if x and count > 1):
         places = [column + 1 for column, other in enumerate(names) if other == name]
         raise ValueError(
             f"the name {quoted(name)} is repeated, in columns {listed(places)}; rename all but "
             "one, or give the right row of names with --header"
         )
-    chosen = {flag: _find_all(names, given, flag) for flag, given in flags.items()}
+    named: dict = {"--index": [flags.index], "--target": [flags.target]}
+    named |= {KEYS: [*layout.times, *(layout.text or ())]}
+    named |= {"--columns": flags.columns, "--exclude": flags.exclude}
+    chosen = {flag: _find_all(names, [*filter(None, x)], flag) for flag, x in named.items()}
     for first, second in itertools.combinations(chosen, 2):
         if both := set(chosen[first]) & set(chosen[second]):
             raise ValueError(f"{first} and {second} both name {quoted(names[min(both)])}")
     free = sorted({*range(len(names))}.difference(*chosen.values()))
-    if rest_are_keys:
+    if layout.text is None:
         chosen[KEYS] += [column for column in free if names[column]]
         free = [column for column in free if not names[column]]
     labels = sample.labels_among(free)
@@ -50,7 +61,10 @@ def assign_roles(
         finer = sample.finer_than(index, [c for c in free if c not in labels])
         labels, index = labels + finer, chosen["--index"] or index + finer
     free = [column for column in free if column not in index]
-    experts = chosen["--columns"] or [column for column in free if column not in labels]
+    if not layout.needs_experts:
+        return Roles(index, chosen[KEYS], chosen["--target"], [], free, [])
+    if not (experts := chosen["--columns"] or [column for column in free if column not in labels]):
+        raise ValueError("no column is left to be an expert; check --separator and --columns")
     why = "by --columns" if chosen["--columns"] else "as dates or labels (--columns overrides)"
     notes = noted("Left out by --exclude", names, chosen["--exclude"])
     notes += noted(f"Left out {why}", names, {*free} - {*experts})

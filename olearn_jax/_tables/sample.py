@@ -71,7 +71,7 @@ class Sample(NamedTuple):
         runs = all(steps > 0) or (all(steps < 0) and len(steps) > 1)
         is_even = _are_even(steps[steps != 0])
         ticks, spreads = is_even and len(counts) >= ROWS_OF_PROOF, 0 if is_even or runs else 2
-        if time or (counter and len(set(counts)) == len(counts)):
+        if time or (counter and (runs or len(set(counts)) == len(counts) >= ROWS_OF_PROOF)):
             return rank * (column == 0 or ticks or len(counts) < 3 or self._is_far(column, spreads))
         numbers_rows = runs and (ticks or (len(counts) > 2 and min(counts) > 1800))  # Or years.
         return _COMES_FIRST * bool(column == 0 and numbers_rows and self._is_far(column, spreads=2))

@@ -1,9 +1,10 @@
 """A file as column names and cells, with the line that each row came from."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 
@@ -15,8 +16,9 @@ MOST_BYTES, MOST_CELLS = 32 * 10**9, 2 * 10**9
 Content = TypeVar("Content")
 
 
-class Extent(NamedTuple):
-    """How a file is opened, and which lines are the table. These are the flags of those names."""
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    """The command's flags of these names. What is not given is settled from the file."""
 
     encoding: str = "utf-8"
     separator: str | None = None
@@ -26,6 +28,14 @@ class Extent(NamedTuple):
     rows: int | None = None
     skip_footer: int = 0
     row_names: bool = False
+    decimal: str | None = None
+    na: Sequence[str] = ()
+    date_format: str | None = None
+    timezone: str | None = None
+    index: str | None = None
+    target: str | None = None
+    columns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
 
 
 class Source:
@@ -35,11 +45,11 @@ class Source:
     separator: str | None = None
     advice = ""  # What to add to any message about the file.
 
-    def __init__(self, extent: Extent, rows: Sequence[Row] = ()) -> None:
-        self._extent, self._rows = extent, rows
-        filled = (row for row in self._all_rows() if row.cells and row.line not in extent.skip)
-        top = list(itertools.islice(filled, SAMPLE_ROWS + abs(extent.header or 0)))
-        header = find_header(top, extent.header, self.unit, extent.row_names)
+    def __init__(self, flags: Flags, rows: Sequence[Row] = ()) -> None:
+        self.flags, self._rows = flags, rows
+        filled = (row for row in self._all_rows() if row.cells and row.line not in flags.skip)
+        top = list(itertools.islice(filled, SAMPLE_ROWS + abs(flags.header or 0)))
+        header = find_header(top, flags.header, self.unit, flags.row_names)
         self._header_line, self.names, self.notes = header
 
     def _all_rows(self) -> Iterable[Row]:
@@ -79,19 +89,19 @@ class Source:
             return f"; if that is no row of the table, give --skip {line}"
         rest = [width for _, width in widths[len(before) :]]
         if len(rest) == 1 or max(rest) == 1:
-            count = len(rest) + self._extent.skip_footer
+            count = len(rest) + self.flags.skip_footer
             return f"; if that is a footer, give --skip-footer {count}"
         return f"; --skip {line} leaves that row out, and --rows {len(before)} ends the table above"
 
     def _data(self, rows: Iterable[tuple[int, Content]]) -> Iterator[tuple[int, Content]]:
-        """The rows within the extent, but for the empty ones, which are kept in `empty`."""
+        """The rows of the table, but for the empty ones, which are kept in `empty`."""
         self.empty, waiting, count = list[int](), collections.deque[tuple[int, Content]](), 0
         for line, content in rows:
-            if line > self._header_line and line not in self._extent.skip:
+            if line > self._header_line and line not in self.flags.skip:
                 waiting.append((line, content)) if content else self.empty.append(line)
-                if len(waiting) > self._extent.skip_footer:
+                if len(waiting) > self.flags.skip_footer:
                     yield waiting.popleft()
-                    if (count := count + 1) == self._extent.rows:
+                    if (count := count + 1) == self.flags.rows:
                         return
 
     def _frame(self, rows: list[Row]) -> pd.DataFrame:

@@ -13,21 +13,21 @@ import pandas as pd
 
 from olearn_jax._tables.cells import MISSING, BadRow, is_number, quoted
 from olearn_jax._tables.header import SAMPLE_ROWS, Row, is_from_savetxt, trimmed
-from olearn_jax._tables.source import MOST_CELLS, Extent, Source, require_at_most
+from olearn_jax._tables.source import MOST_CELLS, Flags, Source, require_at_most
 
 
 class TextFile(Source):
     unit = "line"
     separator: str
 
-    def __init__(self, path: Path, extent: Extent):
-        self._path, self._encoding = path, extent.encoding
-        given = extent.separator or self._guess_separator()
+    def __init__(self, path: Path, flags: Flags):
+        self._path, self.flags = path, flags
+        given = flags.separator or self._guess_separator()
         self.separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
         if not re.fullmatch(r"[\t !#-*,/:-@\[-`{-~]", self.separator):
             raise ValueError(f"--separator must be one mark, tab or space, not {quoted(given)}")
         self._reader = partial(csv.reader, delimiter=self.separator, skipinitialspace=True)
-        super().__init__(extent)
+        super().__init__(flags)
 
     def read(self, labels: list[int], decimal: str) -> pd.DataFrame:
         lines, columns = list[int](), range(len(self.names))
@@ -97,16 +97,16 @@ class TextFile(Source):
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         try:
-            with open(self._path, encoding=self._encoding) as file:
+            with open(self._path, encoding=self.flags.encoding) as file:
                 for line, text in enumerate(file, 1):
                     if "\0" in text:  # pandas would end the cell there.
                         raise UnicodeError(f"line {line} holds a zero byte")
                     yield line, text.removeprefix("\ufeff")
         except (LookupError, UnicodeError) as error:
-            reason = getattr(error, "reason", error)
+            tried, reason = quoted(self.flags.encoding), getattr(error, "reason", error)
             raise ValueError(
-                f"it is not text in the encoding {self._encoding} ({reason}); give the one it was "
-                "saved in with --encoding, such as cp1252 or utf-16"
+                f"it is not text in the encoding {tried} ({reason}); give the one it was saved in "
+                "with --encoding, such as cp1252 or utf-16"
             ) from None
 
     def _guess_separator(self) -> str:
