@@ -1,7 +1,7 @@
 """`combine`, `combine_long` and their result."""
 
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 
 import jax
@@ -149,7 +149,8 @@ def combine_long(
 
 
 def _as_list(names: object) -> list:
-    return [] if names is None else [*names] if pd.api.types.is_list_like(names) else [names]
+    names = [] if names is None else names
+    return [*names] if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def _earlier(start: object) -> SavedRun | None:

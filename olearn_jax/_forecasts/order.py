@@ -45,7 +45,7 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
     if index.dtype.kind in "iufmM" and index.is_monotonic_increasing:
         return
     rows, labels = np.arange(len(index)), [str(x) for x in levels[0][:100]]
-    has_year = np.mean([bool(_DATE.match(x) or _WITH_YEAR.search(x)) for x in labels]) > 0.9
+    has_year = sum(bool(_DATE.match(x) or _WITH_YEAR.search(x)) for x in labels) > 0.9 * len(labels)
     for reading in itertools.product(*map(_readings, levels)):
         keys = [x for x in itertools.chain(*reading) if (x != x[0]).any()]
         order = np.lexsort([rows, *reversed(keys), *_turns(keys, has_year, ":" in labels[0])])

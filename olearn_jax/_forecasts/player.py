@@ -59,9 +59,9 @@ class Player:
     forecasts: bool = True  # Saving needs none.
 
     def play(self, seed: int = 0, new_experts: int = 0) -> Played:
-        self.rule, self.stack = self.rules, None
-        if isinstance(self.rules, list):
-            self.rule, self.stack = self.rules[0], jax.tree.map(lambda *x: np.stack(x), *self.rules)
+        each = self.rules if isinstance(self.rules, list) else None
+        self.rule = self.rules[0] if isinstance(self.rules, list) else self.rules
+        self.stack = each and jax.tree.map(lambda *x: np.stack(x), *each)
         size = self.coming.awake.size
         with jax.enable_x64(True), one_call(), devices.placed(lambda: size, self.rules):
             self._restore(seed, new_experts)
@@ -172,7 +172,7 @@ class Player:
         """What all series share, the carry, and a chunk of events that do nothing."""
         first, length = np.zeros((self.width, self.size), np.int32), self.states.shape[1]
         carry = np.zeros((self.width, length)), np.zeros((*first.shape, length))
-        event = Event(*self._given(first, first + NONE, first != 0), first, first == 0)
+        event = Event._make([*self._given(first, first + NONE, first != 0), first, first == 0])
         return self.rule if self.stack is None else None, carry, event
 
     def _chunks(self, scan: Scan, first: int, end: int) -> Iterator[tuple[np.ndarray, ...]]:
@@ -204,7 +204,7 @@ class Player:
                 bank[lane, turn] = banks[home][lane, slots[lane, turn]]
             slots = np.where(is_earlier | is_older, turns, slots).astype(np.int32)
 
-            event = Event(*self._given(series, row, learns & is_real), slots, starts)
+            event = Event._make([*self._given(series, row, learns & is_real), slots, starts])
             made = scan(shared, (now, bank), event, len(turns))
             after, written = made if scan.plan else jax.device_get(made)
             banks = {n: x for n, x in (banks | {chunk: after}).items() if last_needed[n] > chunk}
