@@ -95,7 +95,7 @@ class InGroups:
     """A long game as a few stretches, each of which pays the total of its rounds."""
 
     def __init__(self, past: Hindsight) -> None:
-        self.past, self.game, rounds = past, past.game, len(past.outcomes)
+        self.past, self.game, rounds = past, past.game, past.rounds
         self.firsts = np.arange(0, rounds, 1 if rounds <= _MOST_SINGLY else rounds // _GROUPS)
 
     def tangents(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,5 @@
 """The result of `ol.run` as a study of one run, with every round a checkpoint."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
@@ -11,16 +9,17 @@ from olearn_jax._engine.result import Result
 from olearn_jax.stats._parts import Study
 from olearn_jax.stats._runs import is_regret
 
-Results = Study | Result | Mapping[str, Result]
+Results = Study | Result | dict[str, Result]
 
 
 def as_study(results: Results, of: str, over_time: bool = False) -> Study:
     if isinstance(results, Result):
         return _dataset(results, of, over_time)
-    if isinstance(results, xr.Dataset | xr.DataTree) or not isinstance(results, Mapping):
+    if not isinstance(results, dict):
         return results
     return {
-        k: _dataset(x, of, over_time) if isinstance(x, Result) else x for k, x in results.items()
+        name: _dataset(x, of, over_time) if isinstance(x, Result) else x
+        for name, x in results.items()
     }
 
 
