@@ -85,7 +85,7 @@ def test_metagrads_bound_at_the_comparator_shows_its_fast_rate():
     learner = ol.GradientTrick(ol.MetaGrad(Ball(1), horizon=20_000), ol.losses.Absolute())
     table = Table(np.full(20_000, 0.25), features=np.ones((20_000, 1)))
     result = ol.run(learner, table, comparator=BestPoint())
-    assert result.regret <= result.bound.tightest < result.bound.value / 2
+    assert result.regret <= result.bound.value < learner.bound(result.state).value / 2
 
 
 @pytest.mark.slow

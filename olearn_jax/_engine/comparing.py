@@ -15,7 +15,7 @@ from olearn_jax._core.module import PyTree, is_stated
 from olearn_jax._core.outcomes import rows_in
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import compiled
-from olearn_jax._engine.devices import round_shapes
+from olearn_jax._engine.devices import round_shapes, size_in
 from olearn_jax._engine.match import Carry, Match, loss_rounding
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.point_bounds import follows_point
@@ -39,7 +39,11 @@ _MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000
 
 
 def against_solution(
-    comparator: Comparator, game: Game, movement: Movement | None, solved: Solved, kept: dict
+    comparator: Comparator,
+    game: Game,
+    movement: Movement | Point | None,
+    solved: Solved,
+    kept: dict,
 ) -> dict:
     """What a comparator changes in runs' results, which have the names of a sweep's report.
 
@@ -53,7 +57,9 @@ def against_solution(
             kept["expected_regret"] == own, 0, kept["expected_regret"] - own
         )
         is_covered = regret <= own + rounding
-    may_move = comparator.moves and (movement is None or np.asarray(movement.switches) > 0)
+    may_move = comparator.moves and (
+        not isinstance(movement, Movement) or np.asarray(movement.switches) > 0
+    )
     holds = {
         Assumption.EXPERTS_ONLY: game.covers_mixtures or not comparator.mixes,
         # A theorem bounds the learner's own regret, and reaches the true one through the loss's
@@ -162,9 +168,9 @@ def require_attainable(
     require_solvable(adversary, rounds, dtype)
     if measure.solved is None or not measure.is_default:
         return
-    game, (outcome, context) = measure.solved_game(learner), round_shapes(adversary, dtype)
+    game, context = measure.solved_game(learner), round_shapes(adversary, dtype)[1]
     require_convex(loss := game.loss)
-    size = adversary.size or learner.game.size_of(outcome, context)
+    size = size_in(learner.game, adversary, dtype)
     most = _MOST_NUMBERS // size // (10 if isinstance(loss, TWO_PIECES) else 1)
     is_too_wide = size > _MOST_COORDINATES and loss is not None and not measure.is_pooled
     if rounds > most or is_too_wide:

@@ -11,6 +11,7 @@ from olearn_jax._core.grid import values_of
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_tracing, option, trace
 from olearn_jax._engine.draws import Drawn, Draws
+from olearn_jax._protocol.games import Game
 from olearn_jax.adversaries import Adversary
 
 # On XLA a round takes several of a GPU's launches, in which time a core passes so many numbers.
@@ -53,6 +54,11 @@ def _is_chosen(inputs: PyTree) -> bool:
 
 def round_shapes(adversary: Adversary, dtype: DTypeLike) -> Drawn:
     return trace(_first_round, adversary, dtype=dtype).shapes
+
+
+def size_in(game: Game, adversary: Adversary, dtype: DTypeLike) -> int:
+    """The number of experts or coordinates."""
+    return adversary.size or game.size_of(*round_shapes(adversary, dtype))
 
 
 def numbers_drawn(adversary: Adversary, dtype: DTypeLike) -> int:

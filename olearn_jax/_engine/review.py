@@ -74,7 +74,8 @@ class Review:
         """Each round's bound needs that round's state, so the game is played again."""
         if points is None:
             return self.played.history["bound"]
-        ends, rivals = np.arange(len(points), dtype=np.int32) + 1, points.astype(self.setup.dtype)
+        ends = np.arange(len(points), dtype=np.int32) + 1
+        rivals = jnp.asarray(points, self.setup.dtype)
         setup = self.setup._replace(movements=Movements(ends, Point(rivals)))
         return setup.play(Records(names=("bound",))).history["bound"]
 

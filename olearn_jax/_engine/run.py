@@ -14,7 +14,7 @@ from olearn_jax._core.ranges import is_concrete, require_count
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, comparing, precision, solving
 from olearn_jax._engine.deferring import Deferred
-from olearn_jax._engine.devices import round_shapes
+from olearn_jax._engine.devices import size_in
 from olearn_jax._engine.draws import Draws, has_state, marks_for
 from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.markets import refuse_prices
@@ -165,7 +165,7 @@ def _played(
 def _needs_hindsight(setup: Setup, measure: Measure) -> bool:
     """Whether the bound depends on the comparator's point, or on a curvature that shows there."""
     learner, adversary, game = setup.learner, setup.adversary, setup.learner.game
-    size = adversary.size or game.size_of(*round_shapes(adversary, setup.dtype))
+    size = size_in(game, adversary, setup.dtype)
     is_in_doubt = game.curvature is not None or is_untested(game.loss)
     return is_in_doubt or comparing.has_bound_at_point(learner, measure, size)
 

@@ -182,7 +182,8 @@ class _Comparison:
 
     def _bound_at(self, settings: list[int], points: np.ndarray) -> None:
         """No state is kept, so the runs are played again, now that their comparators are known."""
-        ends, rivals = self.solver.ends, Point(points.astype(self.request.dtype))
+        ends = self.solver.ends
+        rivals = Point._make([points.astype(self.request.dtype)])
         movements = Movements(ends[None].astype(np.int32), rivals)
         request = Request(ends, movements, Records(), self.request.dtype)
         again = TiledJob(self.job, request, "auto" if self.report["on_kernel"].any() else "xla")
@@ -190,7 +191,7 @@ class _Comparison:
         again.runs.done[:], again.runs.done[settings], again.added_in[settings] = ends[-1], 0, 1
         play_here(again)
         found = {name: values[settings] for name, values in again.runs.report.items()}
-        at = np.ix_(settings, range(len(points)), self.rows)
+        at = np.ix_(np.array(settings), np.arange(len(points)), self.rows)
         # Rounding can send a run another way, and that one's bound says nothing of the first.
         is_same = np.isclose(
             found["loss"], self.report["loss"][at], 1e-3, 1e-3 * found["magnitude"]
