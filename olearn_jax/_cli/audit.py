@@ -7,11 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 import olearn_jax as ol
-from olearn_jax._analysis.search import DEFAULT_BUDGET
 from olearn_jax._cli import options
-from olearn_jax._cli.expressions import parse_learner
-from olearn_jax._cli.formulas import parse_claim
-from olearn_jax._cli.outputs import AUDIT, Outputs
 from olearn_jax._cli.terminal import say
 
 REFUTED = 3
@@ -37,7 +33,7 @@ def audit(
     anytime: Annotated[
         bool, Option(help="Test the claim after every round, or only the last.")
     ] = True,
-    budget: Annotated[int, Option(help="About how many rounds to play.")] = DEFAULT_BUDGET,
+    budget: Annotated[int | None, Option(help="About how many rounds to play.")] = None,
     seed: Annotated[int, Option(help="The seed of the search.")] = 0,
     out: options.Out = Path("results"),
     figure_format: options.FigureFormat = options.Format.PNG,
@@ -50,7 +46,11 @@ def audit(
     from matplotlib.figure import Figure
 
     from olearn_jax import plots
+    from olearn_jax._analysis.search import DEFAULT_BUDGET
+    from olearn_jax._cli.expressions import parse_learner
     from olearn_jax._cli.figures import save
+    from olearn_jax._cli.formulas import parse_claim
+    from olearn_jax._cli.outputs import AUDIT, Outputs
     from olearn_jax._tables.writing import write_csv
 
     player = parse_learner(learner)
@@ -58,6 +58,7 @@ def audit(
     outputs = Outputs(out, AUDIT, figure_format)
     is_on_points = player.feedback == "gradient"
     size = {"dimension" if is_on_points else "experts": experts}
+    budget = DEFAULT_BUDGET if budget is None else budget
     found = ol.audit(
         player, claim, **size, rounds=rounds, anytime=anytime, budget=budget, seed=seed
     )

@@ -4,6 +4,7 @@ The rounds are drawn apart from the play, so one learner's kernel serves every a
 shape that does not react, and a table's length is no part of any kernel.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -178,8 +179,8 @@ def sweep_program(program: Program, source: Source) -> Program:
         players, carry = (learner, None), carry._replace(memory=())
     coming = (adversary, seed) if has_state(carry.process) else drawn
     given = players, carry, coming if records.of_rounds else None, movement, records
-    program.results = program.add(
-        "report", _report, rows=given, dtype=source.dtype, marks=source.marks
+    program.last_stage = functools.partial(
+        program.add, "report", _report, rows=given, dtype=source.dtype, marks=source.marks
     )
     return program
 

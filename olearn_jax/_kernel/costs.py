@@ -74,10 +74,10 @@ class Core(NamedTuple):
             computing = _IN_A_PASS * nests.operations(work, nests.fast(work, self.register_bytes))
         else:
             registers = max(1, width * itemsize // self.register_bytes)
-            nest = nests.plain(work)
+            nest = nests.in_lanes(work, width, self.register_bytes)
             widened = sum(nest.accumulator(x) != x.dtype for x in work.reductions)
             each = _IN_A_PASS * (work.operations + _WIDENING * widened) * registers
-            computing = elements * max(each, _LATENCY * bool(work.reductions))
+            computing = elements * max(each, _LATENCY * bool(work.reductions) / max(nest.together))
         return _PASS + max(moving, computing)
 
 

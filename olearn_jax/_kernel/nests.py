@@ -15,7 +15,7 @@ from olearn_jax._kernel.schedule import Pass
 _OPERATIONS_IN_A_TURN, _MOST_ACCUMULATORS, _MOST_PARTIAL_SUMS = 32, 8, 4
 # The operations that add up a vector's elements.
 _ACROSS = 8
-_LONG_COPY = 1024
+_LONG_COPY, _LARGE_PRODUCT = 1024, 64
 # A float32 sum is kept in float64 beyond so many terms, or else emptied into one after so many.
 MOST_FLOAT32_TERMS, _TERMS_IN_A_CHUNK = 256, 64
 
@@ -67,6 +67,20 @@ class Nest(NamedTuple):
 def plain(work: Pass) -> Nest:
     """One position at a time."""
     return Nest(work.extent, work.reduced, None, 1, (1,) * len(work.extent))
+
+
+def in_lanes(work: Pass, lanes: int, register_bytes: int) -> Nest:
+    """One position at a time, except that a matrix product sums several results together."""
+    nest = plain(work)
+    if not (nest.reduced and nest.kept) or math.prod(nest.extent) < _LARGE_PRODUCT:
+        return nest
+    registers = sum(
+        max(1, lanes * nest.accumulator(x).itemsize // register_bytes) for x in work.reductions
+    )
+    copies = min(_OPERATIONS_IN_A_TURN // work.operations, _MOST_ACCUMULATORS // registers)
+    together, axis = list(nest.together), nest.kept[-1]
+    together[axis] = _even(nest.extent[axis], max(copies, 1))
+    return nest._replace(together=tuple(together))
 
 
 def compact(work: Pass, register_bytes: int) -> Nest:

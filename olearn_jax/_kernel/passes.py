@@ -67,7 +67,11 @@ class PassWriter:
         code, memory, count = self.code, self.memory, len(work.reductions)
         lanes = memory.lanes.width if work.varies else 1
         along = nests.fast if math.prod(work.extent) >= self.least_fast else nests.compact
-        nest = nests.plain(work) if lanes > 1 else along(work, self.register_bytes)
+        nest = (
+            nests.in_lanes(work, lanes, self.register_bytes)
+            if lanes > 1
+            else along(work, self.register_bytes)
+        )
         memory.width, memory.is_flat = nest.width, len(nest.extent) == 1
         partials = math.prod(nest.together[axis] for axis in nest.reduced)
 
@@ -148,7 +152,7 @@ class PassWriter:
         code, memory, axis = self.code, self.memory, axes[0]
         size, step = nest.extent[axis], nest.step(axis)
         stride = step * nest.together[axis]
-        end = size - size % stride if nest.is_fast else size
+        end = size - size % stride if nest.is_fast or step == 1 else size
 
         def spot(start: int | Value, offset: int, left: int) -> _Spot:
             position = memory.added(Position(start, int(step > 1)), Position(offset))

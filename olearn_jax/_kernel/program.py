@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -19,6 +20,7 @@ from olearn_jax._kernel.memory import ALIGNMENT, Lanes, Layout, padded
 # Any shorter block divides it.
 LONGEST_BLOCK, _BLOCK_BYTES = 128, 2**17
 _TURN = jax.ShapeDtypeStruct((), np.int32)
+_completing = threading.RLock()
 Counts: TypeAlias = int | np.ndarray
 
 
@@ -59,6 +61,7 @@ class Program:
         self.results: PyTree = None  # The slots that its caller reads, in any pytree.
         self.carried: PyTree = None  # The slots that its caller may save, and restore later.
         self.window: PyTree = None  # The slots that hold a row for each turn of a block.
+        self.last_stage: Callable[[], PyTree] | None = None  # See `complete`.
         self.plans: dict = {}  # What has been compiled from it, for a CPU or a GPU.
         self._layouts: dict[tuple, dict[Slot, Layout]] = {}
 
@@ -85,6 +88,14 @@ class Program:
         written = jax.tree.map(Slot, traced.shapes[1])
         self.stages[name] = Stage(body, inputs, kept, jax.tree.leaves(written), is_hot)
         return written
+
+    def complete(self, before: Callable[[], object]) -> None:
+        """Add the stage that writes the results. `before` can set LLVM to work on the others."""
+        with _completing:
+            if self.last_stage is not None:
+                before()
+                self.results, self.last_stage = self.last_stage(), None
+                self._layouts.clear()
 
     def inputs_of(self, names: Sequence[str]) -> set[Slot]:
         return {slot for name in names for slot in self.stages[name].inputs}

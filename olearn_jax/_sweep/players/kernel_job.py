@@ -54,15 +54,11 @@ class KernelJob:
         program = kernel_stages.program_or_lack(kernel_stages.sweep_program, first, source, target)
         if isinstance(program, str):
             raise Unsupported(program)
-        if not is_forced and kernel_stages.is_slower_than_xla(program):
-            raise Unsupported("the speed of XLA")
         self.program, self.round_size = program, kernel_stages.round_size(program)
+        self.dtype, self.is_forced = request.dtype, is_forced
+        self._require_speed()
         self.draws_ahead = bool(request.records.of_rounds) and not has_state(
             program.carried[0].process
-        )
-        self.reports, self.carried = program.results, jax.tree.leaves(program.carried)
-        self.report_shapes, self.carry_shapes = jax.tree.map(
-            lambda slot: slot.aval, (program.results, program.carried)
         )
         self.last_row = first[1].rounds - 1 if source.is_table else 0
         self.slots = jax.tree.leaves(program.arguments)
@@ -74,6 +70,19 @@ class KernelJob:
             else self.in_memory(x, slot.aval)
             for x, slot in pairs
         ]
+        program.complete(self.compile_rounds)
+        self._require_speed()
+        self.reports, self.carried = program.results, jax.tree.leaves(program.carried)
+        self.report_shapes, self.carry_shapes = jax.tree.map(
+            lambda slot: slot.aval, (program.results, program.carried)
+        )
+
+    def _require_speed(self) -> None:
+        if not self.is_forced and kernel_stages.is_slower_than_xla(self.program):
+            raise Unsupported("the speed of XLA")
+
+    def compile_rounds(self) -> None:
+        """Begin on all that comes before the report, which is yet to be traced."""
 
     def in_memory(self, values: Any, aval: Any) -> Any:
         return to_memory(values, aval)

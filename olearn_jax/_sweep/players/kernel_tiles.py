@@ -12,7 +12,7 @@ from olearn_jax._engine.kernel_stages import fits_in_memory
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.graph import Unsupported
 from olearn_jax._kernel.memory import Lanes, Layout
-from olearn_jax._kernel.program import LONGEST_BLOCK, Launch, Slot
+from olearn_jax._kernel.program import LONGEST_BLOCK, Launch, Plan, Slot
 from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players import tile_sizes
@@ -33,26 +33,34 @@ class KernelTiles(KernelJob):
 
     def __init__(self, job: Job, request: Request, is_forced: bool) -> None:
         super().__init__(job, request, cpu.host(), is_forced)
-        arrangement = self.shares, self.lanes = self._arranged(request.dtype)
-        self.layouts = self._layouts(arrangement)
-        runs = len(job.settings) * len(job.sequences)
-        turns = dict.fromkeys(self.program.stages, runs) | {
-            "play": runs * self.rounds,
-            "total": runs * self.rounds * 2 / LONGEST_BLOCK,  # It is twice the work of a round.
-            "report": runs * len(self.report_rounds),
-        }
-        self.plan = plan = self.program.plan(self.layouts, self.lanes, **turns)
-        at_once = min(machine.cores(), runs)
+        self.plan = plan = self._planned()
+        at_once = min(machine.cores(), len(job.settings) * len(job.sequences))
         if not is_forced and not fits_in_memory(plan, at_once):
             raise Unsupported("the memory for a round's arrays")
-        cpu.compile_in_advance()
 
         self.pace = Pace(_WORK_IN_FIRST_SLICE // (self.lanes.total * self.round_size))
         reports = _REPORT_BYTES // sum(plan.row_bytes[slot] for slot in plan.results)
         self.most_blocks = max(1, min(reports, _BLOCKS_IN_A_SLICE))
         self.most_groups = max(1, reports // len(self.report_rounds))
 
-    def _arranged(self, dtype: np.dtype) -> Arrangement:
+    def compile_rounds(self) -> None:
+        self._planned()
+
+    def _planned(self) -> Plan:
+        self.shares, self.lanes = self._arrangement
+        self.layouts = self._layouts(self._arrangement)
+        runs = len(self.job.settings) * len(self.job.sequences)
+        turns = dict.fromkeys(self.program.stages, runs) | {
+            "play": runs * self.rounds,
+            "total": runs * self.rounds * 2 / LONGEST_BLOCK,  # It is twice the work of a round.
+            "report": runs * len(self.report_rounds),
+        }
+        plan = self.program.plan(self.layouts, self.lanes, **turns)
+        cpu.compile_in_advance()
+        return plan
+
+    @functools.cached_property
+    def _arrangement(self) -> Arrangement:
         def carried_bytes(shares: bool) -> int:
             return program.varying_bytes(self._layouts(Arrangement(shares, Lanes(2, 2))))
 
@@ -65,8 +73,8 @@ class KernelTiles(KernelJob):
             has_axes=(bool(sides[0].sizes), bool(sides[1].sizes)),
             rounds=self.rounds,
             size=self.round_size,
-            itemsize=dtype.itemsize,
-            width=cpu.host().lanes(dtype),
+            itemsize=self.dtype.itemsize,
+            width=cpu.host().lanes(self.dtype),
             carried_bytes=carried_bytes,
             cycles=cycles,
         )
