@@ -7,10 +7,8 @@ from typer import Argument, BadParameter, Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
-from olearn_jax._cli.expressions import parse_learner, parse_loss
 from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.options import flag
-from olearn_jax._cli.outputs import only_user_of
 from olearn_jax._cli.terminal import say
 from olearn_jax._tables.cells import listed
 
@@ -104,6 +102,8 @@ def combine(
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
     from olearn_jax._cli.daily_outputs import DailyOutputs
+    from olearn_jax._cli.expressions import parse_learner, parse_loss
+    from olearn_jax._cli.outputs import only_user_of
     from olearn_jax._cli.table_checks import checks_gap_marks
 
     outputs = DailyOutputs(out, figure_format, [file, outcomes, awake], state)
