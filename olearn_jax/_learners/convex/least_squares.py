@@ -7,11 +7,11 @@ from olearn_jax.sets._active_set import solve_free
 from olearn_jax.sets._geometry import dot
 
 
-def least_squares(products: Array, b: Array) -> tuple[Array, Array, Array]:
+def least_squares(products: Array, b: Array, shortest: bool = True) -> tuple[Array, Array, Array]:
     """The best point, the size of b along directions that rounding hides, and the others' number.
 
     Features are scaled to one length first, so that their units cannot hide one of them. Of
-    several best points, it gives the shortest in those units.
+    several best points, it gives the `shortest` in those units, or else any.
     """
     lengths = jnp.sqrt(jnp.where(products.diagonal() > 0, products.diagonal(), 1))
     scaled, side = products / jnp.outer(lengths, lengths), b / lengths
@@ -25,7 +25,8 @@ def least_squares(products: Array, b: Array) -> tuple[Array, Array, Array]:
         return point + dot(jnp.where(is_flat, 0, 1 / values) * dot(axes, residual), axes)
 
     first = refined(jnp.zeros_like(b), lax.stop_gradient(side))
-    first -= dot(solve_free(dot(axes, axes.T), is_flat, dot(axes, first)), axes)
+    if shortest:
+        first -= dot(solve_free(dot(axes, axes.T), is_flat, dot(axes, first)), axes)
     # This second step changes the point only by rounding, and gives it its derivative.
     best = refined(first, side - dot(scaled, first))
     return best / lengths, jnp.where(is_clear, 0, abs(dot(axes, side))).max(), is_clear.sum()

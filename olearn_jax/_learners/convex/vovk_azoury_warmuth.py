@@ -117,7 +117,7 @@ class RegressionGame(Game):
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         products, b = total.rivals
-        best, *_ = least_squares(products, b)
+        best, *_ = least_squares(products, b, shortest=False)
         return total.charge + (best * (2 * b - (products * best).sum(1))).sum(), None
 
 
