@@ -15,17 +15,16 @@ import numpy as np
 
 from olearn_jax._core.module import Path, fill_grids
 from olearn_jax._core.storage import describe, spelt
-from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.measure import as_played
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.axes import Design
 from olearn_jax.comparators import BestPoint, Comparator
-from olearn_jax.losses import Mix
+from olearn_jax.losses import Absolute, Hinge, Logistic, Mix, Pinball, Square
 from olearn_jax.losses._model import ModelLoss
 
 OWNERS, GAME = {"learner": "learners", "adversary": "adversaries"}, "game"
 # These give a built-in loss its constants, and change none of its values.
-_RANGES = "low", "high", "radius"
+_RANGES, _WITH_RANGES = ("low", "high", "radius"), (Absolute, Hinge, Logistic, Pinball, Square)
 
 
 class NamedGame(NamedTuple):
@@ -71,7 +70,7 @@ def game_of(learner: Learner, comparator: Comparator | None, last: Path = ()) ->
     game = fill_grids(learner, lambda at, grid: grid.values[-1 if at == last else 0]).game
     loss = game.loss.loss if isinstance(game.loss, ModelLoss) else game.loss
     loss = getattr(loss, "fn", loss)
-    left_out = ("eta",) if isinstance(loss, Mix) else () if is_users(type(loss)) else _RANGES
+    left_out = ("eta",) if isinstance(loss, Mix) else _RANGES if type(loss) in _WITH_RANGES else ()
     is_own = as_played(comparator) is None or (
         isinstance(comparator, BestPoint) and not comparator.domain
     )
