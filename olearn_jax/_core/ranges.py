@@ -1,8 +1,10 @@
 """The values that a field may take, written as in mathematics: "[0, 1)", or "simplex"."""
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -31,6 +33,11 @@ class Interval(NamedTuple):
 def is_concrete(*trees: object) -> bool:
     """Whether the values are known now, and not only once a compiled function runs."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def arrays_for(tree: object) -> ModuleType:
+    """NumPy, which has float64 and compiles nothing, unless the values are traced."""
+    return np if is_concrete(tree) else jnp
 
 
 def require_within(name: str, value: ArrayLike, within: str, axes: int = 0) -> None:

@@ -1,7 +1,5 @@
 """Regret against a comparator that is solved after the game."""
 
-from types import ModuleType
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +9,16 @@ from jax.typing import ArrayLike, DTypeLike
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
 from olearn_jax._core.context import Context
-from olearn_jax._core.module import PyTree, is_stated
+from olearn_jax._core.module import is_stated
 from olearn_jax._core.outcomes import rows_in
-from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.ranges import arrays_for, is_concrete
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine.devices import round_shapes, size_in
-from olearn_jax._engine.match import Carry, Match, loss_rounding
+from olearn_jax._engine.match import Carry, Match
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.point_bounds import follows_point
 from olearn_jax._engine.result import Regrets, Result
+from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.sequences import Sequence
 from olearn_jax._engine.solving import Solved, Solver, require_solvable, within_domain
 from olearn_jax._protocol.games import Game
@@ -49,7 +48,7 @@ def against_solution(
 
     The arrays of all three arguments broadcast.
     """
-    xp = _arrays_for(kept)
+    xp = arrays_for(kept)
     loss, own = total_loss(kept), kept["regret"]
     with np.errstate(invalid="ignore"):
         regret, rounding = _regret(loss, own, solved)
@@ -83,40 +82,26 @@ def against_solution(
     }
 
 
-def kept_of(played: Result) -> dict:
-    """One run's online results, by the names of a sweep's report."""
-    kept = {name: getattr(played, name) for name in ("loss", "regret", "expected_regret")}
-    kept |= {"loss_rounding": loss_rounding(played._rest.carry.totals)}
-    kept |= {"bound": played.bound.value, "tightest_bound": played.bound.tightest}
-    kept |= {"valid": played.bound.valid, "failures": played.bound._failed}
-    return jax.tree.map(_arrays_for(kept).asarray, kept)
-
-
 def total_loss(kept: dict) -> np.ndarray:
-    return kept["loss"].astype(float) + _arrays_for(kept).nan_to_num(kept["loss_rounding"])
+    return kept["loss"].astype(float) + arrays_for(kept).nan_to_num(kept["loss_rounding"])
 
 
 def excess(paid: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """What was paid beyond the rivals' losses. inf - inf is no regret."""
     with np.errstate(invalid="ignore"):
-        return _arrays_for(paid).where((paid == np.inf) & (rivals == np.inf), 0, paid - rivals)
-
-
-def _arrays_for(tree: PyTree) -> ModuleType:
-    """NumPy, which has float64, unless the learner is traced."""
-    return np if is_concrete(tree) else jnp
+        return arrays_for(paid).where((paid == np.inf) & (rivals == np.inf), 0, paid - rivals)
 
 
 def _regret(loss: np.ndarray, own: np.ndarray, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
     """The regret, and how far a difference of two total losses may be from the exact one."""
     rounding = 64 * np.finfo(own.dtype).eps * (1 + abs(loss) + abs(own))
     direct, exact = loss - solved.loss, own + (solved.own_loss - solved.loss)
-    return _arrays_for(loss).where(abs(exact - direct) <= rounding, exact, direct), rounding
+    return arrays_for(loss).where(abs(exact - direct) <= rounding, exact, direct), rounding
 
 
 def regret_history(solved: Solved, history: dict) -> Array:
     """The regret after each round, from a history of the learner's own regret and its losses."""
-    xp = _arrays_for(history)
+    xp = arrays_for(history)
     own, totals = xp.asarray(history["regret"]), xp.asarray(history["losses"], float).cumsum()
     with np.errstate(invalid="ignore"):
         return jnp.asarray(_regret(totals, own, solved)[0], own.dtype)
@@ -224,7 +209,7 @@ def compared(
     played: Result, learner: Learner, measure: Measure, comparator: Comparator, sequence: Sequence
 ) -> Regrets:
     """One run's regrets against a comparator."""
-    game, kept, rounds = measure.solved_game(learner), kept_of(played), rows_in(sequence.outcomes)
+    game, kept, rounds = measure.solved_game(learner), as_report(played), rows_in(sequence.outcomes)
     require_best_point(measure, 0, kept)
     solver = Solver(np.array([rounds]), played.loss.dtype, keeps_paths=True)
     solved, best = solver.solve(comparator, game, [sequence])[0]
@@ -232,7 +217,7 @@ def compared(
     if (points := points_for_bound(learner, measure, best)) is not None:
         carry = played._rest.carry._replace(state=played.state)
         there = _bound_at(learner, carry, points[0].astype(played.loss.dtype))
-        kept = kept_of(played := played.replace(_regrets=played._regrets._replace(bound=there)))
+        kept = as_report(played := played.replace(_regrets=played._regrets._replace(bound=there)))
     given = comparator.movement(rounds), Solved(*(x[0] for x in solved)), kept
     found = jax.tree.map(jnp.asarray, against_solution(comparator, game, *given))
     bound = played.bound.replace(

@@ -148,7 +148,8 @@ def has_state(process: PyTree) -> bool:
     return bool(jax.tree.leaves(process))
 
 
-def checksum(process: PyTree) -> Array:
+def checksum(process: PyTree) -> Array | None:
     """One number that tells whether two engines have led a process to the same state."""
     numbers = [x for x in jax.tree.leaves(process) if jnp.issubdtype(x.dtype, jnp.number)]
-    return sum((abs(x.astype(float)).sum() for x in numbers), jnp.zeros(()))
+    sizes = (abs(x.astype(float)).sum() for x in numbers)
+    return sum(sizes, jnp.zeros(())) if has_state(process) else None

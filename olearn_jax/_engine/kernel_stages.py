@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from olearn_jax._core import machine
-from olearn_jax._core.module import Record, field
-from olearn_jax._core.score import Block, Score, Sum
+from olearn_jax._core.module import PyTree, Record, field
+from olearn_jax._core.score import Block, Sum
 from olearn_jax._core.tracing import option, remembered
 from olearn_jax._engine.draws import Drawn, Draws, has_state, marks_for
 from olearn_jax._engine.match import Carry, Match
@@ -113,10 +113,23 @@ def fits_in_memory(plan: Plan, launches: int) -> bool:
     return launches * plan.offsets[-1] <= machine.memory() // 2
 
 
+def add_once(
+    program: Program, name: str, function: Callable, *given: PyTree, **static: object
+) -> PyTree:
+    """Add a stage of one turn, and return the slots of function(*given, **static)."""
+    return program.add(name, _once, rows=given, of=function, **static)
+
+
+def _once(
+    _: tuple, carried: tuple, given: tuple, t: Array, of: Callable, **static: object
+) -> tuple:
+    return (), of(*given, **static)
+
+
 def add_draws(program: Program, source: Source, start: Result | None = None) -> tuple:
     """Add "remember" and "draw", and return the slots of the memory, the process and the rounds."""
     sides = program.arguments[1:3]
-    memory, process = program.add("remember", _remember, rows=(sides, start), source=source)
+    memory, process = add_once(program, "remember", _remember, *sides, start, source=source)
     given = {"rows" if source.is_table else "fixed": sides[:1] if source.is_table else sides}
     drawn = program.add("draw", _draw, carried=process, **given, is_hot=True, source=source)
     return memory, process, drawn
@@ -134,7 +147,7 @@ def add_opening(
     program.window = drawn
     players = learner, (adversary, seed) if source.reacts else None
     given = players if source.is_payoffs else (learner, None), seed, drawn, records
-    carry = program.add("start", _start, rows=given, dtype=source.dtype)
+    carry = add_once(program, "start", _start, *given, dtype=source.dtype)
     return players, drawn.round, carry._replace(memory=memory, process=process)
 
 
@@ -149,14 +162,13 @@ def _draw(sides: Any, process: Any, row: Any, t: Array, source: Source) -> tuple
     return process, DrawnAndSize(drawn, draws.adversary.size)
 
 
-def _remember(_: tuple, carried: tuple, given: Any, t: Array, source: Source) -> tuple[tuple, Any]:
-    draws = source.draws(*given[0])
-    return (), (draws.first_memory(), resumed_process(draws.first_process(), given[1]))
+def _remember(adversary: Adversary, seed: Array, start: Result | None, source: Source) -> tuple:
+    draws = source.draws(adversary, seed)
+    return draws.first_memory(), resumed_process(draws.first_process(), start)
 
 
-def _start(_: tuple, carried: tuple, given: Any, t: Array, dtype: Any) -> tuple[tuple, Carry]:
-    players, seed, drawn, records = given
-    return (), match_of(players, dtype).start(seed, drawn.round, drawn.size, records)
+def _start(players: Any, seed: Array, drawn: DrawnAndSize, records: Any, dtype: Any) -> Carry:
+    return match_of(players, dtype).start(seed, drawn.round, drawn.size, records)
 
 
 def sweep_program(program: Program, source: Source) -> Program:
@@ -170,7 +182,7 @@ def sweep_program(program: Program, source: Source) -> Program:
     """
     learner, adversary, seed, movement, records = program.arguments
     players, drawn, carry = add_opening(program, source, records.for_play)
-    block = program.add("clear", _clear, rows=carry.totals.high)
+    block = add_once(program, "clear", Block.like, carry.totals.high)
     played = carry._replace(totals=block, process=())
     program.add("play", _play, players, played, drawn, is_hot=True, dtype=source.dtype)
     program.add("total", _total, carried=(carry.totals, block))
@@ -183,10 +195,6 @@ def sweep_program(program: Program, source: Source) -> Program:
         program.add, "report", _report, rows=given, dtype=source.dtype, marks=source.marks
     )
     return program
-
-
-def _clear(_: tuple, carried: tuple, like: Score, t: Array) -> tuple[tuple, Block]:
-    return (), Block.like(like)
 
 
 def _play(players: Any, carry: Any, drawn: Drawn, t: Array, dtype: Any) -> tuple[Carry, tuple]:

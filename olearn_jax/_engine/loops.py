@@ -10,59 +10,39 @@ from olearn_jax._core.module import unchecked_replace
 from olearn_jax._core.tracing import compiled, is_tracing
 from olearn_jax._engine import devices, kernel_stages, xla_loops
 from olearn_jax._engine.draws import Drawn
-from olearn_jax._engine.match import Match, Movements
-from olearn_jax._engine.records import Records
+from olearn_jax._engine.kernel_stages import add_once
 from olearn_jax._engine.result import Progress, Result, advance, concluded, resumed
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.lowering import from_memory, to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
 from olearn_jax._kernel.program import Launch, Plan, Program
-from olearn_jax._protocol.learner import Learner
-from olearn_jax.adversaries._base import Adversary
 
 _ELEMENTS_IN_A_CALL, _BLOCKS_IN_A_CALL = 2**24, 4096
 
 
-def play(
-    learner: Learner,
-    adversary: Adversary,
-    seed: Array,
-    start: Result | None,
-    movement: Movements | None,
-    records: Records,
-    *,
-    rounds: int,
-    dtype: Any,
-) -> Result:
-    start = start and start._bare()
-    given = learner, adversary, seed, start, movement, records.replace(finds_nan=True)
+def play(given: xla_loops.Inputs, rounds: int, dtype: Any) -> Result:
     if is_tracing() or kernel_stages.is_debugging():
-        return xla_loops.scan(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
+        return xla_loops.scan(given, rounds=rounds, dtype=dtype)
     if devices.platform() == "cpu":
-        source = kernel_stages.Source.of(learner, adversary, dtype)
+        source = kernel_stages.Source.of(given.learner, given.adversary, dtype)
         program = kernel_stages.program_or_lack(_program, given, source, cpu.host())
         if isinstance(program, Program) and not kernel_stages.is_slower_than_xla(program):
             shared = [Layout.SHARED] * len(jax.tree.leaves(program.arguments))
-            if kernel_stages.fits_in_memory(
-                plan := program.plan(shared, Lanes(1, 1), play=rounds), 1
-            ):
-                return _on_kernel(program, plan, given, rounds, dtype)
-    return xla_loops.in_slices(xla_loops.Inputs(*given), rounds=rounds, dtype=dtype)
+            plan = program.plan(shared, Lanes(1, 1), play=rounds)
+            if kernel_stages.fits_in_memory(plan, 1):
+                return _on_kernel(program, plan, given, rounds)
+    return xla_loops.in_slices(given, rounds, dtype)
 
 
 def _program(program: Program, source: kernel_stages.Source) -> Program:
     learner, _, seed, start, movement, records = program.arguments
     players, drawn, fresh = kernel_stages.add_opening(program, source, records.for_play, start)
-    progress = program.add("resume", _resume, rows=(fresh._replace(process=()), start))
+    progress = add_once(program, "resume", resumed, fresh._replace(process=()), start)
     fixed = players, records, movement
     history = program.add("play", _advance, fixed, progress, drawn, is_hot=True, dtype=source.dtype)
     given = learner, xla_loops.with_process(progress, fresh.process), seed, start, movement
-    program.results = history, program.add("conclude", _conclude, rows=given, dtype=source.dtype)
+    program.results = history, add_once(program, "conclude", concluded, *given, dtype=source.dtype)
     return program
-
-
-def _resume(_: tuple, carried: tuple, given: tuple, t: Array) -> tuple[tuple, Progress]:
-    return (), resumed(*given)
 
 
 def _advance(
@@ -72,11 +52,7 @@ def _advance(
     return advance(kernel_stages.match_of(players, dtype), records, movement, progress, drawn)
 
 
-def _conclude(_: tuple, carried: tuple, given: tuple, t: Array, dtype: Any) -> tuple[tuple, Result]:
-    return (), concluded(Match.of(given[0], None, dtype), *given[1:])
-
-
-def _on_kernel(program: Program, plan: Plan, given: tuple, rounds: int, dtype: Any) -> Result:
+def _on_kernel(program: Program, plan: Plan, given: tuple, rounds: int) -> Result:
     if history := jax.tree.leaves(program.results[0]):
         xla_loops.require_room(rounds, jax.tree.map(lambda slot: slot.aval, program.results[0]))
     slots = jax.tree.leaves(program.arguments)

@@ -302,9 +302,9 @@ def total_loss(totals: Sum[Score]) -> Array:
     return totals.high.loss + totals.low.loss
 
 
-def loss_rounding(totals: Sum[Score]) -> Array:
+def loss_rounding(totals: Sum[Score], xp: ModuleType = jnp) -> Array:
     """What the total loss lost when it was rounded to one float."""
-    high, low = totals.high.loss, totals.low.loss
+    high, low = xp.asarray(totals.high.loss), xp.asarray(totals.low.loss)
     return low - ((high + low) - high)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
@@ -207,9 +208,15 @@ def advance(
 
 
 def concluded(
-    match: Match, progress: Progress, seed: Seed, start: Result | None, movement: Movements | None
+    learner: Learner,
+    progress: Progress,
+    seed: Seed,
+    start: Result | None,
+    movement: Movements | None,
+    dtype: DTypeLike,
 ) -> Result:
     """The result, without its history."""
+    match = Match.of(learner, None, dtype)
     (carry, done), is_unchanged = progress, _is_unchanged(match.learner, start)
     regrets = match.regrets(carry, movement_by(done, movement))
     bound = regrets.bound.provided({Assumption.SAME_SETTINGS: is_unchanged})

@@ -6,22 +6,25 @@ from collections.abc import Callable
 import numpy as np
 
 from olearn_jax._core.assumptions import OF_THE_REGRET, Assumption, in_words
-from olearn_jax._engine.match import magnitude_of
+from olearn_jax._core.ranges import arrays_for
+from olearn_jax._engine.match import loss_rounding, magnitude_of
 from olearn_jax._engine.result import Result
 
 # The sums in a float64 state are not compensated, so their error grows with the rounds.
 _DRIFT_IN_FLOAT64 = 1e-10
 
 
-def as_report(result: Result) -> dict[str, np.ndarray]:
-    """A concrete result on the host, by the names of a sweep's report."""
-    bound = result.bound
+def as_report(result: Result) -> dict:
+    """A result by the names of a sweep's report, on the host unless it is traced."""
+    bound, totals = result.bound, result._rest.carry.totals
     found = {name: getattr(result, name) for name in ("loss", "regret", "expected_regret")}
     found |= {"bound": bound.value, "tightest_bound": bound._tighter, "valid": bound.valid}
     found |= {"failures": bound._failed, "in_expectation": bound.in_expectation}
     found |= {"bound_delta": bound.delta} if bound.kind == "likely" else {}
-    found["magnitude"] = magnitude_of(result._rest.carry.totals, np)
-    return {name: np.asarray(x) for name, x in found.items()}
+    xp = arrays_for((found, totals))
+    with np.errstate(invalid="ignore"):
+        found |= {"magnitude": magnitude_of(totals, xp), "loss_rounding": loss_rounding(totals, xp)}
+    return {name: xp.asarray(x) for name, x in found.items()}
 
 
 def warn_of_results(

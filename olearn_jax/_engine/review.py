@@ -19,7 +19,9 @@ from olearn_jax._engine.match import Movements
 from olearn_jax._engine.measure import MEMBERS, Measure
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Regrets, Result
+from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.sequences import Sequence, require_concrete, sequences_of
+from olearn_jax._engine.xla_loops import Inputs
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
 from olearn_jax.against import Point
@@ -38,9 +40,10 @@ class Setup(NamedTuple):
     movements: Movements | None = None
 
     def play(self, records: Records, start: Result | None = None) -> Result:
-        given: tuple = *self[:3], start, self.movements, records
+        start = start and start._bare()
+        given = Inputs(*self[:3], start, self.movements, records.replace(finds_nan=True))
         with devices.placed(lambda: devices.numbers_drawn(self.adversary, self.dtype), given):
-            return loops.play(*given, rounds=self.rounds, dtype=self.dtype)
+            return loops.play(given, self.rounds, self.dtype)
 
 
 class Review:
@@ -83,7 +86,7 @@ class Review:
         losses, awake = self._experts_losses
         if awake is not None:
             return jnp.asarray(self.regrets_by_round.sum(0), self.setup.dtype)
-        total = comparing.total_loss(comparing.kept_of(self.played))
+        total = comparing.total_loss(as_report(self.played))
         return jnp.asarray(comparing.excess(total, losses.sum(0)), self.setup.dtype)
 
     @functools.cached_property
@@ -114,8 +117,8 @@ class Review:
         solving.require_solvable(adversary, rounds, dtype)
         (sequence,) = sequences_of(adversary, [seed], rounds, dtype)
         process = self.played._rest.carry.process
-        if sequence.checksum is not None and is_concrete(process):
-            solving.require_same_process(adversary, sequence, checksum(process))
+        if is_concrete(process) and (played := checksum(process)) is not None:
+            solving.require_same_process(adversary, sequence, played)
         return sequence._replace(outcomes=self._kept("outcomes")) if adversary.reacts else sequence
 
     def _kept(self, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from olearn_jax._core import machine
 from olearn_jax._core.module import PyTree
@@ -151,18 +151,11 @@ def _shapes(tree: PyTree, axes: int) -> PyTree:
 
 
 def _build(program: Program, loop: Loop, **static: Hashable) -> Program:
-    *given, row = program.arguments
-    carry = program.add("start", _once, rows=(tuple(given),), of=loop.start)
-    written = program.add("step", loop.step, tuple(given), carry, row, is_hot=True, **static)
-    program.results = (
-        program.add("finish", _once, rows=(tuple(given), carry), of=loop.finish),
-        written,
-    )
+    given, row = program.arguments[:2], program.arguments[2]
+    carry = kernel_stages.add_once(program, "start", loop.start, given)
+    written = program.add("step", loop.step, given, carry, row, is_hot=True, **static)
+    program.results = kernel_stages.add_once(program, "finish", loop.finish, given, carry), written
     return program
-
-
-def _once(_: tuple, carried: tuple, given: tuple, t: Array, of: Callable) -> tuple[tuple, PyTree]:
-    return (), of(*given)
 
 
 @compiled

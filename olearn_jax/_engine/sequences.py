@@ -14,7 +14,7 @@ from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import compiled
 from olearn_jax._engine import kernel_stages
-from olearn_jax._engine.draws import Draws, checksum, has_state
+from olearn_jax._engine.draws import Draws, checksum
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.lowering import to_memory
 from olearn_jax._kernel.memory import Lanes, Layout
@@ -64,16 +64,12 @@ def require_concrete(*data: PyTree) -> None:
 def _on_xla(adversary: Adversary, seed: Array, rounds: int, dtype: DTypeLike) -> Sequence:
     draws = Draws.of(adversary, seed, dtype)
     drawn, process = draws.block(0, rounds, draws.first_process())
-    return Sequence(*drawn, _checksum((), (), process, seed)[1], draws.adversary.size)
-
-
-def _checksum(_: tuple, carried: tuple, process: PyTree, t: Array) -> tuple[tuple, Array | None]:
-    return (), checksum(process) if has_state(process) else None
+    return Sequence(*drawn, checksum(process), draws.adversary.size)
 
 
 def _program(program: Program, source: kernel_stages.Source) -> Program:
     _, process, drawn = kernel_stages.add_draws(program, source)
-    program.results = drawn, program.add("check", _checksum, rows=process)
+    program.results = drawn, kernel_stages.add_once(program, "check", checksum, process)
     return program
 
 

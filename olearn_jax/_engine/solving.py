@@ -161,11 +161,8 @@ class Solver:
         known = self._found.setdefault((key_of_rules(game), key_of(rival)), {})
         if new := {key: x[:2] for key, x in zip(keys, sequences, strict=True) if key not in known}:
             is_plain = rival.moves and len(self.ends) == 1
-            kind = (
-                type(rival)
-                if is_stated(rival, "_solve_prefixes", "solve") and not is_plain
-                else Comparator
-            )
+            has_own = is_stated(rival, "_solve_prefixes", "solve") and not is_plain
+            kind = type(rival) if has_own else Comparator
             found = kind._solve_prefixes(rival, game, list(new.values()), self.ends)
             if rival.moves and not self.keeps_paths:  # All the paths may not fit in memory.
                 found = [x._replace(whole=x.whole.replace(point=None)) for x in found]

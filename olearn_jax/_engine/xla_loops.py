@@ -80,7 +80,7 @@ def scan(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     if rest := rounds % block:
         progress, tail = play_block(progress, first + rounds - rest, rest)
         history = jax.tree.map(lambda *rows: jnp.concatenate(rows), history, tail)
-    result = concluded(match, progress, given.seed, given.start, given.movements)
+    result = concluded(given.learner, progress, given.seed, given.start, given.movements, dtype)
     return result.replace(history=history)
 
 
@@ -97,23 +97,15 @@ def _block_length(rounds: int, bytes_a_round: int) -> int:
 def in_slices(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     """XLA cannot be interrupted, so each call is short, and Python takes Ctrl-C between two."""
     # The slices see no `start`, so that a game that goes on shares their program.
-    adversary, start, given = (
-        given.adversary,
-        given.start,
-        jax.device_put(given._replace(start=None)),
-    )
+    adversary, start = given.adversary, given.start
+    given = jax.device_put(given._replace(start=None))
     progress, row = _opening(given._replace(start=start), dtype=dtype)
     require_room(rounds, row)
     block = _block_length(rounds, checks.bytes_in(devices.round_shapes(adversary, dtype)))
     room = block * max(1, min(rounds, _HISTORY_BYTES // max(checks.bytes_in(row), 1)) // block)
     # A GPU waits for the host in each turn of a loop whose length it does not know.
     is_fixed = devices.platform() != "cpu"
-    shape = {
-        "block": block,
-        "room": room,
-        "is_fixed": is_fixed,
-        "dtype": dtype,
-    }
+    shape = {"block": block, "room": room, "is_fixed": is_fixed, "dtype": dtype}
     first = first_index(adversary, 0 if start is None else int(start.rounds))
     play = trace(_slice, given, progress, row, np.zeros(2, np.int32), **shape).compiled()
 
@@ -131,8 +123,8 @@ def in_slices(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
             growth = min(max(_SECONDS_IN_A_SLICE, 4 * quickest) / seconds, _MOST_GROWTH)
             pace = max(int(count * growth), 1)
         done += count
-    result = _conclusion(given.learner, progress, given.seed, start, given.movements, dtype=dtype)
-    return result.replace(history=jax.device_put(history))
+    ending = given.learner, progress, given.seed, start, given.movements
+    return compiled(concluded)(*ending, dtype=dtype).replace(history=jax.device_put(history))
 
 
 @compiled
@@ -174,8 +166,3 @@ def _slice(
 
     rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (room, *x.shape)), row)
     return lax.fori_loop(np.int32(0), -(-total // block), play_block, (progress, rows))
-
-
-@compiled
-def _conclusion(learner: Learner, *given: PyTree, dtype: DTypeLike) -> Result:
-    return concluded(Match.of(learner, None, dtype), *given)

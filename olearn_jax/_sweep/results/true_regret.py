@@ -6,16 +6,14 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
 from olearn_jax._core.module import cast_floats
 from olearn_jax._engine import comparing, solving
 from olearn_jax._engine.devices import numbers_drawn, round_shapes
 from olearn_jax._engine.labels import experts_of, matched_by_label
-from olearn_jax._engine.match import Movements, loss_rounding
+from olearn_jax._engine.match import Movements
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.records import Records
-from olearn_jax._engine.result import Result
 from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.sequences import Sequence, sequences_of
@@ -154,7 +152,7 @@ class _Comparison:
         result = setup.play(self.measure.keeping_play(Records(reports=has_curves), *setup[:2]))
         if setup.adversary.reacts:  # Rounding can change the reactions, so this replay counts.
             found = jax.tree.map(lambda x: np.asarray(x)[ends - 1], result.history)
-            for name, values in (found if has_curves else _last_report(result)).items():
+            for name, values in (found if has_curves else as_report(result)).items():
                 if name in self.report and name not in ("outcomes", "losses"):
                     self.report[name][at] = values
             self.report["surrogate_regret"][at] = self.report["regret"][at]
@@ -227,7 +225,3 @@ class _Comparison:
         request, seed = self.request, self.job.seed_at(index)
         sides = cast_floats((self.learners[setting], self.job.sequences.at(index)), request.dtype)
         return Setup(*sides, seed, request.rounds, request.dtype, request.movements_of(index))
-
-
-def _last_report(result: Result) -> dict[str, ArrayLike]:
-    return as_report(result) | {"loss_rounding": loss_rounding(result._rest.carry.totals)}
