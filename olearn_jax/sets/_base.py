@@ -20,8 +20,9 @@ class ConvexSet(Module):
     """A closed convex set that is not empty.
 
     Each method takes one point; use `jax.vmap` for many. A set has no dimension of its own unless
-    its parameters have one. A subclass defines `project`, `extreme_point`, `diameter` and
-    `is_bounded`, and inherits the rest. A closer `reach` gives some learners tighter bounds.
+    its parameters have one. A subclass defines `project`, `extreme_point`, `is_bounded` and, if it
+    is bounded, `diameter`. It inherits the rest. A closer `reach` gives some learners tighter
+    bounds.
     """
 
     def contains(self, point: ArrayLike) -> Array:
@@ -61,7 +62,10 @@ class ConvexSet(Module):
 
     def diameter(self, size: int) -> Array:
         """The greatest Euclidean distance between two points with `size` coordinates."""
-        raise NotImplementedError(f"{type(self).__name__} does not define diameter")
+        if self.is_bounded is not False:
+            raise NotImplementedError(f"{type(self).__name__} does not define diameter")
+        self._require_size(size)
+        return jnp.asarray(jnp.inf)
 
     def first_point(self, like: Array) -> Array:
         """Where learners start: the point nearest to 0, with the shape and dtype of `like`."""

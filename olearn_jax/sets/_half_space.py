@@ -41,10 +41,6 @@ class HalfSpace(ConvexSet):
         ray = heading - jnp.maximum(dot(heading, normal), 0) * normal
         return escape_if(norm(ray) > rounding(direction), direction, offset * normal)
 
-    def diameter(self, size: int) -> Array:
-        self._require_size(size)
-        return jnp.asarray(jnp.inf)
-
     def constraints(self, size: int) -> dict:
         self._require_size(size)
         row = linear_constraint("ineq", self.normal, self.offset)

@@ -23,10 +23,6 @@ class Reals(ConvexSet):
         direction = self._point(direction, scalar=True)
         return escape_if(direction != 0, direction, 0)
 
-    def diameter(self, size: int) -> Array:
-        self._require_size(size)
-        return jnp.asarray(jnp.inf)
-
     def constraints(self, size: int) -> dict:
         return {"bounds": None, "constraints": []}
 

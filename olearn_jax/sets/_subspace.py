@@ -43,10 +43,6 @@ class Subspace(ConvexSet):
         direction, axes = self._with_axes(direction)
         return escape_if(norm(dot(unit(direction), axes)) > rounding(direction), direction, 0)
 
-    def diameter(self, size: int) -> Array:
-        self._require_size(size)
-        return jnp.asarray(jnp.inf)
-
     def constraints(self, size: int) -> dict:
         from scipy.linalg import null_space
 
