@@ -58,8 +58,8 @@ def by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Buil
     return found
 
 
-def parse_learner(text: str, grids: Grids | None = None) -> ol.Learner:
-    return parse(text, ol.Learner, grids)
+def parse_learner(text: str) -> ol.Learner:
+    return parse(text, ol.Learner)
 
 
 def parse_loss(text: str) -> ol.losses.Loss:

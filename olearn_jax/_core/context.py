@@ -1,15 +1,12 @@
 """What a learner knows before it moves."""
 
-from typing import TypeVar
-
 import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.logspace import as_float, weighted_mean
-from olearn_jax._core.module import PyTree, Record, is_array
+from olearn_jax._core.module import PyTree, Record, Tree, is_array
 from olearn_jax._core.truth import Truth
 
-State = TypeVar("State")
 READERS = {
     "advice": "wrap it in ol.Convex, ol.ExpConcave, ol.Mixable or ol.GradientTrick",
     "awake": "wrap it in ol.Specialists",
@@ -64,7 +61,7 @@ def as_arrays(context: Context | None) -> Context:
     return context.replace(**{name: as_float(getattr(context, name)) for name in context.given()})
 
 
-def played_state(state: State, context: Context) -> State:
+def played_state(state: Tree, context: Context) -> Tree:
     """The state from which the move now being learnt from was made."""
     return state if context.played is None else context.played
 

@@ -114,7 +114,7 @@ def fits_in_memory(plan: Plan, launches: int) -> bool:
 
 
 def add_once(
-    program: Program, name: str, function: Callable, *given: PyTree, **static: object
+    program: Program, name: str, function: Callable, *given: PyTree, **static: Any
 ) -> PyTree:
     """Add a stage of one turn, and return the slots of function(*given, **static)."""
     return program.add(name, _once, rows=given, of=function, **static)

@@ -1,7 +1,7 @@
 """The base class of every learner."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,8 @@ from olearn_jax._core.context import EMPTY, Context, played_state, with_sleepers
 from olearn_jax._core.logspace import safe_log
 from olearn_jax._core.module import Module, Scalar
 from olearn_jax._protocol import guards, inheritance
-from olearn_jax._protocol.games import Game, MixGame, Move
+from olearn_jax._protocol.games import Game, MixGame, Move, State
 from olearn_jax.against import Movement, Point, Rival
-
-State = TypeVar("State")
 
 
 class Learner(Module, Generic[State]):

@@ -43,12 +43,8 @@ class _Search:
     """From the whole sequences back, since a few rounds may have no best point to start from."""
 
     def __init__(self, pasts: list[Hindsight], domain: Domain, ends: np.ndarray) -> None:
-        self.pasts, self.domain, self.ends, self.totals = (
-            pasts,
-            domain,
-            ends,
-            totals_of(pasts, ends),
-        )
+        self.pasts, self.domain, self.ends = pasts, domain, ends
+        self.totals = totals_of(pasts, ends)
         self.size, count = pasts[0].size_in(domain.set), len(pasts)
         self.is_smooth = not isinstance(pasts[0].game.loss, TWO_PIECES)
         # A plain point, whose losses set the tolerances. Large features make huge ones.
@@ -93,12 +89,8 @@ class _Search:
             kept[wave][is_open] = new[is_open]
 
     def _whole(self, n: int, may_whiten: bool) -> Solution:
-        past, domain, point, scale = (
-            self.pasts[n],
-            self.domain,
-            self.points[n, -1],
-            self.scales[n, 0],
-        )
+        past, domain = self.pasts[n], self.domain
+        point, scale = self.points[n, -1], self.scales[n, 0]
         is_doubted = may_whiten and (self.is_open[n, -1] or not domain.set.is_bounded)
         if is_doubted and (free := _free_of_the_domain(past, domain, self.ends)):
             self.losses[n], self.points[n], self.is_open[n] = free.losses, free.points, False
@@ -116,10 +108,8 @@ class _Search:
         return best
 
     def _prefix(self, n: int, end: int) -> Solution:
-        prefix, (kept, next_end) = (
-            self.pasts[n].only(np.arange(self.ends[end])),
-            self.ends[end:][:2],
-        )
+        kept, next_end = self.ends[end:][:2]
+        prefix = self.pasts[n].only(np.arange(kept))
         if self.is_smooth or not np.isfinite(self.losses[n, -1]):
             return _Search([prefix], self.domain, np.array([kept])).solve(may_whiten=False)[0].whole
         crossings = np.sqrt((next_end - kept) * self.size)

@@ -46,17 +46,15 @@ class BestSequence(Comparator):
     def _solve_prefixes(
         self, game: Game, sequences: list[Rounds], ends: np.ndarray
     ) -> list[Prefixes]:
-        return [self._prefixes(game, *x, ends) for x in sequences]
-
-    def _prefixes(
-        self, game: Game, outcomes: np.ndarray, context: Context, ends: np.ndarray
-    ) -> Prefixes:
-        losses = Hindsight(game, outcomes, context).expert_losses()
-        stretches = min(self.switches + 1, len(losses))
-        least = losses.min(1).cumsum() + _least_losses(_finite_excess(losses).T, stretches)[1:]
-        if (is_infinite := losses == np.inf).any():
-            least[_least_losses(is_infinite.T.astype(float), stretches)[1:] > 0] = np.inf
-        return Prefixes(least[ends - 1], self.solve(game, outcomes, context))
+        found = []
+        for rounds in sequences:
+            losses = Hindsight(game, *rounds).expert_losses()
+            stretches = min(self.switches + 1, len(losses))
+            least = losses.min(1).cumsum() + _least_losses(_finite_excess(losses).T, stretches)[1:]
+            if (is_infinite := losses == np.inf).any():
+                least[_least_losses(is_infinite.T.astype(float), stretches)[1:] > 0] = np.inf
+            found.append(Prefixes(least[ends - 1], self.solve(game, *rounds)))
+        return found
 
 
 class Moving(Comparator):

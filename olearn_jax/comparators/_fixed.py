@@ -14,9 +14,8 @@ from olearn_jax.sets import ConvexSet, Simplex
 
 class _Fixed(Comparator):
     def solve(self, game: Game, outcomes: np.ndarray, context: Context) -> Solution:
-        return self._solve_prefixes(game, [(outcomes, context)], np.array([rows_in(outcomes)]))[
-            0
-        ].whole
+        ends = np.array([rows_in(outcomes)])
+        return self._solve_prefixes(game, [(outcomes, context)], ends)[0].whole
 
 
 class BestExpert(_Fixed):

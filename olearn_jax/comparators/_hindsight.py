@@ -10,12 +10,12 @@ from jax import Array, lax
 
 from olearn_jax._core.context import Context, inputs, size_of
 from olearn_jax._core.logspace import weighted_mean
-from olearn_jax._core.module import is_array
+from olearn_jax._core.module import Tree, is_array
 from olearn_jax._core.outcomes import rows_in
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._domains import domain_of
 from olearn_jax.comparators._linear_models import LinearModel, linear_model
-from olearn_jax.comparators._on_host import Tree, in_float64, on_host
+from olearn_jax.comparators._on_host import in_float64, on_host
 from olearn_jax.comparators._rules import ScoredRules, rules_of
 from olearn_jax.losses import Dot
 from olearn_jax.sets import ConvexSet, Simplex

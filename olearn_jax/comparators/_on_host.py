@@ -1,17 +1,14 @@
 """Functions of JAX that the solvers call on NumPy arrays, in float64."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from olearn_jax._core.module import PyTree
+from olearn_jax._core.module import PyTree, Tree
 from olearn_jax._core.tracing import compiled
-
-Tree = TypeVar("Tree")
 
 
 def in_float64(tree: Tree) -> Tree:

@@ -3,7 +3,6 @@
 from typing import ClassVar, NoReturn
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from olearn_jax._core.module import Record, field, select
@@ -45,26 +44,23 @@ class Online(Comparator):
     def _name_for(self, own: str) -> str:
         return self.name.replace("expert", "member") if "member" in own else self.name
 
-    def _along(self, regrets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @on_host
+    def _along(self, regrets: Array) -> tuple[Array, Array]:
         """From every round's regrets against the experts: the regret so far, and the last point."""
-        return _track(self, regrets)
+
+        def step(before: Tracker, row: tuple) -> tuple[Tracker, tuple[Array, Array]]:
+            t, own, totals = row
+            after = before.after(t, own, jnp.zeros_like(own))
+            return after, after.best(totals)
+
+        rows = jnp.arange(len(regrets)), regrets, regrets.cumsum(0)
+        values, points = lax.scan(step, self._tracker(jnp.zeros_like(regrets[0])), rows)[1]
+        return values, points[-1]
 
     def solve(self, *_: object) -> NoReturn:  # type: ignore[override]
         raise TypeError(
             f"{type(self).__name__} depends on what the learner plays; give it to ol.run"
         )
-
-
-@on_host
-def _track(rival: Online, regrets: Array) -> tuple[Array, Array]:
-    def step(before: Tracker, row: tuple) -> tuple[Tracker, tuple[Array, Array]]:
-        t, own, totals = row
-        after = before.after(t, own, jnp.zeros_like(own))
-        return after, after.best(totals)
-
-    rows = jnp.arange(len(regrets)), regrets, regrets.cumsum(0)
-    values, points = lax.scan(step, rival._tracker(jnp.zeros_like(regrets[0])), rows)[1]
-    return values, points[-1]
 
 
 class Surrogate(Comparator):

@@ -139,12 +139,8 @@ def _tangent(game: Game, outcomes: Array, context: Context, point: Array, counts
 
 def _hessian(game: Game, outcomes: Array, context: Context, point: Array, counts: Array) -> Array:
     """Where the action is one number, it comes from each round's second derivative in that."""
-    if (
-        type(game) is Game
-        and game.loss
-        and (rows := inputs(context)) is not None
-        and rows.ndim == 2
-    ):
+    rows = inputs(context) if type(game) is Game else None
+    if game.loss and rows is not None and rows.ndim == 2:
         actions = jax.vmap(combined, (None, 0))(point, context)
         return rows.T * (counts * jax.vmap(jax.hessian(game.loss))(actions, outcomes)) @ rows
     _, change = jax.linearize(lambda x: _tangent(game, outcomes, context, x, counts)[2:], point)

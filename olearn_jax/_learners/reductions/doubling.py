@@ -8,18 +8,11 @@ from jax import Array, lax
 
 from olearn_jax._core.bound import Bound, Flag, theorem
 from olearn_jax._core.context import size_of
-from olearn_jax._core.module import (
-    Path,
-    Scalar,
-    cast_floats,
-    value_at,
-    with_integers_of,
-    with_leaves,
-)
+from olearn_jax._core.module import Path, cast_floats, value_at, with_integers_of, with_leaves
 from olearn_jax._core.random import as_key, subkey
 from olearn_jax._core.sums import in_precision
 from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
-from olearn_jax._protocol import Assumption, Learner, Move
+from olearn_jax._protocol import Assumption, Learner, Move, Scalar
 from olearn_jax._protocol.defaults import fields_for
 
 

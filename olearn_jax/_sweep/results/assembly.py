@@ -42,11 +42,8 @@ def assembled(plan: Plan, tiled: list[TiledJob]) -> StudyTree:
             coordinates["round"] = plan.checkpoints
         if "gap" in variables:
             coordinates["player"] = np.arange(variables["regret"].sizes["player"])
-        if (
-            plan.columns is not None
-            and learner.game.comparator == "best expert"
-            and "expert" in used
-        ):
+        has_experts = learner.game.comparator == "best expert" and "expert" in used
+        if has_experts and plan.columns is not None:
             coordinates["expert"] = list(plan.columns)
         game = {attributes.GAME: games[label].line(design.name_of(label))}
         coordinates["comparator"] = (), Measure(learner, plan.comparator).name, game

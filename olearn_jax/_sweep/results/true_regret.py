@@ -35,19 +35,11 @@ def movements_in(job: Job, measure: Measure, ends: np.ndarray, dtype: np.dtype) 
     if (comparator := measure.solved) is None or measure.is_default:
         return None
     count = len(job.sequences) if solving.follows_adversary(comparator) else 1
-    rivals = (_rival(job, comparator, index, int(ends[-1]), dtype) for index in range(count))
+    games = ((job.sequences.at(index), job.seed_at(index)) for index in range(count))
+    rivals = (solving.for_seed(comparator, *game, int(ends[-1]), dtype) for game in games)
     each = [solving.movements_of(rival, ends, dtype) for rival in rivals]
     stacked = jax.tree.map(lambda *rows: np.stack(rows), *each)
     return stacked and stacked._replace(rounds=stacked.rounds[:1])
-
-
-def _rival(
-    job: Job, comparator: Comparator, sequence: int, rounds: int, dtype: np.dtype
-) -> Comparator:
-    if not solving.follows_adversary(comparator):
-        return comparator
-    sides = job.sequences.at(sequence), job.seed_at(sequence)
-    return solving.for_seed(comparator, *sides, rounds, dtype)
 
 
 def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: np.dtype) -> None:
@@ -121,7 +113,8 @@ class _Comparison:
 
     def solve(self, indices: range, shared: Callable[[], list[Sequence]]) -> None:
         adversary, given = self.job.sequences.template, (self.request.rounds, self.request.dtype)
-        rival = self.comparator and _rival(self.job, self.comparator, indices[0], *given)
+        first = self.job.sequences.at(indices[0]), self.job.seed_at(indices[0])
+        rival = self.comparator and solving.for_seed(self.comparator, *first, *given)
         # A comparator that was given needs no members' forecasts.
         is_plain = rival and not (self.measure.is_default or self.has_experts or adversary.reacts)
         if self.measure.needs_play(adversary) and not is_plain:
