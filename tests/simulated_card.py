@@ -21,11 +21,11 @@ from olearn_jax._kernel import cpu
 from olearn_jax._kernel.ptx import optimise
 
 _ENTRY = """
-define void @kernel(ptr %given, i32 %run, i32 %segments, i64 %is_fresh, i64 %unused) #0 {
+define i1 @kernel(ptr %given, i32 %run, i32 %segments, i64 %is_fresh, i64 %unused) #0 {
   %directory = load ptr, ptr %given
   %fresh = trunc i64 %is_fresh to i32
   call void @thread(ptr %directory, i32 %run, i32 %segments, i32 %fresh)
-  ret void
+  ret i1 0
 }
 define internal float @estimate.rcp(float %x) alwaysinline {
   %exact = fdiv float 1.0, %x

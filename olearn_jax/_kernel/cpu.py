@@ -22,7 +22,7 @@ _waiting: collections.deque["Function"] = collections.deque()
 
 # Calls kernels: for each row of `addresses`, each row of `calls`, as `drive` describes them.
 _DRIVER = """
-define void @kernel(ptr %calls, ptr %end_of_calls, ptr %addresses, ptr %end, i64 %width) #0 {{
+define i8 @kernel(ptr %calls, ptr %end_of_calls, ptr %addresses, ptr %end, i64 %width) #0 {{
 entry:
   {flush}
   br label %group
@@ -30,14 +30,16 @@ group:
   %row = phi ptr [%addresses, %entry], [%next_row, %played]
   br label %call
 call:
-  %at = phi ptr [%calls, %group], [%next, %call]
+  %at = phi ptr [%calls, %group], [%next, %quiet]
   %words = load [6 x i64], ptr %at
   {words}
   %function = inttoptr i64 %word0 to ptr
   %own = getelementptr i64, ptr %row, i64 %word1
   %first = trunc i64 %word2 to i32
   %count = trunc i64 %word3 to i32
-  call void %function(ptr %own, i32 %first, i32 %count, i64 %word4, i64 %word5)
+  %alarm = call i1 %function(ptr %own, i32 %first, i32 %count, i64 %word4, i64 %word5)
+  br i1 %alarm, label %done, label %quiet
+quiet:
   %next = getelementptr i64, ptr %at, i64 6
   %more = icmp ult ptr %next, %end_of_calls
   br i1 %more, label %call, label %played
@@ -47,7 +49,8 @@ played:
   br i1 %more_rows, label %group, label %done
 done:
   {restore}
-  ret void
+  %has_rung = zext i1 %alarm to i8
+  ret i8 %has_rung
 }}
 {declarations}
 """
@@ -199,18 +202,21 @@ def driver_text(target: Target) -> str:
 
 
 @functools.cache
-def driver() -> Callable[..., None]:
+def driver() -> Callable[..., bool]:
     function = Function(driver_text(host()), (), host())
+    prototype = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_void_p] * 4, ctypes.c_int64)
     try:
-        call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)(function.address)
+        call = prototype(function.address)
     except RuntimeError as error:
         raise Unsupported(f"a way to load code on this system ({error})") from None
     call.function = function  # type: ignore[attr-defined]
     return call
 
 
-def drive(calls: np.ndarray, addresses: np.ndarray) -> None:
+def drive(calls: np.ndarray, addresses: np.ndarray) -> bool:
     """Make every call for each group of lanes in turn, without Python's lock.
+
+    At a kernel's alarm it stops and returns True, since what that kernel left is not fit to read.
 
     Args:
         calls: Rows of a kernel's address, the column at which its own addresses begin, and its
@@ -218,6 +224,7 @@ def drive(calls: np.ndarray, addresses: np.ndarray) -> None:
         addresses: A row for each group.
     """
     calls, addresses = (np.ascontiguousarray(x, np.int64) for x in (calls, addresses))
-    if calls.size and addresses.size:
-        first, rows = calls.ctypes.data, addresses.ctypes.data
-        driver()(first, first + calls.nbytes, rows, rows + addresses.nbytes, addresses.shape[1])
+    if not (calls.size and addresses.size):
+        return False
+    first, rows = calls.ctypes.data, addresses.ctypes.data
+    return driver()(first, first + calls.nbytes, rows, rows + addresses.nbytes, addresses.shape[1])

@@ -1,6 +1,6 @@
 """A body's schedule as one function in LLVM's text.
 
-    void kernel(ptr addresses, i32 first, i32 count, i64 row_to_read, i64 row_to_write)
+    i1 kernel(ptr addresses, i32 first, i32 count, i64 row_to_read, i64 row_to_write)
 
 It plays `count` turns of the body, numbered from `first`. With a count of 0 it computes what is the
 same in every turn, which must be done before the others. The addresses are those of its scratch
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olearn_jax._kernel.assembly import WORD, Value, literal
-from olearn_jax._kernel.memory import Buffer, Layout, Position
+from olearn_jax._kernel.memory import Layout, Position
 from olearn_jax._kernel.nodes import BOOL, INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
@@ -27,8 +27,8 @@ _PARAMETERS = "ptr %addresses, i32 %first, i32 %count, i64 %read, i64 %write"
 class Signature(NamedTuple):
     """A body's nodes. A turn reads a row of `rows`, and stores `results` in carried + written.
 
-    If there is an `alarm`, it is computed from what is carried after the last turn of a call. Where
-    it is true, the first byte of the scratch is set, and later calls return at once.
+    If there is an `alarm`, it is computed from what is carried after the last turn of a call. The
+    kernel returns whether it is true in any lane.
     """
 
     fixed: list[Node]
@@ -68,8 +68,6 @@ class Emitter:
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
         logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
-        if nodes.alarm:
-            has_rung = memory.allocate(Node(Op.ARGUMENT, (), (), BOOL))
         # The set-up leaves its scalars in memory for the turns.
         scalars = [x for x in body.outside if not x.extent and x.op is not Op.LITERAL]
         self._saved = {node: memory.allocate(node) for node in scalars}
@@ -80,12 +78,7 @@ class Emitter:
         setup = Schedule(0, self.varying, [], body.outside).steps
         self._in_vectors(setup, after=lambda: self._save(varying))
         self._save(shared)
-        if nodes.alarm:
-            code.begin("stop", "br label %stop")
-            code.begin("play", "ret void")
-            code.begin("turns", f"br {memory.load(has_rung).typed}, label %stop, label %turns")
-        else:
-            code.begin("play", "ret void")
+        code.begin("play", "ret i1 0")
         self._restore(shared)
         memory.is_local = True
         self.passes.least_fast = 0 if is_hot else self.passes.least_fast
@@ -101,14 +94,15 @@ class Emitter:
             return ()
 
         code.count(Value("%count", INDEX), 1, (), turn)
-        if nodes.alarm:
-            self._sound(nodes.alarm, has_rung)
-        head = f"define void @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
-        text = "\n".join([*head, *code.lines, "ret void }"])
+        has_rung = self._sounded(nodes.alarm).typed if nodes.alarm else "i1 0"
+        head = f"define i1 @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
+        text = "\n".join([*head, *code.lines, f"ret {has_rung} }}"])
         return Source(text, list(code.declarations), memory.scratch_bytes, memory.tables)
 
-    def _sound(self, alarm: Node, has_rung: Buffer) -> None:
+    def _sounded(self, alarm: Node) -> Value:
         code, memory = self.code, self.memory
+        has_rung = memory.allocate(Node(Op.ARGUMENT, (), (), BOOL))
+        memory.store(has_rung, Position(), literal(False, BOOL))
 
         def ring() -> None:
             rings = code.across(Op.OR, self.passes.scalars[alarm])
@@ -117,6 +111,7 @@ class Emitter:
         self._in_vectors(Schedule(1, self.varying, [], [alarm]).steps, after=ring)
         if alarm not in self.varying:
             ring()
+        return memory.load(has_rung)
 
     def _save(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

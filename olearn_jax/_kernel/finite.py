@@ -27,7 +27,7 @@ _COMPARING = {Op.EQ: operator.eq, Op.NE: operator.ne, Op.LT: operator.lt, Op.LE:
 def hopeful(graph: Graph, nodes: Signature) -> tuple[Graph, Signature] | None:
     """The hopeful body, unless it has no fewer guards, or a NaN might keep it in a loop."""
     live = _needed(nodes.results)
-    if not all(_is_bounded(x.following[0]) for x in live if isinstance(x, Loop)):
+    if not all(_is_bounded(x, x.following[0]) for x in live if isinstance(x, Loop)):
         return None
     doubted: set[Node] = set()
     while True:
@@ -150,11 +150,18 @@ def _needed(outputs: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.order)
 
 
-def _is_bounded(goes_on: Node) -> bool:
-    """Whether a loop is a branch, or counts its turns."""
+def _is_bounded(loop: Loop, goes_on: Node) -> bool:
+    """Whether a loop is a branch, or counts its turns up to a limit that it cannot move."""
     if goes_on.op is Op.AND:
-        return any(map(_is_bounded, goes_on.operands))
-    return goes_on.is_zero or (goes_on.op is Op.LT and goes_on.operands[0].dtype.kind != "f")
+        return any(_is_bounded(loop, x) for x in goes_on.operands)
+    if goes_on.op is not Op.LT:
+        return goes_on.is_zero
+    count, limit = goes_on.operands
+    if count.op is not Op.ADD or count.dtype.kind == "f" or limit.depth > loop.depth:
+        return False
+    before, step = count.operands
+    is_carried = (before, count) in zip(loop.carried, loop.following, strict=True)
+    return is_carried and isinstance(step, Literal) and bool(step.value == 1)
 
 
 def _is_unbounded(node: Node) -> bool:

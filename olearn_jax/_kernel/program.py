@@ -162,7 +162,7 @@ class Plan:
     """A program's kernels and the map of its memory, for one layout of its arguments.
 
     Attributes:
-        alarms: Where in the memory each hopeful kernel says that it has failed.
+        has_alarm: Whether it has hopeful kernels, which may fail.
         careful: Gives the plan without such kernels. Its slots lie in the same places.
     """
 
@@ -194,7 +194,7 @@ class Plan:
         sizes |= {name: x.scratch_bytes for name, x in self.kernels.items()}
         self.offsets = np.cumsum([0, *sizes.values()])
         self.offset_of = dict(zip(sizes, self.offsets, strict=False))
-        self.alarms = [self.offset_of[name] for name, x in self.kernels.items() if x.has_alarm]
+        self.has_alarm = any(x.has_alarm for x in self.kernels.values())
         self.tables = [x.ctypes.data for kernel in self.kernels.values() for x in kernel.tables]
         owners = {
             x: n for n, x in enumerate([None, *arguments, *self.results, *sizes, *self.tables])
@@ -291,10 +291,9 @@ class Launch:
 
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         """Each call lies along the last axis. Those for several groups begin with an opening."""
-        if alarms := self._current.alarms:
-            slots, self._work[alarms] = self._work[: self.plan.slot_bytes].copy(), 0
-            cpu.drive(calls, self._addresses[groups])
-            if not self._work[alarms].any():
+        if self._current.has_alarm:
+            slots = self._work[: self.plan.slot_bytes].copy()
+            if not cpu.drive(calls, self._addresses[groups]):
                 return
             self._adopt(self.plan.careful())
             self._work[: slots.size] = slots

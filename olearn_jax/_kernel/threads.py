@@ -258,7 +258,7 @@ class _ThreadWriter:
                 nodes, nodes.schedule(memory.varying), dict.fromkeys(given, Layout.SHARED)
             )
             self.code.declarations |= dict.fromkeys(source.declarations)
-            text = source.text.replace(f"void @{NAME}(", f"internal void @stage.{name}(", 1)
+            text = source.text.replace(f"i1 @{NAME}(", f"internal i1 @stage.{name}(", 1)
             self._stages[name] = text.replace(") #0 {", ") alwaysinline #0 {", 1), memory.further
         return self._stages[name][1]
 
@@ -286,7 +286,7 @@ class _ThreadWriter:
                 code.lines.append(f"store {address}, {place}")
             for count in [0] * (not is_set_up) + [1] * plays:
                 given = f"ptr %{table}, {t.typed}, i32 {count}, i64 0, i64 0"
-                code.lines.append(f"call void @stage.{name}({given})")
+                code.lines.append(f"call i1 @stage.{name}({given})")
 
     def _further(self, stage: str, index: int, node: Node) -> str:
         if not isinstance(node, Table):

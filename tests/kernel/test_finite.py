@@ -91,15 +91,47 @@ def test_random_loops_with_guards(fallbacks):
     assert len(fallbacks) > 10
 
 
-def test_a_loop_that_a_nan_could_prolong_keeps_every_guard():
+@pytest.mark.parametrize(
+    ("goes_on", "step", "is_counted"),
+    [
+        (lambda x, n: x != 0, lambda x: 1, False),
+        (lambda x, n: (x > 1).astype(int) > 0, lambda x: 1, False),
+        (lambda x, n: n < 5, lambda x: x < 1, False),
+        (lambda x, n: n < n + (x > 1), lambda x: 1, False),
+        (lambda x, n: (x > 1) & (n < 5), lambda x: 1, True),
+    ],
+)
+def test_a_loop_that_an_infinity_could_prolong_keeps_every_guard(goes_on, step, is_counted):
     def turn(fixed, total, _, t):
-        start = jnp.where(jnp.isfinite(fixed[0]), fixed[0], 0)
-        return total + fixed[0] + lax.while_loop(lambda x: x != 0, lambda x: x / 4, start), ()
+        start = jnp.where(jnp.isfinite(fixed[0]), fixed[0], 0), 0
+        x, _ = lax.while_loop(lambda s: goes_on(*s), lambda s: (s[0] / 4, s[1] + step(s[0])), start)
+        return total + fixed[0] + x, ()
 
     built = harness.program_for([np.ones(1, "f4")])
     total = built.add("start", lambda *_: ((), jnp.float32(0)))
     built.add("play", turn, built.arguments, total, is_hot=True)
-    assert built.stages["play"].body.hopeful is None
+    assert (built.stages["play"].body.hopeful is not None) == is_counted
+
+
+def test_no_later_stage_reads_what_a_failed_hope_has_left(fallbacks):
+    """Without its guard the first total is infinite, and halving that would never end."""
+
+    def turn(fixed, totals, _, t):
+        guarded = jnp.where(jnp.isfinite(fixed[0]), fixed[0], 4)
+        return (totals[0] + guarded, totals[1] + fixed[0]), ()
+
+    def report(fixed, carried, total, t):
+        return (), lax.while_loop(lambda x: x > 1, lambda x: x / 2, total)
+
+    def calls(plan):
+        return np.concatenate([plan.opening("start"), plan.calls("play"), plan.calls("report")])
+
+    built = harness.program_for(given := [np.float32([np.inf])])
+    totals = built.add("start", lambda *_: ((), (jnp.float32(2), jnp.float32(0))))
+    built.add("play", turn, built.arguments, totals, is_hot=True)
+    built.results = built.add("report", report, rows=totals[0])
+    assert harness.launched(built, given, [harness.SHARED], calls, turns=1) == 0.75
+    assert len(fallbacks) == 1
 
 
 RATES = ol.grid(np.geomspace(0.01, 30, 20))
