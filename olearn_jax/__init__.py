@@ -28,15 +28,18 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     """Nothing is imported until it is used, so `olearn --help` need not wait for JAX."""
-    if name.isidentifier() and not name.startswith("__") and _find_spec(f"{__name__}.{name}"):
-        return _import_module(f"{__name__}.{name}")
-    home = _import_module(f"{__name__}.{_HOMES.get(name, '_api')}")
     if name == "__all__":
-        return sorted([*home.__all__, *_HOMES])
-    if name not in _HOMES and name not in home.__all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(home, name))
+        return sorted([*_import_module(f"{__name__}._api").__all__, *_HOMES])
+    if name.isidentifier() and not name.startswith("_"):
+        # Threads that import JAX by different routes break it. Here they wait for the first.
+        api = _import_module(f"{__name__}._api")
+        if _find_spec(f"{__name__}.{name}"):
+            return _import_module(f"{__name__}.{name}")
+        if name in _HOMES or name in api.__all__:
+            home = _import_module(f"{__name__}.{_HOMES.get(name, '_api')}")
+            return globals().setdefault(name, getattr(home, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_import_module(f"{__name__}._api").__all__, *_HOMES})
+    return sorted({*globals(), *_import_module(__name__).__all__})

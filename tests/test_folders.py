@@ -486,13 +486,14 @@ def test_a_ctrl_c_that_python_drops_still_ends_the_sweep(monkeypatch):
 def test_ctrl_c_in_xlas_compiler_ends_python_cleanly():
     script = """
 import os, signal, threading, jax, olearn_jax as ol
+from olearn_jax._sweep.workers import threads
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def hear(event, *_, **more):
     if "to_mlir" in event and threading.current_thread() is not threading.main_thread():
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         jax.monitoring.clear_event_listeners()
 jax.monitoring.register_event_duration_secs_listener(hear)
-ol._sweep.workers.threads._SECONDS_TO_STOP = 0
+threads._SECONDS_TO_STOP = 0
 ol.sweep(ol.Squint(), ol.adversaries.Bernoulli(10), rounds=10**9, checkpoints=5, engine="xla")
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=240)

@@ -54,6 +54,18 @@ def test_only_the_listed_names_are_public():
     )
 
 
+def test_threads_may_be_the_first_to_use_names_at_once():
+    script = """
+import sys, olearn_jax as ol
+from concurrent.futures import ThreadPoolExecutor
+assert not hasattr(ol, "_repr_html_") and "jax" not in sys.modules
+sys.setswitchinterval(1e-4)
+names = "Hedge losses sets adversaries comparators bandits curvature against".split()
+list(ThreadPoolExecutor(len(names)).map(lambda name: getattr(ol, name), names))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
+
+
 def test_importing_loads_no_front_end_and_changes_nothing():
     script = """
 import sys, jax

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax import curvature
 from olearn_jax._core.logspace import as_float, softmax, weighted_mean
 from olearn_jax._core.module import PyTree, Scalar, field, grids, is_array, remember
 from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax.curvature import convexity, exp_concavity, mixability
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_interval, require_scalar_advice
 from olearn_jax.losses._minimax import minimax_action
@@ -144,11 +144,11 @@ class Custom(Loss):
             return assumed[CONSTANTS.index(name)]
         problem = self.fn, self.actions, self.outcomes
         if name == "convex":
-            return curvature.convexity(*problem).holds
+            return convexity(*problem).holds
         if name == "exp_concavity":
-            return curvature.exp_concavity(*problem).eta
+            return exp_concavity(*problem).eta
         if name == "mixability":
-            return curvature.mixability(*problem).eta
+            return mixability(*problem).eta
         table = jax.jit(jax.vmap(jax.vmap(self.__call__, (None, 0)), (0, None)))
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
             losses = np.asarray(table(_points(self.actions, ACTION_POINTS), self._outcome_points()))
