@@ -1,15 +1,30 @@
 """After a million rounds with a change of regime, float32's regret is still float64's."""
 
+import jax
 import numpy as np
 import pytest
 
 import olearn_jax as ol
 from olearn_jax.adversaries import Table
-from tests.catalogue import MAIN, build
+from tests.catalogue import MAIN, build, game
 
 ROUNDS = 1_000_000
 BANDITS = [x for x in MAIN if MAIN[x] == "arms"]
 CASES = [(x, kind) for x, kind in MAIN.items() if "arms" not in kind]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("expression", ["Hedge(0.01)", "VovkAzouryWarmuth()"])
+def test_the_state_of_a_float64_game_has_its_bound_without_64_bits(expression):
+    learner, table = game(expression)
+    with jax.enable_x64(False):
+        result = ol.run(learner, table)
+        bound = learner.bound(result.state)
+        against = learner.bound_against(result.state, np.eye(3)[0])
+        traced = jax.jit(lambda: learner.bound(result.state).value)()
+    assert bound.value.dtype == against.value.dtype == np.float64
+    np.testing.assert_allclose(bound.value, result.bound.value, rtol=1e-12)
+    np.testing.assert_allclose(traced, result.bound.value, rtol=1e-5)
 
 
 def table_of(kind, noise):

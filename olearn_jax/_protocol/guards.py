@@ -15,7 +15,7 @@ from olearn_jax._core.logspace import as_float
 from olearn_jax._core.module import Module, PyTree, is_array
 from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.ranges import require_count
-from olearn_jax._core.tracing import call_method, is_tracing
+from olearn_jax._core.tracing import call_method, is_tracing, option
 from olearn_jax._protocol import refusals
 from olearn_jax._protocol.games import Move
 from olearn_jax.against import Point, Rank, Rival
@@ -96,6 +96,21 @@ def of_learn_from(method: Method) -> Method:
     return _around(method, method, learn_from)
 
 
+def of_bound(method: Method) -> Method:
+    """The state of a float64 game may outlive JAX's 64 bits, and its bound still needs them."""
+
+    def bound(self: "Learner", state: PyTree, *rest: object, **named: object) -> Bound:
+        is_wide = any(getattr(x, "dtype", None) == "float64" for x in jax.tree.leaves(state))
+        if not is_wide or option("enable_x64"):
+            return method(self, state, *rest, **named)
+        if is_tracing():
+            return method(self, jax.tree.map(jnp.asarray, state), *rest, **named)
+        with jax.enable_x64(True):
+            return jax.device_get(method(self, jax.tree.map(jnp.asarray, state), *rest, **named))
+
+    return _around(method, method, bound)
+
+
 def of_bound_against(method: Method) -> Method:
     def bound_against(self: "Learner", state: PyTree, rival: Rival) -> Bound:
         if isinstance(rival, Module):
@@ -111,7 +126,7 @@ def of_bound_against(method: Method) -> Method:
             require_count("the rank", rival.rank)
         return method(self, state, rival)
 
-    return _around(method, method, bound_against)
+    return _around(method, method, of_bound(bound_against))
 
 
 GUARDS: dict[str, Callable] = dict.fromkeys(("predict", "weights", "log_weights"), of_predict) | {
@@ -119,6 +134,7 @@ GUARDS: dict[str, Callable] = dict.fromkeys(("predict", "weights", "log_weights"
     "update": of_update,
     "move": of_move,
     "learn_from": of_learn_from,
+    "bound": of_bound,
     "bound_against": of_bound_against,
 }
 
