@@ -101,8 +101,11 @@ def against_best_arm(game: Game, score: Score, losses: Array, truth: Truth | Non
     if truth is None or truth.means is None or game.comparator != BEST_ARM_OF_CONTEXT:
         return score
     luck = losses[truth.means.argmin()] - losses.min()
-    expected = score.expected and score.expected._replace(charge=score.expected.charge - luck)
-    return score._replace(charge=score.charge - luck, expected=expected)
+
+    def lowered(own: Score) -> Score:
+        return own._replace(charge=own.charge - luck, rivals=own.rivals - luck)
+
+    return lowered(score)._replace(expected=score.expected and lowered(score.expected))
 
 
 def _law(truth: Truth) -> Array:

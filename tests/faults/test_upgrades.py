@@ -160,6 +160,25 @@ def test_a_corrected_rule_is_not_taken_for_an_edit(monkeypatch, tmp_path):
     xr.testing.assert_identical(play(folder=tmp_path), now)
 
 
+def test_a_folder_never_mixes_two_rivals_of_a_contextual_bandit(monkeypatch, tmp_path):
+    def play(**more):
+        return ol.sweep(ol.bandits.LinUCB(), ol.adversaries.LinearArms(4, 3), rounds=20, **more)
+
+    def as_before(self, job, runs):
+        save(
+            self,
+            job,
+            dataclasses.replace(runs, report=runs.report | {"regret": -runs.report["loss"]}),
+        )
+
+    save = folder.Folder.save
+    with monkeypatch.context() as patch:
+        patch.setattr(folder.Folder, "save", as_before)
+        patch.setattr(folder, "_VERSION", 3)
+        play(seeds=2, folder=tmp_path)
+    xr.testing.assert_allclose(play(seeds=4, folder=tmp_path, extend=True), play(seeds=4))
+
+
 class Calling(ol.Learner):
     scale: float
     edited = None

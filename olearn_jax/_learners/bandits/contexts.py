@@ -13,7 +13,7 @@ from jax import Array
 
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import Tree
-from olearn_jax._core.score import Sum
+from olearn_jax._core.score import Sum, regret_to_experts
 from olearn_jax._learners.bandits.base import BanditGame
 from olearn_jax._protocol import field
 from olearn_jax._protocol.games import BEST_ARM_OF_CONTEXT
@@ -32,8 +32,8 @@ class ContextualGame(BanditGame):
     comparator = BEST_ARM_OF_CONTEXT
     pays_dot_or_mix = True
 
-    def regret(self, totals: Sum) -> tuple[Array, None]:
-        return totals.high.charge + totals.low.charge, None
+    def regret(self, totals: Sum) -> tuple[Array, Array]:
+        return totals.value.charge, regret_to_experts(totals)[1]
 
     def size_of(self, outcome: Array, context: Context) -> Size:  # type: ignore[override]
         features = _features(context)

@@ -171,6 +171,8 @@ class Folder:
                 index: np.zeros(self.tiled[index].runs.done.shape, bool) for index, *_ in matches
             }
             for header, saved in self._tiles(study, number, job, like, has_old_tiles):
+                if tile_migrations.has_changed_rival(header["version"], job):
+                    continue
                 is_proven = code is not None and header.get("code") == code
                 if code and not is_proven and header.get("library") == library_digest():
                     raise self._refusal_of_code("it differs", like)

@@ -13,6 +13,7 @@ from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.saving import float64_start, named_leaves
 from olearn_jax._engine.state_migrations import FirstLeaves, migrated_leaves
+from olearn_jax._protocol.games import BEST_ARM_OF_CONTEXT
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.runs import Report, Runs, packed, unpacked
 from olearn_jax._sweep.players.tiles import TiledJob
@@ -20,7 +21,7 @@ from olearn_jax._sweep.players.tiles import TiledJob
 # Before version 3, the plan fixed one tiling, and a tile's name gave its job and its first run.
 OLD_NAME = re.compile(r"tile-(\d+)-(\d+)-(\d+)\.npz")
 # Before version 4, these learners took the first of the arms that tie.
-_CHANGED_RULES = {"EpsilonGreedy", "ExploreThenCommit", "KLUCB", "LinUCB", "MOSS", "UCB1"}
+_CHANGED_RULES = {"EpsilonGreedy", "ExploreThenCommit", "KLUCB", "MOSS", "UCB1"}
 _LEAF = re.compile(r"(.*): (.*)\[(.*)\]", re.DOTALL)
 
 
@@ -40,6 +41,11 @@ def has_changed_rule(version: int, job: Job) -> bool:
     """Whether the library's own learner now plays otherwise than when a tile was saved."""
     ours = (x.__name__ for x in type(job.settings.template).__mro__ if not is_users(x))
     return version < 4 and not _CHANGED_RULES.isdisjoint(ours)
+
+
+def has_changed_rival(version: int, job: Job) -> bool:
+    """Before version 4, a contextual bandit's regret was against the best fixed arm."""
+    return version < 4 and job.settings.at(0).game.comparator == BEST_ARM_OF_CONTEXT
 
 
 def as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
