@@ -12,6 +12,7 @@ from olearn_jax._core.random import uniform
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.stakes import Stakes
 from olearn_jax.adversaries._base import Adversary
+from olearn_jax.adversaries._table import require_same_labels
 
 __all__ = ["NormalForm", "Payoffs", "RandomZeroSum", "ZeroSum"]
 
@@ -74,6 +75,13 @@ class NormalForm(Payoffs):
     """
 
     losses: Array = field(array=True)
+
+    def __post_init__(self) -> None:
+        each: list | tuple = self.losses if isinstance(self.losses, list | tuple) else ()
+        frames = {f"losses[{n}]": x for n, x in enumerate(each) if hasattr(x, "iloc")}
+        require_same_labels("rows", {name: x.index for name, x in frames.items()})
+        require_same_labels("columns", {name: x.axes[-1] for name, x in frames.items()})
+        super().__post_init__()
 
     def check(self) -> None:
         shape = np.shape(self.losses)

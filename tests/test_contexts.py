@@ -161,3 +161,16 @@ def test_a_late_loss_does_not_undo_a_commitment():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_the_regret_against_each_fixed_arm_is_kept():
+    result = ol.run(bandits.LinUCB(), LinearArms(4, 3), rounds=50, record="outcomes")
+    assert_allclose(
+        result.expert_regret, result.loss - result.history["outcomes"].sum(0), atol=1e-4
+    )
+
+
+def test_stray_spaces_make_no_class():
+    assert_array_equal(Classification(X[:3], ["b", " a", "b "]).y, [1, 0, 1])
+    with pytest.raises(ValueError, match="row 2 of y holds nothing"):
+        Classification(X[:3], ["b", " ", "a"])

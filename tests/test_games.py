@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
+from olearn_jax._engine.devices import numbers_drawn
 from olearn_jax.payoffs import NormalForm, RandomZeroSum, ZeroSum
 from olearn_jax.sets import Simplex
 from tests.test_folders import stopped_after
@@ -275,11 +276,18 @@ def test_float32_keeps_a_small_gap_through_a_long_game_with_an_offset():
 
 def test_a_point_outside_the_simplex_is_refused_or_masked():
     play = functools.partial(ol.self_play, ol.CoinBetting(Simplex()), ZeroSum(SMALL), rounds=5)
-    with pytest.raises(ValueError, match=r"round 2, or else a point learner's .* sum to 1"):
+    with pytest.raises(ValueError, match=r"round 2, or else a point learner's .*ol.Projected"):
         play()
     with pytest.warns(RuntimeWarning, match="masked"):
         study = play(on_nan="mask")
     assert study["bad_round"] == 2 and np.isnan(study["gap"]) and not study["gap_valid"]
+    kept = ol.Projected(ol.CoinBetting(ol.sets.Reals(), lipschitz=5), Simplex())
+    assert_allclose(ol.self_play(kept, ZeroSum(SMALL), rounds=5)["average"].sum("action"), 1)
+
+
+def test_the_choice_of_a_device_counts_the_entries_of_a_game():
+    games = ZeroSum(SMALL), RandomZeroSum(300, 200), NormalForm(TENSORS)
+    assert [numbers_drawn(x, np.dtype("float32")) for x in games] == [4, 60_000, 36]
 
 
 @pytest.mark.parametrize(
@@ -309,8 +317,11 @@ def test_bad_games_are_refused():
         (ZeroSum, [[[1, 2]], [[1, np.nan]]], "NaN"),
         (NormalForm, np.ones((3, 2, 2)), "an axis for each player"),
         (NormalForm, [np.eye(2), np.eye(3)], "rectangular"),
+        (NormalForm, [pd.DataFrame(SMALL), pd.DataFrame(SMALL)[::-1]], "another order"),
     ]:
         with pytest.raises(ValueError, match=message):
             kind(losses)
+    with pytest.raises((TypeError, ValueError), match="seed"):
+        ol.zero_sum(ol.Hedge(), ol.Hedge(), SMALL, rounds=5, seed=1.5)
     with pytest.raises(TypeError, match=r"use ol\.self_play"):
         ol.sweep(ol.Hedge(), ZeroSum(SMALL), rounds=5)

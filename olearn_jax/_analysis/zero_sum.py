@@ -80,7 +80,7 @@ def _play(
 ) -> Equilibrium:
     size = rounds * len(matrices) * matrices.dtype.itemsize
     checks.require_room(f"the gaps of {rounds:,} rounds", size, "play fewer rounds or games")
-    shared = players, np.uint32(seed) if is_concrete(seed) else jnp.uint32(seed)
+    shared = players, checks.require_seed(seed)
     stakes = Stakes.of_matrix(matrices)  # type: ignore[arg-type]
     (x, y, value), gaps = Scan(_LOOP, shared, stakes)(shared, stakes, (), rounds)
     if is_concrete(gaps) and np.isnan(gaps[:, -1]).any():

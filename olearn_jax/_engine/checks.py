@@ -5,9 +5,11 @@ import pathlib
 import sys
 
 import jax
+import numpy as np
 
 from olearn_jax._core import machine
 from olearn_jax._core.module import PyTree
+from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import require_count
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Adversary
@@ -19,6 +21,10 @@ MOST_ROUNDS = 2_000_000_000
 COPIES_IN_PLAY = 3
 SMALLER_GAME = "use fewer experts or dimensions, or a learner with a smaller state"
 SEEDS = "[0, 4294967295]"
+
+
+def require_seed(seed: Seed) -> Seed:
+    return seed if isinstance(seed, jax.Array) else np.uint32(require_count("seed", seed, SEEDS))
 
 
 def require_learner(learner: object) -> None:

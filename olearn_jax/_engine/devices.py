@@ -13,6 +13,7 @@ from olearn_jax._core.tracing import is_tracing, option, trace
 from olearn_jax._engine.draws import Drawn, Draws
 from olearn_jax._protocol.games import Game
 from olearn_jax.adversaries import Adversary
+from olearn_jax.payoffs import Payoffs
 
 # On XLA a round takes several of a GPU's launches, in which time a core passes so many numbers.
 _LEAST_FOR_AN_ACCELERATOR = 2**15
@@ -62,9 +63,15 @@ def size_in(game: Game, adversary: Adversary, dtype: DTypeLike) -> int:
 
 
 def numbers_drawn(adversary: Adversary, dtype: DTypeLike) -> int:
-    """How many numbers the adversary gives in one round."""
+    """How many numbers the adversary gives in one round. A game gives all its entries."""
+    if isinstance(adversary, Payoffs):
+        return trace(_entries, adversary, dtype=dtype).shapes.size
     return sum(x.size for x in jax.tree.leaves(round_shapes(adversary, dtype)))
 
 
 def _first_round(adversary: Adversary, dtype: DTypeLike) -> Drawn:
     return Draws.of(adversary, jnp.uint32(0), dtype).first_round()
+
+
+def _entries(payoffs: Payoffs, dtype: DTypeLike) -> jax.Array:
+    return payoffs.prepare(jax.random.key(0))._stakes().excess.astype(dtype)

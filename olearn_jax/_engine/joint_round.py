@@ -85,10 +85,11 @@ def play_jointly(
 
 def nan_weights(players: Sequence[Learner], round: int) -> str:
     """The message for a game that gave a NaN."""
-    suspect = unproved_weigher(*players) or "a point learner"
+    suspect = unproved_weigher(*players)
+    cure = "" if suspect else "; ol.Projected keeps a point learner on the simplex"
     return (
-        f"a learner's weights are NaN in round {round}, or else {suspect}'s are negative or do not "
-        "sum to 1"
+        f"a learner's weights are NaN in round {round}, or else {suspect or 'a point learner'}'s "
+        f"are negative or do not sum to 1{cure}"
     )
 
 

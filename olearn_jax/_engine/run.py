@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.random import Seed
-from olearn_jax._core.ranges import is_concrete, require_count
+from olearn_jax._core.ranges import is_concrete
 from olearn_jax._core.tracing import one_call
 from olearn_jax._engine import checks, comparing, precision, solving
 from olearn_jax._engine.deferring import Deferred
@@ -173,7 +173,7 @@ def _needs_hindsight(setup: Setup, measure: Measure) -> bool:
 def _seed_of(seed: Seed | None, start: Result | None) -> Seed:
     if seed is None:
         return np.uint32(0) if start is None else start._rest.seed
-    return seed if isinstance(seed, Array) else np.uint32(require_count("seed", seed, checks.SEEDS))
+    return checks.require_seed(seed)
 
 
 def _dtype_of(tree: PyTree) -> np.dtype:

@@ -25,7 +25,8 @@ class Classification(Adversary):
 
     Args:
         X: The features, with a row for each example. They are not scaled.
-        y: The rows' classes, as whole numbers or text. The arms are in their sorted order.
+        y: The rows' classes, as whole numbers or text, without the spaces around it. The arms are
+            in their sorted order.
         intercept: Whether a constant 1 follows the features.
         epochs: The number of passes over the rows.
         shuffle: Whether each seed and epoch has its own random order, as in `Dataset`.
@@ -93,11 +94,13 @@ def _arms_of(y: object) -> np.ndarray:
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if labels.ndim != 1:
         raise ValueError(f"Classification's y must have a class for each row, not {labels.shape}")
+    labels = np.array([x.strip() if isinstance(x, str | bytes) else x for x in labels], object)
     for row, label in enumerate(labels, 1):
         is_whole = isinstance(label, numbers.Real | np.bool_) and float(label).is_integer()
-        if not (is_whole or isinstance(label, str | bytes)):
+        if not (is_whole or (isinstance(label, str | bytes) and label)):
             raise ValueError(
-                f"a class must be a whole number or text, but row {row} of y holds {label}"
+                f"a class must be a whole number or text, but row {row} of y holds "
+                f"{'nothing' if isinstance(label, str | bytes) else label}"
             )
     if len({isinstance(label, str) for label in labels}) > 1:
         raise ValueError("Classification's y mixes numbers and text; give the classes as one kind")

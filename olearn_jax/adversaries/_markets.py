@@ -1,5 +1,7 @@
 """Price relatives, for portfolios."""
 
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -8,6 +10,11 @@ from olearn_jax._core.module import Scalar, field
 from olearn_jax._core.random import normal
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.adversaries._base import Adversary
+
+if TYPE_CHECKING:
+    import pandas
+
+_DATES_TO_READ = 50
 
 
 class Market(Adversary):
@@ -23,6 +30,15 @@ class Market(Adversary):
 
     prices: Array | None = field(default=None, kw_only=True)
     relatives: Array | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        labels = getattr(self._table, "index", None)
+        if labels is not None and hasattr(labels, "dtype") and _run_backwards(labels):
+            raise ValueError(
+                "the market's dates have the newest first. Sort the rows or, to play them "
+                "backwards, give a plain array"
+            )
+        super().__post_init__()
 
     def check(self) -> None:
         if (self.prices is None) == (self.relatives is None):
@@ -58,6 +74,21 @@ class Market(Adversary):
     @property
     def _table(self) -> Array:
         return getattr(self, "relatives" if self.prices is None else "prices")
+
+
+def _run_backwards(labels: "pandas.Index") -> bool:
+    """Whether they are dates that fall. Text may have the day or the month first."""
+    import pandas as pd
+
+    if labels.dtype.kind not in "MO":
+        return False
+    some = labels[:: len(labels) // _DATES_TO_READ + 1].map(str)
+    readings = [
+        pd.to_datetime(some, errors="coerce", format="mixed", dayfirst=x, utc=True)
+        for x in (False, True)
+    ]
+    rises = any(x.is_monotonic_increasing for x in readings)
+    return not rises and any(x.is_monotonic_decreasing for x in readings)
 
 
 class RandomMarket(Adversary):

@@ -39,7 +39,7 @@ def test_an_asset_is_held_in_the_rounds_that_have_both_its_prices(olearn):  # no
     assert np.exp(-result.loss) == pytest.approx(1.187175, abs=5e-7)
     # Backwards, the asset is delisted. Its third of the wealth is sold, and the others are bought.
     costly = ol.TradingCosts(learner, 0.01)
-    assert costly.turnover(ol.run(costly, Market(prices=PRICES[::-1])).state) > 0.5
+    assert costly.turnover(ol.run(costly, Market(prices=PRICES.to_numpy()[::-1])).state) > 0.5
 
     command = "sweep", "--losses", str(FILES / "prices_gaps.csv"), "--prices", "--learner"
     status, text = olearn(*command, EQUAL_SHARES)
