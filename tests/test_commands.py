@@ -12,6 +12,7 @@ import olearn_jax as ol
 from olearn_jax import _cli
 from olearn_jax._cli.expressions import parse_learner
 from olearn_jax._cli.studies import STUDIES
+from tests import test_games
 from tests.sampling import sampled
 
 
@@ -60,6 +61,18 @@ def test_a_sweep_writes_each_run_once(olearn, tmp_path):
     saved = ol.load_study("results/study")["regret"].sel(eta=10, alpha=0.1, gap=0.2, seed=1)
     assert chosen.item() == pytest.approx(saved.sel(learner="fixed-share").item())
     assert (tmp_path / "results/regret.png").stat().st_size > 10_000
+
+
+def test_a_game_may_alternate_and_weigh_its_rounds(olearn):
+    words = "sweep", "--learner", "RegretMatching(plus=True)", "--rounds", "40", "--seeds", "1"
+    game, coins = ("--adversary", "ZeroSum([[2, -1], [-1, 1]])"), ("--adversary", "Bernoulli(2)")
+    assert olearn(*words, *game, "--alternate", "--average", "linear")[0] == 0
+    rules, matrix = [test_games.matching_plus(False)] * 2, test_games.both(test_games.SMALL)
+    expected = test_games.plain_loop(rules, matrix, 40, alternate=True, power=1)[0]["gap"]
+    np.testing.assert_allclose(pd.read_csv("results/results.csv")["gap"], expected, atol=1e-6)
+    assert "choose from uniform" in olearn(*words, *game, "--average", "last")[1]
+    assert "are about games" in olearn(*words, *coins, "--alternate")[1]
+    assert "only one kind" in olearn(*words, *game, *coins)[1]
 
 
 def test_a_saved_sweep_is_extended_only_when_asked(olearn):

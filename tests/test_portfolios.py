@@ -233,3 +233,21 @@ def test_impossible_relatives_name_the_round(row):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises((TypeError, ValueError), match=message):
         build()
+
+
+@pytest.mark.parametrize("spelling", [None, "%Y-%m-%d", "%m/%d/%Y", "%d.%m.%y", "%b %d, %Y"])
+def test_a_market_with_the_newest_date_first_is_refused(spelling):
+    dates = pd.bdate_range("2024", periods=200)
+    table = pd.DataFrame(np.ones((200, 2)), dates.strftime(spelling) if spelling else dates)
+    for played in table, table.sample(frac=1, random_state=0), table.reset_index(drop=True)[::-1]:
+        assert Market(relatives=played).rounds == 200
+    with pytest.raises(ValueError, match="newest first"):
+        Market(prices=table[::-1])
+
+
+def test_prices_are_read_with_the_flags_of_the_command(tmp_path):
+    path = tmp_path / "prices.csv"
+    path.write_text("Date,AA,BB,Volume\n01/02/2024,10,-99.99,5\n02/02/2024,11,20,7\n")
+    table = ol.read_table(path, na=-99.99, exclude="Volume", date_format="%d/%m/%Y")
+    np.testing.assert_array_equal(table, [[10, np.nan], [11, 20]])
+    assert table.index.month.tolist() == [2, 2] and "'AA', 'BB'" in table.attrs["notes"][0]

@@ -70,6 +70,12 @@ def sweep(
     rewards: Annotated[
         bool, Option("--rewards", help="It holds rewards, and each r is played as the loss 1 - r.")
     ] = False,
+    alternate: Annotated[
+        bool, Option("--alternate", help="In a game, the players update in turn.")
+    ] = False,
+    average: Annotated[
+        str | None, flag("A game's average play: uniform, linear or quadratic.", "NAME")
+    ] = None,
     **_: object,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
@@ -81,13 +87,11 @@ def sweep(
     from olearn_jax._cli.findings import Findings
     from olearn_jax._cli.game_findings import GameFindings
     from olearn_jax._cli.outputs import SWEEP, Outputs
-    from olearn_jax._cli.played_table import is_random, refuse_gaps
-    from olearn_jax._cli.table_checks import require_losses
+    from olearn_jax._cli.played_table import is_random, read_table, refuse_gaps
     from olearn_jax._engine.players import Players
     from olearn_jax._sweep.plan.arguments import Options
     from olearn_jax._sweep.playing import play_study
     from olearn_jax._sweep.store.folder import has_checkpoints
-    from olearn_jax._tables.reading import read_table
 
     if study is not None and study.lower() not in STUDIES:
         raise ValueError(f"unknown study {study!r}; choose from {', '.join(STUDIES)}")
@@ -109,14 +113,12 @@ def sweep(
         adversaries = by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
         rounds, seeds = _ROUNDS if rounds is None else rounds, _SEEDS if seeds is None else seeds
     else:
-        read = read_table(losses, **reading)
-        for note in read.notes:
+        table = read_table(losses, **reading)
+        for note in table.attrs["notes"]:
             say(note)
-        lines -= len(read.notes)
-        require_losses(read.experts, reading.get("na"))
+        lines -= len(table.attrs["notes"])
         if not all("awake" in x.reads for x in learners.values()):
-            refuse_gaps(losses, read.experts.iloc[:rounds], prices or relatives)
-        table = read.experts
+            refuse_gaps(losses, table.iloc[:rounds], prices or relatives)
         if (prices or relatives) and table.iloc[:rounds].isna().any(axis=None):
             comparator = comparator or "RankedExpert(1)"  # No fixed portfolio plays every round.
         adversaries = {
@@ -131,9 +133,14 @@ def sweep(
         raise ValueError(
             f"--grid {name}: no learner or adversary leaves a field of that name open{hint}"
         )
-    is_game = all(isinstance(x, ol.payoffs.Payoffs) for x in adversaries.values())
+    games = [isinstance(x, ol.payoffs.Payoffs) for x in adversaries.values()]
+    if (is_game := any(games)) != all(games):
+        raise ValueError("games and other adversaries need a sweep each; give only one kind")
     if is_game:
-        learners = {name: Players((x,), False, "uniform") for name, x in learners.items()}
+        turns = alternate, (average or "uniform").lower()
+        learners = {name: Players((x,), *turns) for name, x in learners.items()}
+    elif alternate or average:
+        raise ValueError("--alternate and --average are about games, such as --study games")
     comparator = comparator or plan.comparator
     rival = None if comparator is None else parse(comparator, ol.comparators.Comparator)
 

@@ -44,6 +44,8 @@ class Players(Learner):
     game = JointGame(why_no_comparator="in a game, regret is against each player's best action")
 
     def check(self) -> None:
+        if self.average not in POWERS:
+            raise ValueError(f"unknown average {self.average!r}; choose from {', '.join(POWERS)}")
         for player in self.players:
             require_player(player)
 

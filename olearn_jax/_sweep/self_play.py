@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from olearn_jax._core.module import grids
 from olearn_jax._engine import checks
 from olearn_jax._engine.labels import labelled_values
-from olearn_jax._engine.players import POWERS, Players
+from olearn_jax._engine.players import Players
 from olearn_jax._engine.records import Asked, Records
 from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Learners, Options
@@ -68,8 +68,6 @@ def self_play(
         raise TypeError(f"ol.self_play has no argument {name!r}; it has {', '.join(known)}")
     if alternate not in (False, True):
         raise TypeError(f"alternate must be True or False, not {alternate!r}")
-    if average not in POWERS:
-        raise ValueError(f"unknown average {average!r}; choose from {', '.join(POWERS)}")
     games = list(payoffs.values()) if isinstance(payoffs, Mapping) else [payoffs]
     for game in (x for x in games if not isinstance(x, Payoffs)):
         raise TypeError(
