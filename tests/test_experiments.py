@@ -2,9 +2,11 @@
 
 import pathlib
 import runpy
+from functools import partial
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from river.datasets import Phishing
@@ -24,9 +26,9 @@ matplotlib.use("agg")
 
 @pytest.fixture
 def example(tmp_path, monkeypatch):
-    def play(name):
+    def play(name, *words):
         assert len((EXAMPLES / f"{name}.py").read_text(encoding="utf-8").splitlines()) <= 40
-        tree = runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]()
+        tree = runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](*words)
         assert (tmp_path / f"{name}.png").stat().st_size > 10_000
         return tree
 
@@ -208,11 +210,12 @@ def test_digits(example):
     table, ridge = ol.adversaries.Classification(pixels / 16, digits), ol.VovkAzouryWarmuth()
     losses, context, *_ = sequence_of(table, np.uint32(3), len(digits), FLOAT32)
     learners = {
-        "SquareCB, gamma 300": ol.bandits.SquareCB(ridge, 300),
-        "LinUCB, beta 0.3": ol.bandits.LinUCB(beta=0.3),
-        "greedy, epsilon 0.1": ol.bandits.ContextualEpsilonGreedy(ridge, 0.1),
+        "SquareCB": (partial(ol.bandits.SquareCB, ridge), {"gamma": 300}),
+        "LinUCB": (ol.bandits.LinUCB, {"beta": 0.3}),
+        "epsilon-greedy": (partial(ol.bandits.ContextualEpsilonGreedy, ridge), {"epsilon": 0.1}),
     }
-    for name, learner in learners.items():
+    for name, (kind, setting) in learners.items():
+        learner = kind(**setting)
         played = ol.run(learner, table, seed=3, record=["actions", "weights"]).history
         inverses, sums = np.array([np.eye(65)] * 10), np.zeros((10, 65))
         for t, x in enumerate(context.features.astype(float)):
@@ -225,7 +228,7 @@ def test_digits(example):
             assert_allclose(played["weights"][t], p + (1 - p.sum()) * least, atol=1e-8)
             inverses[arm] -= np.outer(solved[arm], solved[arm]) / (1 + leverages[arm])
             sums[arm] += losses[t, arm] * x
-        assert tree[name]["regret"].sel(seed=3) == (played["actions"] * losses).sum()
+        assert tree[name]["regret"].sel(seed=3, **setting) == (played["actions"] * losses).sum()
 
 
 def test_portfolios(example):
@@ -241,3 +244,14 @@ def test_portfolios(example):
         assert final[name] == pytest.approx((weights * x).sum(1).prod(), 1e-5)
     each = [(anticor_weights(x, window, False) * x).sum(1).prod() for window in range(2, 31)]
     assert final["Anticor"] == pytest.approx(np.mean(each))
+
+
+def test_portfolios_on_a_file_as_it_was_saved(example, tmp_path):
+    prices = np.exp(np.random.default_rng(0).normal(0, 0.02, (1001, 10)).cumsum(0))
+    table = pd.DataFrame(prices, pd.bdate_range("2020", periods=1001, name="Tag"), [*"ABCDEFGHIJ"])
+    text = table.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y")
+    (tmp_path / "$k^$.csv").write_text("Kurse\n\n" + text, "utf-8-sig")
+    final = example("portfolios", "--prices", "$k^$.csv")["$k^$.csv"]
+    assert final["BuyAndHold"] == pytest.approx((prices[-1] / prices[0]).mean())
+    with pytest.raises(ValueError, match="looks like prices"):
+        example("portfolios", "$k^$.csv")
