@@ -27,13 +27,14 @@ def require_seed(seed: Seed) -> Seed:
     return seed if isinstance(seed, jax.Array) else np.uint32(require_count("seed", seed, SEEDS))
 
 
-def require_learner(learner: object) -> None:
+def require_learner(learner: object) -> Learner:
     if isinstance(learner, type) and issubclass(learner, Learner):
         raise TypeError(f"the learner must be built first: write {learner.__name__}(...)")
     if not isinstance(learner, Learner):
         raise TypeError(
             f"expected a learner, a subclass of ol.Learner, not a {type(learner).__name__}"
         )
+    return learner
 
 
 def require_comparator(comparator: object, *learners: Learner) -> None:
@@ -72,9 +73,9 @@ def require_room(what: str, size: int, remedy: str, copies: int = 2) -> None:
         )
 
 
-def require_room_to_play(owner: object, state: PyTree, drawn: PyTree, games: int = 1) -> None:
+def require_room_to_play(owner: object, state: PyTree, drawn: PyTree) -> None:
     """Past the limit, XLA may wait for ever, or the system may kill the process."""
-    held = games * bytes_in(state)
+    held = bytes_in(state)
     what = f"{type(owner).__name__}'s state of {held / 1e9:,.1f} GB, with one round's data,"
     require_room(what, held + bytes_in(drawn), SMALLER_GAME, COPIES_IN_PLAY)
 

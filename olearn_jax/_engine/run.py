@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from olearn_jax._core.assumptions import Assumption
@@ -129,7 +128,7 @@ def _played(
         needed = measure.keeping_play(records, learner, adversary)
     played = setup.play(needed, start)
     if is_concrete(played.bad_round) and played.bad_round:
-        raise ValueError(_explain(learner, adversary, seed, start, int(played.bad_round), dtype))
+        raise ValueError(_explain(setup, start, int(played.bad_round)))
     if measure.solves_after(played.bound._failed):
         return _played(setup, measure, records, start)
 
@@ -190,14 +189,8 @@ def _columns_of(source: object, start: Result | None) -> tuple | None:
     return columns
 
 
-def _explain(
-    learner: Learner,
-    adversary: Adversary,
-    seed: Seed,
-    start: Result | None,
-    bad: int,
-    dtype: DTypeLike,
-) -> str:
+def _explain(setup: Setup, start: Result | None, bad: int) -> str:
+    learner, adversary, seed, _, dtype, _ = setup
     done = 0 if start is None else int(start.rounds)
     if bad <= done or not is_concrete(learner, adversary):
         return f"round {bad} gave a NaN"

@@ -76,7 +76,7 @@ class Plan:
         self.has_curves = options.checkpoints is not None or asked.names != self.records.names
         self.columns = getattr(adversary, "columns", None)
 
-        sides = _each(learners, "learner", _as_learner), adversaries_in(adversary)
+        sides = _each(learners, "learner", checks.require_learner), adversaries_in(adversary)
         self.design = design = Design(*sides, seeds_in(options.seeds), ties_learners)
         taken = {*design.coordinates, *(name.rpartition(".")[2] for name in design.names)}
         for name in taken.intersection(asked.own_names):
@@ -148,11 +148,6 @@ def _each(given: object, side: str, convert: Callable[..., Side]) -> Side | Mapp
     if not given:
         raise ValueError(f"the dict that should name each {side} is empty")
     return {name: convert(item) for name, item in given.items()}
-
-
-def _as_learner(learner: Learner) -> Learner:
-    checks.require_learner(learner)
-    return learner
 
 
 def _as_adversaries(source: object) -> Adversary:
