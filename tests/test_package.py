@@ -78,3 +78,17 @@ assert before.items() <= jax.config.values.items()
 jax.config.update("jax_num_cpu_devices", 2)  # This raises once a backend has started.
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_help_loads_no_large_library():
+    script = """
+import contextlib, sys
+from olearn_jax._cli import main
+for command in ([], ["sweep"], ["combine"], ["audit"]):
+    sys.argv = ["olearn", *command, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+assert not {"jax", "numpy", "pandas"} & sys.modules.keys()
+"""
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (shown.returncode, shown.stdout.count("Usage: olearn")) == (0, 4), shown.stderr
