@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
+from scipy.optimize import LinearConstraint, minimize
 
 import olearn_jax as ol
 from olearn_jax._sweep.results import true_regret
 from olearn_jax.adversaries import LinearRegression, LogisticRegression, NoisyAdvice, RandomMarket
 from olearn_jax.comparators import BestMixture
 from olearn_jax.losses import Logistic, Square
-from olearn_jax.sets import Ball, Box, Simplex
+from olearn_jax.sets import Ball, Box, Polyhedron, Simplex
 from tests.sampling import sequence_of
 
 ENDS = [2, 15, 40]
@@ -65,3 +65,22 @@ def test_a_masked_table_leaves_the_others_their_best_points():
     with pytest.warns(match="NaN"):
         study = ol.sweep(ol.SoftBayes(0.1), tables, comparator=BestMixture(), on_nan="mask")
     assert_allclose(study["regret"], clean * [1, np.nan, 1])
+
+
+def test_a_polyhedron_away_from_0_has_its_best_point_on_features_1e12_apart():
+    """The search starts where the logistic loss is so large that it has no curvature."""
+    random = np.random.default_rng(15)
+    normals = random.normal(size=(7, 3))
+    normals[-1] = -normals[:-1].sum(0)
+    offsets = random.random(7) + 0.1 - normals @ random.normal(size=3)
+    plain = random.normal(size=(200, 3))
+    features, labels = plain * [1, 1e6, 1e-6], np.sign(plain.sum(1) + random.normal(size=200))
+    learner = ol.GradientTrick(ol.GradientDescent(Polyhedron(normals, offsets), 1e-30), Logistic())
+    result = ol.run(learner, ol.adversaries.Table(labels, features=features))
+    units = np.array([1, 1e-6, 1])
+    best = minimize(
+        lambda u: np.logaddexp(0, -labels * (features @ (units * u))).sum(),
+        np.zeros(3),
+        constraints=LinearConstraint(normals * units, ub=offsets),
+    )
+    assert_allclose(result.regret, result.loss - best.fun, rtol=1e-9)

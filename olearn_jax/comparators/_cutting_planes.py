@@ -12,7 +12,7 @@ TWO_PIECES = (Absolute, Hinge, Percentage, Pinball)
 TOLERANCE = 1e-9
 _PROGRAMMES, _PIVOTS_FOR_A_ROW = 200, 10
 _MOST_SINGLY, _GROUPS = 2000, 500
-_FARTHEST = 1e12
+_FARTHEST, _UNEVEN = 1e12, 1e6
 _EXACT_FIT = 1e-12  # A loss below this share of that at 0 is rounding.
 
 
@@ -25,7 +25,7 @@ def cutting_planes(
     is exact for a piecewise-linear loss on a polyhedron. A curved domain gets tangents too.
     """
     losses, gradients = past.tangents(start)
-    programme = _Programme(start, losses, gradients)
+    programme = _Programme(start, losses, gradients, domain)
     programme.add_tangents(start, losses, gradients, np.ones(len(losses), bool))
     if isinstance(past.game.loss, TWO_PIECES):
         # The kink is where the loss reaches 0, so twice as far lies on the other piece.
@@ -125,10 +125,18 @@ class _NearKinks:
 class _Programme:
     """Its variables are the move from `centre` and each round's loss, scaled to about 1."""
 
-    def __init__(self, centre: np.ndarray, losses: np.ndarray, gradients: np.ndarray) -> None:
+    def __init__(
+        self, centre: np.ndarray, losses: np.ndarray, gradients: np.ndarray, domain: Domain
+    ) -> None:
         self.centre, self.rounds, self.unit = centre, len(losses), abs(losses).mean() or 1.0
         slopes = abs(gradients).mean(0)
         self.steps = self.unit / np.where(slopes > 0, slopes, slopes.max() or self.unit)
+        has_widths = type(domain.set).extreme_point is not ConvexSet.extreme_point
+        if has_widths and self.steps.max() > _UNEVEN * self.steps.min():
+            # In a constraint, a step far longer than the domain would drown the other variables.
+            axes = np.eye(centre.size)
+            widths = domain.support(axes) + domain.support(-axes)
+            self.steps = np.fmin(self.steps, np.where(widths > 0, widths, self.steps.min()))
         self.rows: list[tuple] = []
 
     def add_tangents(
