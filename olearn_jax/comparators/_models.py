@@ -1,4 +1,4 @@
-"""For the loss of a model: a test of its convexity, and a search that needs no Hessian."""
+"""For the loss of a model: a test of its convexity, and a search whose steps need no Hessian."""
 
 import collections
 
@@ -18,6 +18,7 @@ from olearn_jax.comparators._totals import Totals
 
 _ROUNDS_TO_TEST, _KRYLOV_STEPS, _TOLERANCE = 16, 12, 1e-6
 _STEPS, _HALVINGS, _MEMORY = 1000, 50, 10
+_RIDGE = 1e-14
 _GAP = 1e-6  # The gap, as a share of the loss, at which the search ends.
 
 
@@ -75,18 +76,19 @@ def _around(game: Game, rounds: tuple[PyTree, Context], points: Array, starts: A
 def descend(totals: Totals, domain: Domain, point: np.ndarray, end: int, scale: float) -> Solution:
     """Spectral projected gradient descent (Birgin, Martínez and Raydan 2000).
 
-    The gap is Frank and Wolfe's. Where the domain makes that infinite, it is taken over the points
-    within 1 + |point|, and so is an estimate.
+    The gap is Frank and Wolfe's. Where the domain makes that infinite, the search ends at a small
+    gradient. A faint feature has one far from the best point, so Newton's decrement must agree.
     """
 
     def at(x: np.ndarray) -> tuple[float, np.ndarray]:
         trial = totals.at(x[None, None], np.array([[end]]))
         return trial.loss[0, 0], trial.gradient[0, 0]
 
-    def gap_at(x: np.ndarray, g: np.ndarray) -> float:
-        gap = g @ x + domain.support(-g[None])[0]
-        downhill = x - domain.project((x - g)[None])[0]
-        return gap if np.isfinite(gap) else np.linalg.norm(downhill) * (1 + np.linalg.norm(x))
+    def gap_at(x: np.ndarray, g: np.ndarray, is_last: bool = False) -> float:
+        if np.isfinite(gap := g @ x + domain.support(-g[None])[0]):
+            return gap
+        gap = np.linalg.norm(x - domain.project((x - g)[None])[0]) * (1 + np.linalg.norm(x))
+        return np.maximum(gap, _decrement(totals, domain, x, end)) if is_last else gap
 
     loss, gradient = at(point)
     rate, recent = 1 / (np.linalg.norm(gradient) or 1), collections.deque([loss], _MEMORY)
@@ -105,4 +107,12 @@ def descend(totals: Totals, domain: Domain, point: np.ndarray, end: int, scale: 
         rate = step @ step / bend if bend > 0 else 2 * rate
         point, loss, gradient = point + step, new_loss, new_gradient
         recent.append(loss)
-    return Solution(loss, point, max(gap_at(point, gradient), 0.0))
+    return Solution(loss, point, max(gap_at(point, gradient, is_last=True), 0.0))
+
+
+def _decrement(totals: Totals, domain: Domain, point: np.ndarray, end: int) -> float:
+    """Twice the fall that a quadratic model of the loss promises."""
+    *_, (gradient,), (hessian,) = totals.at(point[None, None], np.array([[end]]), has_hessian=True)
+    diagonal = hessian[0].diagonal()
+    metric = hessian + _RIDGE * np.diag(np.where(diagonal > 1e-250, diagonal, 1))
+    return abs(np.vdot(gradient, domain.least_of_model(point[None], gradient, metric) - point))
