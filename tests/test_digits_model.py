@@ -64,14 +64,14 @@ def test_digits(tmp_path, monkeypatch):
     pixels, labels = load_digits(return_X_y=True)
     pixels, is_test = pixels / 16, np.arange(len(labels)) % 7 < 2
     numbered = ol.adversaries.Dataset((np.flatnonzero(~is_test),), batch=16, epochs=20)
-    (batches,) = sequences_of(numbered, [np.uint32(9)], 1600, np.dtype("f4"))[0].outcomes
+    (batches,) = sequences_of(numbered, [np.uint32(9)], 1620, np.dtype("f4"))[0].outcomes
     table, manual = (
         ol.stats.summary(tree, of="test loss"),
         (ROOT / "docs/gallery.md").read_text("utf-8"),
     )
     assert len(table) == 5 and not table["at_edge"].any()
     for name, node in ol.stats.at_best(tree, of="test loss").children.items():
-        points = [*points_of(name, table["eta"][name], pixels, labels, batches)][79::80]
+        points = [*points_of(name, table["eta"][name], pixels, labels, batches)][80::81]
         expected = [loss_and_gradient(x, pixels[is_test], labels[is_test])[0] for x in points]
         assert_allclose(node["test loss"].sel(seed=9), expected, 1e-3, err_msg=name)
         (row,) = [x for x in manual.splitlines() if x.startswith(f"| {name} |")]

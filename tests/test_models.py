@@ -20,7 +20,10 @@ from olearn_jax.comparators import _best_points
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.standard_normal((26, 3), np.float32), RANDOM.integers(3, size=26)
 START = {"w": RANDOM.standard_normal((3, 3), np.float32), "b": np.ones(3, np.float32)}
-DATA, UNSOLVED = ol.adversaries.Dataset((X, Y), batch=4, epochs=3), ol.comparators.Surrogate()
+DATA, UNSOLVED = (
+    ol.adversaries.Dataset((X[3:], Y[3:]), batch=4, epochs=3),
+    ol.comparators.Surrogate(),
+)
 CENTRE = np.append(START["b"], START["w"]).astype(float)
 
 
@@ -100,6 +103,17 @@ def test_a_wide_model_is_solved_without_hessians(monkeypatch):
     best = ol.run(learner(), DATA, seed=1).solution
     assert_allclose(best.loss, least(1, 18)[0], 1e-6)
     assert 0 <= best.gap < 2e-6 * best.loss
+
+
+def test_a_small_gradient_does_not_pass_for_a_best_point(monkeypatch):
+    monkeypatch.setattr(_best_points, "_MOST_FOR_NEWTON", 0)
+    anywhere = ol.comparators.BestPoint(ol.sets.Reals())
+    x, y = (np.concatenate(part) for part in batches(1))
+    best = 18 * minimize(in_numpy, CENTRE, (x, y), jac=True, tol=1e-12).fun
+    assert_allclose(ol.run(learner(), DATA, seed=1, comparator=anywhere).solution.loss, best, 1e-6)
+    faint = DATA.replace(data=(X[3:] * np.float32([1e-9, 1, 1]), Y[3:]))
+    with pytest.raises(ValueError, match=r"no best point was found.*scale the data"):
+        ol.run(learner(), faint, seed=1, comparator=anywhere)
 
 
 def test_a_game_goes_on_and_its_state_is_saved(tmp_path):

@@ -1,6 +1,7 @@
 """A data set, in minibatches and epochs."""
 
 import dataclasses
+import math
 from typing import Self
 
 import jax
@@ -19,12 +20,13 @@ from olearn_jax.adversaries._table import require_same_labels
 class Dataset(Adversary):
     """The rows of a data set, a minibatch in each round. All runs read one copy of the data.
 
-    An epoch has rows // batch rounds, so it leaves out the last rows % batch rows of its order.
+    Every epoch shows every row. If its last batch is short, the epoch's first rows fill it up.
 
     Args:
         data: An array or a data frame, or any pytree of them, such as `(X, y)`, with a row for each
             example. An outcome has the same structure, with `batch` rows. Integers in a pytree stay
-            integers, and a bare array arrives as floats. The floats set the game's precision.
+            integers, and a bare array arrives as floats. The floats set the game's precision. Give
+            classes as numbers, since the loss and the test data must know them by the same ones.
         batch: The number of rows in a round.
         epochs: The number of passes over the data.
         shuffle: Whether each seed and epoch has its own random order. A game that is continued
@@ -33,7 +35,7 @@ class Dataset(Adversary):
     Example:
         >>> import numpy as np
         >>> Dataset((np.ones((100, 3)), np.arange(100)), batch=16, epochs=5).rounds
-        30
+        35
     """
 
     data: PyTree = field(tree=True)
@@ -47,6 +49,8 @@ class Dataset(Adversary):
         parts = jax.tree.leaves_with_path(self.data, is_array)
         frames = {f"data{jax.tree_util.keystr(at)}": x for at, x in parts if hasattr(x, "iloc")}
         require_same_labels("rows", {name: x.index for name, x in frames.items()})
+        for at, part in parts:
+            _refuse_text(f"data{jax.tree_util.keystr(at)}", part)
         super().__post_init__()
 
     def check(self) -> None:
@@ -73,7 +77,7 @@ class Dataset(Adversary):
 
     @property
     def rounds(self) -> int:
-        return self.epochs * (rows_in(self.data) // self.batch)
+        return self.epochs * math.ceil(rows_in(self.data) / self.batch)
 
     @property
     def _goes_on(self) -> bool:
@@ -84,11 +88,24 @@ class Dataset(Adversary):
         return [x for x in jax.tree.leaves(self.data) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
+def _refuse_text(name: str, part: object) -> None:
+    if hasattr(part, "columns") and hasattr(part, "items"):
+        for label, column in part.items():
+            _refuse_text(f"{name}[{label!r}]", column)
+    elif not isinstance(part, Array) and (values := np.asarray(part)).dtype.kind in "OU":
+        for text in (x for x in values.flat if isinstance(x, str) and np.ndim(part)):
+            raise TypeError(
+                f"Dataset's {name} holds text, such as {str(text)!r}. Number the classes before "
+                "you split off any test data: classes, y = np.unique(y, return_inverse=True)"
+            )
+
+
 def minibatch(order: Array | None, t: Array, rows: int, batch: int) -> Array:
     """The rows of the round with index t. `order` is a seed's key data, or None not to shuffle."""
-    t, batches = jnp.asarray(t, jnp.uint32), jnp.uint32(rows // batch)
+    t, batches = jnp.asarray(t, jnp.uint32), jnp.uint32(math.ceil(rows / batch))
     epoch, places = jax.lax.div(t, batches), jax.lax.rem(t, batches) * batch
     places += jnp.arange(batch, dtype=jnp.uint32)
+    places = jnp.where(places < rows, places, places - rows) if rows % batch else places
     if order is None:
         return places.astype(jnp.int32)
     # The keys of a seed's rounds differ in their second word, so no round has an epoch's key.
