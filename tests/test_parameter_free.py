@@ -250,16 +250,35 @@ def test_an_audit_refutes_a_users_bound_at_a_point():
     assert ol.audit(Halved(Reals(), 0.3), dimension=2, rounds=4, budget=1000).refuted
 
 
-AUDITED = [x for x, kind in MAIN.items() if kind == "gradients" and "Optax" not in x] + [
-    "FreeGrad(Reals())",
+# The catalogue's rates are for long games. Here their bounds would be far above any regret.
+AUDITED = [
+    "GradientDescent(Ball(1))",
+    "GradientDescent(Box(-1, 2), 0.5)",
+    "AdaGrad(Ball(1))",
+    "AdaGrad(Box(-1, 1), diagonal=True)",
+    "MirrorDescent(Simplex(), 1, regulariser='entropic')",
+    "FollowTheRegularisedLeader(Ball(1))",
+    "OptimisticGradientDescent(Ball(1), 0.3)",
+    "StronglyConvexDescent(Ball(1), 0.5)",
+    "OnlineNewtonStep(Ball(1), 0.4)",
+    "Ader(Ball(1), horizon=8)",
+    "MetaGrad(Ball(1), horizon=8)",
     "CoinBetting(Reals())",
+    "FreeGrad(Ball(1))",
     "Coordinatewise(FreeGrad(Reals()))",
+    "Projected(GradientDescent(Reals(), 0.3), Ball(1))",
+    "FreeGrad(Reals())",
 ]
 
 
+def test_every_learner_with_a_bound_on_a_convex_set_is_audited():
+    names = {x.partition("(")[0] for x, kind in MAIN.items() if kind == "gradients"}
+    assert names - {x.partition("(")[0] for x in AUDITED} == {"FromOptax", "OnlineToBatch"}
+
+
 @SLOW
-@pytest.mark.parametrize("expression", [x for x in AUDITED if "OnlineToBatch" not in x])
+@pytest.mark.parametrize("expression", AUDITED)
 def test_no_audit_refutes_a_bound_on_a_convex_set(expression):
     """With this budget there is no ascent, which would take most of the time to compile."""
     found = ol.audit(build(expression), dimension=2, rounds=8, budget=80_000)
-    assert not found.refuted and found.ratio > 0
+    assert not found.refuted and found.ratio > 0.3
