@@ -88,14 +88,14 @@ class Dataset(Adversary):
         return [x for x in jax.tree.leaves(self.data) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
-def _refuse_text(name: str, part: object) -> None:
-    if hasattr(part, "columns") and hasattr(part, "items"):
-        for label, column in part.items():
-            _refuse_text(f"{name}[{label!r}]", column)
-    elif not isinstance(part, Array) and (values := np.asarray(part)).dtype.kind in "OU":
-        for text in (x for x in values.flat if isinstance(x, str) and np.ndim(part)):
+def _refuse_text(name: str, part: PyTree) -> None:
+    for label, column in part.items() if hasattr(part, "iloc") and part.ndim == 2 else ():
+        _refuse_text(f"{name}[{label!r}]", column)
+    may_hold_text = getattr(getattr(part, "dtype", None), "kind", None) in ("O", "U")
+    for cell in np.asarray(part).flat if may_hold_text else [part]:
+        if isinstance(cell, str):
             raise TypeError(
-                f"Dataset's {name} holds text, such as {str(text)!r}. Number the classes before "
+                f"Dataset's {name} holds text, such as {str(cell)!r}. Number the classes before "
                 "you split off any test data: classes, y = np.unique(y, return_inverse=True)"
             )
 
