@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
+from olearn_jax._engine import point_bounds
+from olearn_jax._sweep.results import true_regret
 from olearn_jax.adversaries import Table
 from olearn_jax.comparators import BestPoint, Surrogate
 from olearn_jax.sets import Ball, Box, Reals
@@ -119,7 +121,8 @@ def descent_bounds(eta, outcomes, ends):
         ),
     ],
 )
-def test_run_and_sweep_report_the_bound_at_the_comparators_point(rule):
+def test_run_and_sweep_report_the_bound_at_the_comparators_point(rule, monkeypatch):
+    monkeypatch.delattr(true_regret, "play_here")  # No run is played twice.
     result = ol.run(ol.GradientTrick(rule(Reals(), 0.05), SQUARE), REGRESSION)
     assert result.bound.valid and result.regret < result.bound.tightest == result.bound.value
     assert_allclose(result.bound.value, descent_bounds(0.05, OUTCOMES, [24])[0], 1e-6)
@@ -131,6 +134,14 @@ def test_run_and_sweep_report_the_bound_at_the_comparators_point(rule):
     expected = [[descent_bounds(eta, y, [8, 24]) for y in outcomes] for eta in rates]
     assert study["valid_curve"].all() and study.reasons == ""
     assert_allclose(study["bound_curve"], expected, 1e-6)
+
+
+@SLOW
+def test_runs_whose_proof_is_too_large_to_keep_are_played_again(monkeypatch):
+    monkeypatch.setattr(point_bounds, "_MOST_KEPT", 0)
+    learner = ol.GradientTrick(OnlyAtPoints(Reals(), 0.05), SQUARE)
+    study = ol.sweep(learner, REGRESSION, checkpoints=[8, 24])
+    assert_allclose(study["bound_curve"], descent_bounds(0.05, OUTCOMES, [8, 24]), 1e-6)
 
 
 @SLOW

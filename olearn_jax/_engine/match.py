@@ -29,7 +29,7 @@ from olearn_jax._engine.checks import require_room_to_play
 from olearn_jax._engine.draws import Drawn, Draws, checksum, has_state, marks_for
 from olearn_jax._engine.hidden_losses import HiddenLosses, against_best_arm
 from olearn_jax._engine.host_randomness import keyed_shapes
-from olearn_jax._engine.point_bounds import at_point, follows_point
+from olearn_jax._engine.point_bounds import at_point, follows_point, proof_in
 from olearn_jax._engine.records import OWN, Records, Tally, arrays_of, by_leaf
 from olearn_jax._protocol.games import Move
 from olearn_jax._protocol.learner import Learner
@@ -267,6 +267,10 @@ class Match(Record):
         if (hidden := carry.hidden) is not None:
             is_own = movement is None and not carry.trackers
             report |= hidden.report(self.learner, regrets.bound, regrets.expert_regret, is_own)
+        if self.learner.game.is_surrogate and self.reacting is None:
+            point = self.learner.game.best_point(carry.totals)
+            if point is not None and follows_point(self.learner, point.size):
+                report |= proof_in(self.learner, carry.state, point)
         report |= {"bad_round": carry.bad_round} if records.finds_nan else {}
         report |= {"checksum": checksum(carry.process)} if has_state(carry.process) else {}
         round = functools.cache(lambda: self.play(t, carry.state, carry.memory, coming)[0])

@@ -179,6 +179,23 @@ def test_a_folder_never_mixes_two_rivals_of_a_contextual_bandit(monkeypatch, tmp
     xr.testing.assert_allclose(play(seeds=4, folder=tmp_path, extend=True), play(seeds=4))
 
 
+def test_an_old_bound_for_the_whole_domain_is_not_mixed_with_those_at_points(monkeypatch, tmp_path):
+    def play(rates, scale=1, **more):
+        rule = ol.GradientDescent(ol.sets.Box(-1, 3), ol.grid(rates))
+        learner = ol.GradientTrick(rule, lambda x, y: scale * x @ y)
+        return ol.sweep(learner, np.ones((4, 2)), comparator=ol.comparators.Surrogate(), **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(match, "follows_point", lambda *_: False)
+        patch.setattr(folder, "_VERSION", 3)
+        upgrade(patch)
+        np.testing.assert_allclose(play([1, 2], folder=tmp_path)["bound"], [13, 12.5])
+    with pytest.raises(ValueError, match="other results"):
+        play([1, 2], scale=2, folder=tmp_path)
+    extended = play([1, 2, 4], folder=tmp_path, extend=True)
+    np.testing.assert_allclose(extended["bound"], [5, 8.5, 16.25])
+
+
 class Calling(ol.Learner):
     scale: float
     edited = None

@@ -5,19 +5,27 @@ import itertools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from olearn_jax._core.module import cast_floats
+from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.bound import Bound
+from olearn_jax._core.module import Path, cast_floats, with_leaves
+from olearn_jax._core.sums import in_precision
+from olearn_jax._core.tracing import compiled
 from olearn_jax._engine import comparing, solving
 from olearn_jax._engine.devices import numbers_drawn, round_shapes
 from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.match import Movements
 from olearn_jax._engine.measure import Measure
+from olearn_jax._engine.point_bounds import PROOF, at_point, with_proof
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax._engine.sequences import Sequence, sequences_of
 from olearn_jax._engine.solving import Solved, Solver
+from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.tiles import TiledJob
@@ -26,6 +34,7 @@ from olearn_jax.against import Point
 from olearn_jax.comparators import Comparator
 from olearn_jax.comparators._hindsight import require_complete, specialists_losses
 
+_OF_THE_BOUND = "bound", "tightest_bound", "valid", "failures"
 _OF_THE_LOSS = "loss", "loss_rounding"
 _NUMBERS_AT_ONCE = 2**20  # In the sequences that are drawn and solved together.
 
@@ -86,6 +95,25 @@ def _drawn(tiled: TiledJob, indices: range) -> list[Sequence]:
     for _, (*alike,) in itertools.groupby(indices, lambda index: index // len(job.seeds)):
         found += sequences_of(job.sequences.at(alike[0]), job.seed_at(np.array(alike)), *how)
     return found
+
+
+@compiled
+def _bounds_from_proofs(
+    shared: Learner, swept: dict[Path, Array], own: tuple, proofs: dict[str, Array], points: Array
+) -> list[Array]:
+    """Along the axes (setting, sequence, end). All settings share the points."""
+
+    def of_report(setting: dict[Path, Array], own: tuple, proof: dict, point: Array) -> list[Array]:
+        learner = cast_floats(with_leaves(shared, setting), point.dtype)
+        first = in_precision(learner.init(point.size, jax.random.key(0)), point.dtype)
+        online = Bound(own[0], _tighter=own[1], valid=own[2], _failed=own[3])
+        bound = at_point(learner, with_proof(first, proof), point, online)
+        found = bound.value, bound.tightest, bound.valid, bound._failed
+        is_bad = (own[3] & int(Assumption.NO_NAN) != 0) | jnp.isnan(bound.value)
+        return [jnp.where(is_bad, *pair) for pair in zip(own, found, strict=True)]
+
+    of_setting = jax.vmap(jax.vmap(of_report, (None, 0, 0, 0)), (None, 0, 0, 0))
+    return jax.vmap(of_setting, (0, 0, 0, None))(swept, own, proofs, points)
 
 
 class _Comparison:
@@ -162,7 +190,7 @@ class _Comparison:
         if self.comparator is None:
             return
         for settings, points in self.points.items():
-            self._bound_at(list(settings), points)
+            self._bound_at(np.array(settings), points.astype(self.request.dtype))
         movement = self.request.movements and self.request.movements.so_far
         kept = {name: values[:, :, self.rows] for name, values in self.report.items()}
         solved = Solved(*self.solved)
@@ -171,24 +199,32 @@ class _Comparison:
         for name, values in found.items():
             self.report[name][:, :, self.rows] = values
 
-    def _bound_at(self, settings: list[int], points: np.ndarray) -> None:
-        """No state is kept, so the runs are played again, now that their comparators are known."""
+    def _bound_at(self, settings: np.ndarray, points: np.ndarray) -> None:
+        at = np.ix_(settings, np.arange(len(points)), self.rows)
+        own = tuple(self.report[name][at] for name in _OF_THE_BOUND)
+        if proofs := {name: x[at] for name, x in self.report.items() if name.startswith(PROOF)}:
+            learners = self.job.settings.shared(), self.job.settings.swept(settings)
+            found = _bounds_from_proofs(*learners, own, proofs, points)
+        else:
+            found = self._bounds_from_replay(settings, points, at)
+        for name, values in zip(_OF_THE_BOUND, found, strict=True):
+            self.report[name][at] = values
+
+    def _bounds_from_replay(self, settings: np.ndarray, points: np.ndarray, at: tuple) -> list:
+        """A large proof is not kept, so the runs are played again, now against their points."""
         ends = self.solver.ends
-        rivals = Point._make([points.astype(self.request.dtype)])
-        movements = Movements(ends[None].astype(np.int32), rivals)
+        movements = Movements(ends[None].astype(np.int32), Point._make([points]))
         request = Request(ends, movements, Records(), self.request.dtype)
         again = TiledJob(self.job, request, "auto" if self.report["on_kernel"].any() else "xla")
         again.begin()
         again.runs.done[:], again.runs.done[settings], again.added_in[settings] = ends[-1], 0, 1
         play_here(again)
         found = {name: values[settings] for name, values in again.runs.report.items()}
-        at = np.ix_(np.array(settings), np.arange(len(points)), self.rows)
         # Rounding can send a run another way, and that one's bound says nothing of the first.
         is_same = np.isclose(
             found["loss"], self.report["loss"][at], 1e-3, 1e-3 * found["magnitude"]
         )
-        for name in ("bound", "tightest_bound", "valid", "failures"):
-            self.report[name][at] = np.where(is_same, found[name], self.report[name][at])
+        return [np.where(is_same, found[x], self.report[x][at]) for x in _OF_THE_BOUND]
 
     def _solve(
         self, rival: Comparator, settings: list[int], sequences: dict[int, Sequence]

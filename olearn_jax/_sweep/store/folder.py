@@ -5,8 +5,10 @@ and its runs by their indices there, so any device can tile the remaining runs i
 """
 
 import contextlib
+import copy
 import dataclasses
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -167,9 +169,7 @@ class Folder:
             like = self.tiled[matches[0][0]]
             code = self.codes[number] if _digest(study) == self.name else None
             code = code or code_checks.fingerprint(job, like.request)
-            unproven = {
-                index: np.zeros(self.tiled[index].runs.done.shape, bool) for index, *_ in matches
-            }
+            unproven, spare = dict[TiledJob, np.ndarray](), functools.cache(_unplayed_copy)
             for header, saved in self._tiles(study, number, job, like, has_old_tiles):
                 if tile_migrations.has_changed_rival(header["version"], job):
                     continue
@@ -183,13 +183,17 @@ class Folder:
                     if not is_proven:
                         raise self._refusal_of_code("it has other results, so it differs", like)
                     continue
+                # Such runs are checked on the side, and played afresh.
+                is_outdated = tile_migrations.has_changed_bound(header["version"], like)
                 for index, *sides in matches:
-                    self.tiled[index].runs.take_from(moved := _moved(runs, *sides))
+                    taker = spare(self.tiled[index]) if is_outdated else self.tiled[index]
+                    taker.runs.take_from(moved := _moved(runs, *sides))
                     at = np.ix_(moved.settings, moved.sequences)
-                    unproven[index][at] |= (moved.done > 0) & (not is_proven)
-            for index, doubtful in unproven.items():
+                    doubtful = unproven.setdefault(taker, np.zeros(taker.runs.done.shape, bool))
+                    doubtful[at] |= (moved.done > 0) & (not is_proven)
+            for taker, doubtful in unproven.items():
                 if doubtful.any():
-                    self._check(self.tiled[index], doubtful, is_traced=code is not None)
+                    self._check(taker, doubtful, is_traced=code is not None)
 
     def _check(self, job: TiledJob, doubtful: np.ndarray, is_traced: bool) -> None:
         """What a callback does can change at any time and in any run, so all are played again."""
@@ -292,6 +296,11 @@ def _changed(saved: dict[str, object], settings: dict[str, object]) -> list[str]
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _unplayed_copy(job: TiledJob) -> TiledJob:
+    (other := copy.copy(job)).begin()
+    return other
 
 
 def _all_of(index: int, job: TiledJob) -> tuple[int, Match, Match]:

@@ -4,8 +4,6 @@ import dataclasses
 
 import numpy as np
 
-from olearn_jax._engine.devices import size_in
-from olearn_jax._engine.point_bounds import follows_point
 from olearn_jax._engine.records import OWN
 from olearn_jax._sweep.players.runs import Report, Runs
 from olearn_jax._sweep.players.tiles import TiledJob
@@ -42,17 +40,14 @@ def play_again(today: TiledJob, chosen: np.ndarray) -> bool:
 
     Rounding can change a draw or a reaction, so a run that differs is tried on the other engine.
     """
-    left, done, learner = chosen.copy(), today.runs.done, today.job.settings.at(0)
-    is_at_point = learner.game.domain is not None and follows_point(
-        learner, size_in(learner.game, today.job.sequences.at(0), today.request.dtype)
-    )
+    left, done = chosen.copy(), today.runs.done
     for engine in ("xla", "auto") if isinstance(today.player, XlaTiles) else ("kernel", "xla"):
         groups = [left & (done == rounds) for rounds in np.unique(done[left])]
         pairs = [[_again(today, x, engine, goes_on) for goes_on in (True, False)] for x in groups]
         play_here(*(job for pair in pairs for job in pair))
         for group, pair in zip(groups, pairs, strict=True):
             reports = ({name: x[group] for name, x in job.runs.report.items()} for job in pair)
-            left[group] = ~_agree(*reports, is_at_point=is_at_point)
+            left[group] = ~_agree(*reports)
     return not left.any()
 
 
@@ -69,12 +64,11 @@ def _again(today: TiledJob, group: np.ndarray, engine: str, goes_on: bool) -> Ti
     return job
 
 
-def _agree(saved: Report, found: Report, *, is_at_point: bool) -> np.ndarray:
-    """For each run. A later release may give a bound that was known only as the tightest, or take
-    at the best point one that was for the whole domain."""
+def _agree(saved: Report, found: Report) -> np.ndarray:
+    """For each run. A later release may give a bound that was known only as the tightest."""
     tolerance, of_the_totals = _TOLERANCES[saved["loss"].itemsize]
     least = tolerance + of_the_totals * saved["magnitude"]
-    bound = found["bound"].clip(-np.inf if is_at_point else saved["tightest_bound"], saved["bound"])
+    bound = found["bound"].clip(saved["tightest_bound"], saved["bound"])
     checks = [
         np.isclose(found["loss"], saved["loss"], tolerance, least, equal_nan=True),
         np.isclose(found["regret"], saved["regret"], tolerance, least, equal_nan=True),

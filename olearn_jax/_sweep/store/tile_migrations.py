@@ -11,6 +11,8 @@ import numpy as np
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import PyTree
 from olearn_jax._core.tracing import is_users
+from olearn_jax._engine.devices import size_in
+from olearn_jax._engine.point_bounds import PROOF, follows_point
 from olearn_jax._engine.saving import float64_start, named_leaves
 from olearn_jax._engine.state_migrations import FirstLeaves, migrated_leaves
 from olearn_jax._protocol.games import BEST_ARM_OF_CONTEXT
@@ -48,9 +50,23 @@ def has_changed_rival(version: int, job: Job) -> bool:
     return version < 4 and job.settings.at(0).game.comparator == BEST_ARM_OF_CONTEXT
 
 
+def has_changed_bound(version: int, job: TiledJob) -> bool:
+    """Before version 4, a bound that is now taken at a point was that for the whole domain."""
+    if version >= 4:
+        return False
+    learner, adversary = job.job.settings.at(0), job.job.sequences.at(0)
+    game, dtype = learner.game, job.request.dtype
+    is_linear = game.domain is not None and (game.is_surrogate or game.outcomes == "gradient")
+    return is_linear and follows_point(learner, size_in(game, adversary, dtype))
+
+
 def as_today(runs: Runs, header: dict[str, Any], job: TiledJob) -> Runs | None:
     """None if their reports are not the job's. A run whose carry is not the job's begins again."""
     report, carry, wanted = migrated_report(runs.report), runs.carry, job.report_shapes
+    if has_changed_bound(header["version"], job):  # The runs serve only to check the user's code.
+        size = report["valid"].shape
+        blank = {name: x for name, x in wanted.items() if name.startswith(PROOF) or name == "valid"}
+        report |= {name: np.zeros(size + x.shape[1:], x.dtype) for name, x in blank.items()}
     if any(x not in report or report[x].shape[3:] != y.shape[1:] for x, y in wanted.items()):
         return None
     if carry is not None:
