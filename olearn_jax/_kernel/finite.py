@@ -157,11 +157,12 @@ def _is_bounded(loop: Loop, goes_on: Node) -> bool:
     if goes_on.op is not Op.LT:
         return goes_on.is_zero
     count, limit = goes_on.operands
-    if count.op is not Op.ADD or count.dtype.kind == "f" or limit.depth > loop.depth:
+    following = dict(zip(loop.carried, loop.following, strict=True))
+    is_fixed = limit.depth <= loop.depth or following.get(limit) is limit
+    if not is_fixed or count.op is not Op.ADD or count.dtype.kind == "f":
         return False
     before, step = count.operands
-    is_carried = (before, count) in zip(loop.carried, loop.following, strict=True)
-    return is_carried and isinstance(step, Literal) and bool(step.value == 1)
+    return following.get(before) is count and isinstance(step, Literal) and bool(step.value == 1)
 
 
 def _is_unbounded(node: Node) -> bool:

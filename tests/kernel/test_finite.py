@@ -91,21 +91,27 @@ def test_random_loops_with_guards(fallbacks):
     assert len(fallbacks) > 10
 
 
+def halved_while(goes_on, step=lambda x: 1):
+    def body(state):
+        return state[0] / 2, state[1] + step(state[0])
+
+    return lambda x, t: lax.while_loop(lambda state: goes_on(*state), body, (x, 0))[0]
+
+
 @pytest.mark.parametrize(
-    ("goes_on", "step", "is_counted"),
+    ("loop", "is_counted"),
     [
-        (lambda x, n: x != 0, lambda x: 1, False),
-        (lambda x, n: (x > 1).astype(int) > 0, lambda x: 1, False),
-        (lambda x, n: n < 5, lambda x: x < 1, False),
-        (lambda x, n: n < n + (x > 1), lambda x: 1, False),
-        (lambda x, n: (x > 1) & (n < 5), lambda x: 1, True),
+        (halved_while(lambda x, n: x != 0), False),
+        (halved_while(lambda x, n: (x > 1).astype(int) > 0), False),
+        (halved_while(lambda x, n: n < 5, step=lambda x: x < 1), False),
+        (halved_while(lambda x, n: n < n + (x > 1)), False),
+        (halved_while(lambda x, n: (x > 1) & (n < 5)), True),
+        (lambda x, t: lax.fori_loop(0, t, lambda _, x: x / 2, x), True),
     ],
 )
-def test_a_loop_that_an_infinity_could_prolong_keeps_every_guard(goes_on, step, is_counted):
+def test_a_loop_that_an_infinity_could_prolong_keeps_every_guard(loop, is_counted):
     def turn(fixed, total, _, t):
-        start = jnp.where(jnp.isfinite(fixed[0]), fixed[0], 0), 0
-        x, _ = lax.while_loop(lambda s: goes_on(*s), lambda s: (s[0] / 4, s[1] + step(s[0])), start)
-        return total + fixed[0] + x, ()
+        return total + fixed[0] + loop(jnp.where(jnp.isfinite(fixed[0]), fixed[0], 0), t), ()
 
     built = harness.program_for([np.ones(1, "f4")])
     total = built.add("start", lambda *_: ((), jnp.float32(0)))
