@@ -145,10 +145,12 @@ def test_runs_whose_proof_is_too_large_to_keep_are_played_again(monkeypatch):
 
 
 @SLOW
-def test_a_recorded_bound_follows_the_recorded_regrets_comparator():
+def test_a_recorded_bound_is_at_each_rounds_best_point():
     learner = ol.GradientTrick(ol.GradientDescent(Reals(), 0.05), SQUARE)
-    found = ol.run(learner, REGRESSION, record=["regret", "bound"]).history["bound"]
-    assert_allclose(found[3:], descent_bounds(0.05, OUTCOMES, range(4, 25)), 1e-6)
+    for names in ["regret", "bound"], ["bound"]:
+        found = ol.run(learner, REGRESSION, record=names).history
+        assert_allclose(found["bound"][3:], descent_bounds(0.05, OUTCOMES, range(4, 25)), 1e-6)
+        assert found.keys() == {*names}
 
 
 @SLOW

@@ -1,5 +1,7 @@
 """One game."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +12,14 @@ from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import one_call
+from olearn_jax._core.tracing import is_tracing, one_call
 from olearn_jax._engine import checks, comparing, precision, solving
 from olearn_jax._engine.deferring import Deferred
 from olearn_jax._engine.devices import size_in
 from olearn_jax._engine.draws import Draws, has_state, marks_for
 from olearn_jax._engine.labels import experts_of, matched_by_label
 from olearn_jax._engine.markets import refuse_prices
-from olearn_jax._engine.measure import Measure, as_played
+from olearn_jax._engine.measure import UNSOLVABLE, Measure, as_played
 from olearn_jax._engine.records import Asked, Records
 from olearn_jax._engine.result import WITHOUT_ROUNDS, Result, resumed_process
 from olearn_jax._engine.result_checks import as_report, warn_of_results
@@ -59,11 +61,11 @@ def run(
             (the learner's), and the "regret", "surrogate_regret", "bound" and "expert_regret"
             after it. Or a dict, by name, of `ol.metrics` and your own functions of an `ol.Round`,
             which may be an entry of the list. A recorded "regret" is against the best of the rounds
-            so far.
+            so far, and so is a "bound" that depends on the point, wherever that can be solved.
         comparator: One from `ol.comparators`, to measure regret against in place of the default,
             which is the best expert or, under `GradientTrick`, the best mixture or point. If it is
             solved on the host, the data cannot be traced. A recorded "bound" allows for its whole
-            path, and is at each round's best point only if "regret" is recorded too.
+            path.
         start: An earlier result to continue from. A table then holds only the new rounds. If the
             learner's settings have changed, the bound is not valid.
 
@@ -123,6 +125,14 @@ def _played(
         with measure.naming_the_cure():
             comparing.require_attainable(measure, learner, adversary, rounds, dtype, rounds)
 
+    if start is None and _bound_needs_regrets(setup, measure, records):
+        # Where no point can be solved, the bound covers the whole domain.
+        with contextlib.suppress(*UNSOLVABLE):
+            both = records.replace(names=(*records.names, "regret"))
+            result, played = _played(setup, measure, both, None)
+            history = {name: rows for name, rows in result.history.items() if name != "regret"}
+            return result.replace(history=history), played
+
     needed = records.replace(rival=measure.online)
     if curves or (is_given and adversary.reacts):
         needed = measure.keeping_play(records, learner, adversary)
@@ -159,6 +169,15 @@ def _played(
     unsolved += ["bound"] * (not is_solved and _needs_hindsight(setup, measure))
     unsolved += ["expert_regret"] * (regrets.expert_regret is not None)
     return result.replace(_unsolved=tuple(unsolved)), played
+
+
+def _bound_needs_regrets(setup: Setup, measure: Measure, records: Records) -> bool:
+    """Whether a recorded bound needs each round's best point, and nothing else asks for those."""
+    is_alone = "bound" in records.names and "regret" not in records.names
+    if not is_alone or is_tracing() or not is_concrete(setup[:3]):
+        return False
+    size = size_in(setup.learner.game, setup.adversary, setup.dtype)
+    return comparing.has_bound_at_point(setup.learner, measure, size)
 
 
 def _needs_hindsight(setup: Setup, measure: Measure) -> bool:
