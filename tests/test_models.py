@@ -116,6 +116,15 @@ def test_a_small_gradient_does_not_pass_for_a_best_point(monkeypatch):
         ol.run(learner(), faint, seed=1, comparator=anywhere)
 
 
+@pytest.mark.slow
+def test_a_stall_on_nearly_equal_features_does_not_pass_for_a_best_point():
+    x = np.float64(X[3:])
+    x[:, 0] = x[:, 1] + 3e-9 * x[:, 0]
+    data, anywhere = DATA.replace(data=(x, Y[3:])), ol.comparators.BestPoint(ol.sets.Reals())
+    with pytest.raises(ValueError, match="no best point was found"):
+        ol.run(learner(), data, seed=1, comparator=anywhere)
+
+
 def test_a_game_goes_on_and_its_state_is_saved(tmp_path):
     record = {"train": RECORD["train"]}
     first = ol.run(learner(), DATA, rounds=7, seed=1, record=record)

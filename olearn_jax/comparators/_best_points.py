@@ -103,7 +103,9 @@ class _Search:
             best = Solution(self.losses[n, -1], point.copy(), self.gaps[n, -1])
             if best.gap > _STALLED * max(abs(float(best.loss)), _STALLED * scale):
                 kinked = cutting_planes(InGroups(past), domain, best.point)
-                best = _require_solved(kinked.replace(gap=min(kinked.gap, best.gap)), scale)
+                # On an unbounded domain Newton's gap is an estimate, which a stall discredits.
+                gap = min(kinked.gap, best.gap) if domain.set.is_bounded else kinked.gap
+                best = _require_solved(kinked.replace(gap=gap), scale)
         self.losses[n, -1], self.points[n, -1] = best.loss, best.point
         return best
 
