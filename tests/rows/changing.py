@@ -95,7 +95,8 @@ def optimistic(table):
     for gradient, hint in zip(table.outcomes, hints, strict=True):
         played.append(on_the_disc(anchor - 2 * hint))
         anchor = on_the_disc(anchor - 2 * gradient)
-    return {"actions": played, "bound": 1 + ((table.outcomes - hints) ** 2).sum()}
+    reach = 1 / (2 * 2)  # |u - x_1|^2 / (2 eta), for the best point, which is on the circle.
+    return {"actions": played, "bound": reach + ((table.outcomes - hints) ** 2).sum()}
 
 
 DISC = ol.sets.Ball(1)
