@@ -11,9 +11,8 @@ from jax import Array
 
 from olearn_jax._core.assumptions import Assumption
 from olearn_jax._core.bound import Bound
-from olearn_jax._core.module import Path, cast_floats, with_leaves
+from olearn_jax._core.module import cast_floats, select, with_leaves
 from olearn_jax._core.sums import in_precision
-from olearn_jax._core.tracing import compiled
 from olearn_jax._engine import comparing, solving
 from olearn_jax._engine.devices import numbers_drawn, round_shapes
 from olearn_jax._engine.labels import experts_of, matched_by_label
@@ -23,9 +22,9 @@ from olearn_jax._engine.point_bounds import PROOF, at_point, with_proof
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result_checks import as_report
 from olearn_jax._engine.review import Review, Setup
+from olearn_jax._engine.scans import Loop, Scan
 from olearn_jax._engine.sequences import Sequence, sequences_of
 from olearn_jax._engine.solving import Solved, Solver
-from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.arguments import Request
 from olearn_jax._sweep.plan.axes import Job
 from olearn_jax._sweep.players.tiles import TiledJob
@@ -97,23 +96,18 @@ def _drawn(tiled: TiledJob, indices: range) -> list[Sequence]:
     return found
 
 
-@compiled
-def _bounds_from_proofs(
-    shared: Learner, swept: dict[Path, Array], own: tuple, proofs: dict[str, Array], points: Array
-) -> list[Array]:
-    """Along the axes (setting, sequence, end). All settings share the points."""
+def _bound_from_proof(given: tuple, carry: tuple, report: tuple, index: Array) -> tuple:
+    """For one setting. Its reports, of every sequence and end, are the turns of a loop."""
+    ((shared, points), (setting, _)), (own, proof) = given, report
+    learner, point = cast_floats(with_leaves(shared, setting), points.dtype), points[index]
+    first = in_precision(learner.init(point.size, jax.random.key(0)), point.dtype)
+    online = Bound(own[0], _tighter=own[1], valid=own[2], _failed=own[3])
+    bound = at_point(learner, with_proof(first, proof), point, online)
+    is_bad = (own[3] & int(Assumption.NO_NAN) != 0) | jnp.isnan(bound.value)
+    return carry, select(is_bad, own, (bound.value, bound.tightest, bound.valid, bound._failed))
 
-    def of_report(setting: dict[Path, Array], own: tuple, proof: dict, point: Array) -> list[Array]:
-        learner = cast_floats(with_leaves(shared, setting), point.dtype)
-        first = in_precision(learner.init(point.size, jax.random.key(0)), point.dtype)
-        online = Bound(own[0], _tighter=own[1], valid=own[2], _failed=own[3])
-        bound = at_point(learner, with_proof(first, proof), point, online)
-        found = bound.value, bound.tightest, bound.valid, bound._failed
-        is_bad = (own[3] & int(Assumption.NO_NAN) != 0) | jnp.isnan(bound.value)
-        return [jnp.where(is_bad, *pair) for pair in zip(own, found, strict=True)]
 
-    of_setting = jax.vmap(jax.vmap(of_report, (None, 0, 0, 0)), (None, 0, 0, 0))
-    return jax.vmap(of_setting, (0, 0, 0, None))(swept, own, proofs, points)
+_FROM_PROOFS = Loop(lambda given: (), _bound_from_proof, lambda *_: ())
 
 
 class _Comparison:
@@ -203,12 +197,14 @@ class _Comparison:
         at = np.ix_(settings, np.arange(len(points)), self.rows)
         own = tuple(self.report[name][at] for name in _OF_THE_BOUND)
         if proofs := {name: x[at] for name, x in self.report.items() if name.startswith(PROOF)}:
-            learners = self.job.settings.shared(), self.job.settings.swept(settings)
-            found = _bounds_from_proofs(*learners, own, proofs, points)
+            shared = self.job.settings.shared(), points.reshape(-1, points.shape[2])
+            rows = jax.tree.map(lambda x: x.reshape(len(x), -1, *x.shape[3:]), (own, proofs))
+            given = shared, (self.job.settings.swept(settings), settings), rows
+            _, found = Scan(_FROM_PROOFS, *given)(*given, len(shared[1]))
         else:
             found = self._bounds_from_replay(settings, points, at)
         for name, values in zip(_OF_THE_BOUND, found, strict=True):
-            self.report[name][at] = values
+            self.report[name][at] = np.reshape(values, own[0].shape)
 
     def _bounds_from_replay(self, settings: np.ndarray, points: np.ndarray, at: tuple) -> list:
         """A large proof is not kept, so the runs are played again, now against their points."""
