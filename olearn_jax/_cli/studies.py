@@ -11,11 +11,14 @@ class Study(NamedTuple):
 
 
 _SQUARE = "Square(0, 1)"
+# Two experts lose in turn, which punishes a high learning rate. The others are worse, which
+# punishes a low one.
+_SEESAW = [[0, 1] + [0.7] * 8, [1, 0] + [0.7] * 8]
 
 STUDIES = {
     "rates": Study(
         ["Hedge", "AdaHedge"],
-        ["Bernoulli=Bernoulli(10, gap=0.05)", "ChargeHeaviest=ChargeHeaviest(10)"],
+        [f"Seesaw=MarkovChain({_SEESAW}, 1)", "Bernoulli=Bernoulli(10, gap=0.05)"],
         ("eta=0.003:3:31",),
     ),
     "experts": Study(
