@@ -6,25 +6,30 @@ nav:
   - Learn:
       - Tutorial: tutorial.md
       - Concepts: concepts.md
-      - Gallery: gallery.md
-  - Learners:
       - Choosing a learner: choosing.md
-      - Guarantees: guarantees.md
+      - Gallery: gallery.md
+  - Run experiments:
+      - Sweeps and scale: sweeps.md
+      - Adversaries: adversaries.md
+      - Experiments for a paper: experiments.md
       - Bandits: bandits.md
       - Changing worlds: changing.md
       - Games: games.md
+  - Write a learner:
       - Writing and auditing a learner: writing.md
-  - Experiments:
-      - Sweeps and scale: sweeps.md
-      - Experiments for a paper: experiments.md
-      - How a sweep runs: engines.md
-      - GPUs: gpu.md
-  - Forecasts:
+  - Combine forecasts:
       - Combining forecasts: combining.md
       - Long tables, quantiles and probabilities: forecast-layouts.md
       - Daily use: daily.md
+  - Look something up:
+      - Guarantees: guarantees.md
+      - The command line: command-line.md
+      - How a sweep runs: engines.md
+      - GPUs: gpu.md
+      - Benchmarks: benchmarks.md
+      - Changelog: upgrading.md
   - API reference:
-      - All names: api/index.md
+      - Notation: api/index.md
       - api/running.md
       - api/experts.md
       - api/convex.md
@@ -35,10 +40,7 @@ nav:
       - api/forecasts.md
       - api/results.md
       - api/writing.md
-  - The project:
-      - The command line: command-line.md
-      - Benchmarks: benchmarks.md
-      - Changelog: upgrading.md
+  - Change the library:
       - Architecture: architecture.md
       - Contributing: contributing.md
 hooks: [docs/formulas.py]

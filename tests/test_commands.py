@@ -48,6 +48,14 @@ def test_parameter_free_learners_are_swept_and_audited(olearn):
     assert pd.read_csv("audit/losses.csv").columns.tolist() == ["coordinate 1"]
 
 
+@pytest.mark.slow
+def test_the_default_study_punishes_both_ends_of_its_grid(olearn):
+    assert olearn("sweep")[0] == 0
+    runs = pd.read_csv("results/results.csv").query("learner == 'Hedge' and adversary == 'Seesaw'")
+    regret = runs.groupby("eta")["regret"].mean()
+    assert regret.iloc[[0, -1]].min() > 5 * regret.min()
+
+
 def test_a_sweep_writes_each_run_once(olearn, tmp_path):
     status, _ = olearn(
         *("sweep", "--learner", "fixed-share", "--learner", "ada=AdaHedge"),
