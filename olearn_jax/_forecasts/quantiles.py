@@ -41,8 +41,10 @@ def combine_quantiles(
         oracle_output: The hub's oracle output or time series. With a column `as_of`, an issue
             learns from the last version before it, and the scores use the latest.
         target: The column of outcomes, if not `oracle_value`, `observation` or `value`.
-        time: The column of the dates that are forecast, if not `target_end_date` or `target_date`.
-        issued: That of the dates of issue, if not `reference_date`, `origin_date`, `forecast_date`.
+        time: The column of the dates that are forecast, if not `target_end_date`, `target_date` or
+            `target_epiweek`.
+        issued: That of the dates of issue, if not `reference_date`, `origin_date`, `forecast_date`
+            or `origin_epiweek`.
         horizon_length: Such as "day", "week" or "month", for a hub with no column of times.
         lag: How long after its date an outcome is reported, such as "14D".
         exclude: The models to leave out, such as the hub's own ensembles, and any columns.
