@@ -105,7 +105,8 @@ class RandomZeroSum(Payoffs):
     """Another `ZeroSum` for each seed, whose entries are independent and uniform in (-1, 1).
 
     Args:
-        m, n: The numbers of rows and of columns.
+        m: The number of rows.
+        n: The number of columns.
     """
 
     m: int = field(within="[1, inf)")
