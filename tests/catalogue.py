@@ -161,6 +161,10 @@ ADVERSARIES = {
     "RandomMarket(4)": _INVESTOR,
     "Market(prices=1 + numbers(41, 3))": _INVESTOR,
     "Table(grid(numbers(2, 40, 3)))": _RATES,
+    "Dataset(numbers(22, 3), batch=4, epochs=7)": (
+        "GradientTrick(GradientDescent(Ball(1), grid([0.1, 0.7])), "
+        "lambda w, rows: ((w - rows) ** 2).mean(), params=np.zeros(3))"
+    ),
     "Arms([0.2, 0.5, 0.6])": _RATES,
     "LinearArms(3, 2)": "LinUCB(grid([0.1, 0.7]))",
     "Classification(numbers(40, 2), np.arange(40) % 3)": "LinUCB(grid([0.1, 0.7]))",
