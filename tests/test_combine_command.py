@@ -200,6 +200,8 @@ def test_a_hub_is_read_from_a_file_or_from_its_folders(olearn, tmp_path):
         assert (tmp_path / "out/predictions.csv").read_text() == wanted
     with pytest.raises(ValueError, match="--state does not go with --quantiles"):
         olearn("in.csv", "--quantiles", "--outcomes", "oracle.csv", "--state", "run.npz")
+    with pytest.raises(ValueError, match="is a folder; if it is a hub's, add --quantiles"):
+        olearn(".")
 
 
 def test_the_weight_of_an_expert_who_never_woke_is_explained(olearn):

@@ -112,6 +112,8 @@ def combine(
 
         combine_hub(command, outputs)
         return
+    if file.is_dir():
+        raise ValueError(f"{file} is a folder; if it is a hub's, add --quantiles")
     if horizon_length or lag:
         raise ValueError("--horizon-length and --lag are for a hub, and need --quantiles")
     if target is None:
