@@ -98,7 +98,7 @@ def tune(
         raise ValueError("fields is empty: name at least one to tune")
     sides = arguments.adversaries_in(adversary)
     design = Design(learner, sides, arguments.seeds_in(seeds))
-    jobs = [(x, checks.rounds_to_play(x.sequences.at(0), rounds)) for x in design.jobs()]
+    jobs = [(x, checks.rounds_to_play(x.sequences.first, rounds)) for x in design.jobs()]
     for job, _ in jobs:
         refuse_prices(learner, job.sequences.template)
     optimiser = optimiser or optax.adam(optax.cosine_decay_schedule(0.3, steps), b1=0.7, b2=0.9)

@@ -69,8 +69,11 @@ def _holds_prices(stack: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         ratios = np.nansum(abs(after - before), (1, 2)) / np.nansum(abs(after - 1), (1, 2))
     order = ratios.argsort()
+    # Long tables are slow to judge, and their prices never move by more than their distance from 1.
+    are_cleared = (ratios > 1) & (stack.shape[1] > _ROWS_TO_SCREEN**2)
+    suspects = [n for n in {0, *order[:_SUSPECTS]} if not are_cleared[n]]
     return _look_like_prices(np.asarray(stack[order[len(order) // 2]])) or any(
-        _look_like_prices(np.asarray(stack[n]), surely=True) for n in {0, *order[:_SUSPECTS]}
+        _look_like_prices(np.asarray(stack[n]), surely=True) for n in suspects
     )
 
 
@@ -97,8 +100,9 @@ def _look_like_prices(table: np.ndarray, surely: bool = False) -> bool:
     moves = np.nan_to_num(after - before)
     # Cash is alike in prices and in relatives.
     levels = np.ma.masked_invalid((after + 0 * before)[:, (moves != 0).any(0)])
+    # Not `linalg.norm`, after which BLAS's threads would spin on the cores that play.
     move, from_one, from_mean = (
-        np.linalg.norm(np.ma.filled(x, 0)) for x in (moves, levels, levels - levels.mean(0))
+        (np.ma.filled(x, 0) ** 2).sum() ** 0.5 for x in (moves, levels, levels - levels.mean(0))
     )
     if (table[0] == 1).all() and not surely:
         return bool(move < _MOST_MOVE_OF_PRICES * from_one)

@@ -64,9 +64,9 @@ def _jobs(plan: Plan, engine: str) -> tuple[list[TiledJob], list[Measure], bool]
     """The jobs with their players, their kinds of regret, and whether they leave a GPU."""
     for job in plan.jobs:
         if isinstance(job.sequences.template, Table | Sleepy):
-            refuse_prices(job.settings.at(0), job.sequences.template)
-    checks.require_comparator(plan.played_against, *(job.settings.at(0) for job in plan.jobs))
-    measures = [Measure(job.settings.at(0), plan.comparator) for job in plan.jobs]
+            refuse_prices(job.settings.first, job.sequences.template)
+    checks.require_comparator(plan.played_against, *(job.settings.first for job in plan.jobs))
+    measures = [Measure(job.settings.first, plan.comparator) for job in plan.jobs]
     requests, movements = [], {}  # The comparator's, by opponent.
     for job, measure, rounds in zip(plan.jobs, measures, plan.lengths, strict=True):
         given = job, measure, plan.ends(rounds), plan.dtype

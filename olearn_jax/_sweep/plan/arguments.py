@@ -84,7 +84,7 @@ class Plan:
         self.dtype = _dtype_in(options.dtype, design)
         with jax.enable_x64(self.dtype == np.float64):
             self.jobs = [job.matched_by_label() for job in design.jobs()]
-            adversaries = [job.sequences.at(0) for job in self.jobs]
+            adversaries = [job.sequences.first for job in self.jobs]
         self.lengths = [checks.rounds_to_play(x, options.rounds) for x in adversaries]
         self.checkpoints = None
         if self.has_curves or self.records.of_rounds:

@@ -1,6 +1,7 @@
 """From learners and adversaries with grids to named axes, and to jobs that compile once each."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,10 @@ class Batch(Generic[Side]):
     def at(self, index: int) -> Side:
         place = self.position(index)
         return fill_grids(self.template, lambda path, grid: grid.values[place[self.axis_of[path]]])
+
+    @functools.cached_property
+    def first(self) -> Side:
+        return self.at(0)
 
     def shared(self) -> Side:
         """The pytree with None in place of each grid."""

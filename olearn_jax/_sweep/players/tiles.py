@@ -91,7 +91,7 @@ def placed_jobs(
     """The jobs with their players, and whether they must leave a GPU for the CPU."""
     pairs, cores = list(zip(jobs, requests, strict=True)), machine.cores()
     if engine == "auto" and devices.may_leave_accelerator(inputs):
-        drawn = np.array([devices.numbers_drawn(x.sequences.at(0), y.dtype) for x, y in pairs])
+        drawn = np.array([devices.numbers_drawn(x.sequences.first, y.dtype) for x, y in pairs])
         in_a_round = drawn * [float(len(x.settings) * len(x.sequences)) for x in jobs]
         is_narrow = in_a_round.max() < cores * _NUMBERS_IN_A_ROUND
         in_all = in_a_round @ [x.rounds for x in requests]

@@ -54,7 +54,7 @@ def require_attainable(job: Job, measure: Measure, ends: np.ndarray, dtype: np.d
     """Refuse before the play a true regret that could not be had after it."""
     if not (measure.corrects or measure.solved):
         return
-    learner, adversary, rounds = job.settings.at(0), job.sequences.at(0), int(ends[-1])
+    learner, adversary, rounds = job.settings.first, job.sequences.first, int(ends[-1])
     with measure.if_attainable():
         if measure.corrects:
             comparing.require_attainable(measure, learner, adversary, rounds, dtype, len(ends))
@@ -70,7 +70,7 @@ def compare(measured: list[tuple[TiledJob, Measure]], solver: Solver) -> None:
     """For jobs with one opponent, put the true regrets after the solver's ends in their reports."""
     job, request = measured[0][0].job, measured[0][0].request
     comparisons = [_Comparison(*x, solver) for x in measured]
-    numbers = request.rounds * numbers_drawn(job.sequences.at(0), request.dtype)
+    numbers = request.rounds * numbers_drawn(job.sequences.first, request.dtype)
     follows = any(solving.follows_adversary(x.comparator) for x in comparisons if x.comparator)
     count = 1 if follows else max(_NUMBERS_AT_ONCE // numbers, 1)
     for first in range(0, len(job.sequences), count):

@@ -46,9 +46,9 @@ def fingerprint(job: Job, request: Request) -> str | None:
     The learner counts because labels may have put its prior in another order. A callback's code is
     in no trace, so then there is no fingerprint.
     """
-    learner, code = job.settings.at(0), None
+    learner, code = job.settings.first, None
     if has_users_code(job, request):
-        given = learner, job.sequences.at(0), np.uint32(0), np.int32(0), request.movements_of(0)
+        given = learner, job.sequences.first, np.uint32(0), np.int32(0), request.movements_of(0)
         shapes = jax.eval_shape(functools.partial(cast_floats, dtype=request.dtype), given)
         if (code := trace(_one_round, *shapes, request.records, dtype=request.dtype).text) is None:
             return None

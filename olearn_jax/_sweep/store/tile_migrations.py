@@ -47,14 +47,14 @@ def has_changed_rule(version: int, job: Job) -> bool:
 
 def has_changed_rival(version: int, job: Job) -> bool:
     """Before version 4, a contextual bandit's regret was against the best fixed arm."""
-    return version < 4 and job.settings.at(0).game.comparator == BEST_ARM_OF_CONTEXT
+    return version < 4 and job.settings.first.game.comparator == BEST_ARM_OF_CONTEXT
 
 
 def has_changed_bound(version: int, job: TiledJob) -> bool:
     """Before version 4, a bound that is now taken at a point was that for the whole domain."""
     if version >= 4:
         return False
-    learner, adversary = job.job.settings.at(0), job.job.sequences.at(0)
+    learner, adversary = job.job.settings.first, job.job.sequences.first
     game, dtype = learner.game, job.request.dtype
     is_linear = game.domain is not None and (game.is_surrogate or game.outcomes == "gradient")
     return is_linear and follows_point(learner, size_in(game, adversary, dtype))
