@@ -167,7 +167,8 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     power = power.max(-bias)  # At these ends the power of two is 0 and inf.
     power = power if _sign(rate.node) * _sign(values.node) < 0 else power.min(bias + 1)
     whole = power.apply(Op.FLOOR)
-    return _power_of_two(whole + _rounder(rate.dtype)) * polynomial(power - whole, coefficients)
+    value = _power_of_two(whole + _rounder(rate.dtype)) * polynomial(power - whole, coefficients)
+    return value.apply(Op.FENCE)  # Or a sum would multiply again, where the adders are idle.
 
 
 def exp(x: Array) -> Array:
