@@ -26,6 +26,10 @@ _LETTER = 0.08  # Its width, in inches.
 def save(figure: Figure, kind: str, file: Path | BinaryIO, dpi: int = 200) -> None:
     """With no date and no random names in it, so that one result always gives one file."""
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    figure.set_dpi(dpi)
+    if layout := figure.get_layout_engine():  # Left to `savefig`, this would draw it all twice.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     # Many journals refuse Type 3 fonts.
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "olearn"}):
         figure.savefig(file, dpi=dpi, format=kind, metadata=undated)

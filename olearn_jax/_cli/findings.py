@@ -12,7 +12,7 @@ from olearn_jax._tables.writing import write_csv
 from olearn_jax.stats._choosing import Choice, choose
 from olearn_jax.stats._parts import by_adversary, settings_of
 from olearn_jax.stats._runs import flat, runs_of
-from olearn_jax.stats._summary import chosen_rows
+from olearn_jax.stats._summary import chosen_rows, with_intervals
 from olearn_jax.stats._table import rows_of
 
 _MOST_NOTES, _MOST_COLUMNS = 8, 8
@@ -36,8 +36,9 @@ class Findings:
         tables = []
         for parts in self.against.values():
             for learner, part in parts.items():
-                values = {x: flat(part[x], part["regret"]) for x in _WRITTEN if x in part}
-                tables.append(rows_of(learner, part, part["regret"]).assign(**values))
+                like = part.variables["regret"]
+                values = {x: flat(part.variables[x], like) for x in _WRITTEN if x in part}
+                tables.append(pd.DataFrame(rows_of(learner, part, like) | values))
         runs = pd.concat(tables, ignore_index=True)
         order = dict.fromkeys(["adversary", *self.study.axes, "player", *_WRITTEN])
         write_csv(runs[[x for x in order if x in runs]], path, index=False)
@@ -102,16 +103,18 @@ class Findings:
 
 def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
     """At each learner's best setting, for each setting of the adversary."""
-    rows = chosen_rows(choices, "regret", 0.95)
+    rows = chosen_rows(choices, "regret")
 
     def means(name: str) -> np.ndarray:
-        each = [runs_of(x.study.get(name, np.nan * x.cost), x.cost) for x in choices.values()]
+        each = [
+            runs_of(x.study.variables.get(name, np.nan * x.cost).astype(float), x.cost)
+            for x in choices.values()
+        ]
         return np.concatenate([runs.mean(1) for runs in each])
 
     labels = [labels_of(adversary, choices[x["learner"]], x) for x in rows.to_dict("records")]
     is_valid = means("valid") == 1
     columns = {
-        "95% +-": rows["regret_high"] - rows["regret"],
         "loss": means("loss"),
         "pseudo-regret": means("pseudo_regret"),
         "bound": np.where(is_valid, means("bound"), np.nan),
@@ -140,6 +143,8 @@ def labels_of(adversary: str, choice: Choice, row: dict) -> tuple[str, str, str]
 
 def _long(rows: pd.DataFrame) -> pd.DataFrame:
     """Each run is compared with its own bound, which may be far from the mean bound."""
+    halves = with_intervals(rows, "regret", 0.95)["regret_high"] - rows["regret"]
+    rows = rows.assign(**{"95% +-": halves})
     shown = ["adversary", "learner", "setting", "regret", "95% +-", "loss", "pseudo-regret"]
     shown += ["bound", "share_of_bound", "bound_kind", "valid", "masked", "comparator"]
     empty = [x for x in ("setting", "masked") if not rows[x].any()]

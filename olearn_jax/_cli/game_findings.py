@@ -5,7 +5,7 @@ import pandas as pd
 from olearn_jax._cli.findings import Findings, labels_of
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax.stats._choosing import Choice, choose
-from olearn_jax.stats._summary import chosen_rows
+from olearn_jax.stats._summary import chosen_rows, with_intervals
 
 
 class GameFindings(Findings):
@@ -36,7 +36,10 @@ class GameFindings(Findings):
 
 
 def _rows(game: str, choices: dict[str, Choice]) -> pd.DataFrame:
-    rows, last = (chosen_rows(choices, of, 0.95) for of in ("gap", "last_gap"))
+    rows, last = (
+        with_intervals(chosen_rows(choices, "gap"), "gap", 0.95),
+        chosen_rows(choices, "last_gap"),
+    )
     labels = [labels_of(game, choices[x["learner"]], x) for x in rows.to_dict("records")]
     columns = {
         "gap": rows["gap"],

@@ -52,7 +52,10 @@ def heatmap(
         raise ValueError(f"a heat map needs two of the study's grids, which are {grids}")
     if others := [str(dim) for dim, size in regret.sizes.items() if dim not in (x, y) and size > 1]:
         raise ValueError(f"choose along {' and '.join(others)} first, with study.sel(...)")
-    both = xr.Dataset({"regret": regret, "count": masked(part) + 0 * regret.isnull()})
+    both = xr.Dataset(
+        {"regret": regret, "count": masked(part) + 0 * regret.isnull()},
+        {k: part[k].values for k in (x, y)},
+    )
     both = both.sortby([x, y]).transpose(y, x, ...)
     values, counts = (both[k].values.reshape(both.sizes[y], -1) for k in ("regret", "count"))
 

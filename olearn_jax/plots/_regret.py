@@ -155,6 +155,7 @@ def regret_by_learner(
         ax.set_yticks(places, [row.label for row in rows])
         ax.set(xlabel=regret, ylim=(len(rows) - 0.5, -0.5))
         ax.set_xscale(**scale_for(np.append(mean, bound if bounds else [])))
+        ax.minorticks_off()
         draw_legend(ax, beside=True)
 
     is_tree = not isinstance(study, xr.Dataset)

@@ -95,16 +95,19 @@ def series_of(
         axis = along.get(name)
         part = part.sortby(axis) if axis and axis in part.dims else part
         others = [str(x) for x in variable(part, of + suffix).dims if x not in (axis, *REPEATS)]
-        part = part.assign_coords(
-            {x: part[x] for x in others}
-        )  # A record's entries have no labels.
+        if unlabelled := {
+            x: part[x] for x in others if x not in part.coords
+        }:  # A record's entries.
+            part = part.assign_coords(unlabelled)
         for place in np.ndindex(*(part.sizes[dim] for dim in others)):
-            points.append(point := part.isel(dict(zip(others, place, strict=True))))
+            points.append(
+                point := part.isel(dict(zip(others, place, strict=True))) if others else part
+            )
             line = _summarised(point, axis, of, suffix, confidence)
             chosen = [x for x in settings_of(point, of) if name and x not in (axis, *others)]
             chosen = [x for x in chosen if point[x].ndim == 0 and point[x].notnull()]
             words = [name] * bool(name) + described(point, [*others, *chosen])
-            if count := int(masked(point, point.dims).sum()):
+            if count := int(masked(point, point.dims).values):
                 words[-1:] = [
                     f"{words[-1] if words else name_of_regret('', of)} ({count:,} masked)"
                 ]
@@ -140,7 +143,9 @@ def _summarised(
 ) -> Series:
     """The results have no dimensions but `axis` and the runs."""
     regret, bound = variable(point, of + suffix), bound_on(point, of, suffix)
-    regret, bound = (x.where(np.isfinite(x)) for x in (regret, bound))
+    regret, bound = (
+        x.copy(data=np.where(np.isfinite(x.values), x.values, np.nan)) for x in (regret, bound)
+    )
     first, shape = ([axis], (point.sizes[axis], -1)) if axis else ([], (-1,))
     runs, bounds = (x.transpose(*first, ...).values.reshape(shape) for x in (regret, bound))
     low, high = np.quantile(runs, (0.1, 0.9), -1)

@@ -28,14 +28,14 @@ class Choice(NamedTuple):
     """
 
     study: xr.Dataset
-    cost: xr.DataArray
-    places: dict[Hashable, xr.DataArray]
-    edges: dict[str, xr.DataArray]
+    cost: xr.Variable
+    places: dict[Hashable, xr.Variable]
+    edges: dict[str, xr.Variable]
     is_held_out: bool
 
     @property
-    def at_edge(self) -> xr.DataArray:
-        return sum(self.edges.values(), xr.DataArray(0)) > 0
+    def at_edge(self) -> xr.Variable:
+        return sum(self.edges.values(), xr.Variable((), 0)) > 0
 
 
 def at_best(
@@ -102,20 +102,27 @@ def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str, sign: in
     if holdout and (axis := run_axis(part)):
         first = int(np.clip(round(part.sizes[axis] * (1 - holdout)), 1, part.sizes[axis] - 1))
         choosing, reported = (part.isel({axis: x}) for x in (slice(first), slice(first, None)))
-    cost = by_run(sign * variable(choosing, of)).mean("run", skipna=False).fillna(np.inf)
-    places = dict(cost.reset_coords(drop=True).argmin(axes)) if axes else {}
-    count = masked(part, [*REPEATS, *axes]).reset_coords(drop=True)
-    edges = {x: _is_at_edge(part[x], places[x]) & np.isfinite(cost.min(axes)) for x in axes}
-    runs, least = by_run(variable(part, of)), cost.min(axes)
-    is_random = reported is not part and bool((runs.max("run") > runs.min("run")).any())
-    found = reported.isel(places).assign(masked=count)
-    for axis in () if np.isfinite(least).all() else axes:
-        values = found[axis].where(np.isfinite(least)).variable
+    costs = by_run(variable(choosing, of))
+    means = sign * costs.values.mean(-1)
+    cost = xr.Variable(costs.dims[:-1], np.where(np.isnan(means), np.inf, means))
+    places, least = (cost.argmin(axes), cost.min(axes)) if axes else ({}, cost)
+    is_found = xr.Variable(least.dims, np.isfinite(least.values))
+    edges = {x: _is_at_edge(part[x], places[x]) & is_found for x in axes}
+    is_random = reported is not part and _differ(by_run(variable(part, of)))
+    found = (reported.isel(places) if axes else reported).assign(
+        masked=masked(part, [*REPEATS, *axes])
+    )
+    for axis in () if is_found.values.all() else axes:
+        values = found.variables[axis].where(is_found)
         found = found.assign_coords({axis: (values.dims, values.data, part[axis].attrs)})
     return Choice(found, least, places, edges, is_random or all(part.sizes[x] == 1 for x in axes))
 
 
-def _is_at_edge(axis: xr.DataArray, place: xr.DataArray) -> xr.DataArray:
+def _differ(runs: xr.Variable) -> bool:
+    return bool((runs.max("run") > runs.min("run")).any())
+
+
+def _is_at_edge(axis: xr.DataArray, place: xr.Variable) -> xr.Variable:
     """A grid of vectors has no edge, and none could go on beyond 0 or infinity."""
     values = axis.values
     ends = [x for x in (values.min(), values.max()) if x != 0 and np.isfinite(x)]
@@ -127,11 +134,12 @@ def warn_of(choices: Collection[tuple[str, Choice]], holdout: float) -> None:
     def warn(message: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=4)
 
-    def spelt(values: np.ndarray) -> str:
+    def spelt(settings: xr.Variable, is_edge: xr.Variable) -> str:
+        values = flat(settings, is_edge)[is_edge.values.ravel()]
         return " and ".join(f"{x:.3g}" for x in np.unique(values))
 
     edges = [
-        f"{name} ({axis} = {spelt(flat(choice.study[axis], is_edge)[is_edge.values.ravel()])})"
+        f"{name} ({axis} = {spelt(choice.study.variables[axis], is_edge)})"
         for name, choice in choices
         for axis, is_edge in choice.edges.items()
         if is_edge.any()

@@ -37,11 +37,18 @@ def growth(
     for (name, part), kind in itertools.chain(*pairs):
         require_regret(part, of)
         curves = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
-        like = curves.isel(round=0, run=0, drop=True)
+        like, curves = (
+            curves.isel(round=0, run=0),
+            xr.DataArray(curves, {"round": part["round"].values}),
+        )
         fitted = curves.sel(round=curves["round"] >= (start or curves["round"].max() / 10))
-        rows = rows_of(name, part, like).assign(**_slopes(fitted, confidence).columns("exponent"))
-        count = flat(masked(part), like)
-        tables.append(rows.assign(runs=curves.sizes["run"], masked=count, comparator=kind))
+        rows = rows_of(name, part, like) | _slopes(fitted, confidence).columns("exponent")
+        rows |= {
+            "runs": curves.sizes["run"],
+            "masked": flat(masked(part), like),
+            "comparator": kind,
+        }
+        tables.append(pd.DataFrame(rows))
     rows = in_order(tables, list(parts))
     if lacking := rows["learner"][rows["exponent"].isna()].unique().tolist():
         warnings.warn(

@@ -9,7 +9,7 @@ from olearn_jax._engine.records import is_own
 from olearn_jax.stats._bounds import bound_on, has_bound, kind_of, shares_of_bound
 from olearn_jax.stats._choosing import HOLDOUT, Choice, choose, warn_of
 from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import by_run, flat, is_regret, mean_of, runs_of, variable
+from olearn_jax.stats._runs import flat, is_regret, mean_of, run_axis, runs_of, variable
 from olearn_jax.stats._table import as_table, in_order, rows_of
 
 
@@ -60,7 +60,7 @@ def summary(
     for against in by_adversary(parts).values():
         choices = choose(against, best, holdout, of, higher_is_better)
         chosen += choices.items()
-        tables.append(chosen_rows(choices, of, confidence))
+        tables.append(with_intervals(chosen_rows(choices, of), of, confidence))
     rows = in_order(tables, list(parts))
     settings = list(
         dict.fromkeys(x for _, c in chosen for x in (*settings_of(c.study, of), *c.edges))
@@ -86,7 +86,12 @@ def summary(
     return as_table(rows, list(axes), settings, columns, confidence)
 
 
-def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.DataFrame:
+def with_intervals(rows: pd.DataFrame, of: str, confidence: float) -> pd.DataFrame:
+    _, low, high = np.transpose([mean_of(runs, confidence) for runs in rows["_runs"]])
+    return rows.assign(**{f"{of}_low": low, f"{of}_high": high})
+
+
+def chosen_rows(choices: dict[str, Choice], of: str) -> pd.DataFrame:
     """For one adversary, a row for each learner and each point of the axes that were not chosen."""
     tables, kinds = [], kinds_of([x.study for x in choices.values()], of)
     for (name, choice), kind in zip(choices.items(), kinds, strict=True):
@@ -95,22 +100,24 @@ def chosen_rows(choices: dict[str, Choice], of: str, confidence: float) -> pd.Da
         values = runs_of(variable(part, of), like)
         has_regrets = is_regret(of) and {"regret", "bound", "valid"} <= set(part)
         if has_regrets and {*like.dims} <= {*part["regret"].dims}:
-            rows["share_of_bound"] = shares_of_bound(part, like)
-            rows.loc[np.isnan(values).all(1), "share_of_bound"] = np.nan
+            shares = shares_of_bound(part, like)
+            rows["share_of_bound"] = np.where(np.isnan(values).all(1), np.nan, shares)
         bound = values * np.nan
         if {"bound", "valid"} <= set(part):
             bound = runs_of(bound_on(part, of, "_curve" * of.endswith("_curve")), like)
-        rows = rows.assign(
-            **mean_of(values, confidence).columns(of),
-            bound=bound.mean(1),
-            bound_kind=kind_of(part),
-            runs=values.shape[1],
-            masked=flat(part["masked"], like),
-            at_edge=flat(choice.at_edge, like),
-            comparator=kind,
-            _cost=like.values.ravel(),
-            _runs=list(values),
-            _labels=str(by_run(variable(part, of))["run"].values.tolist()),
-        )
-        tables.append(rows)
+        axis = run_axis(variable(part, of))
+        with np.errstate(invalid="ignore", over="ignore"):
+            rows[of] = values.mean(1)
+        rows |= {
+            "bound": bound.mean(1),
+            "bound_kind": kind_of(part),
+            "runs": values.shape[1],
+            "masked": flat(part.variables["masked"], like),
+            "at_edge": flat(choice.at_edge, like),
+            "comparator": kind,
+            "_cost": like.values.ravel(),
+            "_runs": list(values),
+            "_labels": str(part[axis].values.tolist() if axis else [0]),
+        }
+        tables.append(pd.DataFrame(rows))
     return pd.concat(tables, ignore_index=True)

@@ -53,10 +53,12 @@ class Table(pd.DataFrame):
         return cells.to_latex(buf, **{"column_format": layout} | options, index=False, escape=False)
 
 
-def rows_of(name: str, part: xr.Dataset, like: xr.DataArray, chosen: Iterable = ()) -> pd.DataFrame:
-    """The learner's name, and the coordinates of each entry of an array, in row-major order."""
+def rows_of(
+    name: str, part: xr.Dataset, like: xr.Variable, chosen: Iterable = ()
+) -> dict[str, Any]:
+    """Columns of the learner's name, and of each entry's coordinates, in row-major order."""
     axes = [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
-    return pd.DataFrame({"learner": [name] * like.size} | {x: flat(part[x], like) for x in axes})
+    return {"learner": [name] * like.size} | {x: flat(part[x].variable, like) for x in axes}
 
 
 def in_order(tables: list[pd.DataFrame], learners: list[str]) -> pd.DataFrame:
