@@ -15,6 +15,7 @@ from olearn_jax._learners.experts.cumulative import (
     add_losses,
     exponential_weights,
     exponents,
+    none_ahead,
 )
 from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._protocol import EMPTY, Context, Movement
@@ -173,7 +174,7 @@ def _gap(
 ) -> tuple[Array, Array]:
     """A round's dot loss minus its mix loss, and the variance of its losses under the weights."""
     _, excess = above_least(losses)
-    masses = jnp.exp(exponents(eta, before))
+    masses = jnp.exp(exponents(eta, none_ahead(before)))
     weights = exponential_weights(eta, before)
     dot = weighted_mean(weights, excess)
     r = dot - excess
@@ -184,7 +185,7 @@ def _gap(
     x = jnp.minimum(eta, 2 * small) * r
     series = (weights * r * x * (1 / 2 + x * (1 / 6))).sum()
     large_eta = jnp.maximum(eta, small / 2)
-    shrinkage = jnp.log(jnp.exp(exponents(eta, after)).sum() / masses.sum())
+    shrinkage = jnp.log(jnp.exp(exponents(eta, none_ahead(after))).sum() / masses.sum())
     is_tiny = (eta <= small) | (excess.max() == 0)
     gap = jnp.where(is_tiny, series, dot - advance + shrinkage / large_eta)
     return jnp.maximum(gap, 0), (weights * r**2).sum()

@@ -59,7 +59,7 @@ def _exponents_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return exponents(*primals), -(tangents[0] * behind + eta * tangents[1])
 
 
-def none_ahead(behind: Array, prior: Array | None) -> Array:
+def none_ahead(behind: Array, prior: Array | None = None) -> Array:
     """The same numbers. If they are plainly not negative, exp needs no guard against overflow."""
     return abs(behind) if prior is None else behind
 
