@@ -218,12 +218,6 @@ class Combined:
         awaited an outcome at once; for d above 24 the excess is of order d (b + ln d) / T. That is
         about the long run: no single row has a guarantee.
 
-        After n errors, the half-width is s (t + q). Here s is the root mean square of about the
-        last 50 errors, and t is Student's quantile with min(n, 50) degrees of freedom. The offset
-        q starts at 0, rises by 0.1 level after a miss, and otherwise falls by 0.1 (1 - level).
-        With late outcomes, s has a memory of at least 10 d errors, and above d = 24 the step is
-        2.4 / d in place of 0.1. The data's units do not matter.
-
         Args:
             level: The share of outcomes to cover. A continued run has the whole percentages, and
                 0.975, 0.995 and 0.999.

@@ -25,9 +25,7 @@ class Tracked(NamedTuple):
 class Coverage(Rule):
     """Quantile tracking on the errors, in units of their recent root mean square s.
 
-    Its one expert is the forecast. After n errors, the interval's half-width is s (t_n + q), where
-    t_n is Student's quantile for the level. Then q <- q + 0.1 (miss - (1 - level)), from q = 0.
-    Angelopoulos, Candes and Tibshirani 2023.
+    Its one expert is the forecast. See docs/combining.md; Angelopoulos, Candes and Tibshirani 2023.
     """
 
     levels: np.ndarray

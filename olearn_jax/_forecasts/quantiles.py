@@ -27,14 +27,6 @@ def combine_quantiles(
     model's leads in the weighted interval score, and V each date's largest squared lead. An issue
     learns only from dates before it, and before all that it forecasts. There is no regret bound.
 
-    With n models, a quantile is the mean of the middle 1 / n of their weight. A model's lead is the
-    mean score of the models that took part, minus its own, averaged over the places.
-
-    So that one wild value cannot capture the weights, a model's score on a task counts as at most
-    3 times the models' median score. With two models, it also counts as at most 3 times the sum of
-    the better one's score and the outcome's size. Among three or more, a value counts as their
-    median if it is further from that than 100 times the size and spread of the task's medians.
-
     Args:
         model_output: The hubverse's table of forecasts, with `model_id`, `output_type_id`, `value`
             and the columns of the task. Only quantiles are used. A model may skip any of them.
