@@ -29,7 +29,7 @@ class Choice(NamedTuple):
 
     study: xr.Dataset
     cost: xr.Variable
-    places: dict[Hashable, xr.Variable]
+    places: dict[Hashable, xr.DataArray]
     edges: dict[str, xr.Variable]
     is_held_out: bool
 
@@ -105,7 +105,7 @@ def _chosen(part: xr.Dataset, axes: list[str], holdout: float, of: str, sign: in
     costs = by_run(variable(choosing, of))
     means = sign * costs.values.mean(-1)
     cost = xr.Variable(costs.dims[:-1], np.where(np.isnan(means), np.inf, means))
-    places, least = (cost.argmin(axes), cost.min(axes)) if axes else ({}, cost)
+    places, least = (dict(xr.DataArray(cost).argmin(axes)), cost.min(axes)) if axes else ({}, cost)
     is_found = xr.Variable(least.dims, np.isfinite(least.values))
     edges = {x: _is_at_edge(part[x], places[x]) & is_found for x in axes}
     is_random = reported is not part and _differ(by_run(variable(part, of)))
@@ -122,12 +122,12 @@ def _differ(runs: xr.Variable) -> bool:
     return bool((runs.max("run") > runs.min("run")).any())
 
 
-def _is_at_edge(axis: xr.DataArray, place: xr.Variable) -> xr.Variable:
+def _is_at_edge(axis: xr.DataArray, place: xr.DataArray) -> xr.Variable:
     """A grid of vectors has no edge, and none could go on beyond 0 or infinity."""
     values = axis.values
     ends = [x for x in (values.min(), values.max()) if x != 0 and np.isfinite(x)]
     has_edges = len(values) > 1 and not axis.attrs.get("counts_vectors")
-    return place.copy(data=np.isin(values[place.values], ends) & has_edges)
+    return place.variable.copy(data=np.isin(values[place.values], ends) & has_edges)
 
 
 def warn_of(choices: Collection[tuple[str, Choice]], holdout: float) -> None:

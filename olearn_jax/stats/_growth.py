@@ -36,11 +36,8 @@ def growth(
     pairs = [zip(x.items(), kinds_of(x.values(), of), strict=True) for x in against]
     for (name, part), kind in itertools.chain(*pairs):
         require_regret(part, of)
-        curves = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
-        like, curves = (
-            curves.isel(round=0, run=0),
-            xr.DataArray(curves, {"round": part["round"].values}),
-        )
+        runs = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
+        like, curves = runs.isel(round=0, run=0), xr.DataArray(runs, {"round": part["round"].data})
         fitted = curves.sel(round=curves["round"] >= (start or curves["round"].max() / 10))
         rows = rows_of(name, part, like) | _slopes(fitted, confidence).columns("exponent")
         rows |= {

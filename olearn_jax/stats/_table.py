@@ -58,7 +58,7 @@ def rows_of(
 ) -> dict[str, Any]:
     """Columns of the learner's name, and of each entry's coordinates, in row-major order."""
     axes = [*{"adversary"} & set(part.coords), *like.dims, *settings_of(part), *chosen]
-    return {"learner": [name] * like.size} | {x: flat(part[x].variable, like) for x in axes}
+    return {"learner": [name] * like.size} | {str(x): flat(part[x].variable, like) for x in axes}
 
 
 def in_order(tables: list[pd.DataFrame], learners: list[str]) -> pd.DataFrame:
