@@ -95,14 +95,10 @@ def series_of(
         axis = along.get(name)
         part = part.sortby(axis) if axis and axis in part.dims else part
         others = [str(x) for x in variable(part, of + suffix).dims if x not in (axis, *REPEATS)]
-        if unlabelled := {
-            x: part[x] for x in others if x not in part.coords
-        }:  # A record's entries.
-            part = part.assign_coords(unlabelled)
+        if others:  # A record's entries have no labels.
+            part = part.assign_coords({x: part[x] for x in others})
         for place in np.ndindex(*(part.sizes[dim] for dim in others)):
-            points.append(
-                point := part.isel(dict(zip(others, place, strict=True))) if others else part
-            )
+            points.append(point := part.isel(dict(zip(others, place, strict=True))))
             line = _summarised(point, axis, of, suffix, confidence)
             chosen = [x for x in settings_of(point, of) if name and x not in (axis, *others)]
             chosen = [x for x in chosen if point[x].ndim == 0 and point[x].notnull()]
