@@ -7,16 +7,18 @@ from olearn_jax.adversaries._advice import (
     ProbabilityAdvice,
     Sleepy,
 )
-from olearn_jax.adversaries._arms import Arms, LinearArms
 from olearn_jax.adversaries._base import Adversary
-from olearn_jax.adversaries._classification import Classification
-from olearn_jax.adversaries._dataset import Dataset
+from olearn_jax.adversaries._dataset import Classification, Dataset
 from olearn_jax.adversaries._hostile import Alternating, ChargeHeaviest, SpareLightest
 from olearn_jax.adversaries._markets import Market, RandomMarket
 from olearn_jax.adversaries._processes import DriftingRegression, MarkovChain, Process
-from olearn_jax.adversaries._regression import DriftingOptimum, LinearRegression, LogisticRegression
-from olearn_jax.adversaries._robot import Robot
-from olearn_jax.adversaries._stochastic import Bernoulli, SmallLosses, Switching
+from olearn_jax.adversaries._regression import (
+    DriftingOptimum,
+    LinearRegression,
+    LogisticRegression,
+    Robot,
+)
+from olearn_jax.adversaries._stochastic import Arms, Bernoulli, LinearArms, SmallLosses, Switching
 from olearn_jax.adversaries._table import Table
 
 __all__ = [

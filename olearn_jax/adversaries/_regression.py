@@ -1,4 +1,4 @@
-"""Features on the unit sphere, and outcomes from a linear model of them."""
+"""Random features, with outcomes that a linear model of them predicts."""
 
 from typing import Self
 
@@ -9,7 +9,7 @@ from jax import Array
 
 from olearn_jax._core.context import Context
 from olearn_jax._core.module import PyTree, Scalar, field, unchecked_replace
-from olearn_jax._core.random import normal
+from olearn_jax._core.random import normal, uniform
 from olearn_jax._core.ranges import require_count
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.sets._geometry import unit
@@ -18,9 +18,6 @@ from olearn_jax.sets._geometry import unit
 class _LinearModel(Adversary):
     dimension: int = field(within="[1, inf)", static=True)
 
-    def _optimum(self, t: Array) -> Array:
-        raise NotImplementedError
-
     def _outcome(self, score: Array, chance: Array) -> Array:
         """The outcome for the score u.z, given a number that is uniform in [0, 1)."""
         raise NotImplementedError
@@ -28,11 +25,8 @@ class _LinearModel(Adversary):
     def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
         draws = normal(key, self.dimension + 1)
         features, chance = unit(draws[1:]), jax.scipy.special.ndtr(draws[0])
-        outcome = self._outcome((self._optimum(t) * features).sum(), chance)
+        outcome = self._outcome((self.optimum_at((), t) * features).sum(), chance)
         return outcome, Context(features=features)
-
-    def optimum_at(self, state: PyTree, t: Array) -> Array:
-        return self._optimum(t)
 
 
 class _FixedModel(_LinearModel):
@@ -50,7 +44,7 @@ class _FixedModel(_LinearModel):
         given = normal(key, self.dimension) if self.direction is None else self.direction
         return unchecked_replace(self, direction=unit(jnp.asarray(given, float)))
 
-    def _optimum(self, t: Array) -> Array:
+    def optimum_at(self, state: PyTree, t: Array) -> Array:
         return self.radius * jnp.asarray(self.direction)
 
 
@@ -103,11 +97,34 @@ class DriftingOptimum(_LinearModel):
 
     def path(self, rounds: int) -> np.ndarray:
         """u in each of the first rounds, of shape (rounds, dimension)."""
-        return np.asarray(jax.vmap(self._optimum)(jnp.arange(require_count("rounds", rounds))))
+        times = jnp.arange(require_count("rounds", rounds))
+        return np.asarray(jax.vmap(self.optimum_at, (None, 0))((), times))
 
-    def _optimum(self, t: Array) -> Array:
+    def optimum_at(self, state: PyTree, t: Array) -> Array:
         angle, axis = 2 * jnp.pi * (t % self.period) / self.period, jnp.arange(self.dimension)
         return self.radius * (jnp.cos(angle) * (axis == 0) + jnp.sin(angle) * (axis == 1))
 
     def _outcome(self, score: Array, chance: Array) -> Array:
         return score + self.noise * (2 * chance - 1)
+
+
+class Robot(Adversary):
+    """A robot sees an object from afar, says tree (1) or giant carrot (-1), and then drives up.
+
+    Its features are readings such as height and greenness, in [-1, 1]. Each is a blend of uniform
+    blur with the object's true value, which has the sign of the label and is weaker for each later
+    feature. With a blur above 1/2, no classifier is always right.
+
+    Args:
+        dimension: The number of features.
+        blur: The share of each reading that is noise.
+    """
+
+    dimension: int = field(default=2, within="[1, inf)", static=True)
+    blur: Scalar = field(default=0.6, within="[0, 1]")
+
+    def draw(self, t: Array, key: Array) -> tuple[Array, Context]:
+        draws = 2 * uniform(key, self.dimension + 1) - 1
+        label = jnp.where(draws[0] > 0, 1.0, -1.0)
+        truth = label / jnp.arange(1, self.dimension + 1)
+        return label, Context(features=(1 - self.blur) * truth + self.blur * draws[1:])

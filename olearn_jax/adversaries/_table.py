@@ -16,7 +16,20 @@ from olearn_jax._core.random import shuffled
 from olearn_jax.adversaries._base import Adversary
 
 
-class Table(Adversary):
+class Shuffling(Adversary):
+    """Given rows. A subclass has the fields `shuffle` and `_order`, the key of a seed's orders."""
+
+    def check(self) -> None:
+        if (shuffle := vars(self)["shuffle"]) not in (False, True):
+            raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
+
+    def prepare(self, key: Array) -> Self:
+        if not vars(self)["shuffle"]:
+            return self
+        return unchecked_replace(self, _order=jax.random.key_data(key))
+
+
+class Table(Shuffling):
     """A fixed sequence. `run` and `sweep` wrap a bare array or data frame in one.
 
     Args:
@@ -38,7 +51,6 @@ class Table(Adversary):
     dimension: int | None = field(default=None, within="[1, inf)", static=True, kw_only=True)
     shuffle: bool = field(default=False, static=True, kw_only=True)
     rewards: dataclasses.InitVar[bool] = dataclasses.field(default=False, kw_only=True)
-    # The key of a seed's permutation.
     _order: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self, rewards: bool = False) -> None:
@@ -61,9 +73,8 @@ class Table(Adversary):
                 "the outcomes must be a table with a row for each round, or an adversary such as "
                 f"ol.adversaries.Bernoulli(experts=10, gap=0.1), not {self.outcomes!r}"
             )
-        if (shuffle := self.shuffle) not in (False, True):
-            raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
-        if shuffle and self.outcomes.ndim == 3 and not self._context().given():
+        super().check()
+        if self.shuffle and self.outcomes.ndim == 3 and not self._context().given():
             raise ValueError("to shuffle each of several tables, give Table(ol.grid(tables), ...)")
         if self.outcomes.size == 0:
             raise ValueError(f"the table is empty: its shape is {self.outcomes.shape}")
@@ -81,11 +92,6 @@ class Table(Adversary):
         row = t if self._order is None else shuffled(self._order, t, self.rounds)
         rounds = self.outcomes, self._context()
         return jax.tree.map(lambda rows: jnp.take(rows, row, axis=0, mode="clip"), rounds)
-
-    def prepare(self, key: Array) -> Self:
-        if not self.shuffle:
-            return self
-        return unchecked_replace(self, _order=jax.random.key_data(key))
 
     @property
     def rounds(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from olearn_jax._core.ranges import require_count
-from olearn_jax.curvature._regions import region
+from olearn_jax.curvature._regions import in_float64, region
 from olearn_jax.sets import ConvexSet, Simplex
 
 Function: TypeAlias = Callable[[jax.Array, jax.Array], jax.typing.ArrayLike]
@@ -132,21 +132,11 @@ def _derivatives(fn: Function) -> Callable[[np.ndarray, np.ndarray], list[np.nda
         both = jax.value_and_grad(value)(*point)
         return both[1], both
 
-    def all_orders(*point: jax.Array) -> tuple[jax.Array, ...]:
+    def all_orders(*point: jax.Array) -> list[jax.Array]:
         hessian, lower_orders = jax.jacfwd(gradient, has_aux=True)(*point)
-        return *lower_orders, hessian
+        return [*lower_orders, hessian]
 
-    batched = jax.jit(jax.vmap(jax.vmap(all_orders, (None, 0))))
-    compiled: dict[np.dtype, Callable] = {}
-
-    def evaluate(actions: np.ndarray, outcomes: np.ndarray) -> list[np.ndarray]:
-        with jax.enable_x64(True):
-            # Compiled ahead of time, it runs at once even while the caller is being traced.
-            if outcomes.dtype not in compiled:
-                compiled[outcomes.dtype] = batched.lower(actions, outcomes).compile()
-            return [np.array(part) for part in compiled[outcomes.dtype](actions, outcomes)]
-
-    return evaluate
+    return in_float64(jax.vmap(jax.vmap(all_orders, (None, 0))))
 
 
 def _listed(outcomes: ArrayLike) -> np.ndarray:

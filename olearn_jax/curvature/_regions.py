@@ -56,15 +56,18 @@ def _simplex(size: int) -> Region:
 
 def _projected(domain: ConvexSet, size: int) -> Region:
     """Any bounded set, as the projection of the box around it."""
-    with jax.enable_x64(True):
-        reach = np.asarray(
-            jax.jit(jax.vmap(domain.support))(np.vstack([np.eye(size), -np.eye(size)]))
-        )
+    reach = in_float64(jax.vmap(domain.support))(np.vstack([np.eye(size), -np.eye(size)]))
     around = _box(-reach[size:], reach[:size], (size,))
-    project = jax.jit(jax.vmap(domain.project))
+    project = in_float64(jax.vmap(domain.project))
+    return around._replace(points=lambda z: project(around.points(z)))
 
-    def points(z: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(project(around.points(z)))
 
-    return around._replace(points=points)
+def in_float64(function: Callable) -> Callable:
+    """A function of JAX as one of NumPy, which runs at once even while its caller is traced."""
+    compiled = jax.jit(function)
+
+    def call(*arrays: np.ndarray) -> object:
+        with jax.core.eval_context(), jax.enable_x64(True):
+            return jax.tree.map(np.array, compiled(*arrays))
+
+    return call

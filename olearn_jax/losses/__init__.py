@@ -3,9 +3,8 @@
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._classification import Hinge, Logistic, ZeroOne
 from olearn_jax.losses._custom import Custom
-from olearn_jax.losses._hellinger import Hellinger
 from olearn_jax.losses._probability import Brier, Entropic, Log
-from olearn_jax.losses._regression import Absolute, Percentage, Pinball, Square
+from olearn_jax.losses._regression import Absolute, Hellinger, Percentage, Pinball, Square
 from olearn_jax.losses._weights import Dot, LogWealth, Mix
 
 __all__ = [

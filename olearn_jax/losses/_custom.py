@@ -15,6 +15,7 @@ from olearn_jax._core.module import PyTree, Scalar, field, grids, is_array, reme
 from olearn_jax._core.outcomes import as_outcome
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.curvature import convexity, exp_concavity, mixability
+from olearn_jax.curvature._regions import in_float64
 from olearn_jax.losses._base import Loss
 from olearn_jax.losses._domains import in_interval, require_scalar_advice
 from olearn_jax.losses._minimax import minimax_action
@@ -149,9 +150,8 @@ class Custom(Loss):
             return exp_concavity(*problem).eta
         if name == "mixability":
             return mixability(*problem).eta
-        table = jax.jit(jax.vmap(jax.vmap(self.__call__, (None, 0)), (0, None)))
-        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-            losses = np.asarray(table(_points(self.actions, ACTION_POINTS), self._outcome_points()))
+        table = in_float64(jax.vmap(jax.vmap(self.__call__, (None, 0)), (0, None)))
+        losses = table(_points(self.actions, ACTION_POINTS), self._outcome_points())
         return np.nanmax(losses) - np.nanmin(losses)
 
 

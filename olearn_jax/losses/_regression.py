@@ -4,7 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax, vmap
 from jax.typing import ArrayLike
 
 from olearn_jax._core.logspace import as_float, mix_loss, softmax, weighted_mean
@@ -18,19 +18,20 @@ class _OnInterval(Loss):
     """A loss whose actions and outcomes lie in [low, high]."""
 
     # Not annotated as fields here, so that each subclass chooses the order of its arguments.
+    @property
     def _ends(self) -> tuple[Scalar, Scalar]:
         return vars(self)["low"], vars(self)["high"]
 
     def check(self) -> None:
-        low, high = self._ends()
+        low, high = self._ends
         if is_concrete(low, high) and not np.all(low < high):
             raise ValueError(f"{type(self).__name__} needs low < high, not {low} and {high}")
 
     def admits_action(self, action: ArrayLike) -> Array:
-        return in_interval(action, *self._ends())
+        return in_interval(action, *self._ends)
 
     def admits_outcome(self, outcome: ArrayLike) -> Array:
-        return in_interval(outcome, *self._ends())
+        return in_interval(outcome, *self._ends)
 
 
 class Square(_OnInterval):
@@ -131,3 +132,43 @@ class Percentage(Loss):
 def _magnitude(error: Array) -> Array:
     """|error|, with slope 0 at 0, where that of `jnp.abs` is 1."""
     return jnp.sign(error) * error
+
+
+class Hellinger(_OnInterval):
+    """1 - sqrt(a x) - sqrt((1 - a)(1 - x)) on [0, 1], and NaN outside.
+
+    It is 1-exp-concave and sqrt(2)-mixable. With m(x) the mix loss of the advice at x and
+    d = m(0) - m(1), the substitution is
+
+        a = 1/2 + (d/2) sqrt(2 - d^2)
+
+    That is proved for the outcomes 0 and 1, and checked numerically in between. The slope in a is
+    unbounded near 0 and 1; autodiff gives a large finite one there, of the right sign.
+    """
+
+    _ends = 0.0, 1.0
+    is_proved = convex = True
+    exp_concavity = 1.0
+    mixability = math.sqrt(2)
+    span = 1.0
+
+    def __call__(self, action: ArrayLike, outcome: ArrayLike) -> Array:
+        action, outcome = scalars(self, action, outcome)
+        ones, zeros = _root(action) - _root(outcome), _root(1 - action) - _root(1 - outcome)
+        defined = self.admits_action(action) & self.admits_outcome(outcome)
+        return jnp.where(defined, (ones**2 + zeros**2) / 2, jnp.nan)
+
+    def _substitute(self, log_weights: Array, advice: Array, eta: Scalar) -> Array:
+        require_scalar_advice(self, advice)
+        losses = vmap(self, (0, None))
+        d = mix_loss(log_weights, losses(advice, 0.0), eta)
+        d -= mix_loss(log_weights, losses(advice, 1.0), eta)
+        # The same formula as a square, which keeps its digits near 0, where the loss is steep.
+        return jnp.minimum((d + jnp.sqrt(2 - d**2)) ** 2 / 4, 1)
+
+
+def _root(value: Array) -> Array:
+    """The square root, made linear where it is below rounding error so that its slope is finite."""
+    eps = float(jnp.finfo(value.dtype).eps)
+    value -= lax.stop_gradient(jnp.minimum(value, 0))
+    return jnp.where(value < eps**2, value / eps, jnp.sqrt(jnp.maximum(value, eps**2 / 2)))

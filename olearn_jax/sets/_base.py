@@ -85,7 +85,9 @@ class ConvexSet(Module):
         raise NotImplementedError(f"{type(self).__name__} does not define constraints")
 
     def _project_in(self, point: Array, metric: Array) -> Array:
-        return project_by_multipliers(jax.tree_util.Partial(_project, self), point, metric)
+        return project_by_multipliers(
+            jax.tree_util.Partial(type(self).project, self), point, metric
+        )
 
     def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
         """A cheap guess at `project_in`, and whether it is right. `solve` inverts the metric."""
@@ -129,10 +131,6 @@ class ConvexSet(Module):
     def _is_zero(self, name: str) -> bool | Array:
         values = getattr(self, name)
         return not np.any(values) if is_concrete(values) else ~jnp.any(values)
-
-
-def _project(domain: ConvexSet, point: Array) -> Array:
-    return domain.project(point)
 
 
 def linear_constraint(kind: str, normals: npt.ArrayLike, offsets: npt.ArrayLike) -> dict:

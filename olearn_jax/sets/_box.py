@@ -1,4 +1,4 @@
-"""Bounds on each coordinate."""
+"""Bounds on each coordinate, or on none."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from olearn_jax._core.module import field
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.sets._active_set import minimise_within, solve_free
 from olearn_jax.sets._base import ConvexSet
-from olearn_jax.sets._geometry import dot, norm, rounding
+from olearn_jax.sets._geometry import dot, escape_if, norm, rounding
 
 
 class Box(ConvexSet):
@@ -88,3 +88,28 @@ def _solve_face(point: Array, metric: Array, free: Array, held: Array) -> tuple[
     displacement = jnp.where(free, 0, held - point)
     displacement -= solve_free(metric, free, dot(metric, displacement))
     return jnp.where(free, point + displacement, held), dot(metric, displacement)
+
+
+class Reals(ConvexSet):
+    """All the points, in any dimension. A linear loss has no best point here."""
+
+    is_bounded = False
+
+    def contains(self, point: ArrayLike) -> Array:
+        return jnp.isfinite(self.project(point)).all()
+
+    def project(self, point: ArrayLike) -> Array:
+        return self._point(point, scalar=True)
+
+    def extreme_point(self, direction: ArrayLike) -> Array:
+        direction = self._point(direction, scalar=True)
+        return escape_if(direction != 0, direction, 0)
+
+    def constraints(self, size: int) -> dict:
+        return {"bounds": None, "constraints": []}
+
+    def _project_in(self, point: Array, metric: Array) -> Array:
+        return point
+
+    def _in_each_coordinate(self) -> ConvexSet:
+        return self

@@ -93,21 +93,10 @@ def onto_p_sphere(point: Array, p: float) -> Array:
     low, high = jnp.log(info.eps), logs.max() + math.log(point.size)
     state = logs.max(), low, high, logs, 0, True
     log_m, _, _, u, *_ = lax.while_loop(lambda s: (s[4] < 2 * NEWTON_STEPS) & s[5], refine, state)
+    # At a fixed m, x has the derivative of `free`. Then m moves, to keep x on the surface.
     signs = jnp.sign(lax.stop_gradient(point))
     give = 1 / (1 + (p - 1) * jnp.exp(log_m + (p - 2) * u))
     normal = signs * jnp.exp((p - 1) * u)
-    return _along_surface(signs * jnp.exp(u), give * point, normal, give * normal)
-
-
-def _along_surface(x: Array, unconstrained: Array, normal: Array, response: Array) -> Array:
-    """x, with the derivative that it has once the multiplier moves to keep it on the surface.
-
-    Args:
-        x: The projection.
-        unconstrained: A formula with the derivative of x at a fixed multiplier.
-        normal: The surface's normal at x.
-        response: The direction in which the multiplier moves x.
-    """
-    response = unit(response)
-    reaction = dot(normal, unconstrained) / jnp.maximum(dot(normal, response), rounding(x) ** 2)
-    return with_derivative_of(x, unconstrained - response * reaction)
+    free, response = give * point, unit(give * normal)
+    reaction = dot(normal, free) / jnp.maximum(dot(normal, response), rounding(point) ** 2)
+    return with_derivative_of(signs * jnp.exp(u), free - response * reaction)
