@@ -149,6 +149,7 @@ def test_a_late_loss_does_not_undo_a_commitment():
         (lambda: Classification(X, WRONG), "a class for each row"),
         (lambda: Classification(X, 0 * LABELS), "two classes or more"),
         (lambda: Classification(X[1:], LABELS), "each of the 60 labels"),
+        (lambda: Classification(X, LABELS, shuffle="no"), "True or False"),
         (lambda: Classification([[0], [np.nan]], [0, 1]), "row 2, column 1"),
         (lambda: Classification(pd.DataFrame(X), pd.Series(LABELS)[::-1]), "another order"),
         (lambda: ol.run(bandits.UCB1(), Classification(X, LABELS)), "ContextualEpsilonGreedy"),

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import olearn_jax as ol
-from olearn_jax._learners.convex.least_squares import least_squares
+from olearn_jax._learners.convex.vovk_azoury_warmuth import least_squares
 from olearn_jax.adversaries import LinearArms, Table
 from olearn_jax.sets import Ball, Box, Simplex
 

@@ -31,7 +31,7 @@ from olearn_jax.comparators._best_points import require_convex
 from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._hindsight import is_linear
 from olearn_jax.comparators._rules import rules_of
-from olearn_jax.losses._model import is_untested
+from olearn_jax.losses._base import is_untested
 
 # What is solved without being asked for.
 _MOST_NUMBERS, _MOST_COORDINATES = 10**8, 1000

@@ -18,7 +18,7 @@ from olearn_jax._engine.measure import UNSOLVABLE, Measure, cannot_be_had
 from olearn_jax._engine.result import Regrets, Result
 from olearn_jax._engine.review import Review, Setup
 from olearn_jax.losses import Custom
-from olearn_jax.losses._model import ModelLoss
+from olearn_jax.losses._base import ModelLoss
 
 _copies: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 

@@ -30,7 +30,7 @@ from olearn_jax._protocol.refusals import cause_of_nan, refuse_grids
 from olearn_jax.adversaries._base import Adversary
 from olearn_jax.adversaries._table import as_adversary
 from olearn_jax.comparators import Comparator
-from olearn_jax.losses._model import is_untested
+from olearn_jax.losses._base import is_untested
 
 
 @one_call()

@@ -12,17 +12,10 @@ from olearn_jax._core.context import Context, combined, size_of
 from olearn_jax._core.logspace import mix_loss, safe_log, weighted_mean
 from olearn_jax._core.module import PyTree, Record, Scalar, field, fields, unchecked_replace
 from olearn_jax._core.parameters import Parameters
-from olearn_jax._core.score import (
-    Score,
-    Sum,
-    above_least,
-    dot_score,
-    paid_score,
-    regret_to_experts,
-)
+from olearn_jax._core.score import Score, Sum, above_least, dot_score, paid_score, regret_to_experts
 from olearn_jax._core.truth import Truth
 from olearn_jax.losses import Mix
-from olearn_jax.losses._model import ModelLoss
+from olearn_jax.losses._base import ModelLoss
 from olearn_jax.sets import ConvexSet, Simplex
 
 State = TypeVar("State")
@@ -143,6 +136,11 @@ class Game(Record):
         return size_of(outcome, context)
 
     @property
+    def point_set(self) -> ConvexSet:
+        """The `domain` or, on experts, the simplex."""
+        return self.domain or Simplex()
+
+    @property
     def params(self) -> Parameters | None:
         """If the points stand for a model's parameters, the map between the two."""
         return self.loss.params if isinstance(self.loss, ModelLoss) else None
@@ -154,7 +152,7 @@ class Game(Record):
     def covers(self, point: Array) -> Assumptions:
         """What a bound against the best fixed expert or point needs, to hold against this one."""
         return {
-            Assumption.OWN_DOMAIN: (self.domain or Simplex()).contains(point),
+            Assumption.OWN_DOMAIN: self.point_set.contains(point),
             Assumption.EXPERTS_ONLY: self.covers_mixtures or (point != 0).sum() == 1,
         }
 

@@ -13,7 +13,7 @@ from olearn_jax.comparators._models import descend, require_no_bend
 from olearn_jax.comparators._newton import newton
 from olearn_jax.comparators._totals import Totals, totals_of
 from olearn_jax.losses import Custom
-from olearn_jax.losses._model import is_untested
+from olearn_jax.losses._base import is_untested
 from olearn_jax.sets import Box, Simplex
 
 _STALLED = 1e-6  # A gap above this share of the loss suggests that Newton's method met a kink.

@@ -120,14 +120,14 @@ class Moving(Comparator):
         past, points = Hindsight(game, outcomes, context), self._path
         has_size = past.size or game.params or context.given()
         has_size = has_size or (is_array(outcomes) and past.outcomes.ndim > 1)
-        shape = past.rounds, past.size_in(past.domain) if has_size else points.shape[1]
+        shape = past.rounds, past.size_in(past.game.point_set) if has_size else points.shape[1]
         if points.shape != shape:
             raise ValueError(f"Moving's points must have shape {shape}, not {points.shape}")
-        distances = np.linalg.norm(domain_of(past.domain).project(points) - points, axis=1)
+        distances = np.linalg.norm(domain_of(past.game.point_set).project(points) - points, axis=1)
         if (outside := distances > _ROUNDING * np.linalg.norm(points, axis=1)).any():
             raise ValueError(
                 f"Moving's point for round {outside.argmax() + 1} is outside the learner's "
-                f"{type(past.domain).__name__}, and no bound covers that"
+                f"{type(past.game.point_set).__name__}, and no bound covers that"
             )
         return Solution(require_defined(past.losses(points)).sum(), points, 0.0)
 

@@ -10,6 +10,7 @@ from olearn_jax.comparators._best_points import best_points
 from olearn_jax.comparators._domains import domain_of
 from olearn_jax.comparators._hindsight import Hindsight
 from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets._base import require_set
 
 
 class _Fixed(Comparator):
@@ -63,16 +64,14 @@ class BestPoint(_Fixed):
     name = "best point"
 
     def check(self) -> None:
-        if not isinstance(self.domain, ConvexSet | None):
-            raise TypeError(
-                f"BestPoint's domain must be a set, such as ol.sets.Ball(1.0), not {self.domain!r}"
-            )
+        if self.domain is not None:
+            require_set(self, self.domain)
 
     def _solve_prefixes(
         self, game: Game, sequences: list[Rounds], ends: np.ndarray
     ) -> list[Prefixes]:
         pasts = [Hindsight(game, *x) for x in sequences]
-        return best_points(pasts, domain_of(self.domain or pasts[0].domain), ends)
+        return best_points(pasts, domain_of(self.domain or pasts[0].game.point_set), ends)
 
 
 def _best_vertex(totals: np.ndarray) -> Solution:

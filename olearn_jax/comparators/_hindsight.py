@@ -55,9 +55,9 @@ class Hindsight:
 
     def _require_one_price(self) -> None:
         """A user's `score` says what a point pays if its experts pay what a learner would."""
-        size = self.size_in(self.domain)
+        size = self.size_in(self.game.point_set)
         try:
-            equal = domain_of(self.domain).project(np.full((1, size), 1 / size))[0]
+            equal = domain_of(self.game.point_set).project(np.full((1, size), 1 / size))[0]
             stated = _of_rivals(*self.arguments, equal)
             is_known = stated is None or np.allclose(stated, self.expert_losses(), 1e-9, 1e-9)
         except (TypeError, AttributeError):  # It reads the learner's state.
@@ -91,10 +91,6 @@ class Hindsight:
         return linear_model(loss, self.outcomes, None if rows is None else np.asarray(rows))
 
     @property
-    def domain(self) -> ConvexSet:
-        return Simplex() if self.game.domain is None else self.game.domain
-
-    @property
     def is_linear(self) -> bool:
         return is_linear(self.game, self.context)
 
@@ -103,7 +99,7 @@ class Hindsight:
             return self.game.params.size
         first = jax.tree.map(lambda rows: rows[0], (self.outcomes, self.context))
         if inputs(self.context) is None and not self.is_linear:
-            if size := self.size or domain._size() or self.domain._size():
+            if size := self.size or domain._size() or self.game.point_set._size():
                 return size
             if not is_array(self.outcomes) or self.outcomes.ndim == 1:
                 raise ValueError(
@@ -114,9 +110,9 @@ class Hindsight:
 
     def expert_losses(self) -> np.ndarray:
         """A table with a row for each round and a column for each expert."""
-        if not isinstance(self.domain, Simplex):
+        if not isinstance(domain := self.game.point_set, Simplex):
             raise ValueError(
-                f"a learner on a {type(self.domain).__name__} has no experts to compare with; "
+                f"a learner on a {type(domain).__name__} has no experts to compare with; "
                 "use ol.comparators.BestPoint or Moving"
             )
         if self.is_linear:
@@ -129,7 +125,7 @@ class Hindsight:
             return self.model.terms(self.model.rows, self.model.targets[:, None])[0]
         if inputs(self.context) is not None and type(self.game) is Game:
             return _of_inputs(*self.arguments)
-        return _of_vertices(*self.arguments, np.eye(self.size_in(self.domain))).T
+        return _of_vertices(*self.arguments, np.eye(self.size_in(self.game.point_set))).T
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         """Each round's loss, at one point or at a point for each round."""

@@ -174,6 +174,8 @@ class BestSwap(Online):
 class _Swaps(Tracker):
     gains: Sum
 
+    rival = Swap()
+
     def after(self, t: Array, regrets: Array, weights: Array) -> Tracker:
         is_nothing = (weights == 0)[:, None] | (regrets == regrets[:, None])
         gains = jnp.where(is_nothing, 0, weights[:, None] * (regrets - regrets[:, None]))
@@ -181,7 +183,3 @@ class _Swaps(Tracker):
 
     def best(self, expert_regret: Array) -> tuple[Array, Array]:
         return self.gains.value.max(1).sum(), self.gains.value.argmax(1)
-
-    @property
-    def rival(self) -> Rival:
-        return Swap()

@@ -14,9 +14,8 @@ All but `set_convexity` take the same arguments:
   size holds numbers.
 """
 
+from olearn_jax.curvature._constants import Estimate, exp_concavity, mixability
 from olearn_jax.curvature._convexity import Verdict, convexity, jensen, set_convexity, subgradient
-from olearn_jax.curvature._exp_concavity import Estimate, exp_concavity
-from olearn_jax.curvature._mixability import mixability
 
 __all__ = [
     "Estimate",

@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from olearn_jax._core.logspace import as_float, safe_log, softmax, weighted_mean
-from olearn_jax._core.module import Module, Scalar, is_stated
+from olearn_jax._core.module import Module, PyTree, Record, Scalar, is_stated
+from olearn_jax._core.parameters import Parameters
 from olearn_jax._core.ranges import is_concrete, require_within
 
 
@@ -120,3 +121,22 @@ class Loss(Module):
 def is_proved(loss: object) -> bool:
     """Whether a loss's own class vouches for its constants. No subclass inherits that."""
     return vars(type(loss)).get("is_proved", False)
+
+
+class ModelLoss(Record):
+    """loss(start + point, outcome), where the sum has the structure of the model's parameters."""
+
+    loss: Loss
+    params: Parameters
+
+    def __call__(self, point: ArrayLike, outcome: PyTree) -> Array:
+        return self.loss(self.params.at(jnp.asarray(point)), outcome)
+
+    @property
+    def convex(self) -> bool:
+        return self.loss.convex
+
+
+def is_untested(loss: object) -> bool:
+    """Whether it is a model's loss whose convexity only a comparator's test can show."""
+    return isinstance(loss, ModelLoss) and not loss.loss._is_known_convex

@@ -137,3 +137,11 @@ def linear_constraint(kind: str, normals: npt.ArrayLike, offsets: npt.ArrayLike)
     """normals x <= offsets ("ineq") or normals x = offsets ("eq"), as SLSQP takes it."""
     rows, limits = np.atleast_2d(np.asarray(normals, float)), np.asarray(offsets, float)
     return {"type": kind, "fun": lambda x: limits - rows @ x, "jac": lambda _: -rows}
+
+
+def require_set(owner: object, domain: object) -> None:
+    if not isinstance(domain, ConvexSet):
+        raise TypeError(
+            f"{type(owner).__name__}'s domain must be a set, such as ol.sets.Ball(1.0), "
+            f"not {domain!r}"
+        )

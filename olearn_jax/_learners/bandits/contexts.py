@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import Context
 from olearn_jax._core.module import Tree
-from olearn_jax._core.score import Sum, regret_to_experts
+from olearn_jax._core.score import regret_to_experts
 from olearn_jax._learners.bandits.base import BanditGame
-from olearn_jax._protocol import field
+from olearn_jax._protocol import Context, Sum, field
 from olearn_jax._protocol.games import BEST_ARM_OF_CONTEXT
 
 Size: TypeAlias = int | tuple[int, int]  # d for one model, or (K, d) for a model for each arm.

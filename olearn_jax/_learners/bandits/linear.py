@@ -10,14 +10,8 @@ from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
 from olearn_jax._core.context import Context, as_arrays
 from olearn_jax._core.logspace import safe_sqrt
 from olearn_jax._core.truth import Truth
+from olearn_jax._learners.bandits import contexts
 from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, were_timely
-from olearn_jax._learners.bandits.contexts import (
-    ContextualGame,
-    Size,
-    after_playing,
-    features_for,
-    first_models,
-)
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._protocol import Assumption, Game, Move, Scalar, Sum, field
@@ -80,8 +74,9 @@ class LinUCB(Bandit):
     assumes_unit_losses = needs_key = False
     sums_to_one = True
 
-    def init_own(self, size: Size, key: Array | None) -> Regression:
-        return Regression(first_models(lambda d: Ridge.start(d, self.ridge), size), empty_sum())
+    def init_own(self, size: contexts.Size, key: Array | None) -> Regression:
+        fit = contexts.first_models(lambda d: Ridge.start(d, self.ridge), size)
+        return Regression(fit, empty_sum())
 
     def indices(self, state: BanditState, context: Context) -> Array:
         """Each arm's index for the coming round."""
@@ -96,7 +91,7 @@ class LinUCB(Bandit):
     def learn(self, own: Regression, move: Move, arm: Array, loss: Array) -> Regression:
         _, widths = self._means_and_widths(own, move.context)
         features = move.context.needed("features")
-        fit = after_playing(arm, own.fit, features, lambda fit, x: fit.add(x, loss))
+        fit = contexts.after_playing(arm, own.fit, features, lambda fit, x: fit.add(x, loss))
         return Regression(fit, own.proof.add(widths[arm]))
 
     def bound(self, state: BanditState) -> Bound:
@@ -118,7 +113,7 @@ class LinUCB(Bandit):
 
     def _means_and_widths(self, own: Regression, context: Context) -> tuple[Array, Array]:
         gram, coefficients = own.fit.gram, own.fit.coefficients
-        x = features_for(context, coefficients.shape)
+        x = contexts.features_for(context, coefficients.shape)
         if x.ndim == 2:
             means, leverages = dot(x, coefficients), gram.leverage(x)
         else:
@@ -126,7 +121,7 @@ class LinUCB(Bandit):
         return means, self._beta(gram.log_det.sum()) * safe_sqrt(leverages)
 
 
-class LinearBanditGame(ContextualGame):
+class LinearBanditGame(contexts.ContextualGame):
     learner: LinUCB = field(kw_only=True)
 
     def assumes(self, losses: Array, context: Context, truth: Truth) -> Assumptions:

@@ -6,29 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import NO_THEOREM, Assumptions, Bound
+from olearn_jax._core.bound import Assumptions
+from olearn_jax._core.module import PyTree, Scalar, field
 from olearn_jax._core.truth import Truth
+from olearn_jax._learners.bandits import contexts
 from olearn_jax._learners.bandits.base import Bandit, BanditState, at_least, were_timely
-from olearn_jax._learners.bandits.contexts import (
-    ContextualGame,
-    Size,
-    after_playing,
-    features_for,
-    first_models,
-)
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.gradient_trick import GradientTrick
-from olearn_jax._protocol import (
-    Assumption,
-    Context,
-    Game,
-    Learner,
-    Move,
-    PyTree,
-    Scalar,
-    Sum,
-    field,
-)
+from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Context, Game, Learner, Move, Sum
 from olearn_jax.losses import Square
 from olearn_jax.sets import Ball, Box, ConvexSet, Reals
 
@@ -52,7 +37,8 @@ class Regressing(Bandit):
 
     def check(self) -> None:
         given = self.regressor
-        if not isinstance(given, Learner) or given.game.samples or not self._is_square_loss:
+        oracle = self._oracle if isinstance(given, Learner) and not given.game.samples else None
+        if not (oracle and isinstance(oracle.game.loss, Square) and "features" in oracle.reads):
             raise TypeError(
                 f"{type(self).__name__}'s regressor must be a point learner, such as "
                 "ol.AdaGrad(ol.sets.Ball(1)), or a learner of features under the square loss, such "
@@ -67,12 +53,8 @@ class Regressing(Bandit):
         has_loss = self.regressor.feedback == "outcome"
         return self.regressor if has_loss else GradientTrick(self.regressor, Square())
 
-    @property
-    def _is_square_loss(self) -> bool:
-        return isinstance(self._oracle.game.loss, Square) and "features" in self._oracle.reads
-
-    def init_own(self, size: Size, key: Array | None) -> Regressors:
-        models = first_models(lambda dimension: self._oracle.init(dimension, key), size)
+    def init_own(self, size: contexts.Size, key: Array | None) -> Regressors:
+        models = contexts.first_models(lambda dimension: self._oracle.init(dimension, key), size)
         shape = (size,) if isinstance(size, int) else size
         return Regressors(models, jnp.zeros((0, *shape)), empty_sum())
 
@@ -80,7 +62,7 @@ class Regressing(Bandit):
         def forecast(model: PyTree, features: Array) -> Array:
             return self._oracle.move(model, Context(features=features)).action
 
-        features = features_for(context, own.size.shape[1:])
+        features = contexts.features_for(context, own.size.shape[1:])
         axes = (None, 0) if features.ndim == 2 else (0, None)
         return self._explore(jax.vmap(forecast, axes)(own.models, features))
 
@@ -89,13 +71,13 @@ class Regressing(Bandit):
             oracle = self._oracle
             return oracle.learn_from(model, oracle.move(model, Context(features=features)), loss)
 
-        models = after_playing(arm, own.models, move.context.needed("features"), fitted)
+        models = contexts.after_playing(arm, own.models, move.context.needed("features"), fitted)
         others = jnp.full_like(loss, move.action.size - 1)
         return Regressors(models, own.size, own.proof.add(others))
 
     @property
     def game(self) -> Game:
-        return ContextualGame()
+        return contexts.ContextualGame()
 
 
 class SquareCB(Regressing):
@@ -190,7 +172,7 @@ class ContextualEpsilonGreedy(Regressing):
         return self.epsilon / forecasts.size + (1 - self.epsilon) * at_least(forecasts)
 
 
-class RealisableGame(ContextualGame):
+class RealisableGame(contexts.ContextualGame):
     """Its theorem needs the true coefficients to be among the `models`."""
 
     models: ConvexSet | None = field(kw_only=True)

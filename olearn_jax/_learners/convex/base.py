@@ -14,6 +14,7 @@ from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol import Bound, Game, Learner, Move, Scalar, State, field
 from olearn_jax.against import Point, Rival
 from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets._base import require_set
 from olearn_jax.sets._geometry import rounding
 
 
@@ -42,14 +43,6 @@ class PointLearner(Learner[State]):
     @property
     def game(self) -> Game:
         return LinearGame(domain=self.domain)
-
-
-def require_set(learner: Learner, domain: object) -> None:
-    if not isinstance(domain, ConvexSet):
-        raise TypeError(
-            f"{type(learner).__name__}'s domain must be a set, such as ol.sets.Ball(1.0), "
-            f"not {domain!r}"
-        )
 
 
 def against_points(bound: Callable[..., Bound]) -> Callable[..., Bound]:

@@ -5,8 +5,8 @@ from jax import Array
 
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.sums import add_to
-from olearn_jax._learners.experts.prior import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._learners.experts.tally import prior_or_uniform
 from olearn_jax._protocol import Bound, field
 from olearn_jax.against import Rank, Rival
 

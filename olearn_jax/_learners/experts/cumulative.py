@@ -9,7 +9,6 @@ from jax import Array
 from olearn_jax._core.logspace import finite_rate, safe_log, weighted_mean
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, nothing_lost, with_lost, with_total
-from olearn_jax._learners.experts.prior import require_no_prior
 from olearn_jax._learners.experts.tally import Tally, admitted
 from olearn_jax._protocol import EMPTY, Context, Learner, PyTree, Scalar, State
 
@@ -101,6 +100,5 @@ class ExponentialWeights(Learner[State]):
         return exponential_log_weights(self.current_rate(state), state.behind, prior)
 
     def admit(self, state: PyTree, count: int) -> State:
-        require_no_prior(getattr(self, "prior", None))
         behind = admit_behind(state.behind, self.predict(state), count)
-        return admitted(state, behind=behind)
+        return admitted(state, getattr(self, "prior", None), behind=behind)

@@ -1,13 +1,14 @@
-"""Fixed Share."""
+"""Fixed Share, and its form with a memory."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.logspace import product, safe_log
+from olearn_jax._core.logspace import normalise, product, safe_log
 from olearn_jax._core.score import above_least
-from olearn_jax._core.sums import Lost, nothing_lost, refined, with_lost
+from olearn_jax._core.sums import Lost, add_to, nothing_lost, refined, with_lost
 from olearn_jax._learners.experts.cumulative import (
     add_losses,
     admit_behind,
@@ -16,20 +17,17 @@ from olearn_jax._learners.experts.cumulative import (
     fall_behind,
     none_ahead,
 )
-from olearn_jax._learners.experts.prior import (
-    prior_or_uniform,
-    require_no_prior,
-    require_prior_size,
-)
-from olearn_jax._learners.experts.tally import Tally, admitted
+from olearn_jax._learners.experts.tally import Tally, admitted, prior_or_uniform, require_prior_size
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol import EMPTY, Bound, Context, Learner, Scalar, field, theorem
-from olearn_jax.against import Interval, Movement, Rival
+from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
+from olearn_jax._protocol.learner import Learner, against_movements
+from olearn_jax.against import FIXED, Interval, Movement, Rival
 
 # float32 underflows at exp(-87).
 _FAINT_EXPONENT = 40
 # Below this, three terms of its series give exp(x) - 1 to the last place.
 _SMALL_EXPONENT = 1 / 64
+_IF_MIX = property(lambda self: self.eta if self.mix else None)
 
 
 class ShareState(NamedTuple):
@@ -77,6 +75,7 @@ class FixedShare(Learner[ShareState]):
     mix: bool = field(default=False, static=True, kw_only=True)
 
     ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
+    mix_rate = _IF_MIX
 
     def init(self, size: int, key: Array | None = None) -> ShareState:
         require_prior_size(self.prior, size)
@@ -122,10 +121,6 @@ class FixedShare(Learner[ShareState]):
         exact = exponential_log_weights(self.eta, state.behind, self.prior)
         return jnp.where(self._may_underflow(state.behind), exact, safe_log(state.weights))
 
-    @property
-    def mix_rate(self) -> Scalar | None:
-        return self.eta if self.mix else None
-
     def current_rate(self, state: ShareState) -> Scalar:
         return self.eta
 
@@ -155,14 +150,91 @@ class FixedShare(Learner[ShareState]):
         return over_rate(0 - safe_log(p) - product(m, switch) - product(steps - m, stay), self.eta)
 
     def _against(self, seen: Tally, p: Array, switches: Scalar) -> Bound:
-        cost = self._cost(seen, p, switches)
-        if self.mix:
-            return theorem(cost, seen.were_timely)
-        return theorem(cost + seen.hoeffding(product(self.eta, seen.t)), seen.were_finite)
+        return _under_its_loss(self, seen, self._cost(seen, p, switches))
 
     def admit(self, state: ShareState, count: int) -> ShareState:
-        require_no_prior(self.prior)
         old = state.weights.size
         weights = jnp.append(state.weights * old, jnp.ones(count)) / (old + count)
         behind = admit_behind(state.behind, state.weights, count)
-        return admitted(state, weights=weights, behind=behind)
+        return admitted(state, self.prior, weights=weights, behind=behind)
+
+
+class PastState(NamedTuple):
+    weights: Array
+    past: Array
+    """The sum of the posteriors so far, the uniform one included."""
+    rounds: Array
+    proof: Tally
+    lost: Lost
+
+
+class MixingPastPosteriors(Learner[PastState]):
+    """Fixed Share with a memory: an expert that was good before recovers its weight quickly.
+
+        v_t ~ w_t exp(-eta l_t),    w_{t+1} = (1 - alpha) v_t + alpha mean(v_0, ..., v_{t-1})
+
+    Here v_0 is uniform. For finite losses that span at most S in a round, against a sequence with m
+    switches among N distinct experts:
+
+        R <= [N ln K + m ln((T-1) / alpha) - (T-1-m) ln(1 - alpha)] / eta + eta T S^2 / 8
+
+    `comparators.Moving` counts N, and `BestSequence` allows for N = m + 1. This beats the bound of
+    `FixedShare` only if K is well above T.
+
+    Args:
+        eta: The learning rate.
+        alpha: The share. About m / T is best.
+        mix: Pay the mix loss, as `ExpConcave` and `Mixable` need, which drops the last term.
+
+    Example:
+        >>> import olearn_jax as ol
+        >>> learner = ol.MixingPastPosteriors(eta=0.5, alpha=0.01)
+        >>> adversary = ol.adversaries.Switching(5, gap=0.3, period=100)
+        >>> best = ol.comparators.BestSequence(switches=4)
+        >>> result = ol.run(learner, adversary, rounds=500, comparator=best)
+        >>> print(f"regret {result.regret:.0f}, bound {result.bound.value:.0f}")
+        regret 69, bound 144
+
+    References:
+        - Bousquet and Warmuth (2002). Tracking a Small Set of Experts by Mixing Past Posteriors.
+          <https://www.jmlr.org/papers/v3/bousquet02b.html>
+    """
+
+    eta: Scalar = field(within="[0, inf]")
+    alpha: Scalar = field(within="(0, 1)")
+    mix: bool = field(default=False, static=True, kw_only=True)
+
+    ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
+    mix_rate = _IF_MIX
+
+    def init(self, size: int, key: Array | None = None) -> PastState:
+        uniform = jnp.zeros(size) + 1 / size
+        return PastState(uniform, uniform, jnp.int32(0), Tally.start(), nothing_lost(past=uniform))
+
+    def predict(self, state: PastState, context: Context = EMPTY) -> Array:
+        return state.weights
+
+    def update(self, state: PastState, losses: Array, /, context: Context = EMPTY) -> PastState:
+        posterior = normalise(state.weights * jnp.exp(exponents(self.eta, above_least(losses)[1])))
+        rounds = state.rounds + 1
+        memory = self.alpha * state.past / rounds.astype(state.past.dtype)
+        weights = (1 - self.alpha) * posterior + memory
+        proof = state.proof.add(losses, context)
+        return add_to(state, past=posterior)._replace(weights=weights, rounds=rounds, proof=proof)
+
+    def bound(self, state: PastState, movement: Movement = FIXED) -> Bound:
+        seen, steps = state.proof, jnp.maximum(state.proof.t - 1, 0)
+        m, stay = jnp.minimum(movement.switches, steps), -jnp.log1p(-self.alpha)
+        distinct = jnp.minimum(movement.distinct, m + 1)
+        switch = jnp.maximum(jnp.log(jnp.maximum(steps, 1) / self.alpha), stay)
+        cost = distinct * math.log(state.weights.size) + m * switch + (steps - m) * stay
+        return _under_its_loss(self, seen, over_rate(cost, self.eta))
+
+    bound_against = against_movements(bound)
+
+
+def _under_its_loss(learner: FixedShare | MixingPastPosteriors, seen: Tally, cost: Array) -> Bound:
+    """`cost` bounds the regret under the mix loss. Hoeffding's lemma gives the dot loss's."""
+    if learner.mix:
+        return theorem(cost, seen.were_timely)
+    return theorem(cost + seen.hoeffding(product(learner.eta, seen.t)), seen.were_finite)

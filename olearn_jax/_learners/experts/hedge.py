@@ -15,11 +15,10 @@ from olearn_jax._learners.experts.cumulative import (
     add_losses,
     exponential_weights,
 )
-from olearn_jax._learners.experts.prior import require_prior_size, surprisal
-from olearn_jax._learners.experts.tally import Tally
+from olearn_jax._learners.experts.tally import Tally, require_prior_size, surprisal
 from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
-from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
-from olearn_jax.against import Movement, Rank, Rival
+from olearn_jax._protocol import EMPTY, Bound, Context, Movement, Rival, Scalar, field, theorem
+from olearn_jax.against import Rank
 
 
 class HedgeState(NamedTuple):

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, Flag, squares_fit, theorem
+from olearn_jax._core.bound import Flag, squares_fit
 from olearn_jax._core.logspace import product
-from olearn_jax._learners.experts.prior import surprisal
-from olearn_jax._learners.experts.tally import Tally, span_of
+from olearn_jax._learners.experts.tally import Tally, span_of, surprisal
 from olearn_jax._learners.learning_rates import over_rate, sum_of_rates
-from olearn_jax._protocol import Assumption, Context, Scalar
+from olearn_jax._protocol import Assumption, Bound, Context, Scalar, theorem
 
 if TYPE_CHECKING:
     from olearn_jax._learners.experts.hedge import Hedge, HedgeState

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.sums import add_to
-from olearn_jax._learners.experts.prior import surprisal
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._learners.experts.tally import surprisal
 from olearn_jax._protocol import Bound, Scalar, field
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.bound import Bound, squares_fit, theorem
-from olearn_jax._core.context import EMPTY, Context, played_state, require_vector
+from olearn_jax._core.bound import squares_fit
+from olearn_jax._core.context import played_state, require_vector
 from olearn_jax._core.logspace import product
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, nothing_lost
@@ -17,10 +17,9 @@ from olearn_jax._learners.experts.cumulative import (
     exponential_weights,
     fall_behind,
 )
-from olearn_jax._learners.experts.prior import require_no_prior, require_prior_size, surprisal
-from olearn_jax._learners.experts.tally import Tally, admitted
+from olearn_jax._learners.experts.tally import Tally, admitted, require_prior_size, surprisal
 from olearn_jax._learners.learning_rates import over_rate
-from olearn_jax._protocol import Learner, Scalar, field
+from olearn_jax._protocol import EMPTY, Bound, Context, Learner, Scalar, field, theorem
 
 
 class OptimisticState(NamedTuple):
@@ -94,9 +93,8 @@ class OptimisticHedge(Learner[OptimisticState]):
         return fall_behind(state.behind, _guess(state, context), self.prior)[0]
 
     def admit(self, state: OptimisticState, count: int) -> OptimisticState:
-        require_no_prior(self.prior)
         behind, last = (admit_behind(x, self.predict(state), count) for x in state[:2])
-        return admitted(state, behind=behind, last=last)
+        return admitted(state, self.prior, behind=behind, last=last)
 
 
 def _guess(state: OptimisticState, context: Context) -> Array:

@@ -5,17 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from olearn_jax._core.context import EMPTY, Context, played_state
+from olearn_jax._core.context import played_state
 from olearn_jax._core.logspace import normalise, safe_log, softmax, weighted_mean
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
-from olearn_jax._learners.experts.prior import (
-    prior_or_uniform,
-    require_no_prior,
-    require_prior_size,
-)
-from olearn_jax._learners.experts.tally import Tally, admitted
-from olearn_jax._protocol import Learner, Move
+from olearn_jax._learners.experts.tally import Tally, admitted, prior_or_uniform, require_prior_size
+from olearn_jax._protocol import EMPTY, Context, Learner, Move
 
 
 class RegretState(NamedTuple):
@@ -76,10 +71,9 @@ class RegretRule(Learner[RegretState]):
         return state.spread[best].mean(), rank * jnp.exp(safe_log(prior).mean())
 
     def admit(self, state: RegretState, count: int) -> RegretState:
-        require_no_prior(self._prior)
         regret, spread = (jnp.pad(x, (0, count)) for x in (state.regret, state.spread))
         last = None if state.last is None else jnp.pad(state.last, (0, count))
-        return admitted(state, regret=regret, spread=spread)._replace(last=last)
+        return admitted(state, self._prior, regret=regret, spread=spread)._replace(last=last)
 
 
 class ExponentialRegretRule(RegretRule):

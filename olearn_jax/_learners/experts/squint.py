@@ -8,8 +8,8 @@ from jax import Array, lax
 from jax.scipy.special import erfc
 
 from olearn_jax._core.logspace import product
-from olearn_jax._learners.experts.prior import prior_or_uniform
 from olearn_jax._learners.experts.regret_rule import ExponentialRegretRule, RegretState
+from olearn_jax._learners.experts.tally import prior_or_uniform
 from olearn_jax._protocol import Bound, field
 from olearn_jax.against import Rank, Rival
 

@@ -1,11 +1,11 @@
-"""What the theorems on experts need to know about the losses so far."""
+"""What the theorems on experts need to know: the losses so far, and a prior, None if uniform."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from olearn_jax._core.logspace import product
+from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.sums import grown
 from olearn_jax._protocol import Assumption, Bound, Context, PyTree, Scalar, Sum, theorem
 
@@ -74,6 +74,22 @@ class Tally(NamedTuple):
         return theorem(value, self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1})
 
 
-def admitted(state: PyTree, **arrays: Array) -> PyTree:
+def admitted(state: PyTree, prior: Array | None = None, **arrays: Array) -> PyTree:
     """The state with new experts' entries in some arrays. No theorem covers such a run."""
+    if prior is not None:
+        raise ValueError("a learner with a prior cannot admit experts that the prior lacks")
     return grown(state, **arrays)._replace(proof=state.proof._replace(on_time=jnp.zeros((), bool)))
+
+
+def require_prior_size(prior: Array | None, size: int) -> None:
+    if prior is not None and len(prior) != size:
+        raise ValueError(f"the prior has {len(prior)} weights, but there are {size} experts")
+
+
+def prior_or_uniform(prior: Array | None, like: Array) -> Array:
+    return jnp.full_like(like, 1 / like.size) if prior is None else prior
+
+
+def surprisal(prior: Array | None, like: Array) -> Array:
+    """ln(1 / prior) for each expert."""
+    return 0 - safe_log(prior_or_uniform(prior, like))

@@ -17,7 +17,7 @@ from olearn_jax._learners.reductions.with_loss import HoldsLoss, if_anyone, nan_
 from olearn_jax._protocol import Assumption, Bound, Game, Move, PyTree, Score, field
 from olearn_jax._protocol.rounds import as_averaging
 from olearn_jax.losses import Loss
-from olearn_jax.losses._model import ModelLoss
+from olearn_jax.losses._base import ModelLoss
 from olearn_jax.sets import Simplex
 
 
@@ -141,7 +141,7 @@ class GradientTrick(HoldsLoss):
 
     def _probed(self, own: Probes, move: Move, outcome: Array, gradient: Array) -> Probes:
         game = lax.stop_gradient(self.inner_learner()).game
-        domain, loss = game.domain or Simplex(), lax.stop_gradient(self._loss_of_points)
+        domain, loss = game.point_set, lax.stop_gradient(self._loss_of_points)
         is_strong = game.curvature is not None and game.curvature[0] == "strong convexity"
         features = move.context.features
         if features is not None and move.action.ndim == 0 and not is_strong:

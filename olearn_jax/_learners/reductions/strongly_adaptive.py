@@ -20,7 +20,6 @@ from olearn_jax._learners.reductions.dot_loss import UnderDotLoss
 from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Context, Game, Learner, Move
 from olearn_jax._protocol.defaults import open_fields
 from olearn_jax.against import Interval, Movement, Rival
-from olearn_jax.sets import ConvexSet, Simplex
 
 
 class Finished(NamedTuple):
@@ -82,6 +81,7 @@ class StronglyAdaptive(UnderDotLoss):
 
     sums_to_one = True
     passes_on = ()
+    admit = Learner.admit
 
     def check(self) -> None:
         super().check()
@@ -89,7 +89,7 @@ class StronglyAdaptive(UnderDotLoss):
         self._refuse_sleepers()
         if self._is_on_experts and self.lipschitz is not None:
             raise ValueError("lipschitz is for convex sets; put ol.Rescaled around it for experts")
-        if not self._is_on_experts and self._domain.is_bounded is False:
+        if not self._is_on_experts and self.learner.game.point_set.is_bounded is False:
             raise ValueError("StronglyAdaptive needs a bounded domain")
 
     def init_own(self, size: int, key: Array | None) -> Bets:
@@ -206,11 +206,7 @@ class StronglyAdaptive(UnderDotLoss):
             return 1.0
         given = self.lipschitz, getattr(self.learner, "lipschitz", None), 1.0
         lipschitz = next(x for x in given if x is not None)
-        return lipschitz * diameter_of(self._domain, feedback)
-
-    @property
-    def _domain(self) -> ConvexSet:
-        return self.learner.game.domain or Simplex()
+        return lipschitz * diameter_of(self.learner.game.point_set, feedback)
 
     @property
     def _is_on_experts(self) -> bool:
@@ -219,16 +215,13 @@ class StronglyAdaptive(UnderDotLoss):
     def act(self, move: Move) -> Move:
         return move
 
-    def admit(self, state: Nested, count: int) -> Nested:
-        return Learner.admit(self, state, count)
-
     @property
     def assumes_unit_losses(self) -> bool:
         return self._is_on_experts
 
     @property
     def game(self) -> Game:
-        return Game() if self._is_on_experts else LinearGame(domain=self._domain)
+        return Game() if self._is_on_experts else LinearGame(domain=self.learner.game.point_set)
 
 
 def _prior(starts: Array, dtype: DTypeLike) -> Array:

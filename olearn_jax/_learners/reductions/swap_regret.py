@@ -43,6 +43,8 @@ class SwapRegret(UnderDotLoss):
     sums_to_one = True
     passes_on = ("span", "horizon")
     ignores_shifts = IF_INNER_DOES
+    game = Game()
+    admit = Learner.admit
 
     def check(self) -> None:
         super().check()
@@ -81,13 +83,6 @@ class SwapRegret(UnderDotLoss):
 
     def act(self, move: Move) -> Move:
         return move
-
-    def admit(self, state: Nested, count: int) -> Nested:
-        return Learner.admit(self, state, count)
-
-    @property
-    def game(self) -> Game:
-        return Game()
 
 
 def _stationary(chain: Array) -> Array:

@@ -20,7 +20,7 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._sweep.plan.axes import Design
 from olearn_jax.comparators import BestPoint, Comparator
 from olearn_jax.losses import Absolute, Hinge, Logistic, Mix, Pinball, Square
-from olearn_jax.losses._model import ModelLoss
+from olearn_jax.losses._base import ModelLoss
 
 OWNERS, GAME = {"learner": "learners", "adversary": "adversaries"}, "game"
 # These give a built-in loss its constants, and change none of its values.
