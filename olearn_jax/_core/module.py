@@ -35,6 +35,7 @@ def field(
     kw_only: Any = dataclasses.MISSING,
     from_loss: str | None = None,
     tree: bool = False,
+    first_default: object = dataclasses.MISSING,
 ) -> Any:
     """Declare a field of a learner, an adversary, a loss or a set.
 
@@ -49,12 +50,14 @@ def field(
         from_loss: What a learner's field gets if it is None: the loss's "span" under `Convex`, or
             its "learning_rate" under `ExpConcave` and `Mixable`.
         tree: Whether it holds any pytree of arrays, so that a tuple of them is not stacked.
+        first_default: If the default has changed, the earlier one, with which files were saved.
     """
     if from_loss not in (None, "span", "learning_rate"):
         raise ValueError(f'from_loss must be "span" or "learning_rate", not {from_loss!r}')
     array = array or within == SIMPLEX
     metadata = {"within": within, "static": static, "array": array, "from_loss": from_loss}
     metadata["tree"] = tree
+    metadata["first_default"] = default if first_default is dataclasses.MISSING else first_default
     return dataclasses.field(default=default, metadata=metadata, kw_only=kw_only)
 
 

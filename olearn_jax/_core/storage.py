@@ -17,10 +17,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields
-from olearn_jax._core.tracing import is_users
 from olearn_jax._core.version import VERSION
 
 PARTIAL_SUFFIX = ".partial"
@@ -104,7 +102,7 @@ def describe(value: object) -> Any:
         described: dict[str, Any] = {"type": type(value).__name__}
         for spec in fields(value):
             given = describe(getattr(value, spec.name))
-            is_default = not any(differences(describe(first_default(value, spec)), given))
+            is_default = not any(differences(describe(first_default(spec)), given))
             (described.setdefault(BY_DEFAULT, {}) if is_default else described)[spec.name] = given
         return described
     if isinstance(value, Grid):
@@ -146,13 +144,9 @@ def spelt(described: object, shown_defaults: Container[str] = ()) -> str:
     return f"{described.get('type', '')}({settings})"
 
 
-def first_default(module: Module, spec: dataclasses.Field) -> object:
+def first_default(spec: dataclasses.Field) -> object:
     """The value of a field in a file that does not name it."""
-    for kind in type(module).__mro__:
-        known = {} if is_users(kind) else FIRST_DEFAULTS.get(kind.__name__, {})
-        if spec.name in known and spec in dataclasses.fields(kind):
-            return known[spec.name]
-    return spec.default
+    return spec.metadata.get("first_default", spec.default)
 
 
 def without_defaults(described: object) -> object:

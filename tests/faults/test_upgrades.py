@@ -12,7 +12,6 @@ import xarray as xr
 
 import olearn_jax as ol
 from olearn_jax._core import storage
-from olearn_jax._core.first_defaults import FIRST_DEFAULTS
 from olearn_jax._core.module import Module, Record
 from olearn_jax._engine import match, state_migrations
 from olearn_jax._forecasts import forecaster, saved_run
@@ -20,6 +19,7 @@ from olearn_jax._learners.bandits import indices
 from olearn_jax._sweep.store import folder, replaying
 from olearn_jax.adversaries import Bernoulli
 from tests.release import calls, stored_0_1, stored_0_2
+from tests.release.first_defaults import FIRST_DEFAULTS
 from tests.test_folders import played, stopped_after  # noqa: F401
 
 
@@ -31,18 +31,20 @@ def test_every_default_is_listed_with_the_value_that_it_first_had():
     spaces = ol, ol.adversaries, ol.bandits, ol.comparators, ol.families, ol.losses, ol.sets
     kinds = [getattr(space, name) for space in (*spaces, ol.schedules) for name in space.__all__]
     kinds = [x for x in kinds if isinstance(x, type) and issubclass(x, Module)]
-    unlisted = {
-        f"{kind.__name__}.{spec.name}"
-        for kind in kinds
-        for spec in dataclasses.fields(kind)
-        if spec.default is not dataclasses.MISSING and not issubclass(kind, Record)
-        if spec.name[0] != "_" and spec.name not in FIRST_DEFAULTS.get(kind.__name__, ())
-    }
-    assert not unlisted, "add these to olearn_jax/_core/first_defaults.py"
+    for kind in (x for x in kinds if not issubclass(x, Record)):
+        firsts = {
+            spec.name: storage.first_default(spec)
+            for spec in dataclasses.fields(kind)
+            if spec.default is not dataclasses.MISSING and spec.name[0] != "_"
+        }
+        assert firsts == FIRST_DEFAULTS.get(kind.__name__, {}), "see release/first_defaults.py"
 
 
 def change_default(monkeypatch, kind, name, value):
-    monkeypatch.setattr(kind.__dataclass_fields__[name], "default", value)
+    spec = kind.__dataclass_fields__[name]
+    first = ol.field(default=value, first_default=spec.default).metadata["first_default"]
+    monkeypatch.setattr(spec, "metadata", {**spec.metadata, "first_default": first})
+    monkeypatch.setattr(spec, "default", value)
 
 
 @pytest.mark.parametrize("release", [stored_0_1, stored_0_2, None], ids=["0.1", "0.2", "today"])

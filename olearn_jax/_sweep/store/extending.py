@@ -9,7 +9,7 @@ import numpy as np
 from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import Module, Path, fields, fill_grids, value_at
 from olearn_jax._core.storage import BY_DEFAULT, describe, differences, first_default
-from olearn_jax._sweep.plan.axes import SIDES, Design, Job
+from olearn_jax._sweep.plan.axes import SIDES, Design, Job, rows_at
 from olearn_jax.adversaries import Table
 
 
@@ -114,7 +114,7 @@ def _narrowed(module: Module, described: object, picks: dict[Path, np.ndarray]) 
         if (found := _picks(saved["grid"] if was_grid else [saved], grid.values)) is None:
             raise LookupError
         picks[path] = found
-        values = grid.values[: len(found)] if _is_prefix(found) else grid.values[found]
+        values = rows_at(grid.values, found)
         return Grid(values, grid.name, labels=grid.labels) if was_grid else values[0]
 
     try:
@@ -124,16 +124,12 @@ def _narrowed(module: Module, described: object, picks: dict[Path, np.ndarray]) 
     return None if any(differences(described, describe(narrowed))) else narrowed
 
 
-def _is_prefix(picks: np.ndarray) -> bool:
-    return np.array_equal(picks, np.arange(len(picks)))
-
-
 def _described_at(module: Module, described: Any, path: Path) -> Any:
     for depth, name in enumerate(path):
         if isinstance(owner := value_at(module, path[:depth]), Module):
             spec = next(spec for spec in fields(owner) if spec.name == name)
             saved = described | described.get(BY_DEFAULT, {})
-            described = saved.get(name, describe(first_default(owner, spec)))
+            described = saved.get(name, describe(first_default(spec)))
         else:
             described = described[int(name)]
     return described

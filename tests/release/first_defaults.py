@@ -1,6 +1,7 @@
 """The default that each setting had when it was introduced. Add to this, but change nothing.
 
-A file that does not name a setting was saved with this value, whatever the default is today.
+A file that does not name a setting was saved with this value. So a field whose default changes must
+give this one as its `first_default`.
 """
 
 from math import inf
