@@ -11,16 +11,16 @@ if _TYPE_CHECKING:
     from olearn_jax._analysis.conformance import check_learner
     from olearn_jax._analysis.tuning import Tuned, tune
     from olearn_jax._api import *
-    from olearn_jax._cli.played_table import read_table
     from olearn_jax._forecasts.combine import Combined, combine, combine_long
     from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
     from olearn_jax._learners.convex.optax_bridge import FromOptax, as_optax
+    from olearn_jax._tables.losses import read_table
 
 __version__ = _VERSION
 # These need chex, optax or pandas, which most programs can do without.
 _HOMES = {
     "check_learner": "_analysis.conformance",
-    "read_table": "_cli.played_table",
+    "read_table": "_tables.losses",
     **dict.fromkeys(["Tuned", "tune"], "_analysis.tuning"),
     **dict.fromkeys(["Combined", "combine", "combine_long"], "_forecasts.combine"),
     **dict.fromkeys(["CombinedQuantiles", "combine_quantiles"], "_forecasts.quantiles"),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import olearn_jax as ol
 from olearn_jax import _cli
-from olearn_jax._cli.expressions import parse_learner
+from olearn_jax._cli.expressions import parse
 from olearn_jax._cli.studies import STUDIES
 from tests import test_games
 from tests.sampling import sampled
@@ -137,7 +137,7 @@ def test_a_users_class_is_found(tmp_path, monkeypatch):
     (tmp_path / "my_rules.py").write_text("import olearn_jax as ol\nclass Mine(ol.Hedge): pass\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    assert parse_learner("specialists(my_rules.Mine(-0.0))").learner.eta == 0
+    assert parse("specialists(my_rules.Mine(-0.0))", ol.Learner).learner.eta == 0
 
 
 @pytest.mark.parametrize(

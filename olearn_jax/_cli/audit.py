@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 from typer import Exit, Option
 
@@ -14,29 +13,23 @@ REFUTED = 3
 
 
 def audit(
-    learner: Annotated[
-        str, Option(help="The learner, such as 'Hedge(eta=1)'.", metavar="EXPRESSION")
-    ],
-    bound: Annotated[
-        str | None,
-        Option(
-            help="The claim, in T, K, the best expert's loss L and the learner's settings, such as "
-            "'eta * L + ln(K) / eta'. On a convex set it may use d, and the comparator's norm r. "
-            "By default, the learner's own bound.",
-            metavar="FORMULA",
-        ),
-    ] = None,
-    experts: Annotated[
-        int, Option("--experts", "--dimension", help="The number of experts, or of coordinates.")
-    ] = 2,
-    rounds: Annotated[int, Option(help="The longest sequence to try.")] = 50,
-    anytime: Annotated[
-        bool, Option(help="Test the claim after every round, or only the last.")
-    ] = True,
-    budget: Annotated[int | None, Option(help="About how many rounds to play.")] = None,
-    seed: Annotated[int, Option(help="The seed of the search.")] = 0,
-    out: options.Out = Path("results"),
-    figure_format: options.FigureFormat = options.Format.PNG,
+    learner: str = Option(help="The learner, such as 'Hedge(eta=1)'.", metavar="EXPRESSION"),
+    bound: str | None = Option(
+        None,
+        help="The claim, in T, K, the best expert's loss L and the learner's settings, such as "
+        "'eta * L + ln(K) / eta'. On a convex set it may use d, and the comparator's norm r. "
+        "By default, the learner's own bound.",
+        metavar="FORMULA",
+    ),
+    experts: int = Option(
+        2, "--experts", "--dimension", help="The number of experts, or of coordinates."
+    ),
+    rounds: int = Option(50, help="The longest sequence to try."),
+    anytime: bool = Option(True, help="Test the claim after every round, or only the last."),
+    budget: int | None = Option(None, help="About how many rounds to play."),
+    seed: int = Option(0, help="The seed of the search."),
+    out: Path = options.OUT,
+    figure_format: options.Format = options.FORMAT,
 ) -> None:
     """Search for losses in [0, 1], or gradients of length at most 1, that break a bound.
 
@@ -47,13 +40,13 @@ def audit(
 
     from olearn_jax import plots
     from olearn_jax._analysis.search import DEFAULT_BUDGET
-    from olearn_jax._cli.expressions import parse_learner
+    from olearn_jax._cli.expressions import parse
     from olearn_jax._cli.figures import save
     from olearn_jax._cli.formulas import parse_claim
     from olearn_jax._cli.outputs import AUDIT, Outputs
     from olearn_jax._tables.writing import write_csv
 
-    player = parse_learner(learner)
+    player = parse(learner, ol.Learner)
     claim = None if bound is None else parse_claim(bound, player)
     outputs = Outputs(out, AUDIT, figure_format)
     is_on_points = player.feedback == "gradient"

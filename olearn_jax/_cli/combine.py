@@ -1,16 +1,16 @@
 """`olearn combine`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from typer import Argument, BadParameter, Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
 from olearn_jax._cli.in_flags import in_flags
-from olearn_jax._cli.options import flag
+from olearn_jax._cli.options import flag, switch
 from olearn_jax._cli.terminal import say
-from olearn_jax._tables.cells import listed
+from olearn_jax._tables.cells import checks_gap_marks, listed
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"
 _INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may use")
@@ -19,80 +19,55 @@ _INSTEAD = dict.fromkeys(("delay", "block"), "; --issued says what each row may 
 @options.reading_a_table
 def combine(
     command: Context,
-    file: Annotated[
-        Path, Argument(help="A table with the outcomes and a column per expert.", metavar="FILE")
-    ],
-    target: Annotated[
-        str | None, flag("The column of outcomes. An empty cell is unknown.", "COLUMN")
-    ] = None,
-    out: options.Out = Path("results"),
-    figure_format: options.FigureFormat = options.Format.PNG,
-    state: Annotated[
-        Path | None, flag("Continue from this file if it exists, and save to it.", "FILE")
-    ] = None,
-    learner: Annotated[
-        str | None,
-        flag("The learner, such as 'Hedge(eta=0.1)'. The default needs no tuning.", "EXPRESSION"),
-    ] = None,
-    loss: Annotated[
-        str | None,
-        flag(
-            "The loss: Square (the default), Absolute, Percentage, 'Pinball(0.9)', Log or Brier.",
-            "EXPRESSION",
-        ),
-    ] = None,
-    delay: Annotated[int, flag("How many rounds late the outcomes arrive.", "ROUNDS")] = 0,
-    gradient: Annotated[bool, flag("Use the gradient trick, as by default.")] = True,
-    awake: Annotated[
-        Path | None, flag("A table like FILE of how awake each expert is, 0 to 1.", "FILE")
-    ] = None,
-    oracles: Annotated[
-        bool | None,
-        flag(
-            f"Compare with the oracles; by default up to {options.MOST_CELLS_FOR_ORACLES:,} cells."
-        ),
-    ] = None,
-    switches: Annotated[
-        int, Option(help="How often the best sequence may switch.", metavar="COUNT", min=0)
-    ] = 5,
-    seed: Annotated[int, flag("The seed of a learner that samples.", "NUMBER")] = 0,
-    block: Annotated[
-        str | None, flag("Rows that are forecast at once: such as 24, 1D, W or label.", "BLOCK")
-    ] = None,
-    issued: Annotated[
-        str | None, flag("The column of the last time known at each row's issue.", "COLUMN")
-    ] = None,
-    series: Annotated[
-        str | None, flag("In a long table, the column that names the series, or A,B.", "COLUMN")
-    ] = None,
-    model: Annotated[
-        str | None, flag("With a row for each model, the column that names it.", "COLUMN")
-    ] = None,
-    outcomes: Annotated[Path | None, flag("A second table that holds the target.", "FILE")] = None,
-    quantiles: Annotated[
-        bool, Option("--quantiles", help="FILE is a hub's table or folder of quantile forecasts.")
-    ] = False,
-    horizon_length: Annotated[
-        str | None, flag("For a hub with no target dates: day, week or month.", "LENGTH")
-    ] = None,
-    lag: Annotated[
-        str | None, flag("How late a hub's outcomes are reported, such as 14D.", "LENGTH")
-    ] = None,
-    classes: Annotated[
-        str | None, flag("The target's classes, such as H,D,A for columns like model_H.", "A,B")
-    ] = None,
-    bias: Annotated[
-        bool, Option("--bias", help="Correct an error that the experts share.")
-    ] = False,
-    bounds: Annotated[
-        str | None, flag("The least and greatest forecast; either may be empty.", "LOW,HIGH")
-    ] = None,
-    intervals: Annotated[
-        float | None, flag("Also write intervals at this level, such as 0.9.", "LEVEL")
-    ] = None,
-    revisable: Annotated[
-        int, flag("With --state, how many of the latest outcomes may be revised.", "COUNT")
-    ] = 0,
+    file: Path = Argument(
+        help="A table with the outcomes and a column per expert.", metavar="FILE"
+    ),
+    target: str | None = flag("The column of outcomes. An empty cell is unknown.", "COLUMN"),
+    out: Path = options.OUT,
+    figure_format: options.Format = options.FORMAT,
+    state: Path | None = flag("Continue from this file if it exists, and save to it.", "FILE"),
+    learner: str | None = flag(
+        "The learner, such as 'Hedge(eta=0.1)'. The default needs no tuning.", "EXPRESSION"
+    ),
+    loss: str | None = flag(
+        "The loss: Square (the default), Absolute, Percentage, 'Pinball(0.9)', Log or Brier.",
+        "EXPRESSION",
+    ),
+    delay: int = flag("How many rounds late the outcomes arrive.", "ROUNDS", 0),
+    gradient: bool = flag("Use the gradient trick, as by default.", default=True),
+    awake: Path | None = flag("A table like FILE of how awake each expert is, 0 to 1.", "FILE"),
+    oracles: bool | None = flag(
+        f"Compare with the oracles; by default up to {options.MOST_CELLS_FOR_ORACLES:,} cells."
+    ),
+    switches: int = Option(
+        5, help="How often the best sequence may switch.", metavar="COUNT", min=0
+    ),
+    seed: int = flag("The seed of a learner that samples.", "NUMBER", 0),
+    block: str | None = flag(
+        "Rows that are forecast at once: such as 24, 1D, W or label.", "BLOCK"
+    ),
+    issued: str | None = flag("The column of the last time known at each row's issue.", "COLUMN"),
+    series: str | None = flag(
+        "In a long table, the column that names the series, or A,B.", "COLUMN"
+    ),
+    model: str | None = flag("With a row for each model, the column that names it.", "COLUMN"),
+    outcomes: Path | None = flag("A second table that holds the target.", "FILE"),
+    quantiles: bool = switch(
+        "--quantiles", "FILE is a hub's table or folder of quantile forecasts."
+    ),
+    horizon_length: str | None = flag(
+        "For a hub with no target dates: day, week or month.", "LENGTH"
+    ),
+    lag: str | None = flag("How late a hub's outcomes are reported, such as 14D.", "LENGTH"),
+    classes: str | None = flag(
+        "The target's classes, such as H,D,A for columns like model_H.", "A,B"
+    ),
+    bias: bool = switch("--bias", "Correct an error that the experts share."),
+    bounds: str | None = flag("The least and greatest forecast; either may be empty.", "LOW,HIGH"),
+    intervals: float | None = flag("Also write intervals at this level, such as 0.9.", "LEVEL"),
+    revisable: int = flag(
+        "With --state, how many of the latest outcomes may be revised.", "COUNT", 0
+    ),
     **_: object,
 ) -> None:
     """Combine the forecasts in a table, with weights learnt from the outcomes known by then.
@@ -102,9 +77,8 @@ def combine(
     from olearn_jax._cli import forecast_files as files
     from olearn_jax._cli import forecast_results as results
     from olearn_jax._cli.daily_outputs import DailyOutputs
-    from olearn_jax._cli.expressions import parse_learner, parse_loss
+    from olearn_jax._cli.expressions import parse
     from olearn_jax._cli.outputs import only_user_of
-    from olearn_jax._cli.table_checks import checks_gap_marks
 
     outputs = DailyOutputs(out, figure_format, [file, outcomes, awake], state)
     if quantiles:
@@ -123,8 +97,8 @@ def combine(
     if state is not None:
         command.with_resource(only_user_of(state))
     settings: dict[str, Any] = {
-        "learner": None if learner is None else parse_learner(learner),
-        "loss": parse_loss(loss) if loss else ol.losses.Log() if classes else None,
+        "learner": None if learner is None else parse(learner, ol.Learner),
+        "loss": parse(loss, ol.losses.Loss) if loss else ol.losses.Log() if classes else None,
         "start": state if state is not None and state.exists() else None,
         "bounds": None if bounds is None else [x.strip() or None for x in bounds.split(",")],
     }

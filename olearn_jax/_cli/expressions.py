@@ -58,14 +58,6 @@ def by_name(texts: list[str], kind: type[Built], grids: Grids) -> dict[str, Buil
     return found
 
 
-def parse_learner(text: str) -> ol.Learner:
-    return parse(text, ol.Learner)
-
-
-def parse_loss(text: str) -> ol.losses.Loss:
-    return parse(text, ol.losses.Loss)
-
-
 def parse(text: str, kind: type[Built], grids: Grids | None = None) -> Built:
     """Build `Name` or `Name(arguments)`. Letter case, hyphens and underscores do not matter."""
     head, bracket, rest = text.strip().partition("(")

@@ -52,17 +52,13 @@ class Findings:
         rows = pd.concat(tables, ignore_index=True)
         notes = self._notes(rows)
         room = max(lines - len(notes) - 2, 4)
-        shown = _wide(rows, room) if len(rows) > room else None
-        if shown is not None:
+        if len(rows) > room and (wide := _wide(rows, room)) is not None:
             marks = "A * marks a bound that is not valid, and a ! one that a run passed."
             notes.insert(1, marks if _marks(rows).any() else "Every bound is valid, and holds.")
+            _print(wide, notes)
         else:
             shown = _long(rows if len(rows) <= room else rows[: room - 1])
-            if len(shown) < len(rows):
-                notes.insert(0, f"{len(rows) - len(shown):,} more rows follow from results.csv.")
-        print_table(list(shown.columns), shown.itertuples(index=False))
-        for note in notes:
-            say(note)
+            _print(shown, notes, more=len(rows) - len(shown))
 
     def _notes(self, rows: pd.DataFrame) -> list[str]:
         kinds, seeds = rows["comparator"].unique(), rows["runs"].max()
@@ -101,6 +97,46 @@ class Findings:
         return notes + reasons
 
 
+class GameFindings(Findings):
+    """Each learner is shown at the setting with the least gap."""
+
+    def print(self, lines: int) -> None:
+        tables = [_gaps(game, choose(parts, of="gap")) for game, parts in self.against.items()]
+        rows = pd.concat(tables, ignore_index=True)
+        runs, rounds = rows.pop("runs").max(), self.study.attrs["rounds"]
+        notes = [
+            f"Every player uses the learner. The gaps are those of the average and the last play "
+            f"after {rounds:,} rounds" + (f", as means over {runs} runs." if runs > 1 else ".")
+        ]
+        if rows["setting"].any():
+            notes.append("Each learner is at its best setting; results.csv has all.")
+        if masked := rows.pop("masked").sum():
+            notes.append(f"{masked:,} runs gave a NaN and are masked.")
+        if rows["bound"].isna().any():
+            notes.append("A bound is left out where no theorem covers every run.")
+        shown = rows[: max(lines - len(notes) - 3, 4)]
+        shown = shown if rows["setting"].any() else shown.drop(columns="setting")
+        _print(shown, notes, more=len(rows) - len(shown))
+
+
+def _print(table: pd.DataFrame, notes: list[str], more: int = 0) -> None:
+    print_table(list(table.columns), table.itertuples(index=False))
+    for note in [f"{more:,} more rows follow from results.csv."] * bool(more) + notes:
+        say(note)
+
+
+def _gaps(game: str, choices: dict[str, Choice]) -> pd.DataFrame:
+    rows = chosen_rows(choices, "gap")
+    columns = {
+        "gap": rows["gap"],
+        "95% +-": _half_widths(rows, "gap"),
+        "bound": rows["bound"],
+        "last gap": chosen_rows(choices, "last_gap")["last_gap"],
+    }
+    named = pd.DataFrame(_labels(game, choices, rows), columns=["game", "learner", "setting"])
+    return named.assign(**columns, runs=rows["runs"], masked=rows["masked"])
+
+
 def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
     """At each learner's best setting, for each setting of the adversary."""
     rows = chosen_rows(choices, "regret")
@@ -112,7 +148,6 @@ def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
         ]
         return np.concatenate([runs.mean(1) for runs in each])
 
-    labels = [labels_of(adversary, choices[x["learner"]], x) for x in rows.to_dict("records")]
     is_valid = means("valid") == 1
     columns = {
         "loss": means("loss"),
@@ -121,30 +156,36 @@ def _rows(adversary: str, choices: dict[str, Choice]) -> pd.DataFrame:
         "valid": np.where(is_valid, "yes", "no"),
         "is_held_out": [choices[name].is_held_out for name in rows["learner"]],
     }
-    rows[["adversary", "learner", "setting"]] = labels
+    rows[["adversary", "learner", "setting"]] = _labels(adversary, choices, rows)
     return rows.assign(**columns)
 
 
-def labels_of(adversary: str, choice: Choice, row: dict) -> tuple[str, str, str]:
-    """A row's adversary, its learner and that learner's setting."""
+def _labels(adversary: str, choices: dict[str, Choice], rows: pd.DataFrame) -> list[list[str]]:
+    """Each row's adversary, its learner and that learner's setting."""
 
-    def values(axes: list) -> list[str]:
+    def values(row: dict, axes: list) -> list[str]:
         names = {x: x.removeprefix(f"{learner}.").removeprefix(f"{adversary}.") for x in axes}
         return [f"{names[x]}={row[x]:.3g}" for x in axes if pd.notna(row[x])]
 
-    learner, dims = row["learner"], choice.cost.dims
-    theirs = [x for x in dims if "adversaries" in choice.study[x].attrs]
-    return (
-        ", ".join([adversary, *values(theirs)]),
-        ", ".join([learner, *values([x for x in dims if x not in theirs])]),
-        ", ".join(values(settings_of(choice.study))) + " (edge)" * row["at_edge"],
-    )
+    found = []
+    for row in rows.to_dict("records"):
+        study, cost, *_ = choices[learner := row["learner"]]
+        theirs = [x for x in cost.dims if "adversaries" in study[x].attrs]
+        opponent = ", ".join([adversary, *values(row, theirs)])
+        player = ", ".join([learner, *values(row, [x for x in cost.dims if x not in theirs])])
+        setting = ", ".join(values(row, settings_of(study))) + " (edge)" * row["at_edge"]
+        found.append([opponent, player, setting])
+    return found
+
+
+def _half_widths(rows: pd.DataFrame, of: str) -> list[float]:
+    return [float(f"{x:.3g}") for x in with_intervals(rows, of, 0.95)[f"{of}_high"] - rows[of]]
 
 
 def _long(rows: pd.DataFrame) -> pd.DataFrame:
     """Each run is compared with its own bound, which may be far from the mean bound."""
-    halves = with_intervals(rows, "regret", 0.95)["regret_high"] - rows["regret"]
-    rows = rows.assign(**{"95% +-": halves})
+    shares = [float(f"{x:.3g}") for x in rows["share_of_bound"]]
+    rows = rows.assign(**{"95% +-": _half_widths(rows, "regret")}, share_of_bound=shares)
     shown = ["adversary", "learner", "setting", "regret", "95% +-", "loss", "pseudo-regret"]
     shown += ["bound", "share_of_bound", "bound_kind", "valid", "masked", "comparator"]
     empty = [x for x in ("setting", "masked") if not rows[x].any()]
@@ -152,8 +193,6 @@ def _long(rows: pd.DataFrame) -> pd.DataFrame:
     empty += ["bound_kind"] * _are_sure(rows)
     # Regrets against unlike comparators do not rank the learners, but their losses do.
     empty += ["comparator", "loss"] * (rows["comparator"].nunique() < 2)
-    for name in ("95% +-", "share_of_bound"):
-        rows = rows.assign(**{name: [float(f"{x:.3g}") for x in rows[name]]})
     share = "worst regret/bound" if _are_sure(rows) else "share of bound"
     headers = {"share_of_bound": share, "bound_kind": "kind", "comparator": "against"}
     return rows[[x for x in shown if x not in empty]].rename(columns=headers)

@@ -1,14 +1,18 @@
 """The files of `olearn combine`, as the arguments of the function for their layout."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from olearn_jax._cli.table_checks import refuse_hidden_issues, refuse_row_per_model
 from olearn_jax._cli.terminal import say
+from olearn_jax._forecasts.columns import require_one_step
 from olearn_jax._tables.cells import is_missing, listed, name_key, quoted
+from olearn_jax._tables.dates import holds_dates, spellings
+from olearn_jax._tables.labels import as_text
 from olearn_jax._tables.reading import Table, read_table
 from olearn_jax._tables.roles import Layout
 from olearn_jax._tables.sample import Sample
@@ -41,9 +45,9 @@ class Tables(NamedTuple):
         if truth is None:
             labels = [*second.keys.values()][-1]
             truth = pd.Series(labels.where(~labels.map(is_missing)), second.experts.index)
-        refuse_row_per_model(read)
+        _refuse_row_per_model(read)
         if not (issued or is_timed):
-            refuse_hidden_issues(read)
+            _refuse_hidden_issues(read)
         if self.outcomes and is_labelled(truth) and index.dtype == truth.index.dtype:
             later = index[index > truth.index.max()].unique()  # They have no outcome yet.
             truth = truth.reindex(truth.index.append(later)) if len(later) else truth
@@ -69,7 +73,7 @@ class Tables(NamedTuple):
         table, keys = _flat(read, time), keys[len(issued) :]
         say(f"Series: {listed(keys) or 'one'}. Issued: {listed(issued) or 'before each time'}")
         if not issued:
-            refuse_hidden_issues(read, keys)
+            _refuse_hidden_issues(read, keys)
         target = self.target if read.target is None else str(read.target.name)
         given = {"target": target, "time": time, "issued": issued, "model": model}
         given["experts"] = list(read.experts) if "columns" in self.places else None
@@ -138,3 +142,49 @@ def _by_class(table: pd.DataFrame, classes: str) -> dict[str, pd.DataFrame]:
     if others := table.shape[1] - sum(x.shape[1] for x in found.values()):
         say(f"Columns that end in no class, and are left out: {others}")
     return found
+
+
+def _refuse_row_per_model(read: Table) -> None:
+    """With one column of forecasts, the rows that share a time and an outcome are the models'."""
+    if read.experts.shape[1] > 1 or read.experts.index.is_unique:
+        return
+    times = read.experts.index.factorize()[0]
+    if read.target is None or read.target.groupby(times).nunique().max() <= 1:
+        for name, cells in read.others.items():
+            if pd.MultiIndex.from_arrays([times, as_text(cells)]).is_unique:
+                raise ValueError(
+                    f"the table seems to have a row for each model; give --model {quoted(name)}, "
+                    "or --exclude that column"
+                )
+
+
+def _refuse_hidden_issues(read: Table, series: Sequence[str] = ()) -> None:
+    """A column that was left out may tell that some rows were issued several steps ahead."""
+    times = read.experts.index.get_level_values(0)
+    ids = pd.MultiIndex.from_arrays([np.zeros(len(times)), *(read.keys[x] for x in series)])
+    for name, cells in read.others.items():
+        if not (are_dates := holds_dates(cells)) and cells.duplicated().any():
+            require_one_step([pd.Index(cells, name=name)], "numbers", np.zeros(len(cells)))
+        elif are_dates and times.inferred_type.startswith("datetime"):
+            ours = pd.Series(pd.to_datetime(times, utc=True))
+            if _skip_outcomes(ours, _dates_near(ours, as_text(cells)), ids.factorize()[0]):
+                raise ValueError(
+                    f"the dates of {quoted(name)} and {quoted(times.name)} suggest that rows were "
+                    "issued before earlier outcomes were known. Give the earlier column as "
+                    "--issued and the later as --index, or --exclude one"
+                )
+
+
+def _dates_near(times: pd.Series, text: pd.Series) -> pd.Series:
+    """Of a column's readings, such as day first and month first, the nearest to the times."""
+    text, formats = text.reset_index(drop=True), next(filter(None, map(spellings, text)))
+    readings = [pd.to_datetime(text, format=x, errors="coerce", utc=True) for x in formats]
+    return min(readings, key=lambda dates: (-dates.count(), (dates - times).abs().median()))
+
+
+def _skip_outcomes(one: pd.Series, other: pd.Series, series: np.ndarray) -> bool:
+    """Whether one row's time lies between another's two dates. A period's start and end do not."""
+    early, late = (one, other) if (one <= other).mean() > 0.5 else (other, one)
+    rows = pd.DataFrame({"series": series, "late": late, "early": early}).dropna()
+    earliest = rows.groupby(["series", "late"], as_index=False).min()
+    return bool((earliest["early"] < earliest.groupby("series")["late"].shift()).any())

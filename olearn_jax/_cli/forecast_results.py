@@ -16,6 +16,7 @@ from olearn_jax._cli.outputs import Outputs
 from olearn_jax._cli.terminal import print_table, say
 from olearn_jax._forecasts.combine import Combined
 from olearn_jax._forecasts.frames import shown
+from olearn_jax._forecasts.quantiles import CombinedQuantiles
 from olearn_jax._forecasts.summary import Record
 from olearn_jax._tables.writing import write_csv
 from olearn_jax.plots._report import report
@@ -79,6 +80,15 @@ def of_outcomes(combined: Combined, outputs: Outputs) -> None:
         with outputs.locked():
             if (issued := Issued.read(outputs.tables, combined)) is not None:
                 outputs.write({outputs.tables[0]: issued.writers()[0]}, adds=True)
+
+
+def of_hub(combined: CombinedQuantiles, outputs: Outputs) -> None:
+    say(f"Models ({combined.weights.shape[1]}); quantiles: {len(combined.predictions):,}")
+    if len(combined._hub.versions):
+        _print_frame(combined.summary())
+    figure = Figure(figsize=(11, 8), layout="constrained")
+    report(combined, axes=figure.subplots(2))
+    _write(outputs, _writers(combined.predictions, combined.weights), figure)
 
 
 def _print_coverage(outcomes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:

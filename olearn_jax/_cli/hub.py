@@ -1,40 +1,27 @@
-"""`olearn combine --quantiles`: a forecast hub's files, and what is printed and written of them."""
+"""`olearn combine --quantiles`: a forecast hub's files."""
 
 import contextlib
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from typer import Context
 
 from olearn_jax._cli import options
-from olearn_jax._cli.figures import save
+from olearn_jax._cli.forecast_results import of_hub
 from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.outputs import Outputs
-from olearn_jax._cli.table_checks import checks_gap_marks
-from olearn_jax._cli.terminal import print_table, say
-from olearn_jax._forecasts.hub import (
-    AS_OF,
-    HORIZON,
-    ISSUES,
-    LEVEL,
-    MODEL,
-    OUTCOMES,
-    TIMES,
-    VALUE,
-)
-from olearn_jax._forecasts.quantiles import CombinedQuantiles, combine_quantiles
+from olearn_jax._cli.terminal import say
+from olearn_jax._forecasts.hub import AS_OF, HORIZON, ISSUES, LEVEL, MODEL, OUTCOMES, TIMES, VALUE
+from olearn_jax._forecasts.quantiles import combine_quantiles
+from olearn_jax._tables.cells import checks_gap_marks
 from olearn_jax._tables.dates import holds_dates
 from olearn_jax._tables.reading import read_table
 from olearn_jax._tables.roles import Layout
-from olearn_jax._tables.writing import write_csv
-from olearn_jax.plots._report import report
 
 # A packed file is among them, so that it is refused by name and not passed over.
 _TABLE = re.compile(r".*\.(csv|parquet|arrow)(\.gz|\.zip)?", re.IGNORECASE)
@@ -78,7 +65,7 @@ def combine_hub(command: Context, outputs: Outputs) -> None:
     settings["check_gap_marks"] = checks_gap_marks(spelling.get("na"))
     with in_flags():
         combined = combine_quantiles(forecasts, oracle, **settings)
-    _report(combined, outputs)
+    of_hub(combined, outputs)
 
 
 def _target_data(path: Path, flags: Mapping[str, Any]) -> Path:
@@ -145,22 +132,3 @@ def _read(
         table[LEVEL] = table[LEVEL].replace(r"^0,(\d+)$", r"0.\1", regex=True)
     filled = [x for x in first if x not in dated or table[x].notna().any()]
     return table[filled].assign(**{x: y for x, y in from_folders.items() if x not in filled})
-
-
-def _report(combined: CombinedQuantiles, outputs: Outputs) -> None:
-    say(f"Models ({combined.weights.shape[1]}); quantiles: {len(combined.predictions):,}")
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    report(combined, axes=figure.subplots(2))
-    if len(combined._hub.versions):
-        summary = combined.summary().reset_index()
-        say()
-        print_table([x.replace("_", " ") for x in summary], summary.itertuples(index=False))
-        say()
-    predictions, weights = outputs.tables
-    outputs.write(
-        {
-            predictions: partial(write_csv, combined.predictions, index=False),
-            weights: partial(write_csv, combined.weights, index=True),
-            outputs.figure: partial(save, figure, outputs.figure.suffix[1:], dpi=130),
-        }
-    )

@@ -4,13 +4,12 @@ import io
 import os
 import warnings
 from pathlib import Path
-from typing import Annotated
 
-from typer import Context, Option
+from typer import Context
 
 import olearn_jax as ol
 from olearn_jax._cli import options
-from olearn_jax._cli.options import flag
+from olearn_jax._cli.options import flag, switch
 from olearn_jax._cli.studies import FOR_A_FILE, STUDIES
 from olearn_jax._cli.terminal import say
 
@@ -20,62 +19,40 @@ _ROUNDS, _SEEDS, _CHECKPOINTS, _LINES = 2000, 16, 50, 30
 @options.reading_a_table
 def sweep(
     command: Context,
-    study: Annotated[str | None, flag(f"A ready-made study: {', '.join(STUDIES)}.", "NAME")] = None,
-    learner: Annotated[
-        list[str] | None,
-        flag("A learner, such as AdaHedge or 'fast=Hedge(eta=2)'. Repeat it.", "EXPRESSION"),
-    ] = None,
-    adversary: Annotated[
-        list[str] | None,
-        flag("An adversary, such as 'Bernoulli(experts=10, gap=0.1)'. Repeat it.", "EXPRESSION"),
-    ] = None,
-    grid: Annotated[
-        list[str] | None,
-        flag("Sweep a setting: eta=0.1,0.5,1 or eta=LOW:HIGH:COUNT; repeat it.", "FIELD=VALUES"),
-    ] = None,
-    losses: Annotated[
-        Path | None, flag("A table to play, with a column for each expert.", "FILE")
-    ] = None,
-    rounds: Annotated[
-        int | None, flag(f"The number of rounds; by default {_ROUNDS}, or all of a table.")
-    ] = None,
-    seeds: Annotated[
-        int | None, flag(f"The number of seeds; by default {_SEEDS}, or 1 if nothing is random.")
-    ] = None,
-    comparator: Annotated[
-        str | None,
-        flag("What regret is against, such as BestExpert. Surrogate solves nothing.", "EXPRESSION"),
-    ] = None,
-    dtype: Annotated[
-        str | None, flag("The precision: float32, or float64 as for a table.", "TYPE")
-    ] = None,
-    engine: Annotated[str, flag("What plays the runs: auto, kernel or xla.", "NAME")] = "auto",
-    on_nan: Annotated[
-        str, flag("If a run gives NaN: raise, or mask to keep the other runs.", "NAME")
-    ] = "raise",
-    out: options.Out = Path("results"),
-    figure_format: options.FigureFormat = options.Format.PNG,
-    resume: Annotated[
-        bool, Option("--resume", help="Save progress in DIR/study, and go on from what is there.")
-    ] = False,
-    extend: Annotated[
-        bool, Option("--extend", help="As --resume, and add to the study that is saved there.")
-    ] = False,
-    prices: Annotated[
-        bool, Option("--prices", help="The table holds prices, for a portfolio.")
-    ] = False,
-    relatives: Annotated[
-        bool, Option("--relatives", help="It holds price relatives, whatever it looks like.")
-    ] = False,
-    rewards: Annotated[
-        bool, Option("--rewards", help="It holds rewards, and each r is played as the loss 1 - r.")
-    ] = False,
-    alternate: Annotated[
-        bool, Option("--alternate", help="In a game, the players update in turn.")
-    ] = False,
-    average: Annotated[
-        str | None, flag("A game's average play: uniform, linear or quadratic.", "NAME")
-    ] = None,
+    study: str | None = flag(f"A ready-made study: {', '.join(STUDIES)}.", "NAME"),
+    learner: list[str] | None = flag(
+        "A learner, such as AdaHedge or 'fast=Hedge(eta=2)'. Repeat it.", "EXPRESSION"
+    ),
+    adversary: list[str] | None = flag(
+        "An adversary, such as 'Bernoulli(experts=10, gap=0.1)'. Repeat it.", "EXPRESSION"
+    ),
+    grid: list[str] | None = flag(
+        "Sweep a setting: eta=0.1,0.5,1 or eta=LOW:HIGH:COUNT; repeat it.", "FIELD=VALUES"
+    ),
+    losses: Path | None = flag("A table to play, with a column for each expert.", "FILE"),
+    rounds: int | None = flag(f"The number of rounds; by default {_ROUNDS}, or all of a table."),
+    seeds: int | None = flag(
+        f"The number of seeds; by default {_SEEDS}, or 1 if nothing is random."
+    ),
+    comparator: str | None = flag(
+        "What regret is against, such as BestExpert. Surrogate solves nothing.", "EXPRESSION"
+    ),
+    dtype: str | None = flag("The precision: float32, or float64 as for a table.", "TYPE"),
+    engine: str = flag("What plays the runs: auto, kernel or xla.", "NAME", "auto"),
+    on_nan: str = flag(
+        "If a run gives NaN: raise, or mask to keep the other runs.", "NAME", "raise"
+    ),
+    out: Path = options.OUT,
+    figure_format: options.Format = options.FORMAT,
+    resume: bool = switch("--resume", "Save progress in DIR/study, and go on from what is there."),
+    extend: bool = switch("--extend", "As --resume, and add to the study that is saved there."),
+    prices: bool = switch("--prices", "The table holds prices, for a portfolio."),
+    relatives: bool = switch("--relatives", "It holds price relatives, whatever it looks like."),
+    rewards: bool = switch(
+        "--rewards", "It holds rewards, and each r is played as the loss 1 - r."
+    ),
+    alternate: bool = switch("--alternate", "In a game, the players update in turn."),
+    average: str | None = flag("A game's average play: uniform, linear or quadratic.", "NAME"),
     **_: object,
 ) -> None:
     """Play learners against adversaries or a table of losses, and show regret beside its bound.
@@ -84,10 +61,9 @@ def sweep(
     """
     from olearn_jax._cli import figures
     from olearn_jax._cli.expressions import Grids, by_name, parse
-    from olearn_jax._cli.findings import Findings
-    from olearn_jax._cli.game_findings import GameFindings
+    from olearn_jax._cli.findings import Findings, GameFindings
     from olearn_jax._cli.outputs import SWEEP, Outputs
-    from olearn_jax._cli.played_table import is_random, read_table, refuse_gaps
+    from olearn_jax._cli.played_table import is_random, refuse_gaps
     from olearn_jax._engine.players import Players
     from olearn_jax._sweep.plan.arguments import Options
     from olearn_jax._sweep.playing import play_study
@@ -113,7 +89,7 @@ def sweep(
         adversaries = by_name(adversary or plan.adversaries, ol.adversaries.Adversary, grids)
         rounds, seeds = _ROUNDS if rounds is None else rounds, _SEEDS if seeds is None else seeds
     else:
-        table = read_table(losses, **reading)
+        table = ol.read_table(losses, **reading)
         for note in table.attrs["notes"]:
             say(note)
         lines -= len(table.attrs["notes"])
@@ -154,9 +130,8 @@ def sweep(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* are masked")  # The table says so.
         played = play_study(learners, adversaries, Options(*given, engine.lower(), on_nan.lower()))
-    findings = (GameFindings if is_game else Findings)(
-        played, isinstance(rival, ol.comparators.Surrogate)
-    )
+    is_surrogate = isinstance(rival, ol.comparators.Surrogate)
+    findings = (GameFindings if is_game else Findings)(played, is_surrogate)
     findings.print(lines)
     if outputs is None:
         say(f"{out} is read-only, so no table or figure is written")

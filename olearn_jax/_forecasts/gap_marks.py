@@ -11,9 +11,10 @@ _LIMITS = 2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 1e20, 1e30, 9.96921e36
 _CODES = {sign * x for x in (*_NINES, *_LIMITS) for sign in (1, -1)} - {99} | {-9.99, -999.25}
 # Each as float32 stores it too, unless that is a round number such as 1e8.
 _MARKS = [*_CODES, *(float(np.float32(x)) for x in _CODES if not 1e5 < abs(x) < 1e19)]
+_CURE = "replace it with NaN (--na {mark}); if it is real, give check_gap_marks=False (--na none)"
 
 
-def refuse_gap_mark(values: np.ndarray, name_cell: Callable[..., str]) -> None:
+def refuse_gap_mark(values: np.ndarray, name_cell: Callable[..., str], cure: str = _CURE) -> None:
     """A mark is a code that lies a third of its own size beyond all the values that are not codes.
 
     Large values are often real, so a positive one must also be twice their range away.
@@ -27,8 +28,7 @@ def refuse_gap_mark(values: np.ndarray, name_cell: Callable[..., str]) -> None:
         mark = f"{min(_CODES, key=lambda code: abs(code - values[*cell])):.15g}"
         raise ValueError(
             f"{name_cell(*cell)} is {mark}, far from all other values. If that marks a gap, "
-            f"replace it with NaN (--na {mark}); if it is real, give check_gap_marks=False "
-            "(--na none)"
+            + cure.format(mark=mark)
         )
 
 

@@ -22,6 +22,10 @@ _FINER_VALUE = re.compile(rf"\d:\d\d|^[qhw]\d\d?$|^({_MONTHS})", re.I)
 _OF_TIME = re.compile(rf"year|date|^(t|ds|round|step)$|\d/\d|(?<![a-z])({_MONTHS})", re.I)
 # As in 2024Q1 and 20240131, or in seconds since 1970.
 _WITH_YEAR = re.compile(r"(?<!\d)((1[89]|20)\d\d([0-5]\d(\d\d){0,4})?|1\d{9}(\d{3})*)(?!\d)")
+_CURE = (
+    "for several series, use combine_long or --series. If the labels are not times, leave them out "
+    "with reset_index(drop=True) or --exclude"
+)
 
 
 def time_levels(index: pd.Index) -> list[pd.Index]:
@@ -40,7 +44,7 @@ def time_levels(index: pd.Index) -> list[pd.Index]:
     return [x for n, x in enumerate(levels) if n == first or (n > first and is_finer[n])]
 
 
-def require_order(levels: list[pd.Index], index: pd.Index) -> None:
+def require_order(levels: list[pd.Index], index: pd.Index, cure: str = _CURE) -> None:
     """Text such as 01/02/2020 has several readings, of which one must be in order."""
     if index.dtype.kind in "iufmM" and index.is_monotonic_increasing:
         return
@@ -60,8 +64,7 @@ def require_order(levels: list[pd.Index], index: pd.Index) -> None:
     row = (order != rows).argmax()
     raise ValueError(
         f"row {shown(index[order[row]])} comes after {shown(index[row])}, and would learn from it. "
-        "Sort the rows, oldest first; for several series, use combine_long or --series. If the "
-        "labels are not times, leave them out with reset_index(drop=True) or --exclude"
+        f"Sort the rows, oldest first; {cure}"
     )
 
 

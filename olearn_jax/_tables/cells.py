@@ -75,3 +75,8 @@ def quoted(cell: object) -> str:
 def listed(items: Sequence[object], most: int = 100) -> str:
     shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:most])
     return shown + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def checks_gap_marks(na: Sequence[str] | None) -> bool:
+    """`--na none` says that a value such as -999 is real."""
+    return "none" not in map(str.lower, na or ())

@@ -9,8 +9,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from olearn_jax._forecasts.combine import Combined
 from olearn_jax._forecasts.frames import shown
-from olearn_jax._forecasts.history import History
 from olearn_jax._forecasts.quantiles import CombinedQuantiles
+from olearn_jax._forecasts.scores import Accounts
 from olearn_jax._forecasts.summary import Record
 from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import COLOURS, axes_or_new, draw_legend
@@ -41,7 +41,7 @@ def report(
     if not len(record.rows):
         raise ValueError("there are no forecasts to report on")
     axes = _new_axes(3) if axes is None else axes
-    history = History(record)
+    history = _History(record)
     count, name = len(history.weights), getattr(combined.outcomes, "name", None)
     name = _name(name) if isinstance(name, str) else "forecast"
     name = "probability of the outcome" if combined._view.classes is not None else name
@@ -51,6 +51,48 @@ def report(
     _draw_losses(axes_or_new(axes[2]), history, record)
     along = "time" if record.run.described["layout"] == "long" else combined.weights.index.name
     return _finished(axes, count, history.label, "row" if along is None else along)
+
+
+class _History:
+    """The rows that a run still has, one for each point in time. Several series are averaged.
+
+    For classes, `predictions` has the probability of the one that came about. `losses` has the
+    totals so far of the combination, the mean and any best expert, or NaN without a score.
+    """
+
+    def __init__(self, record: Record) -> None:
+        run, rows, best = record.run, record.rows, record.best_expert()
+        firsts = points = np.arange(len(rows))
+        if len(record.numbers) > 1 or run.described["layout"] == "long":
+            _, firsts, points = np.unique(run.rows.time[rows], True, True)
+
+        def mean_of(values: np.ndarray) -> np.ndarray:
+            is_plain = firsts is points
+            return values if is_plain else pd.DataFrame(values).groupby(points).mean().to_numpy()
+
+        outcomes, predictions = run.rows.outcomes[rows], run.predictions[rows]
+        if predictions.ndim == 2:
+            chances = predictions[np.arange(len(rows)), np.nan_to_num(outcomes).astype(int)]
+            outcomes, predictions = np.nan * outcomes, chances + 0 * outcomes
+
+        totals = [*record.totals.baselines[:2, 0]]
+        totals += [] if best is None else [record.totals.whole[best, 0]]
+        losses, is_scored = np.zeros((len(firsts), len(totals))), np.zeros(len(firsts), bool)
+        for loss, own in run.by_loss(rows):
+            accounts = Accounts(loss, run.rows, run.predictions, own)
+            found = accounts.of_baselines()[:, :2, 0]
+            if best is not None:
+                found = np.hstack([found, accounts.scores(accounts.advice[:, [best]])[..., 0]])
+            at = points[np.searchsorted(rows, accounts.rows)]
+            np.add.at(losses, at, found)
+            is_scored[at] = True
+        with np.errstate(invalid="ignore"):
+            before = np.nan_to_num(totals - losses.sum(0))
+        self.losses = np.where(is_scored[:, None], before + losses.cumsum(0), np.nan)
+        self.outcomes, self.predictions = mean_of(np.column_stack([outcomes, predictions])).T
+        weights = mean_of(run.weights[rows[:, None], record.places])
+        self.weights = pd.DataFrame(weights, columns=record.experts)
+        self.label = lambda point: run.labels(rows[firsts[[point]]])[0]
 
 
 def _of_quantiles(combined: CombinedQuantiles, axes: Sequence[Axes]) -> Sequence[Axes]:
@@ -90,7 +132,7 @@ def _finished(
     return axes
 
 
-def _draw_forecasts(ax: Axes, history: History, name: str) -> None:
+def _draw_forecasts(ax: Axes, history: _History, name: str) -> None:
     both = np.column_stack([np.arange(len(history.weights)), history.outcomes, history.predictions])
     x, outcomes, predictions = _stretches(both, _MOST_POINTS).T
     if not np.isnan(outcomes).all():
@@ -119,7 +161,7 @@ def _draw_weights(ax: Axes, weights: pd.DataFrame) -> None:
     ax.set(ylabel="weight", ylim=(0, 1))
 
 
-def _draw_losses(ax: Axes, history: History, record: Record) -> None:
+def _draw_losses(ax: Axes, history: _History, record: Record) -> None:
     """An expert with gaps has no comparable total, so only one without can be the best."""
     curves = [("combination", _OWN), ("mean of the experts", COLOURS[7])]
     if record.totals.rows and (best := record.best_expert()) is not None:

@@ -9,7 +9,7 @@ import typer
 from numpy.testing import assert_allclose, assert_array_equal
 
 import olearn_jax as ol
-from olearn_jax._cli import hub as hub_command
+from olearn_jax._cli import forecast_results
 from olearn_jax._cli.combine import combine
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
@@ -44,8 +44,8 @@ def outcomes(values=(15, 16), **more):
 def olearn(tmp_path, monkeypatch):
     """The command's predictions. Its figure, which costs most, is tested elsewhere."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(hub_command, "report", lambda *_, **__: None)
-    monkeypatch.setattr(hub_command, "save", lambda figure, kind, path, dpi: path.touch())
+    monkeypatch.setattr(forecast_results, "report", lambda *_, **__: None)
+    monkeypatch.setattr(forecast_results, "save", lambda figure, kind, path, dpi: path.touch())
 
     def run(*arguments):
         APP([*map(str, arguments), "--quantiles"], standalone_mode=False)
