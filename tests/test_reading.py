@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from olearn_jax._tables import columns, typed_files
 from olearn_jax._tables.reading import read_table
-from olearn_jax._tables.writing import plot_label, write_csv
+from olearn_jax._tables.writing import write_csv
+from olearn_jax.plots._series import plot_label
 
 CLEAN = "date,y,a,b\n2024-01-02,1234.5,2,-3.25\n2024-01-13,4,,6\n"
 DATES = pd.to_datetime(["2024-01-02", "2024-01-13"])

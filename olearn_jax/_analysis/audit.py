@@ -38,7 +38,7 @@ class WorstCase(Record):
     bound: float
     regret_curve: np.ndarray
     bound_curve: np.ndarray
-    feedback: str = field(default="losses", static=True)
+    feedback: str = field(static=True)
 
 
 def worst_case(
@@ -65,16 +65,14 @@ def worst_case(
             shorter one is searched and repeated. The whole table is played at least three times.
         seed: The seed of the search.
     """
-    size, rounds, budget, seed = checked_request(
-        learner, (experts, dimension), rounds, budget, seed
-    )
+    size, limits = checked_request(learner, experts, dimension, rounds, budget, seed)
     game = learner.game
     if game.domain is not None and not game.domain.is_bounded and game.curvature is None:
         raise ValueError(
             f"on an unbounded {type(game.domain).__name__} the worst regret is infinite; give the "
             "learner a bounded domain, or use ol.audit, which tries comparators at many distances"
         )
-    table, (_, regrets, bounds, _) = search(Attack(learner, size), rounds, budget, seed)
+    table, (_, regrets, bounds, _) = search(Attack(learner, size), *limits)
     if learner.game.is_partial:
         regrets, bounds, _ = _on_other_seeds(learner, table, None)
         regret = regrets[-1]
@@ -85,8 +83,10 @@ def worst_case(
     return WorstCase(table, float(regret), float(bounds[-1]), regrets, bounds, learner.feedback)
 
 
-class Audit(Record):
+class Audit(WorstCase):
     """A counterexample, or else the sequence that came closest to being one. Print it.
+
+    It also has the `regret_curve`, `bound_curve` and `feedback` of a `WorstCase`.
 
     Attributes:
         refuted: Whether the regret exceeds the bound. If not, that is evidence, and no proof.
@@ -95,20 +95,11 @@ class Audit(Record):
         regret: The regret after that round: against one expert, if it is a bound for each expert
             that is closest to failing.
         bound: What was claimed for it.
-        regret_curve: The regret after each round.
-        bound_curve: The bound after each round.
-        feedback: What a row of the table is: "losses" or a "gradient".
         point: On a convex set, the comparator of that regret and bound.
     """
 
     refuted: bool
     ratio: float
-    losses: np.ndarray
-    regret: float
-    bound: float
-    regret_curve: np.ndarray
-    bound_curve: np.ndarray
-    feedback: str = field(default="losses", static=True)
     point: np.ndarray | None = None
 
     def __str__(self) -> str:
@@ -151,9 +142,7 @@ def audit(
         budget: About how many rounds to play in all.
         seed: The seed of the search.
     """
-    size, rounds, budget, seed = checked_request(
-        learner, (experts, dimension), rounds, budget, seed
-    )
+    size, limits = checked_request(learner, experts, dimension, rounds, budget, seed)
     claim = bound if bound is None or callable(bound) else lambda run: bound
     with jax.enable_x64(True):
         attack = Attack(learner, size, by_ratio=True, anytime=anytime, claim=claim)
@@ -161,7 +150,7 @@ def audit(
             _require_claim(learner, size, claim)
         # A few seeds can pass a true bound by chance, so a bandit's search never stops early.
         enough = 1e30 if is_partial else _BROKEN
-        table, curves = search(attack, rounds, budget, seed, enough)
+        table, curves = search(attack, *limits, enough)
         ratios, bounds = curves.objective, curves.bound
         if is_partial and ratios.max() < np.inf:
             return _audit_on_other_seeds(attack, table)
@@ -181,8 +170,10 @@ def _verdict(
         raise ValueError(f"{type(learner).__name__} has no finite, valid bound; give one to audit")
     table, ratios, regrets, bounds = (x[: last + 1] for x in (table, *curves[:3]))
     ratio, regret, bound = (float(x[last]) for x in (ratios, regrets, bounds))
-    found = bool(refuted[last]), ratio, table, regret, bound, regrets, bounds
-    return Audit(*found, learner.feedback, None if curves.point is None else curves.point[last])
+    found = table, regret, bound, regrets, bounds, learner.feedback
+    return Audit(
+        *found, bool(refuted[last]), ratio, None if curves.point is None else curves.point[last]
+    )
 
 
 def _require_claim(learner: Learner, experts: int, claim: Callable | None) -> None:

@@ -30,13 +30,9 @@ _NO_DERIVATIVE = ValueError, TypeError, NotImplementedError
 
 
 def checked_request(
-    learner: Learner,
-    sizes: tuple[int | None, int | None],
-    rounds: int,
-    budget: int,
-    seed: int,
-) -> list[int]:
-    """`sizes` has the number of experts and the dimension, of which the learner takes one."""
+    learner: Learner, experts: object, dimension: object, rounds: int, budget: int, seed: int
+) -> tuple[int, tuple[int, int, int]]:
+    """The one of the two sizes that the learner takes, and the rounds, budget and seed."""
     require_learner(learner)
     refuse_grids(learner)
     name = type(learner).__name__
@@ -45,17 +41,17 @@ def checked_request(
             f"the search plays tables of losses or of gradients, which {name} does not take; "
             "give the learner inside it"
         )
-    pairs = list(zip(("experts", "dimension"), sizes, strict=True))
+    pairs = [("experts", experts), ("dimension", dimension)]
     (wanted, size), (other, unused) = pairs if learner.feedback == "losses" else pairs[::-1]
     if size is None or unused is not None:
         raise TypeError(f"the search for {name} needs {wanted}=, and takes no {other}=")
     named = {wanted: size, "rounds": rounds, "budget": budget}
-    counts = [require_count(name, value) for name, value in named.items()]
-    if counts[0] * counts[1] > _MOST_CELLS:
+    width, rounds, budget = (require_count(name, value) for name, value in named.items())
+    if width * rounds > _MOST_CELLS:
         raise ValueError(
             f"the search takes tables of up to {_MOST_CELLS:,} numbers; try fewer rounds"
         )
-    return [*counts, require_count("seed", seed, SEEDS)]
+    return width, (rounds, budget, require_count("seed", seed, SEEDS))
 
 
 @one_call()

@@ -118,8 +118,7 @@ def tune(
     tables = precision.tables_in(design.adversaries.values())
     with precision.widened(precision.must_widen(tables)):
         measure = Measure(learner, comparator)
-        games = [_games_of(x, _best_losses(x, n, settings, measure)) for x, n in jobs]
-        games = jax.device_put(games)
+        games = jax.device_put([_games_of(x, n, settings, measure) for x, n in jobs])
         free = [x.start() for x in settings]
         memory, visited, history = optimiser.init(free), [], []
         for step in range(steps + 1):
@@ -135,28 +134,24 @@ def tune(
     return Tuned(with_leaves(learner, plain), min(history), np.array(history))
 
 
-def _best_losses(
-    job: Job, rounds: int, settings: list[Setting], measure: Measure
-) -> np.ndarray | None:
-    """What the best point pays in each game, which the tuning must not change, if it is needed."""
-    if not (measure.corrects or (measure.is_least_squares and not job.sequences.template.reacts)):
-        return None
+def _games_of(job: Job, rounds: int, settings: list[Setting], measure: Measure) -> _Games:
+    """The best point's loss is needed only for a true regret, and the tuning must not change it."""
+    everyone, sequences = np.arange(len(job.sequences)), job.sequences
+    games = _Games(sequences.shared(), sequences.swept(everyone), job.seed_at(everyone), None)
+    if not (measure.corrects or (measure.is_least_squares and not sequences.template.reacts)):
+        return games
     changed = {name for x in settings for name in x.path} & {"loss", "domain", "learners"}
-    if changed or job.sequences.template.reacts:
+    if changed or sequences.template.reacts:
         cause = f"these fields change the {min(changed)}" if changed else "the adversary reacts"
         raise ValueError(cannot_be_had(f"{cause}, so each step would have another best point"))
-    games = ((job.sequences.at(n), int(job.seed_at(n))) for n in range(len(job.sequences)))
-    results = (run(job.settings.template, x, rounds=rounds, seed=seed) for x, seed in games)
-    return np.array([x.solution.loss if x.solution else x.loss - x.regret for x in results])
+    each = ((sequences.at(n), int(seed)) for n, seed in enumerate(games.seeds))
+    results = (run(job.settings.template, x, rounds=rounds, seed=seed) for x, seed in each)
+    least = [x.solution.loss if x.solution else x.loss - x.regret for x in results]
+    return games._replace(best_losses=np.array(least))
 
 
 def _values(settings: list[Setting], free: list[Array]) -> dict[Path, Array]:
     return {x.path: x.value_at(point) for x, point in zip(settings, free, strict=True)}
-
-
-def _games_of(job: Job, best_losses: np.ndarray | None) -> _Games:
-    everyone, sequences = np.arange(len(job.sequences)), job.sequences
-    return _Games(sequences.shared(), sequences.swept(everyone), job.seed_at(everyone), best_losses)
 
 
 def _regrets(learner: Learner, comparator: Surrogate | None, rounds: int, games: _Games) -> Array:

@@ -12,10 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from olearn_jax import plots
-from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import MOST_LINES
 from olearn_jax.plots._regret import numeric_axes
-from olearn_jax.plots._series import described
+from olearn_jax.plots._series import described, plot_label
 from olearn_jax.stats._choosing import choose
 from olearn_jax.stats._parts import Parts
 

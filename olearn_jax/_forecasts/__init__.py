@@ -1,1 +1,1 @@
-"""Forecast combination. `combine.py` is the way in, and `pipeline.py` has the steps of one call."""
+"""Forecast combination. `combine.py` is the way in, and `run.py` has the steps of one call."""

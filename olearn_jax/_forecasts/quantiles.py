@@ -1,12 +1,12 @@
-"""`combine_quantiles` and its result."""
+"""`combine_quantiles`: the weighted median of a hub's quantiles, and its scores."""
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from olearn_jax._forecasts.frames import require_columns
-from olearn_jax._forecasts.hub import VALUE, Hub, Reading, read_hub
-from olearn_jax._forecasts.weighted_median import combined_quantiles, scores_by_task
+from olearn_jax._forecasts.hub import AS_OF, VALUE, Hub, Reading, read_hub
 
 
 def combine_quantiles(
@@ -56,7 +56,7 @@ class CombinedQuantiles:
     """
 
     def __init__(self, hub: Hub) -> None:
-        values, weights = combined_quantiles(hub)
+        values, weights = _combined(hub)
         self._hub, self.predictions = hub, hub.cells.assign(**{VALUE: values})
         labels = hub.task_labels.loc[weights.index].set_index(hub.labels).index
         self.weights = weights.set_axis(labels)
@@ -78,7 +78,7 @@ class CombinedQuantiles:
             by = [x for x in usual if cells[x].nunique() > 1]
         names = list(by) if isinstance(by, list | tuple) else [by]
         require_columns("model_output", cells, by=names)
-        scores = scores_by_task(self._hub, self.predictions[VALUE].to_numpy())
+        scores = _scores_by_task(self._hub, self.predictions[VALUE].to_numpy())
         if scores.empty:
             raise ValueError("no forecast has an outcome, so there is nothing to compare")
         scores = scores.reset_index("forecast").rename_axis(None).join(cells[names])
@@ -91,3 +91,84 @@ class CombinedQuantiles:
 
     def __repr__(self) -> str:
         return f"CombinedQuantiles(rows={len(self.predictions)}, models={self.weights.shape[1]})"
+
+
+def _combined(hub: Hub) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each cell's value, and the weights of each issue under the number of its first task."""
+    lessons = hub.versions.join(hub.tasks, on="task")
+    lessons["revised"] = lessons.groupby("task")[AS_OF].shift(-1)
+    leads = pd.DataFrame(0.0, lessons.index, hub.values.columns)
+    # All first versions at once, then all second ones, and so on.
+    for _, version in lessons.groupby(lessons.groupby("task").cumcount()):
+        leads.loc[version.index] = _leads(hub.values, version.set_index("task")[VALUE]).to_numpy()
+    firsts = hub.tasks.reset_index().groupby(["target", "issued"])["index"].transform("first")
+    issues = hub.tasks.loc[firsts.unique()].sort_values(["target", "issued"])
+    weights = issues.apply(_weights, axis=1, args=(lessons, leads))
+    tasks = hub.values.index.get_level_values("task")
+    values = _weighted_median(_tamed(hub.values).to_numpy(), weights.loc[firsts[tasks]].to_numpy())
+    return values[np.lexsort((values, tasks))], weights
+
+
+def _weights(issue: pd.Series, lessons: pd.DataFrame, leads: pd.DataFrame) -> pd.Series:
+    """w ~ exp(R / (2 sqrt(V))), on the versions of the outcomes that the issue could know."""
+    own, now = lessons[lessons["target"] == issue["target"]], issue["issued"]
+    is_current = (own[AS_OF] < now) & ~(own["revised"] < now)
+    own = own[is_current & (own["issued"] < now) & (own["time"] < issue["known_before"])]
+    r = leads.loc[own.index].groupby([own["time"], own["issued"]]).mean().groupby(level=0).sum()
+    R, V = r.sum(), (r**2).max(axis=1).sum()
+    weights = np.exp((R - R.max()) / (2 * np.sqrt(V) or 1))
+    return weights / weights.sum()
+
+
+def _leads(values: pd.DataFrame, outcomes: pd.Series) -> pd.DataFrame:
+    """On each task, by how much each model's capped score is below the models' mean."""
+    losses = _interval_scores(values[values.index.isin(outcomes.index, level="task")], outcomes)
+    scores = losses.groupby("task").mean()
+    # The median of two is their mean, which one wild value would move.
+    ceiling = (scores.min(axis=1) + outcomes.abs()).where(scores.count(axis=1) == 2)
+    cap = 3 * scores.median(axis=1).clip(upper=ceiling)
+    losses = losses.mul(scores.rdiv(cap, axis=0).clip(upper=1).fillna(1), level="task")
+    return losses.rsub(losses.mean(axis=1), axis=0).fillna(0).groupby("task").mean()
+
+
+def _tamed(values: pd.DataFrame) -> pd.DataFrame:
+    """A model with much weight may still slip. A value far beyond all others' is the median."""
+    median = values.median(axis=1)
+    distances = values.sub(median, axis=0).abs()
+    size = (median.abs() + distances.median(axis=1)).groupby("task").transform("max")
+    return values.mask(distances.gt(100 * size.replace(0, 1), axis=0), median, axis=0)
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean of the middle 1 / n of the weight on n values. Equal weights give the median."""
+    order, is_given = values.argsort(1), ~np.isnan(values)
+    shares = np.take_along_axis(np.where(is_given, np.maximum(weights, 1e-300), 0), order, 1)
+    ends = np.pad(shares.cumsum(1) / shares.sum(1, keepdims=True), [(0, 0), (1, 0)])
+    half = 0.5 / is_given.sum(1, keepdims=True)
+    inside = np.diff(ends.clip(0.5 - half, 0.5 + half))
+    inside = np.where(inside > 1e-12, inside, 0)  # Rounding must not let in a neighbour.
+    inside /= inside.sum(1, keepdims=True)
+    found = (inside * np.nan_to_num(np.take_along_axis(values, order, 1))).sum(1)
+    return found.clip(np.nanmin(values, 1), np.nanmax(values, 1))
+
+
+def _interval_scores(values: pd.DataFrame, outcomes: pd.Series) -> pd.DataFrame:
+    """Twice the pinball loss. Its mean over a task's levels is the weighted interval score."""
+    errors = values.rsub(outcomes, axis=0, level="task")
+    return 2 * errors * (errors.lt(0).rsub(values.index.get_level_values("level"), axis=0))
+
+
+def _scores_by_task(hub: Hub, combined: np.ndarray) -> pd.DataFrame:
+    """On the latest outcomes, with a row for each (task, forecast)."""
+    outcomes = hub.versions.groupby("task")[VALUE].last()
+    values = pd.DataFrame({"combination": combined}, hub.values.index)
+    values = values.assign(mean=hub.values.mean(axis=1), median=hub.values.median(axis=1))
+    values = values[values.index.isin(outcomes.index, level="task")]
+    found = {"wis": _interval_scores(values, outcomes).groupby("task").mean()}
+    errors = values.rsub(outcomes, axis=0, level="task")
+    for percent in 50, 80, 90, 95:
+        ends = (100 - percent) / 200, (100 + percent) / 200
+        if {*ends} <= {*values.index.unique("level")}:
+            low, high = (errors.xs(end, level="level") for end in ends)
+            found[f"coverage_{percent}"] = low.ge(0).astype(float) * high.le(0).astype(float)
+    return pd.concat(found, axis=1, names=[None, "forecast"]).stack(future_stack=True)

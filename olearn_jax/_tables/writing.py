@@ -28,12 +28,6 @@ def printable(value: object) -> str:
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(value))
 
 
-def plot_label(name: object) -> str:
-    """A name that matplotlib neither typesets as mathematics nor leaves out of a legend."""
-    text = printable(name).replace("$", r"\$")
-    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
-
-
 def as_text(value: object) -> object:
     runs = isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value)
     return f"'{value}" if runs else value

@@ -5,10 +5,9 @@ import xarray as xr
 from matplotlib import colors
 from matplotlib.axes import Axes
 
-from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import axes_or_new, scale_for
 from olearn_jax.plots._regret import numeric_axes
-from olearn_jax.plots._series import name_of_regret
+from olearn_jax.plots._series import name_of_regret, plot_label
 from olearn_jax.stats._parts import Study, by_learner, kinds_of
 from olearn_jax.stats._runs import REPEATS, masked, require_regret, variable
 

@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import (
     COLOURS,
     MOST_LINES,
@@ -23,6 +22,7 @@ from olearn_jax.plots._series import (
     at_best_in,
     name_of_regret,
     panels_of,
+    plot_label,
     series_of,
     what_to_draw,
 )
@@ -174,7 +174,7 @@ def _in_panels(
         raise ValueError(
             f"ax= has {len(axes)} axes; give one, or one for each of {len(panels)} panels"
         )
-    for (title, parts), own in zip(panels, axes, strict=True):
+    for (title, parts), own in zip(panels.items(), axes, strict=True):
         draw(parts, of or what_to_draw(parts), axes_or_new(own))
         if title:
             own.set_title(plot_label(title))

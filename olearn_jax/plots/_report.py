@@ -12,8 +12,8 @@ from olearn_jax._forecasts.frames import shown
 from olearn_jax._forecasts.quantiles import CombinedQuantiles
 from olearn_jax._forecasts.scores import Accounts
 from olearn_jax._forecasts.summary import Record
-from olearn_jax._tables.writing import plot_label
 from olearn_jax.plots._lines import COLOURS, axes_or_new, draw_legend
+from olearn_jax.plots._series import plot_label
 
 _OWN = COLOURS[1]
 _BANDS = (COLOURS[0], *COLOURS[2:6], "#F0E442", "#5D3A9B", "#8C613C")

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from olearn_jax._analysis.audit import Audit, WorstCase
+from olearn_jax._analysis.audit import WorstCase
 from olearn_jax.plots._lines import COLOURS, axes_or_new
 
 
-def sequence(found: Audit | WorstCase, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
+def sequence(found: WorstCase, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
     """The table that `ol.audit` or `ol.worst_case` found, above the regret and the bound.
 
     Args:

@@ -7,18 +7,11 @@ import numpy as np
 import xarray as xr
 
 from olearn_jax._engine.records import is_own
-from olearn_jax._tables.writing import plot_label
+from olearn_jax._tables.writing import printable
 from olearn_jax.stats._bounds import bound_on
 from olearn_jax.stats._choosing import HOLDOUT, choose
 from olearn_jax.stats._parts import Parts, Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import (
-    REPEATS,
-    by_run,
-    masked,
-    mean_of,
-    require_regret,
-    variable,
-)
+from olearn_jax.stats._runs import REPEATS, by_run, masked, mean_of, require_regret, variable
 
 
 class Series(NamedTuple):
@@ -36,25 +29,18 @@ class Series(NamedTuple):
         return self[2:]
 
 
-class Panel(NamedTuple):
-    """What one pair of axes shows: some results, each under a label that may be empty."""
-
-    title: str
-    parts: Parts
-
-
-def panels_of(study: Study, is_one: bool) -> list[Panel]:
-    """Several learners get a panel for each adversary, unless all must be in one."""
+def panels_of(study: Study, is_one: bool) -> dict[str, Parts]:
+    """By title. Several learners get a panel for each adversary, unless all must be in one."""
     against = by_adversary(learners := by_learner(study))
     if len(against) > 1 and len(learners) > 1 and not is_one:
-        return [Panel(*x) for x in against.items()]
+        return against
     is_named = not isinstance(study, xr.Dataset) or "learner" in study.dims
     together = {
         ", ".join([name] * is_named + [adversary] * (len(against) > 1)): part
         for adversary, parts in against.items()
         for name, part in parts.items()
     }
-    return [Panel("", together)]
+    return {"": together}
 
 
 def what_to_draw(parts: Parts) -> str:
@@ -89,7 +75,7 @@ def series_of(
     suffix: str = "",
 ) -> tuple[list[Series], str]:
     """A series for each point of the other axes, and the name of the regret if they share one."""
-    found, points = [], []
+    found, points, plain = [], [], name_of_regret("", of)
     for name, part in parts.items():
         require_regret(part, of)
         axis = along.get(name)
@@ -104,24 +90,27 @@ def series_of(
             chosen = [x for x in chosen if point[x].ndim == 0 and point[x].notnull()]
             words = [name] * bool(name) + described(point, [*others, *chosen])
             if count := int(masked(point, point.dims).values):
-                words[-1:] = [
-                    f"{words[-1] if words else name_of_regret('', of)} ({count:,} masked)"
-                ]
+                words = words or [plain]
+                words[-1] += f" ({count:,} masked)"
             delta = np.ravel(point.get("bound_delta", np.nan))
             if np.isfinite(line.bound).any() and np.isfinite(delta).any():
-                words[:] = words or [name_of_regret("", of)]
-                words.append(f"bound at {100 - 100 * np.nanmax(delta):.3g}%")
+                words = [*(words or [plain]), f"bound at {100 - 100 * np.nanmax(delta):.3g}%"]
             found.append(line._replace(label=", ".join(words)))
     kinds = [""] * len(points) if of == "pseudo_regret" else kinds_of(points, of)
     is_mixed = len(set(kinds)) > 1
     for n, (line, kind) in enumerate(zip(found, kinds, strict=True)):
         label = f"{line.label} (vs. {kind})" if is_mixed else line.label
-        found[n] = line._replace(label=plot_label(label or name_of_regret("", of)))
+        found[n] = line._replace(label=plot_label(label or plain))
     axes = (part[x] for part in parts.values() for x in part.dims if part.sizes[x] > 1)
     if of != "pseudo_regret" and not is_own(of):
         is_mixed |= any("changes_game" in axis.attrs for axis in axes)
-    unlike = f"{name_of_regret('', of)}, of unlike kinds"
-    return found, unlike if is_mixed else name_of_regret(kinds[0], of)
+    return found, f"{plain}, of unlike kinds" if is_mixed else name_of_regret(kinds[0], of)
+
+
+def plot_label(name: object) -> str:
+    """A name that matplotlib neither typesets as mathematics nor leaves out of a legend."""
+    text = printable(name).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
 
 
 def name_of_regret(kind: str, of: str = "regret") -> str:

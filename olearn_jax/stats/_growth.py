@@ -8,8 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from olearn_jax.stats._parts import Study, by_adversary, by_learner, kinds_of, settings_of
-from olearn_jax.stats._runs import Mean, by_run, flat, masked, mean_of, require_regret, variable
+from olearn_jax.stats._runs import by_run, flat, masked, mean_of, require_regret, variable
 from olearn_jax.stats._table import as_table, in_order, rows_of
+
+_EXPONENT = "exponent", "exponent_low", "exponent_high"
 
 
 def growth(
@@ -39,12 +41,9 @@ def growth(
         runs = by_run(variable(part, f"{of}_curve")).transpose(..., "round", "run")
         like, curves = runs.isel(round=0, run=0), xr.DataArray(runs, {"round": part["round"].data})
         fitted = curves.sel(round=curves["round"] >= (start or curves["round"].max() / 10))
-        rows = rows_of(name, part, like) | _slopes(fitted, confidence).columns("exponent")
-        rows |= {
-            "runs": curves.sizes["run"],
-            "masked": flat(masked(part), like),
-            "comparator": kind,
-        }
+        rows = rows_of(name, part, like)
+        rows.update(zip(_EXPONENT, _slopes(fitted, confidence), strict=True))
+        rows.update(runs=curves.sizes["run"], masked=flat(masked(part), like), comparator=kind)
         tables.append(pd.DataFrame(rows))
     rows = in_order(tables, list(parts))
     if lacking := rows["learner"][rows["exponent"].isna()].unique().tolist():
@@ -55,12 +54,12 @@ def growth(
             stacklevel=2,
         )
     settings = list(dict.fromkeys(x for part in parts.values() for x in settings_of(part)))
-    columns = ["exponent", "exponent_low", "exponent_high", "runs", "masked", "comparator"]
+    columns = [*_EXPONENT, "runs", "masked", "comparator"]
     axes = [x for x in rows if x not in ("learner", *settings, *columns)]
     return as_table(rows, axes, settings, columns, confidence)
 
 
-def _slopes(curves: xr.DataArray, confidence: float) -> Mean:
+def _slopes(curves: xr.DataArray, confidence: float) -> tuple[np.ndarray, ...]:
     if curves.sizes["round"] < 2:
         raise ValueError("an exponent needs two checkpoints or more from round start= on")
     times = np.log(curves["round"].values)

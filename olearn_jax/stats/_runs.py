@@ -4,7 +4,6 @@ The arrays are bare variables, since labels would make each of the many small st
 """
 
 from collections.abc import Collection, Hashable
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -49,11 +48,8 @@ def only_where(holds: xr.Variable, values: xr.Variable) -> xr.Variable:
 
 def require_regret(study: xr.Dataset, of: str) -> None:
     """A model that has no best point has a regret of NaN, and the study says why."""
-    if (
-        of in ("regret", "expected_regret")
-        and of in study
-        and np.isnan(study.variables[of].values).all()
-    ):
+    is_true_regret = of in ("regret", "expected_regret")
+    if is_true_regret and of in study and np.isnan(study.variables[of].values).all():
         for line in (x for x in study.attrs.get("reasons", "").splitlines() if NO_REGRET in x):
             raise ValueError(f'{line}. Or choose another variable, such as of="loss"')
 
@@ -85,17 +81,8 @@ def runs_of(values: xr.Variable, like: xr.Variable) -> np.ndarray:
     return values.values.reshape(like.size, *values.shape[like.ndim :])
 
 
-class Mean(NamedTuple):
-    value: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    def columns(self, name: str) -> dict[str, np.ndarray]:
-        return dict(zip((name, f"{name}_low", f"{name}_high"), self, strict=True))
-
-
-def mean_of(runs: np.ndarray, confidence: float) -> Mean:
-    """Along the last axis. One NaN makes it NaN, and one run has no interval."""
+def mean_of(runs: np.ndarray, confidence: float) -> tuple[np.ndarray, ...]:
+    """With its interval's ends, along the last axis. A NaN gives NaN, as do one run's ends."""
     from scipy.special import stdtrit  # It is slow to import, and many tables have no intervals.
 
     require_within("confidence", confidence, "(0, 1)")
@@ -104,7 +91,7 @@ def mean_of(runs: np.ndarray, confidence: float) -> Mean:
         mean = runs.mean(-1)
         error = runs.std(-1, ddof=1) / count**0.5 if count > 1 else np.nan
         half = error * stdtrit(count - 1, (1 + confidence) / 2)
-        return Mean(mean, mean - half, mean + half)
+        return mean, mean - half, mean + half
 
 
 def flat(values: xr.Variable, like: xr.Variable) -> np.ndarray:

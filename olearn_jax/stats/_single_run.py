@@ -34,18 +34,9 @@ def _dataset(result: Result, of: str, over_time: bool) -> xr.Dataset:
         asked = f'{{"{of}": function}}' if is_own(of) else f'"{"losses" if of == "loss" else of}"'
         raise ValueError(f"this run has no record of {of}; give ol.run record={asked}")
 
-    finals: dict[str, ArrayLike] = {
-        "loss": result.loss,
-        "regret": np.nan,
-        "bound": np.nan,
-        "valid": False,
-    }
+    finals = dict[str, ArrayLike](loss=result.loss, regret=np.nan, bound=np.nan, valid=False)
     if is_regret(of):
-        finals |= {
-            of: getattr(result, of),
-            "bound": result.bound.value,
-            "valid": result.bound.valid,
-        }
+        finals.update({of: getattr(result, of)}, bound=result.bound.value, valid=result.bound.valid)
     found = {name: xr.Variable([f"{name}_0"] * np.ndim(x), x) for name, x in finals.items()}
     for name, rows in history.items():
         is_total = name in QUANTITIES and QUANTITIES[name].is_total
