@@ -1,5 +1,6 @@
 """Tuning a learner's settings by the gradient of its regret."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from olearn_jax._analysis.unconstrained import Setting, find_setting
-from olearn_jax._core.module import Path, Record, with_leaves
+from olearn_jax._core.module import Path, Record, value_at, walk, with_leaves
 from olearn_jax._core.random import Seed
-from olearn_jax._core.ranges import require_count
+from olearn_jax._core.ranges import SIMPLEX, Interval, require_count
 from olearn_jax._engine import checks, precision
 from olearn_jax._engine.markets import refuse_prices
 from olearn_jax._engine.measure import Measure, cannot_be_had
@@ -27,6 +27,10 @@ from olearn_jax.adversaries import Adversary
 from olearn_jax.comparators import Surrogate
 
 _OBJECTIVES: dict[str, Callable] = {"mean": jnp.mean, "worst": jnp.max}
+# An end of a range is infinitely far away, so a field that is at one starts this far inside.
+_INSIDE = 1e-4
+# Beyond this, float32 would round a value onto an end that its range may exclude.
+_FARTHEST = 16
 
 
 class Tuned(Record):
@@ -41,6 +45,33 @@ class Tuned(Record):
     learner: Learner
     regret: float
     history: np.ndarray
+
+
+class Setting(NamedTuple):
+    """A field with a range, as a point of the whole real line."""
+
+    path: Path
+    value: float | np.ndarray
+    within: str
+
+    def start(self) -> Array:
+        value = jnp.asarray(self.value, float)
+        if self.within == SIMPLEX:
+            return jnp.log(jnp.where(value > 0, value, _INSIDE))
+        low, high, _, _ = Interval.parse(self.within)
+        gaps = [abs(value - end) if np.isfinite(end) else None for end in (low, high)]
+        above, below = (0 if x is None else jnp.log(jnp.where(x > 0, x, _INSIDE)) for x in gaps)
+        return value if gaps[0] is None and gaps[1] is None else jnp.asarray(above - below)
+
+    def value_at(self, point: Array) -> Array:
+        if self.within == SIMPLEX:
+            return jax.nn.softmax(point)
+        low, high, _, _ = Interval.parse(self.within)
+        if np.isfinite(low) and np.isfinite(high):
+            return low + (high - low) * jax.nn.sigmoid(jnp.minimum(point, _FARTHEST))
+        if np.isfinite(low):
+            return low + jnp.exp(point)
+        return high - jnp.exp(-point) if np.isfinite(high) else point
 
 
 class _Games(NamedTuple):
@@ -93,7 +124,9 @@ def tune(
     if not isinstance(comparator, Surrogate | None):
         raise TypeError(f"tune's comparator must be None or Surrogate(), not {comparator!r}")
     steps = require_count("steps", steps)
-    settings = [find_setting(learner, x) for x in ([fields] if isinstance(fields, str) else fields)]
+    settings = [
+        _find_setting(learner, x) for x in ([fields] if isinstance(fields, str) else fields)
+    ]
     if not settings:
         raise ValueError("fields is empty: name at least one to tune")
     sides = arguments.adversaries_in(adversary)
@@ -132,6 +165,19 @@ def tune(
         best = _values(settings, visited[int(np.argmin(history))])
     plain = {path: np.asarray(x, float) if x.ndim else float(x) for path, x in best.items()}
     return Tuned(with_leaves(learner, plain), min(history), np.array(history))
+
+
+def _find_setting(learner: Learner, name: str) -> Setting:
+    leaves = {".".join(path): (path, x) for path, x, is_static in walk(learner) if not is_static}
+    matches = [name] if name in leaves else [x for x in leaves if x.endswith(f".{name}")]
+    if len(matches) != 1:
+        raise ValueError(f"{name!r} must name one of the numeric fields {', '.join(leaves)}")
+    path, value = leaves[matches[0]]
+    if value is None or not np.isfinite(value).all():
+        raise ValueError(f"give {name} a finite value to start from, not {value}")
+    owner = value_at(learner, path[:-1])
+    within = next(x for x in dataclasses.fields(owner) if x.name == path[-1]).metadata.get("within")
+    return Setting(path, value, within or "(-inf, inf)")
 
 
 def _games_of(job: Job, rounds: int, settings: list[Setting], measure: Measure) -> _Games:

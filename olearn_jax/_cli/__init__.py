@@ -7,9 +7,8 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from olearn_jax._cli.audit import audit
 from olearn_jax._cli.combine import combine
@@ -17,7 +16,7 @@ from olearn_jax._cli.sweep import sweep
 from olearn_jax._core.version import VERSION
 from olearn_jax._tables.writing import printable
 
-app = typer.Typer(
+app = Typer(
     help="Online learning: compare learners' regret with its proven bound, or combine forecasts.",
     add_completion=False,
     no_args_is_help=True,
@@ -31,14 +30,12 @@ for command in (sweep, combine, audit):
 def _print_version(is_asked: bool) -> None:
     if is_asked:
         print(f"olearn {VERSION}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
+    version: bool = Option(False, "--version", help="Print the version.", callback=_print_version),
 ) -> None:
     pass
 

@@ -7,9 +7,8 @@ from typer import Argument, BadParameter, Context, Option
 
 import olearn_jax as ol
 from olearn_jax._cli import options
-from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.options import flag, switch
-from olearn_jax._cli.terminal import say
+from olearn_jax._cli.terminal import in_flags, say
 from olearn_jax._tables.cells import checks_gap_marks, listed
 
 _NOT_FOR_LONG = "delay", "block", "awake", "classes"

@@ -13,9 +13,8 @@ from typer import Context
 
 from olearn_jax._cli import options
 from olearn_jax._cli.forecast_results import of_hub
-from olearn_jax._cli.in_flags import in_flags
 from olearn_jax._cli.outputs import Outputs
-from olearn_jax._cli.terminal import say
+from olearn_jax._cli.terminal import in_flags, say
 from olearn_jax._forecasts.hub import AS_OF, HORIZON, ISSUES, LEVEL, MODEL, OUTCOMES, TIMES, VALUE
 from olearn_jax._forecasts.quantiles import combine_quantiles
 from olearn_jax._tables.cells import checks_gap_marks

@@ -25,12 +25,9 @@ def is_random(learner: Learner, size: int) -> bool:
 
 def refuse_gaps(path: Path, losses: pd.DataFrame, is_market: bool) -> None:
     for row, column in np.argwhere(losses.isna().to_numpy())[:1]:
+        gap = f"has no loss in round {row + 1}. If that expert is asleep"
+        flags = "'Specialists(Hedge)' --grid eta=0.01:1000:51"
         if is_market:
-            raise ValueError(
-                f"{path}: column {losses.columns[column]!r} is empty in row {row + 1}. For assets "
-                "that come and go, use --learner 'GradientTrick(Specialists(Hedge), LogWealth)'"
-            )
-        raise ValueError(
-            f"{path}: column {losses.columns[column]!r} has no loss in round {row + 1}. If that "
-            "expert is asleep, use --learner 'Specialists(Hedge)' --grid eta=0.01:1000:51"
-        )
+            gap = f"is empty in row {row + 1}. For assets that come and go"
+            flags = "'GradientTrick(Specialists(Hedge), LogWealth)'"
+        raise ValueError(f"{path}: column {losses.columns[column]!r} {gap}, use --learner {flags}")

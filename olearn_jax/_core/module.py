@@ -56,9 +56,9 @@ def field(
         raise ValueError(f'from_loss must be "span" or "learning_rate", not {from_loss!r}')
     array = array or within == SIMPLEX
     metadata = {"within": within, "static": static, "array": array, "from_loss": from_loss}
-    metadata["tree"] = tree
-    metadata["first_default"] = default if first_default is dataclasses.MISSING else first_default
-    return dataclasses.field(default=default, metadata=metadata, kw_only=kw_only)
+    first = default if first_default is dataclasses.MISSING else first_default
+    more = {"tree": tree, "first_default": first}
+    return dataclasses.field(default=default, metadata=metadata | more, kw_only=kw_only)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

@@ -70,9 +70,9 @@ def float64_start(learner: Learner, size: int) -> object:
         return learner.init(size, jax.random.key(0))
 
 
-def named_leaves(state: PyTree) -> dict[str, Any]:
+def named_leaves(state: PyTree, root: str = "state") -> dict[str, Any]:
     """The leaves by their paths, such as "state.inner.behind"."""
-    return {f"state{jax.tree_util.keystr(at)}": x for at, x in jax.tree.leaves_with_path(state)}
+    return {root + jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(state)}
 
 
 def from_named_leaves(like: PyTree, leaves: Mapping[str, object], source: object) -> PyTree:

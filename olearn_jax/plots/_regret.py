@@ -114,7 +114,7 @@ def regret_over_time(
     """
 
     def draw(parts: Parts, of: str, ax: Axes) -> None:
-        parts = at_best_in(parts, of, higher_is_better) if is_tree else parts
+        parts = parts if isinstance(study, xr.Dataset) else at_best_in(parts, of, higher_is_better)
         _require_few(parts, along := dict.fromkeys(parts, "round"), of)
         lines, regret = series_of(parts, along, confidence, of, "_curve")
         if average:
@@ -125,7 +125,6 @@ def regret_over_time(
         # A run that diverges is huge just before its NaN.
         draw_lines(ax, lines, bounds, [x for x in lines if np.isfinite(x.mean[-1])], limit)
 
-    is_tree = not isinstance(study, xr.Dataset)
     return _in_panels(draw, as_study(study, of or "regret", over_time=True), of, ax)
 
 
@@ -144,7 +143,7 @@ def regret_by_learner(
     """
 
     def draw(parts: Parts, of: str, ax: Axes) -> None:
-        parts = at_best_in(parts, of, higher_is_better) if is_tree else parts
+        parts = parts if isinstance(study, xr.Dataset) else at_best_in(parts, of, higher_is_better)
         rows, regret = series_of(parts, {}, confidence, of)
         mean, low, high, bound = np.array([row.values for row in rows]).T
         places = np.arange(len(rows))
@@ -158,7 +157,6 @@ def regret_by_learner(
         ax.minorticks_off()
         draw_legend(ax, beside=True)
 
-    is_tree = not isinstance(study, xr.Dataset)
     return _in_panels(draw, as_study(study, of or "regret"), of, ax)
 
 

@@ -101,12 +101,10 @@ def _of_quantiles(combined: CombinedQuantiles, axes: Sequence[Axes]) -> Sequence
     weights = combined.weights.groupby(level=issued).mean()
     _draw_weights(axes_or_new(axes[0]), weights)
     if len(combined._hub.versions):
-        scores = combined.summary(issued)
+        scores, ax = combined.summary(issued), axes_or_new(axes[1])
         totals = (scores["wis"] * scores["tasks"]).unstack().reindex(weights.index).cumsum()
         for name, colour in zip(totals, (COLOURS[1], COLOURS[7], COLOURS[0]), strict=True):
-            _line(
-                axes_or_new(axes[1]), np.arange(len(totals)), totals[name].to_numpy(), colour, name
-            )
+            _line(ax, np.arange(len(totals)), totals[name].to_numpy(), colour, name)
     axes[1].set_ylabel("cumulative weighted interval score")
     return _finished(axes, len(weights), lambda n: shown(weights.index[n], quotes=False), issued)
 

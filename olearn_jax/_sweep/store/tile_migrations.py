@@ -91,7 +91,7 @@ def migrated_report(report: Report) -> Report:
 
 def outline(carry_shapes: PyTree) -> list[str]:
     """What the bytes of a run's carry mean."""
-    return [f"{name}: {x.dtype}{list(x.shape)}" for name, x in _named(carry_shapes).items()]
+    return [f"{at}: {x.dtype}{list(x.shape)}" for at, x in named_leaves(carry_shapes, "").items()]
 
 
 def migrated_carry(
@@ -100,7 +100,7 @@ def migrated_carry(
     """The bytes of carries whose outline was `saved`, or None if today's cannot be made of them."""
     if saved == outline(carry_shapes):
         return carry
-    wanted = {name: _as_bytes(x) for name, x in _named(carry_shapes).items()}
+    wanted = {name: _as_bytes(x) for name, x in named_leaves(carry_shapes, "").items()}
     dtypes = {str(x.dtype): _as_bytes(x).dtype for x in jax.tree.leaves(carry_shapes)}
     shapes = {}
     for name, dtype, sizes in (x for line in saved for x in _LEAF.findall(line)):
@@ -121,10 +121,6 @@ def _first_leaves(job: Job, runs: Runs, size: int) -> dict[str, np.ndarray]:
     states = [named_leaves(float64_start(job.settings.at(n), size)) for n in runs.settings]
     floats = [name for name, x in states[0].items() if x.dtype == np.float64]
     return {name: np.stack([x[name] for x in states])[:, None] for name in floats}
-
-
-def _named(carry_shapes: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
-    return {jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(carry_shapes)}
 
 
 def _as_bytes(leaf: jax.ShapeDtypeStruct) -> np.ndarray:
