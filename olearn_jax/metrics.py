@@ -22,6 +22,7 @@ class Total(Module):
         function: From an `ol.Round` to an array, or to a pytree of them. True counts as 1.
 
     Example:
+        >>> import olearn_jax as ol
         >>> misses = ol.metrics.Total(lambda round: round.loss > 0.5)
         >>> result = ol.run(ol.FollowTheLeader(), [[1, 0], [0, 1], [0, 1]], record={"n": misses})
         >>> result.history["n"].tolist()

@@ -29,7 +29,6 @@ ROOT = pathlib.Path(__file__).parents[1]
 PAGES = {
     x.name: x.read_text(encoding="utf-8") for x in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-IMPORT = "import olearn_jax as ol\n"  # Every example of the reference assumes it.
 matplotlib.use("agg")
 
 
@@ -83,8 +82,7 @@ def docstring_examples(sources):
     documented = ast.Module, ast.ClassDef, ast.FunctionDef
     nodes = (x for text in sources for x in ast.walk(ast.parse(text)) if isinstance(x, documented))
     examples = (doctest.DocTestParser().get_examples(ast.get_docstring(x) or "") for x in nodes)
-    codes = ([line.source for line in lines] for lines in examples if lines)
-    return {(IMPORT, *(x for x in code if x != IMPORT)) for code in codes}
+    return {tuple(line.source for line in lines) for lines in examples if lines}
 
 
 @pytest.mark.slow

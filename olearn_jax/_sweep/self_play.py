@@ -53,6 +53,7 @@ def self_play(
         curve. "average" has each player's average strategy, along the axis "action".
 
     Example:
+        >>> import olearn_jax as ol
         >>> game = ol.payoffs.ZeroSum([[2, -1], [-1, 1]])
         >>> study = ol.self_play(ol.OptimisticHedge(0.15), game, rounds=100)
         >>> print(f"gap {study['gap'].item():.3f}, bound {study['gap_bound'].item():.3f}")

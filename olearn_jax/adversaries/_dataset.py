@@ -123,6 +123,7 @@ class Classification(Shuffling):
         shuffle: Whether each seed and epoch has its own random order, as in `Dataset`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> table = Classification([[0.0], [1.0]], ["cat", "dog"], epochs=50)
         >>> result = ol.run(ol.bandits.LinUCB(beta=0.5), table)
         >>> print(f"regret {result.regret:.0f} against the {result.comparator}")

@@ -34,6 +34,7 @@ class ClassicExp3(Bandit):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.ClassicExp3(gamma=0.3)
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=0.0)

@@ -53,6 +53,7 @@ class Exp3(_OnHedge):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.Exp3(eta=0.5)
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)
@@ -82,6 +83,7 @@ class Exp3IX(_OnHedge):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.Exp3IX(eta=0.5)
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)
@@ -128,6 +130,7 @@ class Exp3S(Estimating):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.Exp3S(eta=0.5, alpha=0.1)
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)
@@ -184,6 +187,7 @@ class Exp4(Bandit):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.Exp4(eta=0.5)
         >>> context = ol.Context(advice=[[0.5, 0.5, 0.0], [0.0, 0.2, 0.8]])
         >>> state = learner.init(2, jax.random.key(0))

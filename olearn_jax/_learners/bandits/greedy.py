@@ -24,6 +24,7 @@ class ExploreThenCommit(Counting):
         each: m, which is rounded to a whole number.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.ExploreThenCommit(each=1)
         >>> state = learner.init(3)
         >>> for arm, loss in [(0, 1.0), (1, 0.0), (2, 0.5)]:
@@ -74,6 +75,7 @@ class EpsilonGreedy(Counting):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.EpsilonGreedy(epsilon=0.3)
         >>> state = learner.init(3, jax.random.key(0))
         >>> for arm, loss in [(0, 1.0), (1, 0.0), (2, 0.5), (1, 0.5)]:

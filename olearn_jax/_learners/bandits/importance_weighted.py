@@ -116,6 +116,7 @@ class ImportanceWeighted(Estimating):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.ImportanceWeighted(ol.Hedge(eta=0.5), gamma=0.1)
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)

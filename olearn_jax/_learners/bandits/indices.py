@@ -87,6 +87,7 @@ class UCB1(IndexPolicy):
     adversary that reacts gives it linear regret.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.UCB1()
         >>> state = learner.init(3)
         >>> for arm, loss in [(0, 1.0), (1, 0.0), (2, 0.5), (1, 0.5)]:
@@ -121,6 +122,7 @@ class MOSS(IndexPolicy):
             1.175, as in Degenne and Perchet 2016. That form reports no bound.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.MOSS(horizon=100)
         >>> state = learner.init(3)
         >>> for arm, loss in [(0, 1.0), (1, 0.0), (2, 0.5), (1, 0.5)]:
@@ -165,6 +167,7 @@ class KLUCB(IndexPolicy):
         plain: Use f = t - 1, as other packages do. That does better, but reports no bound.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.KLUCB()
         >>> state = learner.init(3)
         >>> for arm, loss in [(0, 1.0), (1, 0.0), (2, 0.5)] * 20:

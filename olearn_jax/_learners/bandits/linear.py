@@ -50,6 +50,7 @@ class LinUCB(Bandit):
         beta: A constant in place of the formula, as is usual in practice. It has no theorem.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.LinUCB()
         >>> context = ol.Context(features=[[1.0, 0.0], [0.0, 1.0], [0.6, 0.8]])
         >>> state = learner.init(2)

@@ -107,6 +107,7 @@ class SquareCB(Regressing):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.SquareCB(ol.GradientDescent(ol.sets.Ball(1), 0.5), gamma=10)
         >>> context = ol.Context(features=[[0.2], [0.5], [0.9]])
         >>> state = learner.init(1, jax.random.key(0))
@@ -152,6 +153,7 @@ class ContextualEpsilonGreedy(Regressing):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.ContextualEpsilonGreedy(ol.VovkAzouryWarmuth(), epsilon=0.3)
         >>> context = ol.Context(features=[1.0, 0.5])
         >>> state = learner.init((3, 2), jax.random.key(0))

@@ -31,6 +31,7 @@ class Thompson(Bandit):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.Thompson()
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)

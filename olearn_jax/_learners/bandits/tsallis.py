@@ -35,6 +35,7 @@ class TsallisINF(Bandit):
 
     Example:
         >>> import jax
+        >>> import olearn_jax as ol
         >>> learner = ol.bandits.TsallisINF()
         >>> state = learner.init(3, jax.random.key(0))
         >>> state = learner.observe(state, arm=0, loss=1.0)

@@ -34,6 +34,7 @@ class AdaGrad(PointLearner[AdaGradState]):
         scale: c. The bound is least at 1, but smaller steps often do better on easy data.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.AdaGrad(ol.sets.Ball(1.0))
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -37,6 +37,7 @@ class Ader(HorizonLearner[AderState]):
         lipschitz: G, the length of gradient that the learning rates expect.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.Ader(ol.sets.Ball(1.0), horizon=500, lipschitz=4)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.DriftingOptimum(2)

@@ -43,6 +43,7 @@ class CoinBetting(PointLearner[BettingState]):
         wealth: eps.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.CoinBetting(ol.sets.Ball(1.0), lipschitz=4)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -59,6 +59,7 @@ class FreeGrad(PointLearner[FreeGradState]):
         wealth: eps, the scale of the first steps.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.GradientTrick(ol.FreeGrad(ol.sets.Reals()), ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)

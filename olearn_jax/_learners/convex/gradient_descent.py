@@ -73,6 +73,7 @@ class GradientDescent(Descent, ScheduledLearner[DescentState]):
         lipschitz: G, the length of gradient that the default learning rates expect; by default 1.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.GradientDescent(ol.sets.Ball(1.0), lipschitz=4)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)
@@ -131,6 +132,7 @@ class StronglyConvexDescent(Descent):
         strong_convexity: mu.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.StronglyConvexDescent(ol.sets.Ball(1.0), strong_convexity=2)
         >>> learner = ol.GradientTrick(inner, lambda x, y: ((x - y) ** 2).sum())
         >>> adversary = [[0.0, 0.5], [0.5, 0.0]] * 250

@@ -54,6 +54,7 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         lipschitz: G. A longer gradient makes the bound not valid.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.MetaGrad(ol.sets.Ball(1.0), horizon=500, lipschitz=4)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

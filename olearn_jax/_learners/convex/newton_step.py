@@ -49,6 +49,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
         lipschitz: G. A longer gradient makes the bound not valid.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.OnlineNewtonStep(ol.sets.Ball(1.0), exp_concavity=0.1, lipschitz=4)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -53,6 +53,7 @@ class FromOptax(PointLearner[OptaxState]):
 
     Example:
         >>> import optax
+        >>> import olearn_jax as ol
         >>> inner = ol.FromOptax(ol.sets.Ball(1.0), optax.adam, eta=0.01)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -40,6 +40,7 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
         eta: The learning rate.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.OptimisticGradientDescent(ol.sets.Ball(1.0), eta=0.1)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -43,6 +43,7 @@ class MirrorDescent(PointLearner[MirrorState]):
         regulariser: "euclidean", |x - x_1|^2 / 2; or on the simplex "entropic", sum x ln x.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.MirrorDescent(ol.sets.Ball(1.0), eta=0.1)
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)
@@ -116,6 +117,7 @@ class FollowTheRegularisedLeader(ScheduledLearner[LeaderState]):
         regulariser: "euclidean", |x - x_1|^2 / 2; or on the simplex "entropic", sum x ln x.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.FollowTheRegularisedLeader(ol.sets.Ball(1.0))
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

@@ -42,6 +42,7 @@ class VovkAzouryWarmuth(Learner[RegressionState]):
         ridge: lambda.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.VovkAzouryWarmuth()
         >>> adversary = ol.adversaries.LinearRegression(3)
         >>> result = ol.run(learner, adversary, rounds=500)

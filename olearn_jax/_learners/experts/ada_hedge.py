@@ -42,6 +42,7 @@ class AdaHedge(ExponentialWeights[AdaHedgeState]):
     `bound.tightest` also uses R <= 2 Delta.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.AdaHedge()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -112,6 +113,7 @@ class FlipFlop(ExponentialWeights[FlipFlopState]):
     highest and lowest losses.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.FlipFlop()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

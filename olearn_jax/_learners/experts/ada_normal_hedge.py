@@ -25,6 +25,7 @@ class AdaNormalHedge(ExponentialRegretRule):
         prior: The first round's weights; uniform by default.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.AdaNormalHedge()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

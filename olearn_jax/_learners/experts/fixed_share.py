@@ -56,6 +56,7 @@ class FixedShare(Learner[ShareState]):
         mix: Pay the mix loss, as `ExpConcave` and `Mixable` need, which drops the last term.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.FixedShare(eta=0.5, alpha=0.01)
         >>> adversary = ol.adversaries.Switching(5, gap=0.3, period=100)
         >>> best = ol.comparators.BestSequence(switches=4)
@@ -186,6 +187,7 @@ class MixingPastPosteriors(Learner[PastState]):
         mix: Pay the mix loss, as `ExpConcave` and `Mixable` need, which drops the last term.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.MixingPastPosteriors(eta=0.5, alpha=0.01)
         >>> adversary = ol.adversaries.Switching(5, gap=0.3, period=100)
         >>> best = ol.comparators.BestSequence(switches=4)

@@ -17,6 +17,7 @@ class FollowTheLeader(Learner[CumulativeState]):
     `adversaries.Alternating`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.FollowTheLeader()
         >>> adversary = ol.adversaries.Alternating()
         >>> result = ol.run(learner, adversary, rounds=500)

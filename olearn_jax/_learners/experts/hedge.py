@@ -56,6 +56,7 @@ class Hedge(ExponentialWeights[HedgeState]):
             `Randomised(Hedge(beta=0.5), ZeroOne())` is Randomised Weighted Majority.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Hedge(eta=0.1)
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -139,6 +140,7 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
         prior: The first round's weights; uniform by default.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.AggregatingAlgorithm(eta=1.0)
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

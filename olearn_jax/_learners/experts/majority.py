@@ -41,6 +41,7 @@ class WeightedMajority(Learner[MajorityState]):
         beta: The factor. At 0 this is the halving algorithm.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.WeightedMajority(beta=0.5)
         >>> adversary = ol.adversaries.BinaryAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -122,6 +123,7 @@ class MultiplicativeWeights(ExponentialWeights[CumulativeState]):
         eta: The learning rate.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.MultiplicativeWeights(eta=0.1)
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -23,6 +23,7 @@ class AdaptMLProd(ExponentialRegretRule):
         R_k <= c sqrt((1 + V_k) / ln K) + 2 c
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.AdaptMLProd()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -69,6 +70,7 @@ class BOA(ExponentialRegretRule):
         prior: With a fixed learning rate, the first round's weights; uniform by default.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.BOA()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

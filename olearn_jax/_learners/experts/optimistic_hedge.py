@@ -42,6 +42,7 @@ class OptimisticHedge(Learner[OptimisticState]):
         prior: The weights before any loss or guess; uniform by default.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.OptimisticHedge(eta=0.1)
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -22,6 +22,7 @@ class RegretMatching(RegretRule):
             w ~ max(R + r, 0). V then sums the squares of the changes in r.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.RegretMatching()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -80,6 +81,7 @@ class MLPoly(RegretRule):
         discount: Multiplies R in every round, and its square the squares, to forget the past.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.MLPoly()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -34,6 +34,7 @@ class Squint(ExponentialRegretRule):
         prior: The first round's weights; uniform by default.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Squint()
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

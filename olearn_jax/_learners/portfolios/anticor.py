@@ -44,6 +44,7 @@ class Anticor(PortfolioLearner[AnticorState]):
         drifted: Whether it shares out the weights as prices have left them, and not as it chose.
 
     Example:
+        >>> import olearn_jax as ol
         >>> market = ol.adversaries.Market(relatives=[[1, 2], [1, 0.5]] * 10)
         >>> print(f"log wealth {-ol.run(ol.Anticor(2), market).loss:.2f}")
         log wealth 1.18

@@ -21,6 +21,7 @@ class PortfolioLearner(Learner[State]):
 
     Example:
         >>> import jax.numpy as jnp
+        >>> import olearn_jax as ol
         >>> class Momentum(ol.PortfolioLearner):
         ...     def init(self, size, key=None):
         ...         return jnp.ones(size)

@@ -33,6 +33,7 @@ class BuyAndHold(PortfolioLearner[Holdings]):
     reports ln K against the best single asset.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.BuyAndHold()
         >>> state = learner.update(learner.init(2), [1.0, 3.0])
         >>> print(*(f"{x:.2f}" for x in learner.predict(state)))

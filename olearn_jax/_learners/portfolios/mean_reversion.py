@@ -36,6 +36,7 @@ class PAMR(PortfolioLearner[Array]):
         epsilon: The return below which it leaves the portfolio as it is.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.PAMR(epsilon=0.98)
         >>> state = learner.update(learner.init(2), [1.1, 0.9])
         >>> print(*(f"{x:.2f}" for x in learner.predict(state)))
@@ -85,6 +86,7 @@ class OLMAR(PortfolioLearner[AverageState]):
             f <- alpha + (1 - alpha) f / x.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.OLMAR(alpha=0.5, epsilon=1.3)
         >>> state = learner.update(learner.init(2), [0.5, 1.0])
         >>> print(*(f"{x:.2f}" for x in learner.predict(state)))
@@ -146,6 +148,7 @@ class RMR(PortfolioLearner[MedianState]):
         epsilon: The return that it asks of the forecast.
 
     Example:
+        >>> import olearn_jax as ol
         >>> market = ol.adversaries.Market(prices=[[1, 1], [1, 2]] * 10)
         >>> print(f"log wealth {-ol.run(ol.RMR(window=2), market).loss:.2f}")
         log wealth 5.26

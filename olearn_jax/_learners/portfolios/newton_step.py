@@ -41,6 +41,7 @@ class PortfolioNewtonStep(PortfolioLearner[PortfolioNewtonState]):
         delta: How far it trusts the Newton point.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.PortfolioNewtonStep()
         >>> adversary = ol.adversaries.RandomMarket(3)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -38,6 +38,7 @@ class SoftBayes(PortfolioLearner[SoftBayesState]):
             ln K. Inside `Doubling`, leave out both.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.SoftBayes(horizon=500)
         >>> adversary = ol.adversaries.RandomMarket(3)
         >>> best = ol.comparators.BestMixture()

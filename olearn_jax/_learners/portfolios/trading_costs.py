@@ -31,6 +31,7 @@ class TradingCosts(Reduction):
         rate: The share of each sale and of each purchase that is lost.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.TradingCosts(ol.SoftBayes(horizon=500), rate=0.01)
         >>> adversary = ol.adversaries.RandomMarket(3)
         >>> result = ol.run(learner, adversary, rounds=500)

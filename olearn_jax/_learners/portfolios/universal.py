@@ -43,6 +43,7 @@ class UniversalPortfolio(PortfolioLearner[UniversalState]):
         portfolios: Use these, of shape (n, K).
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.UniversalPortfolio(resolution=10)
         >>> adversary = ol.adversaries.RandomMarket(3)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -155,6 +155,7 @@ class Convex(AdviceReduction):
         loss: A loss from `ol.losses`, or a function of (action, outcome).
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Convex(ol.Hedge(), ol.losses.Absolute(0, 1))
         >>> adversary = ol.adversaries.NoisyAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -192,6 +193,7 @@ class ExpConcave(AdviceReduction):
         loss: A loss from `ol.losses`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.ExpConcave(ol.AggregatingAlgorithm(), ol.losses.Square(0, 1))
         >>> adversary = ol.adversaries.NoisyAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)
@@ -233,6 +235,7 @@ class Mixable(AdviceReduction):
         loss: A loss from `ol.losses`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Mixable(ol.AggregatingAlgorithm(), ol.losses.Square(0, 1))
         >>> adversary = ol.adversaries.NoisyAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -27,6 +27,7 @@ class Classifiers(Reduction):
         family: A family from `ol.families`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Classifiers(ol.Hedge(), ol.families.LinearGrid(levels=16))
         >>> adversary = ol.adversaries.Robot()
         >>> result = ol.run(learner, adversary, rounds=500)

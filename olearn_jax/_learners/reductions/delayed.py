@@ -43,6 +43,7 @@ class Delayed(Reduction):
     learner gets a bound here from a method `delayed_bound(state, delay, pending)`.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Delayed(ol.Hedge(eta=0.1), delay=3)
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

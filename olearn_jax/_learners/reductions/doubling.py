@@ -42,6 +42,7 @@ class Doubling(Reduction):
             around one. If it has a horizon already, that is the length of the first epoch.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Doubling(ol.Hedge())
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

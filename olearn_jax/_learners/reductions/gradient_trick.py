@@ -58,6 +58,7 @@ class GradientTrick(HoldsLoss):
             are learnt, and so are Python floats outside a callable model. Other leaves stay fixed.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.GradientTrick(ol.AdaHedge(), ol.losses.Square())
         >>> adversary = ol.adversaries.NoisyAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -45,6 +45,7 @@ class Projected(OnPoints):
         domain: The convex set.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.Projected(ol.CoinBetting(ol.sets.Reals(), lipschitz=4), ol.sets.Ball(1.0))
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)
@@ -103,6 +104,7 @@ class Coordinatewise(OnPoints):
         learner: A learner on a convex set, which is run in one dimension.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.Coordinatewise(ol.FreeGrad(ol.sets.Reals()))
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

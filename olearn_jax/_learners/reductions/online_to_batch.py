@@ -42,6 +42,7 @@ class OnlineToBatch(Reduction):
         power: 0 weighs all rounds alike, and 1 in proportion to t.
 
     Example:
+        >>> import olearn_jax as ol
         >>> inner = ol.OnlineToBatch(ol.AdaGrad(ol.sets.Ball(1.0)))
         >>> learner = ol.GradientTrick(inner, ol.losses.Square())
         >>> adversary = ol.adversaries.LinearRegression(3)

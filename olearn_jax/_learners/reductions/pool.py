@@ -60,6 +60,7 @@ class Pool(Reduction):
         chooser: The learner that weighs them.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Pool([ol.Hedge(eta) for eta in (0.01, 0.1, 1)], ol.AdaHedge())
         >>> adversary = ol.adversaries.Bernoulli(5)
         >>> result = ol.run(learner, adversary, rounds=500)

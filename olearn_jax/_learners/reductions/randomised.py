@@ -57,6 +57,7 @@ class Randomised(HoldsLoss):
             and the action is 1 for the expert drawn and 0 for the others.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Randomised(ol.Hedge(beta=0.9), ol.losses.ZeroOne())
         >>> adversary = ol.adversaries.BinaryAdvice(5)
         >>> result = ol.run(learner, adversary, rounds=500)

@@ -40,6 +40,7 @@ class Rescaled(UnderDotLoss):
         high: The greatest.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Rescaled(ol.Squint(), low=0, high=100)
         >>> adversary = [[20, 70], [60, 30]] * 250
         >>> result = ol.run(learner, adversary, rounds=500)

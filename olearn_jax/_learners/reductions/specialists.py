@@ -34,6 +34,7 @@ class Specialists(Reduction):
     loss and no update.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.Specialists(ol.AggregatingAlgorithm())
         >>> adversary = ol.adversaries.Sleepy(ol.adversaries.Bernoulli(5), awake=0.5)
         >>> result = ol.run(learner, adversary, rounds=500)

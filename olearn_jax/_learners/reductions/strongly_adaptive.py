@@ -63,6 +63,7 @@ class StronglyAdaptive(UnderDotLoss):
         levels: The number of lengths. From round 2^levels on, the longest intervals repeat.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.StronglyAdaptive(ol.Hedge(), levels=9)
         >>> adversary = ol.adversaries.Switching(5, gap=0.3, period=100)
         >>> best = ol.comparators.WorstInterval()

@@ -26,6 +26,7 @@ class SwapRegret(UnderDotLoss):
         learner: An expert learner.
 
     Example:
+        >>> import olearn_jax as ol
         >>> learner = ol.SwapRegret(ol.Hedge(eta=0.3))
         >>> adversary = ol.adversaries.Switching(5, gap=0.3, period=100)
         >>> best = ol.comparators.BestSwap()
