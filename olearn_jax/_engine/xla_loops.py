@@ -67,16 +67,19 @@ def scan(given: Inputs, rounds: int, dtype: DTypeLike) -> Result:
     step = functools.partial(advance, match, given.records, given.movements)
     first = first_index(given.adversary, progress.done)
 
-    # A gradient keeps one carry for each block, and plays the block again on the way back.
-    @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)
     def play_block(progress: Progress, t: Array, count: int) -> tuple[Progress, dict[str, Array]]:
         drawn, process = draws.block(t, count, progress.carry.process)
         return lax.scan(step, with_process(progress, process), drawn)
 
     block = _block_length(rounds, checks.bytes_in(jax.eval_shape(draws.first_round)))
-    starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
-    progress, history = lax.scan(lambda now, t: play_block(now, t, block), progress, starts)
-    history = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), history)
+    if block == rounds:
+        progress, history = play_block(progress, first, rounds)
+    else:
+        # A gradient keeps one carry for each block, and plays the block again on the way back.
+        whole = jax.checkpoint(functools.partial(play_block, count=block), prevent_cse=False)
+        starts = first + block * jnp.arange(rounds // block, dtype=jnp.int32)
+        progress, history = lax.scan(whole, progress, starts)
+        history = jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), history)
     if rest := rounds % block:
         progress, tail = play_block(progress, first + rounds - rest, rest)
         history = jax.tree.map(lambda *rows: jnp.concatenate(rows), history, tail)
