@@ -30,9 +30,10 @@ from olearn_jax._learners.convex.coin_betting import CoinBetting
 from olearn_jax._learners.convex.free_grad import FreeGrad
 from olearn_jax._learners.convex.gradient_descent import GradientDescent, StronglyConvexDescent
 from olearn_jax._learners.convex.metagrad import MetaGrad
+from olearn_jax._learners.convex.mirror_descent import MirrorDescent
 from olearn_jax._learners.convex.newton_step import OnlineNewtonStep
 from olearn_jax._learners.convex.optimistic_descent import OptimisticGradientDescent
-from olearn_jax._learners.convex.regularised import FollowTheRegularisedLeader, MirrorDescent
+from olearn_jax._learners.convex.regularised_leader import FollowTheRegularisedLeader
 from olearn_jax._learners.convex.vovk_azoury_warmuth import VovkAzouryWarmuth
 from olearn_jax._learners.experts.ada_hedge import AdaHedge, FlipFlop
 from olearn_jax._learners.experts.ada_normal_hedge import AdaNormalHedge
@@ -55,12 +56,13 @@ from olearn_jax._learners.portfolios.universal import UniversalPortfolio
 from olearn_jax._learners.reductions.advice import Convex, ExpConcave, Mixable
 from olearn_jax._learners.reductions.base import Reduction
 from olearn_jax._learners.reductions.classifiers import Classifiers
+from olearn_jax._learners.reductions.coordinatewise import Coordinatewise
 from olearn_jax._learners.reductions.delayed import Delayed
 from olearn_jax._learners.reductions.doubling import Doubling
 from olearn_jax._learners.reductions.gradient_trick import GradientTrick
-from olearn_jax._learners.reductions.on_points import Coordinatewise, Projected
 from olearn_jax._learners.reductions.online_to_batch import OnlineToBatch
 from olearn_jax._learners.reductions.pool import Pool
+from olearn_jax._learners.reductions.projected import Projected
 from olearn_jax._learners.reductions.randomised import Randomised
 from olearn_jax._learners.reductions.rescaled import Rescaled
 from olearn_jax._learners.reductions.specialists import Specialists
