@@ -1,9 +1,11 @@
 """The checks that every learner here passes, for users to run on their own."""
 
+import functools
 import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import chex
@@ -16,6 +18,7 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
+from olearn_jax._core.tracing import quick_jit
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Result
@@ -67,29 +70,48 @@ def check_learner(
     for x64 in (False, True):
         with jax.enable_x64(x64):
             _check_types(learner, table)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), ThreadPoolExecutor(1) as compiler:
         table = jax.tree.map(lambda x: np.asarray(x, np.float64), table)
         _check_one_trace(learner, table)
+        settings, sequences = _variants(learner, table)
+        runs = jax.tree.map(lambda x: x[[0, 1, 0, 1]], settings), sequences[[0, 0, 1, 1]]
+        play = _compiling(compiler, jax.vmap(functools.partial(_played, table)), *runs)
+        start = _compiling(compiler, lambda: _first_state(learner, table))
+        first = jax.eval_shape(lambda: _first_state(learner, table))
+        step = _compiling(compiler, functools.partial(_step, learner), first, *_round_of(table, 0))
+        loss_at = _loss_along_a_line(learner, table) if differentiable else None
+        slope_at = loss_at and _compiling(compiler, jax.value_and_grad(loss_at), 0.0)
+
+        results = jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), jax.device_get(play(*runs)))
+        if bad := results.bad_round.max():
+            cause = cause_of_nan(learner, *_round_of(table, bad - 1))
+            _require(False, f"it gives a NaN in round {bad}: {cause}")
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # It asserts.
-            results = _check_batches(learner, table)
+            _check_engines(settings, table, sequences, results)
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
             _check_reference(learner, table, result, reference(table))
         if learner.game.is_partial:
-            _check_feedback(learner, table, result)
+            _check_feedback(learner, table, result, start())
         else:
             _check_bound(results)
         early = (x.history["actions"][: table.rounds // 2 + 1] for x in (changed, result))
         _require_close("it looks ahead: changing later outcomes changed an earlier action", *early)
-        _check_steps(learner, table, result)
-        if differentiable:
-            _check_gradient(learner, table)
+        _check_steps(step, start(), table, result)
+        if slope_at:
+            _check_gradient(slope_at)
     if learner.feedback == "losses" and table._context().given() == ():
         _check_weights(result.history["actions"])
         if all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(learner)):  # No prior fixes K.
             with jax.enable_x64(False):
                 _check_one_expert(learner)
                 _check_covers_identity(learner)
+
+
+def _compiling(compiler: Executor, function: Callable, *like: PyTree) -> Callable:
+    """The function, which compiles on another core while this thread traces the next."""
+    program = compiler.submit(quick_jit(function).lower(*like).compile)
+    return lambda *given: program.result()(*given)
 
 
 def _default_table(learner: Learner) -> Table:
@@ -109,7 +131,8 @@ def _first_state(learner: Learner, table: Table) -> PyTree:
 
 
 def _require(holds: ArrayLike, fault: str) -> None:
-    chex.assert_equal(bool(np.all(holds)), True, custom_message=fault)
+    if not np.all(holds):
+        raise AssertionError(fault)
 
 
 def _require_close(
@@ -158,27 +181,19 @@ def _check_one_trace(learner: Learner, table: Table) -> None:
     chex.assert_equal(len(traces), 1, custom_message=fault)
 
 
-def _check_batches(learner: Learner, table: Table) -> Result:
-    """Play two sequences at two settings both ways. The second changes from half-way on."""
+def _variants(learner: Learner, table: Table) -> tuple[Learner, np.ndarray]:
+    """Two settings and two sequences, stacked. The second sequence changes from half-way on."""
     half = table.rounds // 2
     later = np.roll(table.outcomes[half:], 1, axis=0)
     if "awake" in learner.reads and table.advice is None and table.outcomes.ndim == 2:
         later = np.where(np.isnan(table.outcomes[half:]), np.nan, np.nan_to_num(later, nan=0.5))
     sequences = np.stack([table.outcomes, np.concatenate([table.outcomes[:half], later])])
-    settings = jax.tree.map(lambda *x: np.stack(x), learner, _nudged(learner))
+    return jax.tree.map(lambda *x: np.stack(x), learner, _nudged(learner)), sequences
 
-    def play(learner: Learner, outcomes: jax.Array, _: jax.Array) -> Result:
-        game = learner, unchecked_replace(table, outcomes=outcomes)
-        return run(*game, record="actions", comparator=_ONLINE)
 
-    plain = jax.jit(jax.vmap(jax.vmap(play, (0, None, 0)), (None, 0, None)))
-    results = jax.device_get(plain(settings, sequences, np.arange(2)))
-    if bad := results.bad_round.max():
-        cause = cause_of_nan(learner, *_round_of(table, bad - 1))
-        _require(False, f"it gives a NaN in round {bad}: {cause}")
-
-    _check_engines(settings, table, sequences, results)
-    return results
+def _played(table: Table, learner: Learner, outcomes: ArrayLike) -> Result:
+    game = learner, unchecked_replace(table, outcomes=outcomes)
+    return run(*game, record="actions", comparator=_ONLINE)
 
 
 def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, results: Result) -> None:
@@ -211,7 +226,7 @@ def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, resul
     except NotImplementedError:  # It needs what the kernel lacks, so it always runs on XLA.
         return
     check_sweep("kernel", table.outcomes, np.zeros(1, int))
-    alone = run(jax.tree.map(lambda x: x[0], settings), table, record="actions", comparator=_ONLINE)
+    alone = _played(table, jax.tree.map(lambda x: x[0], settings), table.outcomes)
     fault = "run and vmap(run) differ in the"
     for name in ("loss", "regret"):
         _require_close(f"{fault} {name}", getattr(alone, name), expected[name][0, 0])
@@ -241,20 +256,19 @@ def _check_bound(results: Result) -> None:
     kept = results.expected_regret <= bound.tightest + _TOLERANCE
     _require(void | kept, "it exceeds its bound")
     if results.expert_regret is not None and not bound.in_expectation:
-        kept = results.expert_regret <= bound.each + _TOLERANCE
+        kept = results.expert_regret <= np.asarray(bound.per_expert) + _TOLERANCE
         _require(void | kept.all(-1), "it exceeds its bound against some expert")
 
 
-def _check_feedback(learner: Any, table: Table, result: Result) -> None:
+def _check_feedback(learner: Any, table: Table, result: Result, state: PyTree) -> None:
     """A bandit reaches the same state whatever the other arms lose, and through `observe`."""
     played = result.history["actions"] == 1
-    hidden = unchecked_replace(table, outcomes=np.where(played, table.outcomes, 1 - table.outcomes))
-    state = _first_state(learner, table)
+    hidden = np.where(played, table.outcomes, 1 - table.outcomes)
     for t, arm in enumerate(played.argmax(1)):
         outcome, context = _round_of(table, t)
         state = learner.observe(state, arm, outcome[arm], context)
     found = {
-        "the other arms' losses change": run(learner, hidden).state,
+        "the other arms' losses change": _played(table, learner, hidden).state,
         "observe and run differ in": state,
     }
     for cause, other in found.items():
@@ -263,25 +277,26 @@ def _check_feedback(learner: Any, table: Table, result: Result) -> None:
                 _require_close(f"{cause} its state", ours, theirs)
 
 
-def _check_steps(learner: Learner, table: Table, result: Result) -> None:
-    @jax.jit
-    def step(state: PyTree, outcome: jax.Array, context: Context) -> tuple[PyTree, jax.Array]:
-        state = with_blank_proofs(without_proofs(state))
-        return learner.update(state, outcome, context), learner.predict(state, context)
+def _step(
+    learner: Learner, state: PyTree, outcome: jax.Array, context: Context
+) -> tuple[PyTree, jax.Array]:
+    if "awake" in learner.reads and context.given() == ():
+        context = with_sleepers(context, outcome)
+    state = with_blank_proofs(without_proofs(state))
+    return learner.update(state, outcome, context), learner.predict(state, context)
 
-    state, actions = jax.jit(lambda: _first_state(learner, table))(), []
+
+def _check_steps(step: Callable, state: PyTree, table: Table, result: Result) -> None:
+    actions = []
     for t in range(table.rounds):
-        outcome, context = _round_of(table, t)
-        if "awake" in learner.reads and context.given() == ():
-            context = with_sleepers(context, outcome)
-        state, action = step(state, outcome, context)
+        state, action = step(state, *_round_of(table, t))
         actions.append(action)
     fault = "step by step and without its state's `proof`, it plays otherwise than in run"
     _require_close(fault, np.array(actions), result.history["actions"])
 
 
-def _check_gradient(learner: Learner, table: Table) -> None:
-    """Along one direction in the settings or, if there are none, in the outcomes."""
+def _loss_along_a_line(learner: Learner, table: Table) -> Callable | None:
+    """In the settings or, if there are none, in the outcomes, unless those may be labels."""
     has_settings = any(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(learner))
     direction = np.random.default_rng(0).random(table.outcomes.shape)
 
@@ -292,12 +307,14 @@ def _check_gradient(learner: Learner, table: Table) -> None:
         outcomes = table.outcomes * (1 - step * direction)
         return run(learner, unchecked_replace(table, outcomes=outcomes)).loss
 
-    if not has_settings and table.outcomes.ndim == 1:
-        return  # The outcomes may be labels.
+    return loss_at if has_settings or table.outcomes.ndim > 1 else None
+
+
+def _check_gradient(slope_at: Callable) -> None:
     # Away from 0, where the ties of a table that is exact in binary are kinks.
     centre, reach = 1e-3, 1e-7
-    evaluate = jax.jit(jax.value_and_grad(loss_at))
-    (below, _), (_, slope), (above, _) = (evaluate(centre + x) for x in (-reach, 0, reach))
+    found = [slope_at(centre + x) for x in (-reach, 0, reach)]
+    (below, _), (_, slope), (above, _) = jax.device_get(found)
     _require(np.isfinite(slope), "the gradient of its total loss is not finite")
     difference = (above - below) / (2 * reach)
     _require_close("its gradient differs from finite differences", slope, difference, 1e-5)

@@ -143,6 +143,11 @@ def _type_of(leaf: ArrayLike | jax.ShapeDtypeStruct) -> tuple:
     return aval.shape, aval.dtype, aval.weak_type
 
 
+def quick_jit(function: Callable) -> jax.stages.Wrapped:
+    """For little work, outside any trace: it compiles in half the time, to slower code."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 _jitted = functools.cache(jax.jit)
 
 
@@ -201,10 +206,10 @@ class Trace:
         self.key = text, *self._digest.objects, settings()
         self.text = None if self._digest.has_callback else text
 
-    def compiled(self) -> Callable:
+    def compiled(self, jit: Callable = jax.jit) -> Callable:
         """The function on XLA. It takes arguments like those that were traced."""
         # JAX keeps a program while its function lives, and this one must die with its cache entry.
-        program = _programs.get(self.key, lambda: jax.jit(functools.partial(self._flat)))
+        program = _programs.get((self.key, jit), lambda: jit(functools.partial(self._flat)))
         return functools.partial(self._through, program)
 
     def _through(self, program: Callable, *arguments: PyTree) -> PyTree:

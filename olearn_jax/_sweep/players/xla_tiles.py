@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from olearn_jax._core.module import Path, PyTree, Tree, select, with_leaves
 from olearn_jax._core.score import Block
-from olearn_jax._core.tracing import trace
+from olearn_jax._core.tracing import quick_jit, trace
 from olearn_jax._engine import checks, devices
 from olearn_jax._engine.draws import Draws
 from olearn_jax._engine.match import Carry, Match, begin
@@ -32,6 +32,8 @@ from olearn_jax.adversaries import Adversary
 
 Swept = dict[Path, Array]
 _BYTES_IN_FIRST_SLICE = 2**22
+# A job whose rounds pass fewer bytes in all takes milliseconds, even if it is not optimised.
+_BYTES_TO_OPTIMISE = 2**20
 
 
 class Inputs(NamedTuple):
@@ -71,6 +73,9 @@ class XlaTiles:
         self.state_bytes, self.round_bytes, self.report_bytes = (
             max(checks.bytes_in(x), 1) for x in (outline[0][0].state, drawn, self.report_shapes)
         )
+        turns = len(job.settings) * len(job.sequences) * request.rounds
+        is_small = turns * (self.state_bytes + self.round_bytes) < _BYTES_TO_OPTIMISE
+        self._jit: Callable = quick_jit if is_small and devices.platform() == "cpu" else jax.jit
         self._programs: dict[Tile, tuple[Callable, SliceShape, Pace]] = {}
         self._on_device: dict[jax.Device, Inputs] = {}
         self._compiled: set[tuple] = set()
@@ -99,7 +104,7 @@ class XlaTiles:
             arguments = self.inputs, segments, *given, carry
             traced = trace(_play_tile, *arguments, shape=shape, dtype=self.request.dtype)
             pace = Pace(_BYTES_IN_FIRST_SLICE // (tile.runs * self.state_bytes))
-            self._programs[tile] = traced.compiled(), shape, pace
+            self._programs[tile] = traced.compiled(self._jit), shape, pace
 
     def play(self, runs: Runs, tile: Tile, device: jax.Device) -> Slices:
         program, shape, pace = self._programs[tile]
@@ -128,7 +133,7 @@ class XlaTiles:
                 carry, reports = jax.block_until_ready(program(inputs, segments, *given, carry))
             if end.reported > now.reported:
                 for name, made in jax.device_get(reports).items():
-                    made = made[: size[0], : size[1], segments.is_wanted]
+                    made = np.moveaxis(made[segments.is_wanted, : size[0], : size[1]], 0, 2)
                     runs.report[name][:, :, now.reported : end.reported] = made
             runs.done[...], now = end.done, end
             yield fetch_carry
@@ -176,9 +181,9 @@ def _outline(inputs: Inputs, setting: Swept, sequence: tuple, dtype: np.dtype) -
 def _play_tile(
     inputs: Inputs, segments: Segments, *runs: PyTree, shape: SliceShape, dtype: np.dtype
 ) -> tuple[list[Array], dict[str, Array]]:
-    """The carry and the reports, with the leading axes (settings, sequences)."""
+    """The carry and each segment's reports, with the leading axes (settings, sequences)."""
     play = functools.partial(_play_run, inputs, segments, shape=shape, dtype=dtype)
-    return jax.vmap(jax.vmap(play, (None, 0, 0)), (0, None, 0))(*runs)
+    return jax.vmap(jax.vmap(play, (None, 0, 0), (0, 1)), (0, None, 0), (0, 1))(*runs)
 
 
 def _play_run(
