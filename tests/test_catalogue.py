@@ -3,6 +3,7 @@
 import pytest
 
 import olearn_jax as ol
+from olearn_jax._sweep.players import xla_tiles
 from tests import catalogue
 from tests.test_engines import assert_engines_agree
 
@@ -21,7 +22,7 @@ from tests.test_engines import assert_engines_agree
     ids=["learners", "adversaries"],
 )
 def test_the_catalogue_has_all_that_is_exported(spaces, kind, listed, bases):
-    exported = {name: x for space in spaces for name, x in vars(space).items()}
+    exported = {name: getattr(space, name) for space in spaces for name in space.__all__}
     names = {name for name, x in exported.items() if isinstance(x, type) and issubclass(x, kind)}
     assert sorted(names - {x.partition("(")[0] for x in listed}) == bases.split()
 
@@ -34,8 +35,9 @@ def assert_engines_play(game, **options):
 @pytest.mark.slow
 @pytest.mark.oldest
 @pytest.mark.parametrize("expression", catalogue.MAIN)
-def test_both_engines_play_every_learner_at_a_realistic_size(time_limit, expression):
+def test_both_engines_play_every_learner_at_a_realistic_size(monkeypatch, time_limit, expression):
     """Each seed has its own order of the rows, so no work is shared among the runs."""
+    monkeypatch.setattr(xla_tiles, "_BYTES_TO_OPTIMISE", 0)  # As for a game of realistic length.
     learner, table = catalogue.game(expression, size=33)
     if isinstance(learner, ol.UniversalPortfolio):
         learner = learner.replace(resolution=2)  # Or it would hold 58,905 portfolios.

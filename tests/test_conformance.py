@@ -25,7 +25,7 @@ def test_every_exported_learner_has_a_row():
         for child in node if type(node) is tuple else getattr(node, "__dict__", {}).values():
             yield from kinds(child)
 
-    names = [*vars(ol).values(), *vars(ol.bandits).values()]
+    names = [getattr(space, name) for space in (ol, ol.bandits) for name in space.__all__]
     exported = {x for x in names if isinstance(x, type) and issubclass(x, ol.Learner)}
     covered = {kind for row in all_rows() for kind in kinds(row.learner)}
     assert exported - covered == {

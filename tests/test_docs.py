@@ -119,7 +119,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_every_learner_has_an_example_a_source_and_a_guarantee():
-    names = vars(ol) | vars(ol.bandits)
+    names = {name: getattr(space, name) for space in (ol, ol.bandits) for name in space.__all__}
     learners = {k: x for k, x in names.items() if isinstance(x, type) and issubclass(x, ol.Learner)}
     checked = PAGES["guarantees.md"].partition("## How each bound was checked")[2]
     for name in learners.keys() - {

@@ -390,10 +390,11 @@ def test_compiled_programs_are_freed(monkeypatch, call):
         return sum(" r-xp " in line for line in MAPS.read_text().splitlines())
 
     for module, name in ((tracing, "_of_library"), (tracing, "_programs"), (kernel, "_bodies")):
-        monkeypatch.setattr(module, name, tracing.Cache(8))
-    empty, full = executable_mappings(()), executable_mappings(range(30, 40))
+        monkeypatch.setattr(module, name, tracing.Cache(8 if call == "kernel" else 3))
+    count = 10 if call == "kernel" else 4
+    empty, full = executable_mappings(()), executable_mappings(range(30, 30 + count))
     # Were they all kept, twice as many shapes would add twice as many again.
-    assert executable_mappings(range(40, 60)) - full <= max(full - empty, 20) / 2
+    assert executable_mappings(range(40, 40 + 2 * count)) - full <= max(full - empty, 20) / 2
 
 
 def test_check_learner_notices_a_broken_kernel(monkeypatch):

@@ -238,6 +238,8 @@ def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
         return _as_reals(spec, value)
     if value is None and spec.default is None:
         return None
+    if spec.type in (bool, "bool") and isinstance(value, str):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(value, type) and "Schedule" in str(spec.type):
         raise TypeError(f"{name} must be built first: write {value.__name__}(...)")
     if _is_declared_static(spec) or (callable(value) and "Schedule" in str(spec.type)):

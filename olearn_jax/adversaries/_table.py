@@ -19,10 +19,6 @@ from olearn_jax.adversaries._base import Adversary
 class Shuffling(Adversary):
     """Given rows. A subclass has the fields `shuffle` and `_order`, the key of a seed's orders."""
 
-    def check(self) -> None:
-        if (shuffle := vars(self)["shuffle"]) not in (False, True):
-            raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
-
     def prepare(self, key: Array) -> Self:
         if not vars(self)["shuffle"]:
             return self
