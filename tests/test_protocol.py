@@ -15,6 +15,7 @@ import olearn_jax as ol
 from olearn_jax.adversaries import Table
 from olearn_jax.losses import Square
 from olearn_jax.sets import Ball
+from tests.catalogue import build
 from tests.sampling import sampled
 
 _random = np.random.default_rng(0)
@@ -659,3 +660,11 @@ def test_small_steps_move_parameters_of_half_precision(dtype, start):
 def test_an_optimiser_that_needs_the_loss_is_refused_at_once(given):
     with pytest.raises(TypeError, match="only the gradient"):
         ol.FromOptax(Ball(1), *given)
+
+
+@pytest.mark.parametrize(
+    "call", ["RegretMatching(plus='no')", "AdaGrad(Ball(1), diagonal='False')"]
+)
+def test_text_is_no_flag(call):
+    with pytest.raises(TypeError, match="must be True or False, not '"):
+        build(call)

@@ -54,7 +54,6 @@ class Dataset(Shuffling):
         super().__post_init__()
 
     def check(self) -> None:
-        super().check()
         arrays = jax.tree.leaves(self.data)
         if not arrays or not all(isinstance(x, np.ndarray | Array) and x.ndim for x in arrays):
             raise TypeError(
@@ -145,7 +144,6 @@ class Classification(Shuffling):
         remember(self, "_arms", int(arms.max()) + 1)
 
     def check(self) -> None:
-        super().check()
         if np.ndim(self.X) != 2 or len(self.X) != len(self.y):
             raise ValueError(
                 f"Classification's X must have a row of features for each of the {len(self.y)} "

@@ -69,7 +69,6 @@ class Table(Shuffling):
                 "the outcomes must be a table with a row for each round, or an adversary such as "
                 f"ol.adversaries.Bernoulli(experts=10, gap=0.1), not {self.outcomes!r}"
             )
-        super().check()
         if self.shuffle and self.outcomes.ndim == 3 and not self._context().given():
             raise ValueError("to shuffle each of several tables, give Table(ol.grid(tables), ...)")
         if self.outcomes.size == 0:
