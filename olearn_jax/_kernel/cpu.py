@@ -1,6 +1,5 @@
 """The CPU as a target: its vectors, the compiling of a kernel's text, and the calls of kernels."""
 
-import collections
 import contextlib
 import ctypes
 import functools
@@ -18,7 +17,7 @@ from olearn_jax._kernel.graph import Unsupported
 # LLVM aligns the stack to 16 bytes only, and a vector spilled across two cache lines is slow.
 _ATTRIBUTES = 'attributes #0 = { nounwind alignstack=64 "min-legal-vector-width"="512" }'
 _names, _compiling = itertools.count(), threading.Lock()
-_waiting: collections.deque["Function"] = collections.deque()
+_waiting: dict["Function", None] = {}
 
 # Calls kernels: for each row of `addresses`, each row of `calls`, as `drive` describes them.
 _DRIVER = """
@@ -156,7 +155,7 @@ class Function:
         self.name, self.target = f"{NAME}{next(_names)}", target
         self.text = text.replace(f"@{NAME}(", f"@{self.name}(")
         self.declarations, self.library = tuple(declarations), None
-        _waiting.append(self)
+        _waiting[self] = None
 
     @functools.cached_property
     def address(self) -> int:
@@ -178,13 +177,16 @@ def _link(functions: list[Function]) -> llvm.ResourceTracker:
 
 
 def _compile_waiting() -> None:
+    """What is optimised takes longest, so it goes first, while the rest gathers into one batch."""
     with _compiling:
-        while _waiting:
-            batch = [_waiting.popleft() for _ in range(len(_waiting))]
-            for target in dict.fromkeys(x.target for x in batch):
-                # The function that is at fault is compiled again for its caller, and raises then.
-                with contextlib.suppress(RuntimeError):
-                    _link([x for x in batch if x.target == target])
+        while waiting := list(_waiting):
+            target = max((x.target for x in waiting), key=lambda x: x.is_optimised)
+            batch = [x for x in waiting if x.target == target]
+            for function in batch:
+                del _waiting[function]
+            # The function that is at fault is compiled again for its caller, and raises then.
+            with contextlib.suppress(RuntimeError):
+                _link(batch)
 
 
 def compile_in_advance() -> None:

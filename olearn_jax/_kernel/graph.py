@@ -195,6 +195,8 @@ class Graph:
         given, shape = tuple([x.node for x in arrays]), max([x.shape for x in arrays], key=len)
         if dtype is None:
             dtype = BOOL if op in COMPARISONS else given[-1].dtype
+        if op is Op.SELECT and given[1] is given[2]:  # It only guards a gradient.
+            return Array(self, given[1], shape)
         common = given, max([x.extent for x in given]), dtype
         node = Node(op, *common) if isinstance(op, Op) else nodes.Call(Op.CALL, *common, op)
         return Array(self, self.intern(node), shape)
