@@ -4,6 +4,8 @@ Bad values are selected away before the arithmetic, because a NaN in the branch 
 discards still reaches the gradient. XLA may compute a value twice, with different rounding, so two
 `where`s on one condition can disagree. A stand-in for a bad value must therefore give the right
 limit, as a clamp does; or else the bad value stays, and only its slope is cut off.
+
+The longer functions are under `jit`, so that they are traced once for each shape.
 """
 
 import jax
@@ -31,6 +33,7 @@ def flat_where(is_bad: ArrayLike, values: ArrayLike) -> Array:
     return jnp.where(is_bad, lax.stop_gradient(values), values)
 
 
+@jax.jit
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """numerator / denominator, where 0 / 0 is 0 and anything else over 0 is infinite."""
     is_zero, is_nothing = jnp.equal(denominator, 0), jnp.equal(numerator, 0)
@@ -39,18 +42,21 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     return jnp.where(is_zero, limit, flat_where(is_zero, numerator) / below)
 
 
+@jax.jit
 def product(left: ArrayLike, right: ArrayLike) -> Array:
     """left * right, where 0 * inf is 0."""
     left_or_zero = jnp.where(jnp.equal(right, 0) & jnp.isinf(left), 0.0, left)
     return left_or_zero * jnp.where(jnp.equal(left, 0) & jnp.isinf(right), 0.0, right)
 
 
+@jax.jit
 def safe_log(values: ArrayLike) -> Array:
     """ln, with gradient 0 where it is -inf."""
     is_zero = jnp.equal(values, 0)
     return jnp.where(is_zero, -jnp.inf, jnp.log(flat_where(is_zero, values)))
 
 
+@jax.jit
 def safe_sqrt(values: ArrayLike) -> Array:
     """The square root, with gradient 0 at 0."""
     is_zero = jnp.equal(values, 0)
@@ -62,6 +68,7 @@ def may_underflow(values: Array) -> Array:
     return values < jnp.finfo(values.dtype).tiny ** 0.5
 
 
+@jax.jit
 def normalise(masses: Array, fallback: ArrayLike | None = None) -> Array:
     """Masses scaled to sum to 1. If all are 0: the fallback, by default the uniform weights."""
     total = masses.sum()
@@ -71,6 +78,7 @@ def normalise(masses: Array, fallback: ArrayLike | None = None) -> Array:
     )
 
 
+@jax.jit
 def softmax(logits: Array, fallback: ArrayLike | None = None) -> Array:
     """Weights proportional to exp(logits), with `normalise`'s fallback if all are -inf."""
     top = jnp.maximum(lax.stop_gradient(logits.max()), jnp.finfo(logits.dtype).min)
@@ -99,6 +107,7 @@ def finite_rate(eta: ArrayLike, like: Array) -> Array:
     return jnp.minimum(eta, 2.0 ** (jnp.finfo(like.dtype).maxexp * 5 // 8))
 
 
+@jax.jit
 def mix_loss(log_weights: Array, losses: Array, eta: ArrayLike) -> Array:
     """-(1/eta) ln sum_k w_k exp(-eta l_k) for w = softmax(log_weights) and losses up to +inf.
 

@@ -199,6 +199,8 @@ def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:
     """The tree with its floating leaves in one precision, and none weakly typed."""
 
     def cast(leaf: ArrayLike) -> jax.Array:
+        if isinstance(leaf, jax.Array) and leaf.dtype == dtype and not leaf.weak_type:
+            return leaf
         kind = jax.dtypes.result_type(leaf)
         return jnp.asarray(leaf, dtype if jnp.issubdtype(kind, jnp.floating) else kind)
 

@@ -101,6 +101,7 @@ class Block(NamedTuple):
         )
 
 
+@jax.jit
 def above_least(losses: Array) -> tuple[Array, Array]:
     """The least loss, and how far each is above it. If all are inf, none is above another."""
     least = lax.stop_gradient(losses.min())

@@ -145,6 +145,8 @@ def _require_same_types(before: PyTree, after: PyTree) -> None:
         leaves = jax.tree.leaves_with_path(tree)
         return {jax.tree_util.keystr(at): f"{x.dtype}{list(x.shape)}" for at, x in leaves}
 
+    if jax.tree.flatten(before) == jax.tree.flatten(after):
+        return
     old, new = types_in(before), types_in(after)
     changes = [
         f"{at.removeprefix('.carry')[1:]} from {old.get(at, 'none')} to {new.get(at, 'none')}"

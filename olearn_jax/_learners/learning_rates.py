@@ -22,6 +22,7 @@ def scheduled(eta: Scalar | Schedule, t: Array) -> Scalar:
     return jnp.where(rate >= 0, rate, jnp.nan)
 
 
+@jax.jit
 def over_rate(cost: Scalar, eta: Scalar) -> Array:
     """cost / eta as a bound needs it: 0 for no cost, and inf for an infinite one, at any eta."""
     return jnp.where(cost == jnp.inf, jnp.inf, ratio(jnp.where(cost == jnp.inf, 0, cost), eta))

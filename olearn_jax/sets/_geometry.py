@@ -1,5 +1,8 @@
 """Lengths and products that neither overflow nor lose precision on a GPU."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -23,6 +26,7 @@ def magnitude(values: Array) -> Array:
     return jnp.where(top == 0, 1, jnp.minimum(top, 1 / jnp.finfo(values.dtype).tiny))
 
 
+@functools.partial(jax.jit, static_argnames="p")
 def norm(vector: Array, p: float = 2) -> Array:
     """The p-norm, with gradient 0 at 0."""
     if p == jnp.inf:
@@ -55,6 +59,7 @@ def _scaled_norm(vector: Array, p: float) -> Array:
     return jnp.where(total == 0, 0, scale * flat_where(total == 0, total) ** (1 / p))
 
 
+@functools.partial(jax.jit, static_argnames="p")
 def unit(vector: Array, p: float = 2) -> Array:
     """The vector scaled to p-norm 1. Zero stays zero."""
     # XLA would square a constant vector before it divides.

@@ -26,6 +26,7 @@ class CumulativeState(NamedTuple):
         return cls(zeros, Tally.start(*sums, **vectors), nothing_lost(behind=zeros))
 
 
+@jax.jit
 def fall_behind(behind: Array, losses: Array, prior: Array | None = None) -> tuple[Array, Array]:
     """Add losses, and measure from the new leader among the experts of positive prior.
 
@@ -63,6 +64,7 @@ def none_ahead(behind: Array, prior: Array | None = None) -> Array:
     return abs(behind) if prior is None else behind
 
 
+@jax.jit
 def exponential_weights(eta: Scalar, behind: Array, prior: Array | None = None) -> Array:
     """w ~ prior exp(-eta behind). The leader is 0 behind, so the sum cannot underflow."""
     powers = exponents(eta, none_ahead(behind, prior))

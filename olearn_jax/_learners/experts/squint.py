@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -67,6 +68,7 @@ def _bound(state: RegretState, spread: Array, prior: Array) -> Bound:
     return state.proof.if_unit_span(leading + 5 * jnp.log1p(2 * odds))
 
 
+@jax.jit
 def log_integral(r: Array, v: Array) -> Array:
     """ln of the integral of exp(eta r - eta^2 v) over eta in [0, 1/2]."""
     is_near = abs(r) + v <= _NEAR_ZERO

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +11,7 @@ from olearn_jax._core.sums import grown
 from olearn_jax._protocol import Assumption, Bound, Context, PyTree, Scalar, Sum, theorem
 
 
+@jax.jit
 def span_of(losses: Array) -> Array:
     """The greatest loss minus the least: inf if one is inf, and NaN if one is NaN or -inf."""
     losses = lax.stop_gradient(losses)

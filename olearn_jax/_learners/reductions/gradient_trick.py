@@ -204,14 +204,19 @@ def _loss_of(loss: Loss | ModelLoss, move: Move, outcome: Array) -> Callable[[Ar
 
 @compiled
 def _of_model(loss: ModelLoss, point: Array, outcome: PyTree) -> tuple[Array, Array]:
-    """A model may take long to trace, so all the uses in one call share a trace."""
     value, pull_back = jax.vjp(lambda x: loss(x, outcome).astype(x.dtype), point)
     return value, pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))[0]
 
 
 def _loss_and_gradient(loss: Loss | ModelLoss, move: Move, outcome: PyTree) -> tuple[Array, Array]:
+    """The score and the update both ask for these, and share one trace."""
     if isinstance(loss, ModelLoss):
         return _of_model(loss, move.weights, outcome)
+    return _of_weights(loss, Move((), move.context, move.weights, move.weights), outcome)
+
+
+@compiled
+def _of_weights(loss: Loss, move: Move, outcome: PyTree) -> tuple[Array, Array]:
     value, pull_back = jax.vjp(_loss_of(loss, move, outcome), move.weights)
     value = if_anyone(move, value, 0)
     (gradient,) = pull_back(jnp.where(jnp.isfinite(value), jnp.ones_like(value), jnp.nan))
