@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Self, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -78,7 +79,7 @@ class Bound(Record):
         named = assumption if isinstance(assumption, Mapping) else {Assumption.OTHER: assumption}
         valid, failed = self.valid, self._failed
         for name, holds in named.items():
-            valid, failed = jnp.logical_and(valid, holds), failed | jnp.where(holds, 0, int(name))
+            valid, failed = _assuming(valid, failed, holds, int(name))
         return self.replace(valid=valid, _failed=failed)
 
     def along_with(self, other: "Bound") -> "Bound":
@@ -129,6 +130,11 @@ class Bound(Record):
         ):
             parts["per_expert"] = each
         return shown("Bound", parts)
+
+
+@jax.jit
+def _assuming(valid: Flag, failed: int | Array, holds: Flag, bit: int) -> tuple[Array, Array]:
+    return jnp.logical_and(valid, holds), failed | jnp.where(holds, 0, bit)
 
 
 NO_THEOREM = Bound(jnp.inf, valid=False, _failed=int(Assumption.THEOREM))

@@ -37,6 +37,7 @@ def as_key(key_data: Array) -> Array:
     return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
 
+@functools.partial(jax.jit, static_argnames="count")
 def split_seed(seed: Seed, count: int = 2) -> tuple[Array, ...]:
     """The key data of the adversary and the learner, or of players, from an integer or a key."""
     is_key = jnp.ndim(seed) == 1 or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)

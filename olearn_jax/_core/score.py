@@ -46,12 +46,9 @@ class Sum(NamedTuple, Generic[Tree]):
         return cls(zeros, zeros)
 
     def add(self, tree: Tree) -> "Sum[Tree]":
-        def lost(before: Array, term: Array, after: Array) -> Array:
-            return jnp.where(jnp.isfinite(after), term - (after - before), 0)
-
         terms = jax.tree.map(jnp.add, tree, self.low)
         high = jax.tree.map(jnp.add, self.high, terms)
-        return Sum(high, jax.tree.map(lost, self.high, terms, high))
+        return Sum(high, jax.tree.map(lost_in, self.high, terms, high))
 
     @property
     def value(self) -> Tree:
@@ -86,19 +83,25 @@ class Block(NamedTuple):
         empty = Block.like(self.sums)
         if (count := self.count) is None:
             return totals.add(self.sums), empty
-
-        def next_baseline(base: Array, total: Array) -> Array:
-            mean = base + total / jnp.maximum(count, 1)
-            coarse = 65537 * mean - (65537 * mean - mean)
-            return jnp.where(jnp.isfinite(coarse), coarse, 0).astype(base.dtype)
-
         # The baseline's part has few bits, and goes in alone, so that it rounds nothing away.
         bulk = jax.tree.map(lambda x: (x * count).astype(x.dtype), self.baseline)
         raised = Sum(totals.high, empty.sums).add(bulk)
         totals = raised.add(jax.tree.map(jnp.add, totals.low, self.sums))
-        return totals, empty._replace(
-            baseline=jax.tree.map(next_baseline, self.baseline, self.sums)
-        )
+        baseline = jax.tree.map(lambda *x: _next_baseline(*x, count), self.baseline, self.sums)
+        return totals, empty._replace(baseline=baseline)
+
+
+@jax.jit
+def lost_in(before: Array, term: Array, after: Array) -> Array:
+    """What rounding dropped when a term took a total from `before` to `after`."""
+    return jnp.where(abs(after) < jnp.inf, term - (after - before), 0)
+
+
+@jax.jit
+def _next_baseline(base: Array, total: Array, count: Array) -> Array:
+    mean = base + total / jnp.maximum(count, 1)
+    coarse = 65537 * mean - (65537 * mean - mean)
+    return jnp.where(jnp.isfinite(coarse), coarse, 0).astype(base.dtype)
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from olearn_jax._core.module import PyTree, Tree, cast_floats
+from olearn_jax._core.score import lost_in
 
 Lost = dict[str, Array | None]
 
@@ -36,7 +37,7 @@ def with_total(state: PyTree, name: str, total: Array, change: Array) -> PyTree:
     """The state with a field's new total, which is its old one plus `change`, but for rounding."""
     if state.lost.get(name) is None:
         return state._replace(**{name: total})
-    lost = jnp.where(abs(total) < jnp.inf, change - (total - getattr(state, name)), 0)
+    lost = lost_in(getattr(state, name), change, total)
     return state._replace(**{name: total}, lost=state.lost | {name: lax.stop_gradient(lost)})
 
 
