@@ -51,7 +51,8 @@ class Value(NamedTuple):
 
     @property
     def typed(self) -> str:
-        return f"{self.type} {self.name}"
+        name, dtype, width, lane_bytes = self
+        return f"{type_of(_MASKS[lane_bytes] if lane_bytes else dtype, width)} {name}"
 
 
 @functools.cache
@@ -75,6 +76,7 @@ def literal(number: float | np.number, dtype: np.dtype = INDEX) -> Value:
     return Value(str(bool(number)).lower() if dtype == BOOL else str(int(number)), dtype)
 
 
+@functools.cache
 def counting(width: int, step: int = 1) -> Value:
     return Value(f"<{', '.join(f'i32 {step * n}' for n in range(width))}>", INDEX, width)
 
@@ -131,7 +133,7 @@ class Assembly:
         if op in (Op.DIV, Op.REM) and values[0].dtype.kind != "f":
             values = values[0], self._safe_divisor(*values)
         width, dtype = max([x.width for x in values]), values[-1].dtype
-        values = tuple([self.widen(x, width) for x in values])
+        values = tuple([x if x.width == width else self.widen(x, width) for x in values])
         if op in (Op.SCALE, Op.FRACTION):
             return self._on_avx512(op, values)
         if op in _INSTRUCTIONS:
@@ -217,7 +219,7 @@ class Assembly:
         old, new = value.dtype, type_of(dtype, value.width)
         grows = dtype.itemsize > old.itemsize or old == BOOL
         if new == value.type:
-            return value._replace(dtype=dtype)
+            return Value(value.name, dtype, *value[2:])
         if same_bits:
             how = "bitcast"
         elif old.kind == "f":

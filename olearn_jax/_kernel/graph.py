@@ -226,7 +226,7 @@ class Graph:
         if depth == 1 and not any(x.depth for x in operands):
             depth = 0
             for node in (x for x in self.nodes[earlier:] if x.depth > 1):
-                object.__setattr__(node, "depth", node.depth - 1)
+                node.depth -= 1
         loop = self.new(nodes.Loop(Op.LOOP, operands, (), BOOL, start, now, end, depth=depth))
         results = [self.new(nodes.Result(Op.RESULT, (loop,), x.extent, x.dtype, x)) for x in now]
         return [Array(self, node, x.shape) for node, x in zip(results, first, strict=True)]

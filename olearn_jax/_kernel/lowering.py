@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.extend
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
@@ -89,8 +89,11 @@ class Lowering:
             known[var] = self.graph.constant(to_memory(value, var.aval))
 
         def value_of(var: Any) -> Array:
-            is_literal = isinstance(var, jax.extend.core.Literal)
-            return self.graph.constant(to_memory(var.val, var.aval)) if is_literal else known[var]
+            if not isinstance(var, Literal):
+                return known[var]
+            if var.aval.shape or var.aval.dtype not in _DTYPES:
+                return self.graph.constant(to_memory(var.val, var.aval))
+            return self.graph.full((), var.val, var.aval.dtype)
 
         for equation in _needed(jaxpr):
             results = self._apply(equation, [value_of(var) for var in equation.invars])
@@ -100,15 +103,14 @@ class Lowering:
         return results
 
     def _apply(self, equation: Any, operands: list) -> Sequence[Array]:
-        name, outputs = equation.primitive.name, [var.aval for var in equation.outvars]
-        if name in _CALLS:
+        if (name := equation.primitive.name) in _CALLS:
             return self.call(equation.params[_CALLS[name]], operands)
         if name in ("while", "random_poisson") and _is_sensitive_sampler(equation):
             self.graph.has_fragile_draws = True
         if name in _IDENTITIES:
             return operands
         params = {key: value for key, value in equation.params.items() if key not in _HINTS}
-        for aval in outputs:
+        for aval in (outputs := [var.aval for var in equation.outvars]):
             dtype_of(aval)
         if name in routines.ROUTINES:
             largest = routines.LARGEST_ORDERS.get(name)
@@ -121,7 +123,7 @@ class Lowering:
             rule, operands = _OWN_RULES[name], [self, outputs, *operands]
         elif name in elementwise.RULES:
             rule, shape = elementwise.RULES[name], outputs[0].shape
-            operands = [x.broadcast(shape, range(len(x.shape))) for x in operands]
+            operands = [_at_shape(x, shape) for x in operands]
         elif name in _RULES:
             rule = _RULES[name]
         else:
@@ -237,6 +239,10 @@ class Lowering:
         return elementwise.convert(self.graph.index(shape, dimension), dtype)
 
 
+def _at_shape(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else x.broadcast(shape, range(len(x.shape)))
+
+
 def _wrap_key(words: Array, impl: object) -> Array:
     low, high = indexing.unstack(words, len(words.shape) - 1)
     return low.cast(_KEY) | (high.cast(_KEY) << 32)
@@ -265,7 +271,7 @@ def _needed(jaxpr: Jaxpr) -> list:
     """The equations that the outputs depend on, and those with effects."""
     live, kept = {id(var) for var in jaxpr.outvars}, []
     for equation in reversed(jaxpr.eqns):
-        if equation.effects or any(id(var) in live for var in equation.outvars):
+        if equation.effects or not live.isdisjoint(map(id, equation.outvars)):
             live.update(map(id, equation.invars))
             kept.append(equation)
     return kept[::-1]
@@ -293,9 +299,8 @@ def _checked(result: Array, aval: jax.ShapeDtypeStruct, name: str) -> Array:
 
 def _require_parameters(name: str, rule: Callable, params: dict[str, object]) -> None:
     code = getattr(rule, "__code__", None)
-    taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     for key in params:
-        if key not in taken:
+        if not code or key not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             raise Unsupported(f"the parameter {key} of the operation {name}")
 
 

@@ -5,6 +5,8 @@ import numpy as np
 from olearn_jax._kernel.assembly import Assembly, Value, literal
 from olearn_jax._kernel.nodes import BOOL, Op
 
+_FLOATS = {size: np.dtype(f"f{size}") for size in (4, 8)}
+
 
 class WideMasks(Assembly):
     """Holds a boolean as a lane of ones or zeros, as wide as the numbers that it selects.
@@ -24,7 +26,7 @@ class WideMasks(Assembly):
 
     def apply(self, op: Op, *values: Value) -> Value:
         width = max([x.width for x in values])
-        if width == 1 or all(x.dtype != BOOL for x in values):
+        if width == 1 or BOOL not in [x.dtype for x in values]:
             return super().apply(op, *values)
         if op in (Op.AND, Op.OR, Op.XOR):
             return _as_mask(super().apply(op, *(self._bits(x, width) for x in values)))
@@ -82,7 +84,9 @@ class WideMasks(Assembly):
 
     def _opaque(self, value: Value) -> Value:
         """The same value, at no cost, but LLVM cannot see where it came from."""
-        floats = self.cast(value, np.dtype(f"f{value.dtype.itemsize}"), same_bits=True)
+        if value.dtype.kind == "f":
+            return super().apply(Op.FENCE, value)
+        floats = self.cast(value, _FLOATS[value.dtype.itemsize], same_bits=True)
         return self.cast(self.apply(Op.FENCE, floats), value.dtype, same_bits=True)
 
 

@@ -4,7 +4,7 @@ import enum
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -65,7 +65,7 @@ class Part(NamedTuple, Generic[T]):
         return [x for x in found if x is not None]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """One value of one run.
 
@@ -81,11 +81,12 @@ class Node:
     order: int = field(default_factory=_next_order, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", max([self.depth, *[x.depth for x in self.operands]]))
+        for operand in self.operands:
+            self.depth = max(self.depth, operand.depth)
 
     @property
     def params(self) -> tuple[object, ...]:
-        return tuple(vars(self).values())[len(Node.__dataclass_fields__) :]
+        return () if type(self) is Node else (*vars(self).values(),)[_COMMON_FIELDS:]
 
     @property
     def bytes(self) -> int:
@@ -110,8 +111,9 @@ class Node:
                 return successors.get(x, x) if isinstance(x, Node) else x
             return getattr(x, "_make", tuple)(map(renewed, x))
 
-        changes: dict = {name: y for name, x in vars(self).items() if (y := renewed(x)) is not x}
-        return replace(self, **changes)
+        operands = tuple([successors.get(x, x) for x in self.operands])
+        common = self.op, operands, self.extent, self.dtype
+        return type(self)(*common, *map(renewed, self.params), depth=self.depth, order=self.order)
 
     def later(self, **changes: object) -> Self:
         """A copy that comes after every node so far."""
@@ -136,38 +138,41 @@ class Node:
         return f"%{self.order}: {self.dtype}{list(self.extent)} = {self.op}({terms})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+_COMMON_FIELDS = len(fields(Node))
+
+
+@dataclass(eq=False, repr=False)
 class Literal(Node):
     value: np.number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Table(Node):
     values: np.ndarray
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Indices(Node):
     axis: int  # Each element is its own position along this.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Call(Node):
     function: str  # Of the C library.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Read(Node):
     access: tuple[Axis[Node], ...]  # Where each element is in the first operand.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Write(Node):
     base: Node | None  # What the parts are written over, unless that is undefined memory.
     parts: tuple[Part[Node], ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Reduce(Node):
     combine: Op
     over: Shape  # The operand's extent, even if that is one number.
@@ -178,7 +183,7 @@ class Reduce(Node):
         return self.combine is Op.ADD and self.dtype == np.float32
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Loop(Node):
     """Replaces `carried`, which starts as `first`, by `following`, while carried[0] is true."""
 
@@ -187,6 +192,6 @@ class Loop(Node):
     following: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Result(Node):
     carried: Node  # This is its last value, in the loop that is the operand.
