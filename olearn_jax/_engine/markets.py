@@ -71,9 +71,11 @@ def _holds_prices(stack: np.ndarray) -> bool:
     order = ratios.argsort()
     # Long tables are slow to judge, and their prices never move by more than their distance from 1.
     are_cleared = (ratios > 1) & (stack.shape[1] > _ROWS_TO_SCREEN**2)
-    suspects = [n for n in {0, *order[:_SUSPECTS]} if not are_cleared[n]]
-    return _look_like_prices(np.asarray(stack[order[len(order) // 2]])) or any(
-        _look_like_prices(np.asarray(stack[n]), surely=True) for n in suspects
+    judged = dict.fromkeys([0, *order[:_SUSPECTS]], True) | {order[len(order) // 2]: False}
+    return any(
+        _look_like_prices(np.asarray(stack[n]), surely)
+        for n, surely in judged.items()
+        if not are_cleared[n]
     )
 
 

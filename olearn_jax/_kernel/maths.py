@@ -167,7 +167,11 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     power = power.max(-bias)  # At these ends the power of two is 0 and inf.
     power = power if _sign(rate.node) * _sign(values.node) < 0 else power.min(bias + 1)
     whole = power.apply(Op.FLOOR)
-    value = _power_of_two(whole + _rounder(rate.dtype)) * polynomial(power - whole, coefficients)
+    mantissa = polynomial(power - whole, coefficients)
+    if rate.dtype == np.float32:  # The multipliers are the busiest units, so add to its exponent.
+        exponent = whole.cast(np.int32) << np.finfo(rate.dtype).nmant  # NaN gives 0.
+        return (mantissa.bitcast(np.int32) + exponent).bitcast(rate.dtype)
+    value = _power_of_two(whole + _rounder(rate.dtype)) * mantissa
     return value.apply(Op.FENCE)  # Or a sum would multiply again, where the adders are idle.
 
 

@@ -15,7 +15,7 @@ from olearn_jax._kernel.schedule import Pass
 _OPERATIONS_IN_A_TURN, _MOST_ACCUMULATORS, _MOST_PARTIAL_SUMS = 32, 8, 4
 # The operations that add up a vector's elements.
 _ACROSS = 8
-_LONG_COPY, _LARGE_PRODUCT = 1024, 64
+_LONG_COPY, _LARGE_PRODUCT, _LONG_SUM, _OPERATIONS_IN_LANES = 1024, 64, 32, 24
 # A float32 sum is kept in float64 beyond so many terms, or else emptied into one after so many.
 MOST_FLOAT32_TERMS, _TERMS_IN_A_CHUNK = 256, 64
 
@@ -70,8 +70,14 @@ def plain(work: Pass) -> Nest:
 
 
 def in_lanes(work: Pass, lanes: int, register_bytes: int) -> Nest:
-    """One position at a time, except that a matrix product sums several results together."""
+    """One position at a time, except that a matrix product sums several results together.
+
+    A long sum of cheap terms has partial sums, as many for any number of lanes.
+    """
     nest = plain(work)
+    if len(nest.extent) == len(nest.reduced) == 1 and nest.extent[0] >= _LONG_SUM:
+        partials = min(_OPERATIONS_IN_LANES // work.operations, _MOST_PARTIAL_SUMS)
+        return nest._replace(together=(max(partials, 1),))
     if not (nest.reduced and nest.kept) or math.prod(nest.extent) < _LARGE_PRODUCT:
         return nest
     registers = sum(

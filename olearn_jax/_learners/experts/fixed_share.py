@@ -107,7 +107,7 @@ class FixedShare(Learner[ShareState]):
         reach = jnp.where(~afresh & (total > 0.5) & (kept > 0.5), _SMALL_EXPONENT, 0)
         x = exponents(eta, excess)
         is_small = -reach < (x if self.prior is None else -abs(x))
-        growth = x * (kept + x * (kept / 2 + x * (kept / 6))) + -shrink  # kept exp(x) - 1
+        growth = x * (kept + x * (kept * 0.5 + x * (kept * (1 / 6)))) + -shrink  # kept exp(x) - 1
         change = w * growth + with_lost(state, "weights", self.alpha * prior)
         exact = jnp.where(is_small, w + change, weights)
         lost = lax.stop_gradient(jnp.where(is_small, change - (exact - w), 0))
