@@ -21,8 +21,8 @@ from olearn_jax._forecasts.schedule import Schedule
 from olearn_jax._forecasts.steps import EVENTS, Event, Packing, Row, Rule
 
 # XLA needs many series side by side to repay its steps. The kernel plays them one after another.
-_MOST_STEPS, _MOST_LANES = 4096, 128
-_BANK_BYTES = 2**20
+_MOST_STEPS, _MOST_LANES = 8192, 128
+_BANK_BYTES = 2**21
 
 
 class Played(NamedTuple):
@@ -92,16 +92,17 @@ class Player:
         self.width, self.size = 1, min(fitting, _MOST_STEPS)
         if (scan := Scan(EVENTS, *self._blank(), packing=self.packing)).plan is None:
             self.width = min(1 << (count - 1).bit_length(), _MOST_LANES, fitting)
-            self.size = min(fitting // self.width, _MOST_STEPS // 4 or 1)
+            self.size = min(fitting // self.width, _MOST_STEPS // 8 or 1)
             scan = Scan(EVENTS, *self._blank(), packing=self.packing)
         # One blank chunk compiles here, where JAX's settings are the caller's.
         _, (action, weights, *_) = scan(*self._blank(), 1 if scan.plan else self.size)
         rows, experts = len(self.rows.series), weights.shape[2:]
-        self.predictions = np.full((rows * self.forecasts, *action.shape[2:]), np.nan)
-        self.weights, self.next_weights = np.zeros((rows, *experts)), np.empty((count, *experts))
+        self.predictions = np.full((rows * self.forecasts + 1, *action.shape[2:]), np.nan)
+        self.weights = np.zeros((rows + 1, *experts))  # The spare row takes what nobody asked for.
+        self.next_weights = np.empty((count, *experts))
         self._on_each_core(scan)
         states = named_leaves(self.packing.unpack(self.to_save))
-        found = self.predictions, self.weights, self.next_weights
+        found = self.predictions[:-1], self.weights[:-1], self.next_weights
         return Played(*found, self._was_late(), states, held)
 
     def _on_each_core(self, scan: Scan) -> None:
@@ -234,5 +235,5 @@ class Player:
                 "number overflowed, or your own learner's weights are negative or do not sum to 1"
             )
         self.next_weights[self.events.series[at[is_coming]]] = weights[is_coming]
-        asked = row[is_asked]
-        self.predictions[asked], self.weights[asked] = forecasts[is_asked], weights[is_asked]
+        asked = np.where(is_asked, row, -1)
+        self.predictions[asked], self.weights[asked] = forecasts, weights

@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
 from olearn_jax._kernel.graph import Array, Graph, Unsupported
-from olearn_jax._kernel.nodes import BOOL, Shape
+from olearn_jax._kernel.nodes import BOOL, Op, Shape
 
 # A key is one number, its two words side by side, so that it is indexed as any element is.
 _KEY, _KEY_NAME = np.dtype(np.uint64), "key<fry>"
@@ -201,12 +201,13 @@ class Lowering:
         if which.literal is not None:
             return self.call(branches[np.clip(which.literal, 0, len(branches) - 1)], operands)
         free = next((x for x in branches if not x.eqns), None)
-        which = which.max(0).min(len(branches) - 1)
         results = self._zeros(outputs) if free is None else self.call(free, operands)
         for index, branch in enumerate(branches):
             if branch is not free:
                 taken = functools.partial(lambda x, *given: self.call(x, given), branch)
-                results = self._branch(which.eq(index), taken, operands, results)
+                results = self._branch(
+                    _takes(which, index, len(branches)), taken, operands, results
+                )
         return results
 
     def _branch(
@@ -237,6 +238,15 @@ class Lowering:
 
     def _iota(self, outputs: list, dtype: np.dtype, shape: Shape, dimension: int) -> Array:
         return elementwise.convert(self.graph.index(shape, dimension), dtype)
+
+
+def _takes(which: Array, index: int, branches: int) -> Array:
+    """Whether `cond` takes a branch. A test that JAX has made 1 or 0 is used as it was."""
+    test, *values = which.node.operands if which.node.op is Op.SELECT else [which.node]
+    if branches == 2 and [getattr(x, "value", None) for x in values] == [1, 0]:
+        holds = Array(which.graph, test, ())
+        return holds if index else ~holds
+    return which.max(0).min(branches - 1).eq(index)
 
 
 def _at_shape(x: Array, shape: Shape) -> Array:

@@ -169,7 +169,7 @@ def _exp_of_product(rate: Array, values: Array) -> Array:
     whole = power.apply(Op.FLOOR)
     mantissa = polynomial(power - whole, coefficients)
     if rate.dtype == np.float32:  # The multipliers are the busiest units, so add to its exponent.
-        exponent = whole.cast(np.int32) << np.finfo(rate.dtype).nmant  # NaN gives 0.
+        exponent = whole.cast(np.int32) << 23  # x86 and Arm convert NaN to what shifts to 0.
         return (mantissa.bitcast(np.int32) + exponent).bitcast(rate.dtype)
     value = _power_of_two(whole + _rounder(rate.dtype)) * mantissa
     return value.apply(Op.FENCE)  # Or a sum would multiply again, where the adders are idle.
