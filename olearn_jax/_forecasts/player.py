@@ -116,7 +116,9 @@ class Player:
         ends = np.unique(self._cuts(0, len(self.events.series), machine.cores()))
         with ThreadPoolExecutor(len(ends) - 1) as pool:
             try:
-                list(pool.map(play, ends[:-1], ends[1:]))
+                others = pool.map(play, ends[1:-1], ends[2:])
+                play(*ends[:2])  # A new thread would have to fetch all its memory from the system.
+                list(others)
             finally:
                 self.is_over.set()
 
