@@ -12,6 +12,7 @@ import contextlib
 import contextvars
 import enum
 import functools
+import gc
 import hashlib
 import importlib.util
 import inspect
@@ -43,6 +44,18 @@ _LIBRARIES = tuple(
 )
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes so many objects that Python would soon walk its whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Cache(Generic[Value]):
     """Keeps the values that were used last."""
 
@@ -52,7 +65,8 @@ class Cache(Generic[Value]):
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if not (box := self._box_for(key)):
-            box.append(make())
+            with collector_paused():
+                box.append(make())
         return box[0]
 
 

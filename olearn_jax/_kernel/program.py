@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from olearn_jax._core.module import PyTree
-from olearn_jax._core.tracing import trace
+from olearn_jax._core.tracing import collector_paused, trace
 from olearn_jax._kernel import costs, cpu
 from olearn_jax._kernel.kernel import Body, Effort, Kernel, body_of
 from olearn_jax._kernel.lowering import dtype_of
@@ -136,7 +136,8 @@ class Program:
         """
         efforts = tuple(x.effort(turns.get(name, 1)) for name, x in self.stages.items())
         if (key := (*layouts, lanes, efforts)) not in self.plans:
-            self.plans[key] = Plan(self, layouts, lanes, efforts)
+            with collector_paused():
+                self.plans[key] = Plan(self, layouts, lanes, efforts)
         return self.plans[key]
 
 
