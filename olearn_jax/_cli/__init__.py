@@ -64,3 +64,4 @@ def _set_up_process() -> None:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     gc.set_threshold(200_000, 50, 100)
     atexit.register(gc.freeze)
+    sys.setswitchinterval(5e-4)  # LLVM's thread often needs Python's lock for a moment.

@@ -130,13 +130,18 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+@functools.cache
+def _heading(target: Target) -> str:
+    """As text, since each call of LLVM's waits for Python's lock while another thread traces."""
+    return f'target datalayout = "{_machine(target).target_data}" target triple = "{target.triple}"'
+
+
 def machine_code(text: str, target: Target) -> bytes:
     """An object file. The schedule has done what LLVM's optimiser would, so that is not run."""
-    machine, text = _machine(target), f"{text}\n{_ATTRIBUTES}"
+    text = f"{_heading(target)}\n{text}\n{_ATTRIBUTES}"
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        return machine.emit_object(module)
+        return _machine(target).emit_object(module)
 
 
 @functools.cache
@@ -180,13 +185,13 @@ def _compile_waiting() -> None:
     """What is optimised takes longest, so it goes first, while the rest gathers into one batch."""
     with _compiling:
         while waiting := list(_waiting):
-            target = max((x.target for x in waiting), key=lambda x: x.is_optimised)
-            batch = [x for x in waiting if x.target == target]
-            for function in batch:
-                del _waiting[function]
-            # The function that is at fault is compiled again for its caller, and raises then.
-            with contextlib.suppress(RuntimeError):
-                _link(batch)
+            for target in sorted({x.target for x in waiting}, key=lambda x: not x.is_optimised):
+                batch = [x for x in list(_waiting) if x.target == target]
+                for function in batch:
+                    del _waiting[function]
+                # The function that is at fault is compiled again for its caller, and raises then.
+                with contextlib.suppress(RuntimeError):
+                    _link(batch)
 
 
 def compile_in_advance() -> None:

@@ -44,7 +44,8 @@ def by_learner(study: Study) -> Parts:
 
 
 def _with_nan_for(names: set[str], part: xr.Dataset) -> xr.Dataset:
-    return part.assign({x: np.nan * part[x.removeprefix("pseudo_")] for x in names - set(part)})
+    blanks = {x: np.nan * part[x.removeprefix("pseudo_")] for x in names if x not in part}
+    return part.assign(blanks) if blanks else part
 
 
 def by_adversary(parts: Parts) -> dict[str, Parts]:
