@@ -89,11 +89,12 @@ class Lowering:
             known[var] = self.graph.constant(to_memory(value, var.aval))
 
         def value_of(var: Any) -> Array:
+            aval = var.aval
             if not isinstance(var, Literal):
                 return known[var]
-            if var.aval.shape or var.aval.dtype not in _DTYPES:
-                return self.graph.constant(to_memory(var.val, var.aval))
-            return self.graph.full((), var.val, var.aval.dtype)
+            if aval.shape or aval.dtype not in _DTYPES:
+                return self.graph.constant(to_memory(var.val, aval))
+            return self.graph.full((), var.val, aval.dtype)
 
         for equation in _needed(jaxpr):
             results = self._apply(equation, [value_of(var) for var in equation.invars])
