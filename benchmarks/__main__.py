@@ -10,6 +10,7 @@ from benchmarks.measure import print_rows
 SECTIONS = {
     "study": times.study,
     "rates": sweeps.rates,
+    "avx2": sweeps.avx2,
     "seeds": sweeps.seeds,
     "learners": sweeps.learners,
     "scans": scans.scans,

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import pathlib
+import platform
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -70,10 +71,11 @@ def with_numpy(rule: Callable, rates: np.ndarray, tables: np.ndarray) -> np.ndar
 
 
 @functools.cache
-def c_kernel() -> Any:
+def c_kernel(processor: str = "native") -> Any:
     """The compiled kernel, or None if there is no compiler. OLEARN_KERNEL names another source."""
     source = os.environ.get("OLEARN_KERNEL", pathlib.Path(__file__).with_name("kernel.c"))
-    flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp", "-fPIC", "-c"]
+    flags = ["-O3", f"-march={processor}", "-ffast-math", "-fopenmp", "-fPIC", "-c"]
+    flags += ["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []
     with tempfile.TemporaryDirectory() as folder:
         try:
             subprocess.run(["cc", *flags, source, "-o", f"{folder}/kernel.o"], check=True)
@@ -85,10 +87,14 @@ def c_kernel() -> Any:
         return ctypes.CDLL(f"{folder}/kernel.so")
 
 
-def with_c(rule: Callable, rates: np.ndarray, tables: np.ndarray) -> np.ndarray:
+def with_c(
+    rule: Callable, rates: np.ndarray, tables: np.ndarray, processor: str = "native"
+) -> np.ndarray:
     totals = np.empty((len(tables), len(rates)), np.float32)
     pointers = (ctypes.c_void_p(x.ctypes.data) for x in (tables, rates, totals))
-    c_kernel().sweep(RULES.index(rule), *pointers, len(tables), len(rates), *tables.shape[1:])
+    c_kernel(processor).sweep(
+        RULES.index(rule), *pointers, len(tables), len(rates), *tables.shape[1:]
+    )
     return totals
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import numpy as np
 import olearn_jax as ol
 from benchmarks import baselines
 from benchmarks.measure import geometric_mean, race, row_of
+from olearn_jax._kernel import cpu
 
 Rows = Iterator[dict[str, Any]]
 RATES = np.geomspace(0.01, 1, 256, dtype=np.float32)
@@ -54,6 +56,21 @@ def rates() -> Rows:
     solving = functools.partial(total_losses, *game, comparator=ol.comparators.BestMixture())
     timings = race({"ours": solving, "no comparator": functools.partial(total_losses, *game)})
     yield row_of("Exp. gradient, K = 16, best mixture", game[1].size * RATES.size, timings)
+
+
+def avx2() -> Rows:
+    """`rates` on a processor with AVX-512, with our kernel and C both compiled for Haswell."""
+    if cpu.host().register_bytes < 64 or not baselines.c_kernel("haswell"):
+        return
+    rows, older = [], cpu.Target(cpu.host().triple, "haswell", "", 32)
+    for (name, learner), rule in zip(LEARNERS.items(), baselines.RULES, strict=True):
+        for tables in map(random_tables, SHAPES):
+            ours = functools.partial(total_losses, learner, tables)
+            in_c = functools.partial(baselines.with_c, rule, RATES, tables, "haswell")
+            with mock.patch.object(cpu, "host", lambda: older):
+                timings = race({"ours": ours, "C": in_c})
+            rows.append(row_of(f"{name}, K = {tables.shape[2]}", tables.size * RATES.size, timings))
+    yield from (*rows, geometric_mean("Geometric mean", rows))
 
 
 def plain_seeds(step: Callable, start: Any, draw: Callable, seeds: int, rounds: int) -> Callable:
