@@ -1,5 +1,6 @@
 """The checks that every learner here passes, for users to run on their own."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -18,7 +19,7 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
-from olearn_jax._core.tracing import quick_jit
+from olearn_jax._core.tracing import collector_paused, quick_jit, with_these_settings
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Result
@@ -70,7 +71,8 @@ def check_learner(
     for x64 in (False, True):
         with jax.enable_x64(x64):
             _check_types(learner, table)
-    with jax.enable_x64(True), ThreadPoolExecutor(1) as compiler:
+    quietly = warnings.catch_warnings(action="ignore", category=RuntimeWarning)  # This asserts.
+    with jax.enable_x64(True), quietly, collector_paused(), ThreadPoolExecutor(1) as compiler:
         table = jax.tree.map(lambda x: np.asarray(x, np.float64), table)
         _check_one_trace(learner, table)
         settings, sequences = _variants(learner, table)
@@ -86,8 +88,15 @@ def check_learner(
         if bad := results.bad_round.max():
             cause = cause_of_nan(learner, *_round_of(table, bad - 1))
             _require(False, f"it gives a NaN in round {bad}: {cause}")
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # It asserts.
-            _check_engines(settings, table, sequences, results)
+        check_sweep = functools.partial(_check_sweep, settings, table, results)
+        many = Grid(sequences[_SEQUENCES], "sequence"), _SEQUENCES
+        on_xla = compiler.submit(with_these_settings(check_sweep), "xla", *many)
+        if jax.process_count() > 1:  # All must then make their sweeps in one order.
+            on_xla.result()
+        with contextlib.suppress(NotImplementedError):  # It then always runs on XLA.
+            check_sweep("kernel", *many)
+            check_sweep("kernel", table.outcomes, np.zeros(1, int))
+            _check_alone(settings, table, results)
         result, changed = (jax.tree.map(lambda x, i=i: x[i, 0], results) for i in (0, 1))
         if reference is not None:
             _check_reference(learner, table, result, reference(table))
@@ -98,14 +107,15 @@ def check_learner(
         early = (x.history["actions"][: table.rounds // 2 + 1] for x in (changed, result))
         _require_close("it looks ahead: changing later outcomes changed an earlier action", *early)
         _check_steps(step, start(), table, result)
+        if learner.feedback == "losses" and table._context().given() == ():
+            _check_weights(result.history["actions"])
+            if all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(learner)):  # No prior fixes K.
+                with jax.enable_x64(False):
+                    _check_one_expert(learner)
+                    _check_covers_identity(learner)
+        on_xla.result()
         if slope_at:
             _check_gradient(slope_at)
-    if learner.feedback == "losses" and table._context().given() == ():
-        _check_weights(result.history["actions"])
-        if all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(learner)):  # No prior fixes K.
-            with jax.enable_x64(False):
-                _check_one_expert(learner)
-                _check_covers_identity(learner)
 
 
 def _compiling(compiler: Executor, function: Callable, *like: PyTree) -> Callable:
@@ -196,40 +206,39 @@ def _played(table: Table, learner: Learner, outcomes: ArrayLike) -> Result:
     return run(*game, record="actions", comparator=_ONLINE)
 
 
-def _check_engines(settings: Learner, table: Table, sequences: np.ndarray, results: Result) -> None:
-    """Each engine, and each way in which the kernel arranges runs, against `vmap` of `run`."""
+def _check_sweep(
+    settings: Learner,
+    table: Table,
+    results: Result,
+    engine: str,
+    outcomes: ArrayLike | Grid,
+    rows: np.ndarray,
+) -> None:
+    """A sweep against `vmap` of `run`, whose results have its sequences in these rows."""
+    study = sweep(
+        jax.tree.map(lambda x: Grid(x[_SETTINGS], "setting"), settings),
+        table.replace(outcomes=outcomes),
+        checkpoints=table.rounds,
+        dtype=np.float64,
+        engine=engine,
+        comparator=_ONLINE,
+    )
     found = results.loss, results.regret, results.bound.value, results.bound.valid
-    expected = dict(zip(("loss", "regret", "bound", "valid"), map(np.asarray, found), strict=True))
+    for name, values in zip(("loss", "regret", "bound", "valid"), found, strict=True):
+        by_setting = study[name].transpose(..., "setting", missing_dims="ignore")
+        swept = by_setting.values.reshape(len(rows), -1)
+        wanted = np.asarray(values)[rows][:, _SETTINGS[: swept.shape[1]]]
+        _require_close(f"sweep on {engine} and vmap(run) differ in the {name}", swept, wanted)
+    if results.bound.kind == "sure":
+        kept = study["regret_curve"] <= study["tightest_bound_curve"] + _TOLERANCE
+        _require(kept | ~study["valid_curve"], "it exceeds its bound in some round")
 
-    def check_sweep(engine: str, outcomes: ArrayLike | Grid, rows: np.ndarray) -> None:
-        study = sweep(
-            jax.tree.map(lambda x: Grid(x[_SETTINGS], "setting"), settings),
-            table.replace(outcomes=outcomes),
-            checkpoints=table.rounds,
-            dtype=np.float64,
-            engine=engine,
-            comparator=_ONLINE,
-        )
-        for name, values in expected.items():
-            by_setting = study[name].transpose(..., "setting", missing_dims="ignore")
-            swept = by_setting.values.reshape(len(rows), -1)
-            wanted = values[rows][:, _SETTINGS[: swept.shape[1]]]
-            _require_close(f"sweep on {engine} and vmap(run) differ in the {name}", swept, wanted)
-        if results.bound.kind == "sure":
-            kept = study["regret_curve"] <= study["tightest_bound_curve"] + _TOLERANCE
-            _require(kept | ~study["valid_curve"], "it exceeds its bound in some round")
 
-    many = Grid(sequences[_SEQUENCES], "sequence"), _SEQUENCES
-    check_sweep("xla", *many)
-    try:
-        check_sweep("kernel", *many)
-    except NotImplementedError:  # It needs what the kernel lacks, so it always runs on XLA.
-        return
-    check_sweep("kernel", table.outcomes, np.zeros(1, int))
+def _check_alone(settings: Learner, table: Table, results: Result) -> None:
     alone = _played(table, jax.tree.map(lambda x: x[0], settings), table.outcomes)
     fault = "run and vmap(run) differ in the"
     for name in ("loss", "regret"):
-        _require_close(f"{fault} {name}", getattr(alone, name), expected[name][0, 0])
+        _require_close(f"{fault} {name}", getattr(alone, name), getattr(results, name)[0, 0])
     _require_close(f"{fault} actions", alone.history["actions"], results.history["actions"][0, 0])
 
 
@@ -303,9 +312,8 @@ def _loss_along_a_line(learner: Learner, table: Table) -> Callable | None:
     def loss_at(step: jax.Array) -> jax.Array:
         if has_settings:
             moved = jax.tree.map(lambda x: x * (1 - step) if np.ndim(x) == 0 else x, learner)
-            return run(moved, table).loss
-        outcomes = table.outcomes * (1 - step * direction)
-        return run(learner, unchecked_replace(table, outcomes=outcomes)).loss
+            return _played(table, moved, table.outcomes).loss
+        return _played(table, learner, table.outcomes * (1 - step * direction)).loss
 
     return loss_at if has_settings or table.outcomes.ndim > 1 else None
 
@@ -329,7 +337,7 @@ def _check_one_expert(learner: Learner) -> None:
     result = run(learner, np.array([[0.25], [1], [0]], np.float32), record="actions")
     _require_close("with one expert, its weight is not 1", result.history["actions"], 1, 1e-6)
     _require_close("with one expert, its regret is not 0", result.regret, 0, 1e-6)
-    _require(result.bound.value >= 0, "with one expert, its bound is NaN or negative")
+    _require(np.asarray(result.bound.value) >= 0, "with one expert, its bound is NaN or negative")
 
 
 def _check_covers_identity(learner: Learner) -> None:

@@ -37,6 +37,10 @@ _PLAIN = int, float, str, type(None), np.dtype, enum.Enum
 _ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
 _DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _CHANGED_IN_JAX = AttributeError, KeyError, TypeError
+_OF_A_THREAD = (
+    *("enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"),
+    *("threefry_partitionable", "default_prng_impl"),
+)
 _LIBRARIES = tuple(
     f"{folder}{os.sep}"
     for spec in map(importlib.util.find_spec, ("jax", "optax", "olearn_jax"))
@@ -91,6 +95,19 @@ def random_settings() -> dict[str, Hashable]:
     """JAX's settings that change what a seed draws."""
     names = "threefry_partitionable", "default_prng_impl", "random_seed_offset"
     return {name: option(name) for name in names}
+
+
+def with_these_settings(function: Callable[..., Value]) -> Callable[..., Value]:
+    """The function for another thread, since JAX's settings are local to a thread."""
+    values = {name: option(name) for name in _OF_A_THREAD}
+
+    def call(*arguments: object) -> Value:
+        with contextlib.ExitStack() as stack:
+            for name, value in values.items():
+                stack.enter_context(getattr(jax, name)(value))
+            return function(*arguments)
+
+    return call
 
 
 def is_tracing() -> bool:
@@ -159,7 +176,10 @@ def _type_of(leaf: ArrayLike | jax.ShapeDtypeStruct) -> tuple:
 
 def quick_jit(function: Callable) -> jax.stages.Wrapped:
     """For little work, outside any trace: it compiles in half the time, to slower code."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    options: dict[str, int] = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):  # Its older emitters halve the time again.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
 
 
 _jitted = functools.cache(jax.jit)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 
 from olearn_jax._core import machine
-from olearn_jax._core.tracing import option
+from olearn_jax._core.tracing import with_these_settings
 from olearn_jax._engine import devices
 from olearn_jax._sweep.players.runs import Runs
 from olearn_jax._sweep.players.tile_sizes import Tile
@@ -22,11 +22,6 @@ Save = Callable[[TiledJob, Runs], None]
 _SECONDS_BETWEEN_SAVES = 30.0
 # After a signal or an error, a thread has so long to end its slice and save it.
 _SECONDS_TO_STOP = 1.5
-# JAX's settings are local to a thread.
-_SETTINGS = (
-    *("enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"),
-    *("threefry_partitionable", "default_prng_impl"),
-)
 
 
 def local_workers() -> list[jax.Device]:
@@ -56,7 +51,6 @@ class Work:
 
     def __init__(self, tasks: Sequence[Task], processes: Processes, save: Save | None) -> None:
         self.tasks, self.processes, self.save = tasks, processes, save
-        self._settings = {name: option(name) for name in _SETTINGS}
         self._outcomes: queue.SimpleQueue = queue.SimpleQueue()
         self._played: dict[int, int] = {}  # The rounds, by thread.
         self._stopped = threading.Event()
@@ -65,7 +59,8 @@ class Work:
         workers = local_workers()[: len(self.tasks)]
         self._played = dict.fromkeys(range(len(workers)), 0)
         # These are no daemons, since one that is in XLA's compiler would abort Python's exit.
-        threads = [threading.Thread(target=self._work, args=x) for x in enumerate(workers)]
+        work = with_these_settings(self._work)
+        threads = [threading.Thread(target=work, args=x) for x in enumerate(workers)]
         try:
             for thread in threads:
                 thread.start()
@@ -96,13 +91,10 @@ class Work:
 
     def _work(self, worker: int, device: jax.Device) -> None:
         try:
-            with contextlib.ExitStack() as stack:
-                for name, value in self._settings.items():
-                    stack.enter_context(getattr(jax, name)(value))
-                while not self._stopped.is_set():
-                    if (index := self.processes.next_task()) >= len(self.tasks):
-                        return
-                    self._play_task(index, worker, device)
+            while not self._stopped.is_set():
+                if (index := self.processes.next_task()) >= len(self.tasks):
+                    return
+                self._play_task(index, worker, device)
         except BaseException as error:
             self._outcomes.put(error)
 
