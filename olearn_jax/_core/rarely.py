@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 import jax
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from olearn_jax._core.module import Tree, select
+
+UNUSUAL = "olearn_jax: unusual"
 
 
 def rarely(is_needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
@@ -13,6 +16,11 @@ def rarely(is_needed: Array, work: Callable[[], Tree], otherwise: Tree) -> Tree:
     return lax.cond(
         _in_any_run(is_needed), lambda: select(is_needed, work(), otherwise), lambda: otherwise
     )
+
+
+def unusual(flag: Array) -> Array:
+    """A test of settings alone, which a large job on the kernel first hopes to be false."""
+    return checkpoint_name(flag, UNUSUAL)
 
 
 @jax.custom_batching.custom_vmap

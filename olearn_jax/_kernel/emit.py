@@ -68,14 +68,16 @@ class Emitter:
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
         logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
+        alarm = Schedule(1, self.varying, [], [nodes.alarm] if nodes.alarm else [])
+        outside = list(dict.fromkeys([*body.outside, *alarm.outside]))
         # The set-up leaves its scalars in memory for the turns.
-        scalars = [x for x in body.outside if not x.extent and x.op is not Op.LITERAL]
+        scalars = [x for x in outside if not x.extent and x.op is not Op.LITERAL]
         self._saved = {node: memory.allocate(node) for node in scalars}
         varying, shared = ([x for x in scalars if (x in self.varying) == y] for y in (True, False))
 
         starts = code.pure("icmp eq i32 %count, 0")
         code.begin("setup", f"br i1 {starts}, label %setup, label %play")
-        setup = Schedule(0, self.varying, [], body.outside).steps
+        setup = Schedule(0, self.varying, [], outside).steps
         self._in_vectors(setup, after=lambda: self._save(varying))
         self._save(shared)
         code.begin("play", "ret i1 0")
@@ -94,12 +96,12 @@ class Emitter:
             return ()
 
         code.count(Value("%count", INDEX), 1, (), turn)
-        has_rung = self._sounded(nodes.alarm).typed if nodes.alarm else "i1 0"
+        has_rung = self._sounded(nodes.alarm, alarm.steps, varying).typed if nodes.alarm else "i1 0"
         head = f"define i1 @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
         text = "\n".join([*head, *code.lines, f"ret {has_rung} }}"])
         return Source(text, list(code.declarations), memory.scratch_bytes, memory.tables)
 
-    def _sounded(self, alarm: Node) -> Value:
+    def _sounded(self, alarm: Node, steps: Sequence[Step], saved: list[Node]) -> Value:
         code, memory = self.code, self.memory
         has_rung = memory.allocate(Node(Op.ARGUMENT, (), (), BOOL))
         memory.store(has_rung, Position(), literal(False, BOOL))
@@ -108,7 +110,7 @@ class Emitter:
             rings = code.across(Op.OR, self.passes.scalars[alarm])
             memory.store(has_rung, Position(), code.apply(Op.OR, memory.load(has_rung), rings))
 
-        self._in_vectors(Schedule(1, self.varying, [], [alarm]).steps, after=ring)
+        self._in_vectors(steps, before=lambda: self._restore(saved), after=ring)
         if alarm not in self.varying:
             ring()
         return memory.load(has_rung)

@@ -4,6 +4,7 @@ A number that is not finite spreads through sums and products, and stays in a ru
 good. So if a body's totals are finite after its turns, all that fed them was finite in every turn,
 and no guard on those values had anything to do. The hopeful body leaves such guards out, and looks
 at its totals once a call. If one is not finite, the careful body plays those turns again.
+It also does so for a setting that is marked as `unusual`, whose code the hopeful body leaves out.
 """
 
 import functools
@@ -44,6 +45,7 @@ def hopeful(graph: Graph, nodes: Signature) -> tuple[Graph, Signature] | None:
         return None
     new = rewriter.graph
     tests = [~(abs(Array(new, x, x.extent)) < np.inf) for x in totals]
+    tests += [Array(new, rewriter.successors[x], ()) for x in rewriter.unusual]
     alarm = functools.reduce(operator.or_, (x.reduce(Op.OR, range(len(x.shape))) for x in tests))
     return new, nodes._replace(results=results, alarm=alarm.node)
 
@@ -55,7 +57,9 @@ class _Rewriter:
         self.graph, self.doubted = Graph(old.has_scale, old.has_estimates), doubted
         self.successors: dict[Node, Node] = {}
         self.assumed: dict[Node, Node] = {}
-        self._truths: dict[Node, bool] = {}  # The booleans that are then the same everywhere.
+        self.unusual = [x for x in live if x in old.unusual and not (x.depth or x.extent)]
+        # The booleans that are then the same everywhere.
+        self._truths = dict.fromkeys(self.unusual, False)
         for node in live:
             self.successors[node] = self._simplified(node) or self._renewed(node)
 

@@ -133,6 +133,7 @@ class Graph:
         branches: How many branches of conditionals are open.
         has_slow_step: Whether, outside them all, a turn has a step that XLA does much faster.
         has_fragile_draws: Whether rounding would change some of its random draws.
+        unusual: The booleans that are marked as seldom true.
     """
 
     def __init__(self, has_scale: bool, has_estimates: bool) -> None:
@@ -140,6 +141,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.depth = self.branches = 0
         self.has_slow_step = self.has_fragile_draws = False
+        self.unusual: set[Node] = set()
         self._known: dict[Hashable, Node] = {}
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ import jax.extend
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
+from olearn_jax._core.rarely import UNUSUAL
 from olearn_jax._core.tracing import settings
 from olearn_jax._kernel import elementwise, indexing, reducing, routines
 from olearn_jax._kernel.graph import Array, Graph, Unsupported
@@ -109,6 +110,8 @@ class Lowering:
         if name in ("while", "random_poisson") and _is_sensitive_sampler(equation):
             self.graph.has_fragile_draws = True
         if name in _IDENTITIES:
+            if equation.params.get("name") == UNUSUAL:
+                self.graph.unusual.add(operands[0].node)
             return operands
         params = {key: value for key, value in equation.params.items() if key not in _HINTS}
         for aval in (outputs := [var.aval for var in equation.outvars]):

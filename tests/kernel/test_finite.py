@@ -172,6 +172,16 @@ def test_a_sweep_drops_its_guards_until_a_loss_is_infinite(learner, fallbacks, m
         chex.assert_trees_all_equal(found, played(tables))
 
 
+@pytest.mark.parametrize("shares", [[0.0], [0.1, 0.2, 0.0]])
+def test_fixed_share_with_no_share_is_hedge_though_it_was_not_hoped_for(shares, fallbacks):
+    """The first expert's weight underflows, and it then wins."""
+    table = np.repeat(np.eye(2, dtype=np.float32), [200, 500], 0)
+    learner = ol.FixedShare(RATES, ol.grid(shares) if shares[1:] else 0.0)
+    losses = ol.sweep(learner, table)["loss"].values.reshape(20, -1)[:, -1]
+    assert fallbacks
+    chex.assert_trees_all_close(losses, ol.sweep(ol.Hedge(RATES), table)["loss"].values, rtol=1e-5)
+
+
 def test_a_run_goes_on_with_its_guards_after_an_infinite_loss(fallbacks, monkeypatch):
     monkeypatch.setattr("olearn_jax._engine.loops._BLOCKS_IN_A_CALL", 1)
     table = np.random.default_rng(0).random((600, 4), np.float32)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from olearn_jax._core.logspace import normalise, product, safe_log
+from olearn_jax._core.rarely import unusual
 from olearn_jax._core.score import above_least
 from olearn_jax._core.sums import Lost, add_to, nothing_lost, refined, with_lost
 from olearn_jax._learners.experts.cumulative import (
@@ -115,7 +116,8 @@ class FixedShare(Learner[ShareState]):
 
     def _may_underflow(self, behind: Array) -> Array:
         """With no share, nothing holds a weight up: it then comes from the cumulative losses."""
-        return (self.alpha == 0) & (exponents(self.eta, behind.max()) < -_FAINT_EXPONENT)
+        has_no_share = unusual(jnp.equal(self.alpha, 0))
+        return has_no_share & (exponents(self.eta, behind.max()) < -_FAINT_EXPONENT)
 
     def log_weights(self, state: ShareState, context: Context = EMPTY) -> Array:
         exact = exponential_log_weights(self.eta, state.behind, self.prior)
