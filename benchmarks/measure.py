@@ -13,6 +13,8 @@ from olearn_jax._cli.terminal import print_table
 
 _STATUS = pathlib.Path("/proc/self/status")
 _REPEATS, _SECONDS_EACH = 7, 2.0
+# OpenMP's threads spin for milliseconds after a call, on a core that the next contender needs.
+_SECONDS_TO_SETTLE = 0.02
 
 
 class Timing(NamedTuple):
@@ -23,6 +25,7 @@ class Timing(NamedTuple):
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, np.ndarray]:
+    time.sleep(_SECONDS_TO_SETTLE)
     start = time.perf_counter()
     result = np.asarray(function())
     return time.perf_counter() - start, result
