@@ -321,6 +321,20 @@ def test_a_users_learner_may_have_the_theorems_that_a_reduction_asks_for():
     assert ol.run(ol.bandits.ImportanceWeighted(Patient(), 1.0), LOSSES).bound.value == 30 + 60
 
 
+def test_a_users_mix_loss_learner_may_have_a_bound_in_a_pool():
+    class Mixing(ByMoves):
+        mix_rate = 1.0
+
+    class Proved(Mixing):
+        dot_bound = lambda self, state: ol.Bound(7.0)  # noqa: E731
+
+    def bound_of(member):
+        return ol.run(ol.Pool([member], ol.Hedge(1.0)), LOSSES).bound
+
+    assert not bound_of(Mixing()).valid
+    assert bound_of(Proved()).valid and bound_of(Proved()).value == 7
+
+
 class Smoothed(ol.Reduction):
     gamma: float = ol.field(within="[0, 1]")
 

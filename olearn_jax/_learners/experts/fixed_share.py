@@ -18,7 +18,13 @@ from olearn_jax._learners.experts.cumulative import (
     fall_behind,
     none_ahead,
 )
-from olearn_jax._learners.experts.tally import Tally, admitted, prior_or_uniform, require_prior_size
+from olearn_jax._learners.experts.tally import (
+    Tally,
+    admitted,
+    by_hoeffding,
+    prior_or_uniform,
+    require_prior_size,
+)
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 from olearn_jax._protocol.learner import Learner, against_movements
@@ -75,8 +81,8 @@ class FixedShare(Learner[ShareState]):
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
-    mix_rate = _IF_MIX
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
+    mix_rate, dot_bound = _IF_MIX, by_hoeffding
 
     def init(self, size: int, key: Array | None = None) -> ShareState:
         require_prior_size(self.prior, size)
@@ -206,8 +212,8 @@ class MixingPastPosteriors(Learner[PastState]):
     alpha: Scalar = field(within="(0, 1)")
     mix: bool = field(default=False, static=True, kw_only=True)
 
-    ignores_shifts = takes_late_outcomes = sums_to_one = _tallies_losses = True
-    mix_rate = _IF_MIX
+    ignores_shifts = takes_late_outcomes = sums_to_one = True
+    mix_rate, dot_bound = _IF_MIX, by_hoeffding
 
     def init(self, size: int, key: Array | None = None) -> PastState:
         uniform = jnp.zeros(size) + 1 / size

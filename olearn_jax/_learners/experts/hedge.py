@@ -15,7 +15,7 @@ from olearn_jax._learners.experts.cumulative import (
     add_losses,
     exponential_weights,
 )
-from olearn_jax._learners.experts.tally import Tally, require_prior_size, surprisal
+from olearn_jax._learners.experts.tally import Tally, by_hoeffding, require_prior_size, surprisal
 from olearn_jax._learners.learning_rates import Schedule, over_rate, scheduled
 from olearn_jax._protocol import EMPTY, Bound, Context, Movement, Rival, Scalar, field, theorem
 from olearn_jax.against import Rank
@@ -154,7 +154,8 @@ class AggregatingAlgorithm(ExponentialWeights[CumulativeState]):
     eta: Scalar | None = field(default=None, within="[0, inf]", from_loss="learning_rate")
     prior: Array | None = field(default=None, within="simplex", kw_only=True)
 
-    ignores_shifts = _tallies_losses = True
+    ignores_shifts = True
+    dot_bound = by_hoeffding
 
     def init(self, size: int, key: Array | None = None) -> CumulativeState:
         require_prior_size(self.prior, size)

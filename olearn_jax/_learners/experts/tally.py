@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from olearn_jax._core.logspace import product, safe_log
 from olearn_jax._core.sums import grown
-from olearn_jax._protocol import Assumption, Bound, Context, PyTree, Scalar, Sum, theorem
+from olearn_jax._protocol import Assumption, Bound, Context, Learner, PyTree, Scalar, Sum, theorem
 
 
 @jax.jit
@@ -74,6 +74,13 @@ class Tally(NamedTuple):
     def if_unit_span(self, value: Array) -> Bound:
         """A bound for losses in [0, 1], whose proof needs only that no round spans more than 1."""
         return theorem(value, self.were_timely | {Assumption.UNIT_SPAN: self.widest_span <= 1})
+
+
+def by_hoeffding(learner: Learner, state: PyTree) -> Bound:
+    """The `dot_bound` of a mix-loss learner whose proof is a `Tally`."""
+    seen: Tally = state.proof
+    gaps = seen.hoeffding(product(jnp.asarray(learner.mix_rate), seen.t))
+    return learner.bound(state).plus(gaps).provided(seen.were_finite)
 
 
 def admitted(state: PyTree, prior: Array | None = None, **arrays: Array) -> PyTree:

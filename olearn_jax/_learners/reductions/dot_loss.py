@@ -1,5 +1,7 @@
 """The dot loss among the awake experts, and the reduction from the mix loss to it."""
 
+from typing import Protocol, cast
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,7 +9,6 @@ from jax import Array, lax
 from olearn_jax._core.logspace import product, weighted_mean
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._core.score import Score, Sum, dot_score, paid_score
-from olearn_jax._learners.experts.tally import Tally
 from olearn_jax._learners.reductions.base import IF_INNER_DOES, Nested, Reduction
 from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Game, Learner, Move, PyTree
 from olearn_jax._protocol.inheritance import states
@@ -91,17 +92,21 @@ class DotScored(Reduction):
         return Nested(self.learner.admit(state.inner, count), own)
 
 
+class HasDotBound(Protocol):
+    """A mix-loss learner with a theorem for the dot loss too."""
+
+    def dot_bound(self, state: PyTree) -> Bound: ...
+
+
 def dot_bound(learner: Learner, state: PyTree) -> Bound:
-    """The same lemma from the widest span alone, for a learner that was not wrapped."""
+    """The guarantee under the dot loss, of a learner that was not wrapped."""
     if not learner.game.pays_dot_or_mix:
         return NO_THEOREM
     if learner.mix_rate is None:
         return learner.bound(state)
-    if not states(learner, "_tallies_losses"):  # A changed rule may tally other losses.
+    if not states(learner, "dot_bound"):
         return NO_THEOREM
-    seen: Tally = state.proof
-    gaps = seen.hoeffding(product(learner.mix_rate, seen.t))
-    return learner.bound(state).plus(gaps).provided(seen.were_finite)
+    return cast(HasDotBound, learner).dot_bound(state)
 
 
 def dot_scored(learner: Learner) -> Learner:
