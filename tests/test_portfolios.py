@@ -21,7 +21,8 @@ COVER = ol.UniversalPortfolio(portfolios=np.c_[_shares, 1 - _shares])
 
 @pytest.fixture(scope="module")
 def relatives(shared):
-    return lambda name: pd.read_csv(shared(f"data/{name}.csv")).select_dtypes("number")
+    # pandas 2 by itself misreads a last bit, which would turn some of Anticor's ties.
+    return lambda name: ol.read_table(shared(f"data/{name}.csv"))
 
 
 def wealth(result):
