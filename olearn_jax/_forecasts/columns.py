@@ -71,7 +71,7 @@ def require_forecasts(rows: Rows, experts: list[str], targets: list, sure: Colle
     some = slice(None, None, len(rows.series) // 1000 + 1)  # These rows clear most columns.
     for name, own in zip(experts, rows.advice.swapaxes(0, 1), strict=True):
         own = own if own.ndim == 1 else own @ np.arange(own.shape[1])  # The expected class.
-        pairs = (own[some], rows.outcomes[some]), (own, rows.outcomes)
+        pairs = (sample := own[some].copy(), rows.outcomes[some]), (own, rows.outcomes)
         is_exact = not any((abs(x - y) > 1e-6 * abs(y)).any() for x, y in pairs)
         exact = len(np.unique(own[~np.isnan(own + rows.outcomes)])) if is_exact else 0
         if exact and name.casefold() in {str(x).casefold() for x in targets}:
@@ -79,7 +79,7 @@ def require_forecasts(rows: Rows, experts: list[str], targets: list, sure: Colle
         if exact >= (1 if _OUTCOME.fullmatch(name) else ROWS_OF_PROOF):
             fault = "" if _MADE_UP.fullmatch(name) else "equals the outcome in every row"
         else:
-            fault = "" if _varies(own[some]) else _as_counter(name, own, rows)
+            fault = "" if _varies(sample) else _as_counter(name, own, rows)
         if fault and name not in sure:
             raise ValueError(
                 f"the column {name!r} {fault}. Leave it out (--exclude), and for a horizon give "
@@ -115,12 +115,12 @@ def _as_counter(name: str, column: np.ndarray, rows: Rows) -> str:
 
 
 def _has_fractions(values: pd.Series | pd.Index | np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool((np.asarray(values.astype(float)) % 1 > 0).any())
+    return values.dtype.kind == "f" and bool((np.floor(x := np.array(values, float)) < x).any())
 
 
 def _varies(values: pd.Index | np.ndarray) -> bool:
     """As most forecasts do, and no horizon: in fractions that seldom repeat."""
-    return _has_fractions(values) and 2 * len(pd.unique(values)) > len(values)
+    return _has_fractions(values) and 2 * len(np.unique(values.astype(float))) > len(values)
 
 
 def _is_far(own: pd.Series | np.ndarray, theirs: pd.Series | np.ndarray) -> bool:

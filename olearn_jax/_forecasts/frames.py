@@ -62,8 +62,9 @@ def as_numbers(
             frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
     is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
     values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
-    why = f", which is not in [{low:g}, {high:g}]" + f"; {gap} is NaN" * bool(gap)
-    _refuse_cell(name, frame, (values < low) | (values > high), why)
+    if not low <= values.min(initial=high) <= values.max(initial=low) <= high:  # Or it has gaps.
+        why = f", which is not in [{low:g}, {high:g}]" + f"; {gap} is NaN" * bool(gap)
+        _refuse_cell(name, frame, (values < low) | (values > high), why)
     if np.shares_memory(values[:1], frame.iloc[:1, :1].to_numpy()):
         # From version 3, pandas keeps the caller's later edits out of a shallow copy.
         return frame.copy(deep=pd.__version__.startswith("2."))
