@@ -122,7 +122,10 @@ def is_stated(module: Module, name: str, about: str) -> bool:
 
 
 def fields(module: Module) -> tuple[dataclasses.Field, ...]:
-    return dataclasses.fields(module)  # type: ignore[arg-type]
+    return _fields_of(type(module))
+
+
+_fields_of = functools.lru_cache(256)(dataclasses.fields)
 
 
 def walk(node: object, path: Path = (), static: bool = False) -> Iterator[tuple[Path, Any, bool]]:
