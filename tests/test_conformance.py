@@ -121,6 +121,43 @@ def test_a_fault_is_named(learner, fault):
         ol.check_learner(learner, differentiable=isinstance(learner, Detached))
 
 
+SCALE = [1.0]
+
+
+def scaled(losses):
+    return SCALE[0] * losses
+
+
+class Branching(Softmax):
+    def update(self, totals, losses):
+        return totals + jax.lax.cond(totals[0] >= 0, scaled, scaled, losses)
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_global_is_no_fault():
+    for SCALE[0] in 1.0, 3.0:
+        plain = ol.run(Softmax(0.5 * SCALE[0]), losses := np.eye(3))
+        ol.check_learner(Branching(0.5), losses, reference=lambda _, x=plain: {"loss": x.loss})
+
+
+@pytest.mark.slow
+def test_a_fault_is_named_without_jit():
+    with jax.disable_jit(), pytest.raises(AssertionError, match="exceeds its bound"):
+        ol.check_learner(Boastful(0.5), np.eye(2))
+
+
+@pytest.mark.slow
+def test_a_false_bound_is_named_before_a_gradient_that_cannot_be_taken():
+    class Looping(Softmax):
+        bound = Boastful.bound
+
+        def update(self, totals, losses):
+            return jax.lax.while_loop(lambda x: x[0] < 0, jnp.abs, totals + self.eta * losses)
+
+    with pytest.raises(AssertionError, match="exceeds its bound"):
+        ol.check_learner(Looping(0.5))
+
+
 def test_a_wrong_reference_is_noticed():
     with pytest.raises(AssertionError, match="reference in the actions"):
         ol.check_learner(Softmax(0.5), reference=lambda table: {"actions": np.full((24, 3), 1 / 3)})

@@ -316,17 +316,24 @@ def scaled(losses):
     return SCALE * losses
 
 
+HELPERS = {
+    "cond": lambda totals, x: jax.lax.cond(x[0] >= 0, scaled, jnp.abs, x),
+    "cond on the state": lambda totals, x: jax.lax.cond(totals[0] >= 0, scaled, jnp.abs, x),
+    "mapped switch": jax.vmap(lambda total, x: jax.lax.switch(1 * (x >= 0), [jnp.abs, scaled], x)),
+    "piecewise": lambda totals, x: jnp.piecewise(x, [x >= 0], [scaled, jnp.abs]),
+    "piecewise on a number": lambda totals, x: x * jnp.piecewise(1.0, [True], [scaled]),
+    "jit": jax.jit(lambda totals, x: scaled(x)),
+}
+
+
 @pytest.mark.slow
+@pytest.mark.oldest
 @pytest.mark.parametrize("way", ["run", "xla"])
-@pytest.mark.parametrize(
-    "helper",
-    [lambda x: jax.lax.cond(x[0] >= 0, scaled, jnp.abs, x), jax.jit(scaled)],
-    ids=["cond", "jit"],
-)
+@pytest.mark.parametrize("helper", HELPERS)
 def test_a_helper_that_jax_has_traced_before_is_not_stale(monkeypatch, compilations, helper, way):
     class Helped(Plain):
         def update(self, totals, losses):
-            return totals + helper(losses)
+            return totals + HELPERS[helper](totals, losses)
 
     play, table = WAYS[way], TABLES[0, :9]
     before = play(Helped(), table)

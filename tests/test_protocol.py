@@ -677,8 +677,21 @@ def test_an_optimiser_that_needs_the_loss_is_refused_at_once(given):
 
 
 @pytest.mark.parametrize(
-    "call", ["RegretMatching(plus='no')", "AdaGrad(Ball(1), diagonal='False')"]
+    "call",
+    [
+        "RegretMatching(plus='no')",
+        "RegretMatching(plus=0.5)",
+        "AdaGrad(Ball(1), diagonal='False')",
+        "AdaGrad(Ball(1), diagonal=[0])",
+    ],
 )
-def test_text_is_no_flag(call):
-    with pytest.raises(TypeError, match="must be True or False, not '"):
+def test_a_flag_is_true_or_false(call):
+    with pytest.raises(TypeError, match="must be True or False, not"):
         build(call)
+
+
+@pytest.mark.parametrize("kind", [ol.FixedShare, ol.MixingPastPosteriors])
+def test_a_learner_under_the_dot_loss_has_its_own_bound_there(kind):
+    learner = kind(1.0, 0.1)
+    state = learner.update(learner.init(2), jnp.array([0.0, 1.0]))
+    assert learner.dot_bound(state).value == learner.bound(state).value

@@ -19,7 +19,13 @@ from olearn_jax._core.grid import Grid
 from olearn_jax._core.module import PyTree, unchecked_replace
 from olearn_jax._core.proofs import with_blank_proofs, without_proofs
 from olearn_jax._core.random import as_key, split_seed
-from olearn_jax._core.tracing import collector_paused, quick_jit, with_these_settings
+from olearn_jax._core.tracing import (
+    collector_paused,
+    compiled,
+    option,
+    quick_jit,
+    with_these_settings,
+)
 from olearn_jax._engine.checks import require_learner
 from olearn_jax._engine.measure import Measure
 from olearn_jax._engine.result import Result
@@ -120,8 +126,11 @@ def check_learner(
 
 def _compiling(compiler: Executor, function: Callable, *like: PyTree) -> Callable:
     """The function, which compiles on another core while this thread traces the next."""
-    program = compiler.submit(quick_jit(function).lower(*like).compile)
-    return lambda *given: program.result()(*given)
+    with contextlib.suppress(ValueError):  # The function raises it again, in its check's turn.
+        if not option("disable_jit"):
+            program = compiler.submit(quick_jit(function).lower(*like).compile)
+            return lambda *given: program.result()(*given)
+    return function
 
 
 def _default_table(learner: Learner) -> Table:
@@ -286,6 +295,7 @@ def _check_feedback(learner: Any, table: Table, result: Result, state: PyTree) -
                 _require_close(f"{cause} its state", ours, theirs)
 
 
+@compiled
 def _step(
     learner: Learner, state: PyTree, outcome: jax.Array, context: Context
 ) -> tuple[PyTree, jax.Array]:

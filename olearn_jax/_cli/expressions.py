@@ -1,6 +1,7 @@
 """Learners, adversaries and losses as they are typed in a flag: Python's calls, but never run."""
 
 import ast
+import dataclasses
 import difflib
 import importlib
 import inspect
@@ -16,7 +17,7 @@ import numpy as np
 import olearn_jax as ol
 from olearn_jax import _api
 from olearn_jax._core.grid import Grid
-from olearn_jax._core.module import Module, fields
+from olearn_jax._core.module import Module
 
 Built = TypeVar("Built", bound=Module)
 _SPACES = (
@@ -38,7 +39,7 @@ class Grids:
         self.unused = set(self.values)
 
     def for_fields(self, kind: type, positional: int, named: Iterable[str]) -> dict[str, Grid]:
-        specs = fields(kind)  # type: ignore[arg-type]
+        specs = dataclasses.fields(kind)
         given = {*named, *[x.name for x in specs if not x.kw_only][:positional]}
         wanted = {x.name for x in specs} & self.values.keys() - given
         if kind is ol.Hedge:

@@ -125,7 +125,7 @@ def fields(module: Module) -> tuple[dataclasses.Field, ...]:
     return _fields_of(type(module))
 
 
-_fields_of = functools.lru_cache(256)(dataclasses.fields)
+_fields_of: Callable[[type], tuple] = functools.lru_cache(256)(dataclasses.fields)
 
 
 def walk(node: object, path: Path = (), static: bool = False) -> Iterator[tuple[Path, Any, bool]]:
@@ -236,6 +236,10 @@ def _is_structure(value: object) -> bool:
     return isinstance(value, str | bool) or (callable(value) and not isinstance(value, Module))
 
 
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, jax.Array) or (np.ndim(value) == 0 and value in (False, True))
+
+
 def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
     """A field's value in its stored form, once it is known to be in range."""
     name, within = f"{type(module).__name__}'s {spec.name}", spec.metadata.get("within")
@@ -243,7 +247,7 @@ def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
         return _as_reals(spec, value)
     if value is None and spec.default is None:
         return None
-    if spec.type in (bool, "bool") and isinstance(value, str):
+    if spec.type in (bool, "bool") and not _is_flag(value):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(value, type) and "Schedule" in str(spec.type):
         raise TypeError(f"{name} must be built first: write {value.__name__}(...)")

@@ -10,14 +10,9 @@ speed alone.
 
 import contextlib
 import contextvars
-import enum
 import functools
 import gc
-import hashlib
-import importlib.util
 import inspect
-import os
-import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -28,31 +23,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from olearn_jax._core.digest import PLAIN, Digest, is_users
 from olearn_jax._core.lapack import without_deadlock
 from olearn_jax._core.module import Module, PyTree
 from olearn_jax._core.ranges import is_concrete
 
 Value = TypeVar("Value")
-_PLAIN = int, float, str, type(None), np.dtype, enum.Enum
 _ARRAYS = np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct
-_DERIVATIVES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _CHANGED_IN_JAX = AttributeError, KeyError, TypeError
 _OF_A_THREAD = (
     *("enable_x64", "default_matmul_precision", "disable_jit", "debug_nans", "debug_infs"),
     *("threefry_partitionable", "default_prng_impl"),
-)
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}"
-    for spec in map(importlib.util.find_spec, ("jax", "optax", "olearn_jax"))
-    for folder in (spec and spec.submodule_search_locations) or ()
 )
 
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes so many objects that Python would soon walk its whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # Otherwise it may be another thread's to turn on again.
+        gc.disable()
     try:
         yield
     finally:
@@ -120,11 +109,6 @@ def is_tracing() -> bool:
         return True
 
 
-def is_users(written: Callable) -> bool:
-    """Whether a class or a function was written outside this library."""
-    return not (getattr(written, "__module__", None) or "").startswith("olearn_jax.")
-
-
 def _foreign_code(tree: object) -> Iterator[object]:
     if isinstance(tree, Module):
         if is_users(type(tree)):
@@ -133,7 +117,7 @@ def _foreign_code(tree: object) -> Iterator[object]:
     if isinstance(tree, tuple | list | dict):
         for part in tree.values() if isinstance(tree, dict) else tree:
             yield from _foreign_code(part)
-    elif not isinstance(tree, _PLAIN + _ARRAYS):
+    elif not isinstance(tree, PLAIN + _ARRAYS):
         yield tree
 
 
@@ -214,7 +198,7 @@ class Trace:
         self.structure = jax.tree.structure(self.shapes)
         # The library's own code is traced once, so any object serves as its key.
         self.key: Hashable = object()
-        self._digest = _Digest()
+        self._digest = Digest()
         try:
             self._is_closed = is_concrete(self.jaxpr.consts)
             if holds_users_code(arguments) and self._is_closed:
@@ -235,7 +219,7 @@ class Trace:
         if self._digest.has_users_body:
             # `cond`, `scan` and `jit` keep their own traces of a function that they have met.
             with _epoch(getattr(_of_this_call.get(), "token", None)):
-                self.jaxpr, self._digest = traced()[0], _Digest()
+                self.jaxpr, self._digest = traced()[0], Digest()
             text = self._digest.of(self.jaxpr)
         self.key = text, *self._digest.objects, settings()
         self.text = None if self._digest.has_callback else text
@@ -270,76 +254,3 @@ def compiled(function: Callable[..., Value]) -> Callable[..., Value]:
         return trace(function, *arguments, **static)(*arguments)
 
     return call
-
-
-class _Digest:
-    """Hashes jaxprs with their constants. What has no text of its own is kept in `objects`."""
-
-    def __init__(self) -> None:
-        self.objects: list[Hashable] = []
-        self.has_users_derivative = self.has_users_body = self.has_callback = False
-        self._done: dict[int, str] = {}
-
-    def of(self, closed: Any) -> str:
-        if id(closed) not in self._done:
-            jaxpr = getattr(closed, "jaxpr", closed)
-            given = [*jaxpr.constvars, *jaxpr.invars]
-            names: dict = {var: n for n, var in enumerate(given)}
-            text: list = [[(x.aval.shape, str(x.aval.dtype)) for x in names]]
-            text.append(self._text(tuple(getattr(closed, "consts", ()))))
-
-            def named(atoms: list) -> list:
-                return [
-                    (self._text(x.val), str(x.aval)) if hasattr(x, "val") else names[x]
-                    for x in atoms
-                ]
-
-            for equation in jaxpr.eqns:
-                inputs = named(equation.invars)
-                text.append([equation.primitive.name, inputs, self._params(equation)])
-                names |= {var: (len(text), n) for n, var in enumerate(equation.outvars)}
-            text.append(named(jaxpr.outvars))
-            self._done[id(closed)] = hashlib.sha256(repr(text).encode()).hexdigest()
-        return self._done[id(closed)]
-
-    def _params(self, equation: jax.extend.core.JaxprEqn) -> list:
-        params = equation.params
-        self.has_callback |= equation.primitive.name in ("pure_callback", "io_callback")
-        if not _DERIVATIVES.isdisjoint(params):
-            self.has_users_derivative |= _is_users(params["call_jaxpr"])
-        if equation.primitive.name == "custom_vmap_call" and not is_users(params["rule"]):
-            params = {"call": params["call"]}  # JAX wraps the rule anew in every trace.
-        return [(name, self._text(x)) for name, x in params.items() if name not in _DERIVATIVES]
-
-    def _text(self, value: Any) -> object:
-        if isinstance(value, _PLAIN):
-            return repr(value)
-        if isinstance(value, tuple):
-            return [self._text(item) for item in value]
-        if hasattr(value, "eqns"):
-            self.has_users_body |= _is_users(value)
-            return self.of(value)
-        if hasattr(value, "__array__") and not isinstance(value, type):
-            _forget_conversion(value)
-            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-            array = np.asarray(jax.random.key_data(value) if is_key else value, order="C")
-            return array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).hexdigest()
-        self.objects.append(value if isinstance(value, Hashable) else object())
-        return None
-
-
-def _is_users(closed: Any) -> bool:
-    file = getattr(closed, "jaxpr", closed).debug_info.func_filename
-    return file is not None and not file.startswith(_LIBRARIES)
-
-
-def _forget_conversion(constant: object) -> None:
-    """Make JAX read a NumPy array afresh in the next trace.
-
-    JAX converts such an array once, and uses that copy for as long as any trace holds it, though
-    the array is edited or the precision changes. Only the copy's death clears its weak cache, so
-    this tells the cache that it has died.
-    """
-    for reference in weakref.getweakrefs(constant) if isinstance(constant, np.ndarray) else ():
-        if type(evict := reference.__callback__).__module__ == "nanobind":
-            evict(reference)

@@ -36,6 +36,7 @@ class Learner(Module, Generic[State]):
     - `sums_to_one = True` skips the check, in every round, that its weights are a distribution.
     - `delayed_bound(state, delay, pending)` gives it a bound inside `Delayed`.
     - `dot_bound(state)`, under the dot loss, gives a mix-loss learner a bound inside `Pool`.
+      `check_learner` tests it if it is given such a pool.
     - `second_order_bound` and `current_rate` give it a better one inside `ImportanceWeighted`.
     - `horizon_may_vary = True` lets `Doubling` and `StronglyAdaptive` set a static field `horizon`.
       The rule then gets a traced number there, from which no shape can follow.

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import olearn_jax as ol
-from olearn_jax._core import tracing
+from olearn_jax._core import digest, tracing
 
 SETTINGS = {}
 
@@ -38,7 +38,7 @@ def renamed(*_):
         lambda patch: patch.delattr(jax.extend.core, "find_top_trace"),
         lambda patch: patch.delattr(jax.extend.core, "jaxpr_as_fun"),
         lambda patch: patch.setattr(tracing, "_epoch", None),
-        lambda patch: patch.setattr(tracing, "_is_users", renamed),
+        lambda patch: patch.setattr(digest, "_is_users", renamed),
     ],
     ids=["find_top_trace", "jaxpr_as_fun", "make_user_context", "debug_info"],
 )

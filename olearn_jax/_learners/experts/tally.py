@@ -78,6 +78,8 @@ class Tally(NamedTuple):
 
 def by_hoeffding(learner: Learner, state: PyTree) -> Bound:
     """The `dot_bound` of a mix-loss learner whose proof is a `Tally`."""
+    if learner.mix_rate is None:
+        return learner.bound(state)
     seen: Tally = state.proof
     gaps = seen.hoeffding(product(jnp.asarray(learner.mix_rate), seen.t))
     return learner.bound(state).plus(gaps).provided(seen.were_finite)

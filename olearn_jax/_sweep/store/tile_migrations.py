@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from olearn_jax._core.assumptions import Assumption
+from olearn_jax._core.digest import is_users
 from olearn_jax._core.module import PyTree
-from olearn_jax._core.tracing import is_users
 from olearn_jax._engine.devices import size_in
 from olearn_jax._engine.point_bounds import PROOF, follows_point
 from olearn_jax._engine.saving import float64_start, named_leaves
