@@ -67,6 +67,7 @@ class Emitter:
         code, memory = self.code, self.memory
         for node in [*nodes.fixed, *nodes.carried, *nodes.rows, *nodes.written]:
             memory.bind(node, layouts[node], is_padded=node in nodes.carried)
+        spaced = self._spaced(nodes.carried)
         logging.getLogger(__name__).debug("The schedule of a turn:\n%s", body)
         alarm = Schedule(1, self.varying, [], [nodes.alarm] if nodes.alarm else [])
         outside = list(dict.fromkeys([*body.outside, *alarm.outside]))
@@ -95,11 +96,26 @@ class Emitter:
             self._in_vectors(steps, before=lambda: self._restore(varying))
             return ()
 
+        self._copy(spaced)
         code.count(Value("%count", INDEX), 1, (), turn)
+        self._copy([(inner, outer) for outer, inner in spaced])
         has_rung = self._sounded(nodes.alarm, alarm.steps, varying).typed if nodes.alarm else "i1 0"
         head = f"define i1 @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
         text = "\n".join([*head, *code.lines, f"ret {has_rung} }}"])
         return Source(text, list(code.declarations), memory.scratch_bytes, memory.tables)
+
+    def _spaced(self, carried: list[Node]) -> list[tuple[Node, Node]]:
+        """A matrix with a pitch is played in a copy. Each pair has the caller's and that copy."""
+        memory = self.memory
+        pairs = [(x.later(), x) for x in carried if x.extent in memory.pitches]
+        for outer, inner in pairs:
+            memory.buffers |= {outer: memory.buffers[inner], inner: memory.allocate(inner)}
+        return pairs
+
+    def _copy(self, moves: list[tuple[Node, Node]]) -> None:
+        for value, target in moves:
+            varies = self.memory.buffers[target].layout != Layout.SHARED
+            self._in_vectors([Pass(value.extent, varies, stores=[(value, target)])])
 
     def _sounded(self, alarm: Node, steps: Sequence[Step], saved: list[Node]) -> Value:
         code, memory = self.code, self.memory

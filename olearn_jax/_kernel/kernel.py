@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from olearn_jax._core.tracing import Cache, Trace
-from olearn_jax._kernel import costs, cpu, finite
+from olearn_jax._kernel import costs, cpu, finite, nests
 from olearn_jax._kernel.assembly import Assembly
 from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import Graph, Unsupported
@@ -24,7 +24,7 @@ from olearn_jax._kernel.masks import WideMasks
 from olearn_jax._kernel.memory import Lanes, Layout, Memory
 from olearn_jax._kernel.nodes import INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
-from olearn_jax._kernel.schedule import Schedule, contract, spread
+from olearn_jax._kernel.schedule import Pass, Schedule, contract, spread
 
 # So many elements repay the longer code of a fast pass, even outside the rounds.
 _LONG_PASS = 2**14
@@ -109,6 +109,10 @@ class Body:
         if any(x in schedule.varying and not layout_of[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")
         memory = Memory(self._assembly(), lanes, schedule.varying)
+        if is_hot and is_alone:
+            reshaped = {x.operands[0].extent for x in self.graph.nodes if x.op is Op.RESHAPE}
+            work = (x for x in schedule.steps if isinstance(x, Pass))
+            memory.pitches = nests.pitches(work, reshaped, self.target.register_bytes)
         least_fast = _LONG_PASS if is_alone else math.inf
         passes = PassWriter(memory, self.target.register_bytes, least_fast=least_fast)
         return Emitter(passes).source(self.nodes, schedule, layout_of, is_hot and is_alone)

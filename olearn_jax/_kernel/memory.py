@@ -47,6 +47,7 @@ class Buffer(NamedTuple):
     is_padded: bool = False  # Whether a vector may run past its end.
     is_local: bool = False  # Whether it has room for one vector of lanes only.
     skip: Value = literal(0)  # The bytes to add to each lane's address, if they lie apart.
+    pitch: int = 0  # The elements from one row to the next, if a vector may run past each row.
 
 
 class Position(NamedTuple):
@@ -71,6 +72,7 @@ class Memory:
         width, mask: The current pass's vector along an array, and its elements in bounds.
         length: How many those are, if the vector is known to be short.
         is_flat: Whether the pass has only one axis.
+        pitches: By their extent, those of the matrices that the kernel allocates.
     """
 
     def __init__(self, code: Assembly, lanes: Lanes, varying: set[Node]) -> None:
@@ -85,6 +87,7 @@ class Memory:
         self.mask: Value | None = None
         self.length: int | None = None
         self.is_flat = False
+        self.pitches: dict[Shape, int] = {}
 
     def _at_entry(self, instruction: str) -> str:
         name = f"%{self.code.fresh()}"
@@ -99,7 +102,8 @@ class Memory:
     def bind(self, node: Node, layout: Layout, is_padded: bool = False) -> None:
         """The kernel's next address is that of this node."""
         size = math.prod(node.extent)
-        self.buffers[node] = Buffer(self._next_address(), node.dtype, layout, size, is_padded)
+        buffer = Buffer(self._next_address(), node.dtype, layout, size, is_padded)
+        self.buffers[node] = buffer._replace(pitch=size * (is_padded and len(node.extent) == 1))
 
     def move_to_row(self, node: Node, row: Value) -> None:
         buffer = self.buffers[node]
@@ -113,7 +117,9 @@ class Memory:
     def allocate(self, node: Node) -> Buffer:
         start = self._at_entry(f"getelementptr i8, {self._scratch}, i64 {self.scratch_bytes}")
         layout, size = Layout(node in self.varying), math.prod(node.extent)
-        buffer = Buffer(f"ptr {start}", node.dtype, layout, size, True, self.is_local)
+        pitch = size if len(node.extent) == 1 else self.pitches.get(node.extent, 0)
+        size = math.prod(node.extent[:-1]) * pitch or size
+        buffer = Buffer(f"ptr {start}", node.dtype, layout, size, True, self.is_local, pitch=pitch)
         self.scratch_bytes += padded(self._bytes(buffer))
         return buffer
 
@@ -156,11 +162,11 @@ class Memory:
         flag = " nsw" if a.width == 1 else ""
         return Value(self.code.pure(f"{op}{flag} {a.typed}, {b.name}"), INDEX, a.width)
 
-    def flat(self, index: Sequence[Position], extent: Shape) -> Position:
+    def flat(self, index: Sequence[Position], extent: Shape, pitch: int) -> Position:
         """One position is that among all the elements, whatever their extent."""
         if len(index) == 1:
             return index[0]
-        total = Position()
+        total, extent = Position(), (*extent[:-1], pitch) if pitch and extent else extent
         for position, size in zip(index, extent, strict=True):
             total = self.added(self.scaled(total, size), position)
         return total
@@ -212,7 +218,8 @@ class Memory:
             return self.code.joined(elements, self.width)
         code, (address, width) = self.code, self._address(buffer, at)
         are_neighbours = address[0] != "<"
-        if self.length and width > 1 and are_neighbours and not (buffer.is_padded and self.is_flat):
+        is_whole = buffer.pitch or (buffer.is_padded and self.is_flat)
+        if self.length and width > 1 and are_neighbours and not is_whole:
             return code.filled(code.load(address, buffer.dtype, self.length), width)
         is_safe = width == 1 or (buffer.is_padded and are_neighbours)
         return code.load(address, buffer.dtype, width, None if is_safe else self.mask)

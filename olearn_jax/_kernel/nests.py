@@ -4,6 +4,7 @@ They fix the order of every sum, and depend on nothing but the pass and the size
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ _OPERATIONS_IN_A_TURN, _MOST_ACCUMULATORS, _MOST_PARTIAL_SUMS = 32, 8, 4
 # The operations that add up a vector's elements.
 _ACROSS = 8
 _LONG_COPY, _LARGE_PRODUCT, _LONG_SUM, _OPERATIONS_IN_LANES = 1024, 64, 32, 24
+# A larger matrix is not worth a second copy with gaps between its rows.
+_MOST_SPACED = 2**17
 # A float32 sum is kept in float64 beyond so many terms, or else emptied into one after so many.
 MOST_FLOAT32_TERMS, _TERMS_IN_A_CHUNK = 256, 64
 
@@ -98,15 +101,18 @@ def compact(work: Pass, register_bytes: int) -> Nest:
     return plain(work)._replace(axis=len(work.extent) - 1, width=_fitted(size, widest))
 
 
-def fast(work: Pass, register_bytes: int) -> Nest:
-    """Vectors along the axis that takes the fewest operations, and several accumulators."""
+def fast(work: Pass, register_bytes: int, is_dense: bool = True) -> Nest:
+    """Vectors along the axis that takes the fewest operations, and several accumulators.
+
+    Unless it `is_dense`, its arrays have gaps between their rows.
+    """
     if not work.extent or (work.write and _may_collide(work.write[0])):
         return plain(work)
     extent, reduced, last = work.extent, work.reduced, len(work.extent) - 1
     nodes = [*work.nodes, *work.inputs, *work.reductions]
     is_ordered = work.write or any(x.op is Op.READ for x in work.nodes)
     has_views = is_ordered or any(isinstance(x, Read | Indices) for x in work.inputs)
-    if not has_views and len(reduced) in (0, len(extent)):  # Then all the axes are as good as one.
+    if is_dense and not has_views and len(reduced) in (0, len(extent)):  # All axes are then as one.
         extent, reduced = (math.prod(extent),), (0,) * bool(reduced)
     widest = register_bytes // max([4, *(x.dtype.itemsize for x in nodes)])
     choices = [
@@ -115,6 +121,20 @@ def fast(work: Pass, register_bytes: int) -> Nest:
     ]
     nest = min(choices, key=lambda x: operations(work, x))
     return _unrolled(nest, min(_OPERATIONS_IN_A_TURN // work.operations, _MOST_ACCUMULATORS))
+
+
+def pitches(passes: Iterable[Pass], reshaped: set[Shape], register_bytes: int) -> dict[Shape, int]:
+    """For the matrices that these passes take row by row, the elements from one row to the next.
+
+    A row that ends within a vector needs more code, and makes the next one straddle cache lines.
+    """
+    found = {}
+    for work in (x for x in passes if len(x.extent) > 1 and x.extent not in reshaped):
+        size, width = work.extent[-1], _fitted(work.extent[-1], register_bytes // 4)
+        is_by_rows = not work.write and fast(work, register_bytes).axis == len(work.extent) - 1
+        if is_by_rows and size % width and math.prod(work.extent) <= _MOST_SPACED:
+            found[work.extent] = size + -size % width
+    return found
 
 
 def operations(work: Pass, nest: Nest) -> int:

@@ -66,12 +66,12 @@ class PassWriter:
     def write(self, work: Pass) -> None:
         code, memory, count = self.code, self.memory, len(work.reductions)
         lanes = memory.lanes.width if work.varies else 1
-        along = nests.fast if math.prod(work.extent) >= self.least_fast else nests.compact
-        nest = (
-            nests.in_lanes(work, lanes, self.register_bytes)
-            if lanes > 1
-            else along(work, self.register_bytes)
-        )
+        if lanes > 1:
+            nest = nests.in_lanes(work, lanes, self.register_bytes)
+        elif math.prod(work.extent) >= self.least_fast:
+            nest = nests.fast(work, self.register_bytes, work.extent not in memory.pitches)
+        else:
+            nest = nests.compact(work, self.register_bytes)
         memory.width, memory.is_flat = nest.width, len(nest.extent) == 1
         partials = math.prod(nest.together[axis] for axis in nest.reduced)
 
@@ -249,7 +249,8 @@ class PassWriter:
         if node.op is Op.READ and node.is_view:
             return self.compute(node, index)
         buffer = self.memory.source(node.operands[0] if node.op is Op.RESHAPE else node)
-        return self.memory.load(buffer, self.memory.flat(index, node.extent))
+        pitch = 0 if node.op is Op.RESHAPE else buffer.pitch
+        return self.memory.load(buffer, self.memory.flat(index, node.extent, pitch))
 
     def _accessed(self, access: Sequence[Axis[Node]], index: Index) -> Index:
         memory, found = self.memory, []
@@ -263,14 +264,16 @@ class PassWriter:
         return found
 
     def _store(self, target: Node, index: Index, value: Value) -> None:
-        buffer, at = self.memory.target(target), self.memory.flat(index, target.extent)
+        buffer = self.memory.target(target)
+        at = self.memory.flat(index, target.extent, buffer.pitch)
         if mask := self.masks.get(target):
             value = self.code.apply(Op.SELECT, mask, value, self.memory.load(buffer, at))
-        self.memory.store(buffer, at, value, ends_array=len(index) == 1)
+        ends_row = buffer.pitch > 0 and at.ramp == 1 and buffer.pitch % self.memory.width == 0
+        self.memory.store(buffer, at, value, ends_array=len(index) == 1 or ends_row)
 
     def _write_part(self, part: Part[Node], target: Node, index: Index) -> None:
         buffer, value = self.memory.target(target), self._element(part.values, index)
-        at = self.memory.flat(self._accessed(part.access, index), target.extent)
+        at = self.memory.flat(self._accessed(part.access, index), target.extent, buffer.pitch)
         tests = [self.masks.get(target), self._element(part.keep, index) if part.keep else None]
         if part.combine or any(tests):
             old = self.memory.load(buffer, at)

@@ -108,6 +108,32 @@ def test_a_branch_that_is_not_taken_passes_no_matrix(function):
     assert not body.graph.has_slow_step
 
 
+@pytest.mark.parametrize("shape", [(5, 3), (21, 37), (2, 9, 18)], ids=str)
+@pytest.mark.parametrize("layout", [Layout.SHARED, Layout.APART], ids=["alone", "by turns"])
+@pytest.mark.parametrize("is_reshaped", [False, True])
+def test_a_matrix_whose_rows_end_within_a_vector_is_carried_whole(shape, layout, is_reshaped):
+    def turn(fixed, carried, _, t):
+        (x,), (a, total) = fixed, carried
+        a = (a + (a @ x)[..., None] * x + a.sum(-2, keepdims=True)) % 5
+        a = a.at[..., t, 1:].set(x[:-1])
+        total += a.sum() + a.T[1].max() + (a.ravel()[7] if is_reshaped else 0)
+        return (a, total), (a, total)
+
+    def whole(x, *carried):
+        return lax.scan(lambda now, t: turn((x,), now, (), t), carried, jnp.arange(4))[1]
+
+    def calls(plan):
+        halves = np.array([0, 2])
+        return np.concatenate([plan.opening("start"), plan.calls("play", halves, 2, 0, halves)])
+
+    given = [np.float32(RANDOM.integers(0, 5, (3, *x))) for x in (shape[-1:], shape, ())]
+    program = harness.program_for(given)
+    carry = program.add("start", lambda _, __, x, t: ((), x), rows=program.arguments[1:])
+    program.results = program.add("play", turn, program.arguments[:1], carry, is_hot=True)
+    found = harness.launched(program, given, [layout] * 3, calls, 4, vectors=2, width=1)
+    harness.assert_same(found, harness.on_xla(whole)(*given))
+
+
 def test_a_large_product_at_checkpoints_keeps_the_kernel():
     test = RANDOM.random((300, 260), np.float32)
     record = {
