@@ -284,6 +284,7 @@ class Launch:
         for index, addresses in enumerate([used, *given]):
             self._outer[:, index] = addresses
         self._outer[:, 1 + len(given) :] = self._kept.ctypes.data + self._starts[:-1] + places
+        self._slots_before = np.empty(plan.slot_bytes * plan.has_alarm, np.uint8)
         self._adopt(plan)
 
     def _adopt(self, plan: Plan) -> None:
@@ -295,7 +296,7 @@ class Launch:
     def play(self, calls: np.ndarray, groups: slice = slice(None)) -> None:
         """Each call lies along the last axis. Those for several groups begin with an opening."""
         if self._current.has_alarm:
-            slots = self._work[: self.plan.slot_bytes].copy()
+            (slots := self._slots_before)[:] = self._work[: self.plan.slot_bytes]
             if not cpu.drive(calls, self._addresses[groups]):
                 return
             self._adopt(self.plan.careful())
