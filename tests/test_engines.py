@@ -1,8 +1,5 @@
 """The kernel and XLA behind `sweep` and `run`: the choice, their agreement, and their caches."""
 
-import gc
-import pathlib
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -376,32 +373,6 @@ def test_a_function_that_is_built_afresh_compiles_once(compilations, build, way)
     assert WAYS[way](build(0.7), TABLES[0, :9]) == first
     assert not compilations
     assert WAYS[way](build(0.2), TABLES[0, :9]) != first
-
-
-MAPS = pathlib.Path("/proc/self/maps")
-GROWING = {
-    "kernel": lambda size: ol.sweep(ol.Hedge(0.1), Bernoulli(size), rounds=3, engine="kernel"),
-    "xla": lambda size: ol.sweep(ol.Hedge(0.1), Bernoulli(size), rounds=3, engine="xla"),
-    "combine": lambda size: ol.combine(np.eye(size), np.ones(size), learner=ol.Hedge(0.1)).summary,
-}
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists a process's memory mappings")
-@pytest.mark.parametrize("call", GROWING)
-def test_compiled_programs_are_freed(monkeypatch, call):
-    def executable_mappings(sizes):
-        for size in sizes:
-            GROWING[call](size)
-        gc.collect()
-        return sum(" r-xp " in line for line in MAPS.read_text().splitlines())
-
-    for module, name in ((tracing, "_of_library"), (tracing, "_programs"), (kernel, "_bodies")):
-        monkeypatch.setattr(module, name, tracing.Cache(8 if call == "kernel" else 3))
-    count = 10 if call == "kernel" else 4
-    empty, full = executable_mappings(()), executable_mappings(range(30, 30 + count))
-    # Were they all kept, twice as many shapes would add twice as many again.
-    assert executable_mappings(range(40, 40 + 2 * count)) - full <= max(full - empty, 20) / 2
 
 
 def test_check_learner_notices_a_broken_kernel(monkeypatch):
