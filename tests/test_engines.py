@@ -319,6 +319,7 @@ HELPERS = {
     "mapped switch": jax.vmap(lambda total, x: jax.lax.switch(1 * (x >= 0), [jnp.abs, scaled], x)),
     "piecewise": lambda totals, x: jnp.piecewise(x, [x >= 0], [scaled, jnp.abs]),
     "piecewise on a number": lambda totals, x: x * jnp.piecewise(1.0, [True], [scaled]),
+    "closure": lambda totals, x: jax.closure_convert(scaled, x)[0](x),
     "jit": jax.jit(lambda totals, x: scaled(x)),
 }
 

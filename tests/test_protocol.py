@@ -681,6 +681,7 @@ def test_an_optimiser_that_needs_the_loss_is_refused_at_once(given):
     [
         "RegretMatching(plus='no')",
         "RegretMatching(plus=0.5)",
+        "RegretMatching(plus=np.ones(2))",
         "AdaGrad(Ball(1), diagonal='False')",
         "AdaGrad(Ball(1), diagonal=[0])",
     ],

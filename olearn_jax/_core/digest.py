@@ -21,7 +21,7 @@ _LIBRARIES = tuple(
     for spec in map(importlib.util.find_spec, ("jax", "optax", "olearn_jax"))
     for folder in (spec and spec.submodule_search_locations) or ()
 )
-_JAX = _LIBRARIES[0]
+_JAX, _OF_COND = _LIBRARIES[0], inspect.getfile(inspect.unwrap(jax.lax.cond))
 
 
 def is_users(written: Callable) -> bool:
@@ -62,7 +62,7 @@ class Digest:
     def _params(self, equation: jax.extend.core.JaxprEqn) -> list:
         params = equation.params
         self.has_callback |= equation.primitive.name in ("pure_callback", "io_callback")
-        self.has_users_body |= equation.primitive.name == "select_n" and _was_users_cond(equation)
+        self.has_users_body |= _is_of_users_body(equation)
         if not _DERIVATIVES.isdisjoint(params):
             self.has_users_derivative |= _is_users(params["call_jaxpr"])
         if equation.primitive.name == "custom_vmap_call" and not is_users(params["rule"]):
@@ -87,28 +87,23 @@ class Digest:
 
 
 def _is_users(closed: Any) -> bool:
-    """Whether a user wrote a function, or one that JAX's calls, as in `jnp.piecewise`."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    files = [jaxpr.debug_info.func_filename or _JAX]
-    if files[0].startswith(_JAX):
-        files = [file for equation in jaxpr.eqns for file in _callers(equation)]
-    return not all(file.startswith(_LIBRARIES) for file in files)
+    file = getattr(closed, "jaxpr", closed).debug_info.func_filename
+    return file is not None and not file.startswith(_LIBRARIES)
 
 
-def _was_users_cond(selection: jax.extend.core.JaxprEqn) -> bool:
-    """`vmap` turns a `cond` into its branches and a selection, of which only the origin tells."""
-    files = _callers(selection)
-    in_jax = list(itertools.takewhile(lambda file: file.startswith(_JAX), files))
-    caller = [*files, ""][len(in_jax)]
-    return inspect.getfile(inspect.unwrap(jax.lax.cond)) in in_jax and not caller.startswith(
-        _LIBRARIES
-    )
+def _is_of_users_body(equation: Any) -> bool:
+    """Whether it is from a user's function that JAX traced apart, and may have inlined since.
 
-
-def _callers(equation: Any) -> list[str]:
-    """The files of the calls that led to it within its own trace, the innermost first."""
+    Its calls then begin in that function. `vmap` also leaves a selection where a `cond` was.
+    """
     calls = equation.source_info.traceback
-    return [code.co_filename for code in calls.raw_frames()[0]] if calls else []
+    files = [code.co_filename for code in calls.raw_frames()[0]] if calls else []
+    others = [file for file in files if not file.startswith(_JAX)]
+    if others and not others[-1].startswith(_LIBRARIES):
+        return True
+    in_jax = itertools.takewhile(lambda file: file.startswith(_JAX), files)
+    was_cond = equation.primitive.name == "select_n" and _OF_COND in in_jax
+    return was_cond and not (others and others[0].startswith(_LIBRARIES))
 
 
 def _forget_conversion(constant: object) -> None:

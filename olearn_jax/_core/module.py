@@ -236,8 +236,11 @@ def _is_structure(value: object) -> bool:
     return isinstance(value, str | bool) or (callable(value) and not isinstance(value, Module))
 
 
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, jax.Array) or (np.ndim(value) == 0 and value in (False, True))
+def _is_flag(spec: dataclasses.Field, value: object) -> bool:
+    """One that is not static may also be traced, or be an array of flags."""
+    if isinstance(value, jax.Array | np.ndarray):
+        return not _is_declared_static(spec)
+    return isinstance(value, int | float | np.generic) and value in (False, True)
 
 
 def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
@@ -247,7 +250,7 @@ def _checked(module: Module, spec: dataclasses.Field, value: object) -> object:
         return _as_reals(spec, value)
     if value is None and spec.default is None:
         return None
-    if spec.type in (bool, "bool") and not _is_flag(value):
+    if spec.type in (bool, "bool") and not _is_flag(spec, value):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     if isinstance(value, type) and "Schedule" in str(spec.type):
         raise TypeError(f"{name} must be built first: write {value.__name__}(...)")

@@ -27,7 +27,7 @@ _COMPARING = {Op.EQ: operator.eq, Op.NE: operator.ne, Op.LT: operator.lt, Op.LE:
 
 def hopeful(graph: Graph, nodes: Signature) -> tuple[Graph, Signature] | None:
     """The hopeful body, unless it has no fewer guards, or a NaN might keep it in a loop."""
-    live = _needed(nodes.results)
+    live = needed(nodes.results)
     if not all(_is_bounded(x, x.following[0]) for x in live if isinstance(x, Loop)):
         return None
     doubted: set[Node] = set()
@@ -144,7 +144,7 @@ class _Rewriter:
         return self.graph.new(Node(op, tuple(at_ends), (), node.dtype))
 
 
-def _needed(outputs: Iterable[Node]) -> list[Node]:
+def needed(outputs: Iterable[Node]) -> list[Node]:
     found, waiting = set(), list(outputs)
     while waiting:
         if (node := waiting.pop()) not in found:

@@ -110,7 +110,8 @@ class Body:
             raise AssertionError("an array that varies among the lanes has no room for them")
         memory = Memory(self._assembly(), lanes, schedule.varying)
         if is_hot and is_alone:
-            reshaped = {x.operands[0].extent for x in self.graph.nodes if x.op is Op.RESHAPE}
+            live = finite.needed(self.nodes.results)
+            reshaped = {x.operands[0].extent for x in live if x.op is Op.RESHAPE}
             work = (x for x in schedule.steps if isinstance(x, Pass))
             memory.pitches = nests.pitches(work, reshaped, self.target.register_bytes)
         least_fast = _LONG_PASS if is_alone else math.inf
