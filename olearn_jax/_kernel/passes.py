@@ -113,6 +113,7 @@ class PassWriter:
             self._nest(nest, nest.kept[:-1], (), along_row)
         else:
             self._nest(nest, nest.kept, (), reduce)
+        memory.buffers |= {value: memory.target(home) for value, home in work.homes.items()}
         self._of_row = {}
         memory.width, memory.length, memory.mask, self._elements = 1, None, None, {}
 

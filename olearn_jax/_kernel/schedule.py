@@ -28,6 +28,7 @@ from olearn_jax._kernel.nodes import (
 
 _IN_MEMORY = {Op.ARGUMENT, Op.TABLE, Op.RESULT, Op.REDUCE, Op.WRITE}
 _CHEAP = {Op.ADD, Op.SUB, Op.MUL, Op.FMA, Op.NEG, Op.ABS, Op.AND, Op.OR, Op.XOR, Op.BITCAST}
+_LOOKING_UP = Op.READ, Op.RESHAPE
 _OPERATIONS = {Op.DIV: 6, Op.SQRT: 8, Op.REM: 30, Op.CALL: 300, Op.READ: 16}
 _LONG_ARRAY = 64
 # A stage counts the rounds of varying work, and then the shared passes since the last of them.
@@ -48,6 +49,7 @@ class Pass:
     stores: list[_Move] = field(default_factory=list)  # A value, and the node to store it as.
     write: _Write | None = None
     nodes: list[Node] = field(default_factory=list)
+    homes: dict[Node, Node] = field(default_factory=dict)  # Where later steps find some values.
 
     @functools.cached_property
     def inputs(self) -> list[Node]:
@@ -141,7 +143,21 @@ def _is_computed(node: Node) -> bool:
 
 def _aligned_operands(node: Node) -> Sequence[Node]:
     """The operands that a node needs only at its own position."""
-    return node.operands[1:] if node.op in (Op.READ, Op.RESHAPE) else node.operands
+    return node.operands[1:] if node.op in _LOOKING_UP else node.operands
+
+
+def _read_by(step: Step) -> set[Node]:
+    """All that a step uses, with the arrays behind its views."""
+    if isinstance(step, Repeat):
+        return set().union(*map(_read_by, step.opening + step.steps))
+    if isinstance(step, Pass):
+        found = [x for node in [*step.nodes, *step.reductions] for x in node.operands]
+        found += [value for value, _ in step.stores] + (step.write[0].operands if step.write else [])
+    else:
+        found = list(step.operands)
+    for node in found:
+        found += node.operands if node.is_view else ()
+    return set(found)
 
 
 class Schedule:
@@ -160,10 +176,12 @@ class Schedule:
         held = list(held)
         nodes, self.outside = trace_back([*held, *(value for value, _ in uses)], depth)
         self._add_in_stages(nodes, self._to_hold(nodes, uses) | set(held))
+        first_move = len(self.steps)
         for varies in (True, False):  # Varying passes may read what the shared ones overwrite.
             for part, target in (x for x in writes if (x[1] in varying) == varies):
                 self._add(Pass(part.extent, varies, write=(part, target)))
             self._add_moves([move for move in moves if (move[1] in varying) == varies])
+        self._store_in_place(first_move)
 
     def __str__(self) -> str:
         return _listing(f"depth {self.depth}", self.steps)
@@ -191,7 +209,7 @@ class Schedule:
                     self._is_lazy(node) and not is_moved and node.op is not Op.COPY
                 ):
                     waiting += [(x, is_moved) for x in _aligned_operands(node)]
-                    if node.op in (Op.READ, Op.RESHAPE):
+                    if node.op in _LOOKING_UP:
                         waiting.append((node.operands[0], True))
             return False
 
@@ -217,7 +235,7 @@ class Schedule:
                 held.update(node.operands[len(node.first) :])
                 uses += zip(node.first, node.carried, strict=True)
                 continue
-            if node.op in (Op.READ, Op.RESHAPE):
+            if node.op in _LOOKING_UP:
                 held.add(node.operands[0])
             elif node.op is Op.COPY:
                 held.add(node)
@@ -326,6 +344,26 @@ class Schedule:
         self._computed_by |= dict.fromkeys(found, new)
         self._stored |= own
         self.steps.append(new)
+
+    def _store_in_place(self, first_move: int) -> None:
+        """A pass writes over an array that no later step reads, which saves the move's copy.
+
+        A shared pass among varying ones cannot, since it is repeated for each vector of lanes.
+        """
+        passes = {n: x for n, x in enumerate(self.steps) if isinstance(x, Pass) and x.extent}
+        makers = {a: n for n, x in passes.items() for a, b in x.stores if a is b}
+        moves = [(x, *y) for n, x in passes.items() if n >= first_move for y in x.stores]
+        copies = {a: (x, b) for x, a, b in moves if a in makers and a is not b}
+        reads = [_read_by(x) for x in self.steps if copies]
+        for value, (copying, target) in copies.items():
+            maker, (own, *later) = passes[makers[value]], reads[makers[value] :]
+            is_once = copying.varies == maker.varies == bool(self.varying)
+            is_shifted = any(x.op in _LOOKING_UP and x.operands[0] is target for x in own)
+            if is_once and not is_shifted and not any(target in x for x in later):
+                copying.stores.remove((value, target))
+                maker.stores[maker.stores.index((value, value))] = value, target
+                maker.homes[value] = target
+        self.steps[first_move:] = [x for x in self.steps[first_move:] if _read_by(x)]
 
     def _is_costly(self, node: Node) -> bool:
         """A comparison is cheaper to repeat than to store, and so is a step from memory.

@@ -91,10 +91,11 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         x, h = self.predict(state), gradient / self.lipschitz
         z = rates * (h * (state.points - x)).sum(1) / diameter
         r = (h * (x - first_point(self.domain, h))).sum() / diameter
+        moments = state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r))
 
         def step(point: Array, before: Gram, eta: Array, z: Array) -> tuple[Array, Gram]:
             def matrix() -> Array:
-                return plus_identity(2 * eta**2 * (state.moments.value.products + jnp.outer(h, h)))
+                return plus_identity(2 * eta**2 * moments.value.products)
 
             row = 2**0.5 * eta * h
             target = point - diameter * (1 + 2 * z) / 2**0.5 * before.gain(row)
@@ -102,13 +103,8 @@ class MetaGrad(HorizonLearner[MetaGradState]):
             return projected(self.domain, target, gram, matrix), gram
 
         points, grams = jax.vmap(step)(state.points, state.grams, rates, z)
-        return MetaGradState(
-            master.update(state.master, z + z * z),
-            points,
-            grams,
-            state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r)),
-            state.proof.add(gradient, context),
-        )
+        judged = master.update(state.master, z + z * z)
+        return MetaGradState(judged, points, grams, moments, state.proof.add(gradient, context))
 
     def bound(self, state: MetaGradState, point: Array | None = None) -> Bound:
         total = state.moments.value

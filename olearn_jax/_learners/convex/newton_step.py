@@ -88,10 +88,8 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
         diameter = diameter_of(self.domain, gradient)
         h = self._gamma(gradient) * diameter * gradient
         gram, target = state.gram.add(h), state.point - diameter * state.gram.gain(h)
-        point = projected(
-            self.domain, target, gram, lambda: plus_identity(state.products.value + jnp.outer(h, h))
-        )
         products = state.products.add(jnp.outer(h, h))
+        point = projected(self.domain, target, gram, lambda: plus_identity(products.value))
         return NewtonState(point, gram, products, state.proof.add(gradient, context))
 
     def bound(self, state: NewtonState) -> Bound:

@@ -70,11 +70,7 @@ class PortfolioNewtonStep(PortfolioLearner[PortfolioNewtonState]):
     ) -> PortfolioNewtonState:
         played = played_state(state, context).weights
         g = checked(relatives, played) / (played * relatives).sum()
-        fit = state.fit.add(g, 1.0)
-        weights = projected(
-            Simplex(),
-            self.delta * (1 + 1 / self.beta) * fit.coefficients,
-            fit.gram,
-            lambda: plus_identity(state.products.value + jnp.outer(g, g)),
-        )
-        return PortfolioNewtonState(weights, fit, state.products.add(jnp.outer(g, g)))
+        fit, products = state.fit.add(g, 1.0), state.products.add(jnp.outer(g, g))
+        target = self.delta * (1 + 1 / self.beta) * fit.coefficients
+        weights = projected(Simplex(), target, fit.gram, lambda: plus_identity(products.value))
+        return PortfolioNewtonState(weights, fit, products)
