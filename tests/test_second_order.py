@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import olearn_jax as ol
 from olearn_jax._learners.convex.vovk_azoury_warmuth import least_squares
 from olearn_jax.adversaries import LinearArms, Table
-from olearn_jax.sets import Ball, Box, Simplex
+from olearn_jax.sets import Ball, Box, Simplex, _simplex
 
 ROUNDS = 2000
 NOISE = np.random.default_rng(0).normal(size=(ROUNDS, 4))
@@ -97,3 +97,25 @@ def test_a_batch_of_runs_has_the_derivative_of_its_differences(time_limit, x64, 
 def test_linucb_draws_its_first_arm_among_features_of_one_length():
     result = ol.run(ol.bandits.LinUCB(), LinearArms(4, 3), rounds=1, record="weights")
     assert_allclose(result.history["weights"], [[0.25] * 4])
+
+
+def test_a_portfolio_of_few_assets_takes_few_factorisations_a_round(monkeypatch):
+    def counted(*given):
+        faces.append(None)
+        return solve(*given)
+
+    faces, solve = [], _simplex._solve_face
+    monkeypatch.setattr(_simplex, "_solve_face", counted)
+    market = np.exp(0.02 * np.random.default_rng(0).normal(size=(60, 30)))
+    learner = ol.PortfolioNewtonStep()
+    with jax.enable_x64(True):
+        state = ol.run(learner, market[:50]).state
+        with jax.disable_jit():
+            del faces[:]
+            for relatives in market[50:]:
+                state = learner.update(state, relatives)
+            assert 10 <= len(faces) <= 40
+        matrix = np.eye(30) + state.products.value
+        expected = Simplex().project_in(state.fit.coefficients / 4, matrix)
+        assert (expected == 0).sum() > 5
+        assert_allclose(state.weights, expected, atol=1e-10)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize, nnls
 
+import olearn_jax as ol
 from olearn_jax.sets import Ball, Box, Cone, HalfSpace, Polyhedron, Simplex, Subspace
 
 SIGNS = list(itertools.product((-1, 1), repeat=3))
@@ -182,3 +183,47 @@ def test_a_traced_polyhedron_matches_linear_programming(x64):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+class Floored(Simplex):
+    """Three weights of at least 0.1."""
+
+    def project(self, point):
+        return 0.1 + 0.7 * Simplex().project((point - 0.1) / 0.7)
+
+    def extreme_point(self, direction):
+        return 0.1 + 0.7 * Simplex().extreme_point(direction)
+
+
+def test_a_subclass_with_its_own_projection_is_another_set():
+    corner, floored = np.array([1.0, 0, 0]), Floored()
+    assert not floored.contains(corner)
+    chex.assert_trees_all_close(floored.support(corner), 0.8)
+    nearest = floored.project_in(2 * corner, metric(10))
+    chex.assert_trees_all_close(nearest, np.array([0.8, 0.1, 0.1]), atol=1e-5)
+    with pytest.raises(ValueError, match=r"entropic regulariser needs .* not a Floored"):
+        ol.MirrorDescent(floored, 0.1, regulariser="entropic")
+
+
+@pytest.mark.parametrize("rule", [ol.GradientDescent, ol.OnlineNewtonStep])
+def test_learners_stay_in_such_a_set_and_compete_with_its_points(rule):
+    gradients = np.tile([0.5, 0, -0.5], (100, 1))
+    result = ol.run(rule(Floored(), 0.5), gradients, record="actions")
+    assert result.history["actions"].min() > 0.1 - 1e-9
+    np.testing.assert_allclose(result.regret, result.loss + 35)
+    assert result.surrogate_regret <= result.bound.value
+
+
+def test_formulas_stay_with_the_projection_that_they_were_written_for():
+    class Named(Ball):
+        pass
+
+    class Outline(ol.sets.ConvexSet):
+        def reach(self, like):
+            return 7
+
+    class Filled(Outline):
+        def project(self, point):
+            return point
+
+    assert Named(2).reach(jnp.zeros(3)) == 2 and Filled().reach(jnp.zeros(3)) == 7

@@ -16,7 +16,6 @@ from olearn_jax._engine.match import Carry, Match, begin, is_bad, total_loss
 from olearn_jax._engine.point_bounds import at_point, follows_point
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.scans import Loop, Scan
-from olearn_jax._learners.convex.geometry import first_point
 from olearn_jax._protocol.learner import Learner
 from olearn_jax.adversaries import Table
 from olearn_jax.sets import Simplex
@@ -162,7 +161,7 @@ class Attack(Record):
         domain = learner.game.domain or Simplex()
         if not self.by_ratio or (best := learner.game.best_point(carry.totals)) is None:
             return self._read(position, -domain.support(-total))
-        start, own = first_point(domain, total), learner.bound(carry.state)
+        start, own = domain.first_point(total), learner.bound(carry.state)
         points = jnp.where(jnp.isfinite(best).all(), best, start)[None]
         if (follows := follows_point(learner, self.experts)) or self.claim is not None:
             downhill = start - _DISTANCES.astype(total.dtype)[:, None] * unit(total)

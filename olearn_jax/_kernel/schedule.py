@@ -152,7 +152,8 @@ def _read_by(step: Step) -> set[Node]:
         return set().union(*map(_read_by, step.opening + step.steps))
     if isinstance(step, Pass):
         found = [x for node in [*step.nodes, *step.reductions] for x in node.operands]
-        found += [value for value, _ in step.stores] + (step.write[0].operands if step.write else [])
+        found += [value for value, _ in step.stores]
+        found += step.write[0].operands if step.write else []
     else:
         found = list(step.operands)
     for node in found:

@@ -15,6 +15,7 @@ from olearn_jax.comparators._totals import Totals, totals_of
 from olearn_jax.losses import Custom
 from olearn_jax.losses._base import is_untested
 from olearn_jax.sets import Box, Simplex
+from olearn_jax.sets._base import is_a
 
 _STALLED = 1e-6  # A gap above this share of the loss suggests that Newton's method met a kink.
 _UNSOLVED = 1e-3  # With a gap above this share, the regret would be a guess.
@@ -145,7 +146,7 @@ def _without_hessians(past: Hindsight, domain: Domain, ends: np.ndarray) -> Pref
 
 def _infinite(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:
     losses = require_defined(past.losses(start))
-    if not isinstance(domain.set, Simplex):
+    if not is_a(domain.set, Simplex):
         raise ValueError(
             f"round {losses.argmax() + 1}: the loss is infinite at {start}, where the search "
             "for the best point starts; give a domain on which it is finite"

@@ -8,6 +8,7 @@ import numpy as np
 
 from olearn_jax._core.ranges import is_concrete
 from olearn_jax.sets import Box, ConvexSet, Simplex
+from olearn_jax.sets._base import is_a
 
 
 class Region(NamedTuple):
@@ -30,13 +31,13 @@ def region(name: str, domain: ConvexSet, size: int | None) -> Region:
     if not domain.is_bounded:
         raise ValueError(f"{name} must be bounded to be searched, and {domain!r} is not")
     size = size or domain._size()
-    if size is None and not isinstance(domain, Box):
+    if size is None and not is_a(domain, Box):
         raise ValueError(f"give size=, the length of a point of the {name} {domain!r}")
     domain._require_size(size or 1)
-    if isinstance(domain, Box):
+    if is_a(domain, Box):
         return _box(domain.low, domain.high, (size,) if size else ())
     assert size is not None
-    return _simplex(size) if isinstance(domain, Simplex) else _projected(domain, size)
+    return _simplex(size) if is_a(domain, Simplex) else _projected(domain, size)
 
 
 def _box(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...]) -> Region:

@@ -1,6 +1,7 @@
 """What every convex set offers."""
 
 from collections.abc import Callable
+from typing import TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,13 @@ from olearn_jax._core.ranges import is_concrete
 from olearn_jax.sets._geometry import magnitude, norm, rounding
 from olearn_jax.sets._lagrangian import project_by_multipliers
 
+Kind = TypeVar("Kind", bound="ConvexSet")
+# What follows from the projection, and a set may also state as a formula.
+_FORMULAS = (
+    *("contains", "support", "first_point", "reach", "constraints"),
+    *("_project_in", "_shortcut_in", "_in_each_coordinate"),
+)
+
 
 class ConvexSet(Module):
     """A closed convex set that is not empty.
@@ -22,8 +30,16 @@ class ConvexSet(Module):
     Each method takes one point; use `jax.vmap` for many. A set has no dimension of its own unless
     its parameters have one. A subclass defines `project`, `extreme_point`, `is_bounded` and, if it
     is bounded, `diameter`. It inherits the rest. A closer `reach` gives some learners tighter
-    bounds.
+    bounds. If you subclass another set and replace its `project`, also replace whichever of the
+    other three no longer holds. The remaining methods then follow from yours.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in _FORMULAS:
+            writer = next(x for x in cls.__mro__ if name in vars(x))
+            if getattr(writer, "project", cls.project) not in (cls.project, ConvexSet.project):
+                setattr(cls, name, getattr(ConvexSet, name))
 
     def contains(self, point: ArrayLike) -> Array:
         """Whether the point is in the set, up to rounding. NaN and inf never are."""
@@ -131,6 +147,11 @@ class ConvexSet(Module):
     def _is_zero(self, name: str) -> bool | Array:
         values = getattr(self, name)
         return not np.any(values) if is_concrete(values) else ~jnp.any(values)
+
+
+def is_a(domain: object, kind: type[Kind]) -> TypeGuard[Kind]:
+    """Whether it is such a set. A subclass with a projection of its own is another."""
+    return isinstance(domain, kind) and type(domain).project is kind.project
 
 
 def linear_constraint(kind: str, normals: npt.ArrayLike, offsets: npt.ArrayLike) -> dict:

@@ -57,9 +57,7 @@ class Simplex(ConvexSet):
         return {"bounds": [(0.0, 1.0)] * size, "constraints": [total]}
 
     def _project_in(self, point: Array, metric: Array) -> Array:
-        low, high = jnp.zeros_like(point), jnp.full_like(point, jnp.inf)
-        masses = minimise_within(_solve_face, (point, metric), self.project(point), low, high)
-        return masses / masses.sum()
+        return project_from(self.project(point), point, metric)
 
     def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:
         """The projection on the plane where the entries sum to 1."""
@@ -67,6 +65,13 @@ class Simplex(ConvexSet):
         masses = point - direction * (point.sum() - 1) / direction.sum()
         is_right = (masses.min() >= 0) & (abs(masses.sum() - 1) <= rounding(point))
         return masses / jnp.where(is_right, masses.sum(), 1), is_right
+
+
+def project_from(start: Array, point: Array, metric: Array) -> Array:
+    """`project_in`, from some weights. Each that must join or leave 0 costs a factorisation."""
+    low, high = jnp.zeros_like(point), jnp.full_like(point, jnp.inf)
+    masses = minimise_within(_solve_face, (point, metric), start, low, high)
+    return masses / masses.sum()
 
 
 def _solve_face(point: Array, metric: Array, free: Array, held: Array) -> tuple[Array, Array]:

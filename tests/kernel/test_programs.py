@@ -105,6 +105,15 @@ def test_the_graph_and_the_schedule_are_logged(caplog):
     assert f"varying pass over (3,):\n    {line}" in schedule
 
 
+def test_a_state_that_each_round_checks_is_written_in_place(caplog):
+    features = np.random.default_rng(0).normal(size=(40, 23)).astype(np.float32)
+    with caplog.at_level("DEBUG", "olearn_jax._kernel"):
+        ol.run(ol.VovkAzouryWarmuth(), ol.adversaries.Table(features[:, 0], features=features))
+    play = next(x for x in caplog.messages if "bool[23, 23] = ne(" in x and "repeat" in x)
+    matrices = set(re.findall(r"(%\d+): float32\[23, 23\]", play))
+    assert matrices and not matrices & set(re.findall(r"(%\d+) <- \1\n", play))
+
+
 SCATTERED = """
 import ctypes, llvmlite.binding as llvm, numpy as np, olearn_jax as ol
 libc, link = ctypes.CDLL(None), llvm.JITLibraryBuilder.link

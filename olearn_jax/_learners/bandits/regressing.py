@@ -16,6 +16,7 @@ from olearn_jax._learners.reductions.gradient_trick import GradientTrick
 from olearn_jax._protocol import NO_THEOREM, Assumption, Bound, Context, Game, Learner, Move, Sum
 from olearn_jax.losses import Square
 from olearn_jax.sets import Ball, Box, ConvexSet, Reals
+from olearn_jax.sets._base import is_a
 
 
 class Regressors(NamedTuple):
@@ -184,7 +185,7 @@ class RealisableGame(contexts.ContextualGame):
         # These are the points of that radius that leave each kind of set first.
         if type(models) is Ball:
             far = jnp.full(size, size**-0.5) if models.p < 2 else jnp.eye(1, size)[0]
-        elif isinstance(models, Box | Reals):
+        elif is_a(models, Box) or is_a(models, Reals):
             far = jnp.ones(size)
         else:
             return {Assumption.LINEAR: False}

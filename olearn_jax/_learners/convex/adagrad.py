@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import diameter_of, first_point
+from olearn_jax._learners.convex.geometry import diameter_of
 from olearn_jax._learners.convex.tally import Seen, Squares, empty_sum, share_of
 from olearn_jax._protocol import EMPTY, Bound, Context, Scalar, field, theorem
 from olearn_jax.sets import Box
+from olearn_jax.sets._base import is_a
 from olearn_jax.sets._geometry import norm
 
 
@@ -57,19 +58,19 @@ class AdaGrad(PointLearner[AdaGradState]):
     def check(self) -> None:
         super().check()
         self._require_bounded()
-        if self.diagonal and not isinstance(self.domain, Box):
+        if self.diagonal and not is_a(self.domain, Box):
             raise ValueError(
                 f"diagonal AdaGrad needs an ol.sets.Box, not a {type(self.domain).__name__}"
             )
 
     def _diameters(self, like: Array) -> Array:
-        if self.diagonal and isinstance(self.domain, Box):
+        if self.diagonal and is_a(self.domain, Box):
             return jnp.asarray(self.domain.high - self.domain.low, like.dtype)
         return diameter_of(self.domain, like)
 
     def init(self, size: int, key: Array | None = None) -> AdaGradState:
         total = empty_sum(size) if self.diagonal else empty_sum()
-        point = first_point(self.domain, jnp.zeros(size))
+        point = self.domain.first_point(jnp.zeros(size))
         return AdaGradState(point, Squares(total.high, total), Seen.start())
 
     def predict(self, state: AdaGradState, context: Context = EMPTY) -> Array:

@@ -14,7 +14,7 @@ from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol import Bound, Game, Learner, Move, Scalar, State, field
 from olearn_jax.against import Point, Rival
 from olearn_jax.sets import ConvexSet, Simplex
-from olearn_jax.sets._base import require_set
+from olearn_jax.sets._base import is_a, require_set
 from olearn_jax.sets._geometry import rounding
 
 
@@ -64,7 +64,7 @@ class LinearGame(Game):
     pays_dot_or_mix = True
 
     def score(self, move: Move, gradient: Array, /) -> Score:
-        if isinstance(self.domain, Simplex):  # A constant added to a round must cost no digits.
+        if is_a(self.domain, Simplex):  # A constant added to a round must cost no digits.
             least, excess = above_least(gradient)
             charge = (move.action * excess).sum()
             off = least * (move.action.sum() - 1)  # Only coin betting leaves its domain.

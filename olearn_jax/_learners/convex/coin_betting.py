@@ -7,7 +7,7 @@ from jax import Array
 
 from olearn_jax._core.logspace import product
 from olearn_jax._learners.convex.base import PointLearner, against_points
-from olearn_jax._learners.convex.geometry import distance_of, first_point
+from olearn_jax._learners.convex.geometry import distance_of
 from olearn_jax._learners.convex.tally import Seen, empty_sum
 from olearn_jax._protocol import EMPTY, Assumption, Bound, Context, Scalar, Sum, field, theorem
 from olearn_jax.sets._geometry import norm
@@ -66,7 +66,7 @@ class CoinBetting(PointLearner[BettingState]):
         return BettingState(wealth, empty_sum(size), jnp.int32(0), Seen.start("rounding"))
 
     def predict(self, state: BettingState, context: Context = EMPTY) -> Array:
-        return first_point(self.domain, state.coins.high) + state.wealth * _fraction(state)
+        return self.domain.first_point(state.coins.high) + state.wealth * _fraction(state)
 
     def update(
         self, state: BettingState, gradient: Array, /, context: Context = EMPTY

@@ -9,7 +9,7 @@ from jax import Array
 from olearn_jax._core.context import played_state
 from olearn_jax._core.logspace import product, safe_log, safe_sqrt
 from olearn_jax._learners.convex.base import PointLearner, against_points
-from olearn_jax._learners.convex.geometry import deflected, distance_of, first_point, outward
+from olearn_jax._learners.convex.geometry import deflected, distance_of, outward
 from olearn_jax._learners.convex.tally import Seen, Squares, empty_sum, share_of
 from olearn_jax._protocol import EMPTY, Assumption, Bound, Context, Scalar, Sum, field, theorem
 from olearn_jax.sets._geometry import norm
@@ -100,12 +100,12 @@ class FreeGrad(PointLearner[FreeGradState]):
 
     def predict(self, state: FreeGradState, context: Context = EMPTY) -> Array:
         bet, _ = self._bet(state)
-        return self.domain.project(first_point(self.domain, bet) + bet)
+        return self.domain.project(self.domain.first_point(bet) + bet)
 
     def update(
         self, state: FreeGradState, gradient: Array, /, context: Context = EMPTY
     ) -> FreeGradState:
-        length, start = norm(gradient), first_point(self.domain, gradient)
+        length, start = norm(gradient), self.domain.first_point(gradient)
         first_hint = jnp.where(state.first_hint == 0, length, state.first_hint)
         hint = jnp.maximum(state.hint, first_hint)
         clipped = gradient * jnp.where(length > hint, share_of(hint, length), 1)

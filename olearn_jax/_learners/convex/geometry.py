@@ -6,18 +6,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from olearn_jax._core.module import is_stated
 from olearn_jax._core.rarely import rarely
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax.sets import ConvexSet
 from olearn_jax.sets._geometry import norm, rounding, unit
 
 _REFINEMENTS = 3
-
-
-def first_point(domain: ConvexSet, like: Array) -> Array:
-    """x_1: the point nearest to 0, which on the simplex is the uniform one."""
-    return _as_stated(domain, "first_point")(domain, like)
 
 
 def diameter_of(domain: ConvexSet, like: Array) -> Array:
@@ -29,17 +23,8 @@ def diameter_of(domain: ConvexSet, like: Array) -> Array:
 def distance_of(domain: ConvexSet, like: Array, point: Array | None = None) -> Array:
     """How far a point is from x_1 or, without one, how far any can be."""
     if point is None:
-        return _as_stated(domain, "reach")(domain, like)
-    return norm(point - first_point(domain, like))
-
-
-def in_each_coordinate(domain: ConvexSet) -> ConvexSet:
-    return _as_stated(domain, "_in_each_coordinate")(domain)
-
-
-def _as_stated(domain: ConvexSet, name: str) -> Callable:
-    """A subclass with a projection of its own is another set, so its parent's formulas fail."""
-    return getattr(type(domain) if is_stated(domain, name, about="project") else ConvexSet, name)
+        return domain.reach(like)
+    return norm(point - domain.first_point(like))
 
 
 def outward(proposed: Array, nearest: Array) -> Array:
@@ -55,7 +40,7 @@ def deflected(gradient: Array, normal: Array) -> Array:
 
 def projected(domain: ConvexSet, point: Array, gram: Gram, matrix: Callable[[], Array]) -> Array:
     """Proj_A(point). Only if the domain has no shortcut does it call `matrix` for A itself."""
-    if not is_stated(domain, "_shortcut_in", about="project_in"):
+    if type(domain).project_in is not ConvexSet.project_in:
         return domain.project_in(point, matrix())
     guess, is_right = domain._shortcut_in(point, gram.solve)
     return rarely(~is_right, lambda: domain.project_in(point, matrix()), otherwise=guess)
@@ -70,7 +55,7 @@ def least_quadratic(domain: ConvexSet, linear: Array, matrix: Array) -> Array:
 
     The matrix may be singular, so this takes proximal steps with the least ridge that is safe.
     """
-    start = first_point(domain, linear)
+    start = domain.first_point(linear)
     scale = jnp.trace(matrix) + norm(linear) / diameter_of(domain, linear)
     metric = plus_identity(matrix, jnp.where(scale == 0, 1, 8 * jnp.finfo(scale.dtype).eps * scale))
 

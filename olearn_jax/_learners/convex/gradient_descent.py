@@ -10,7 +10,7 @@ from olearn_jax._core.logspace import product
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import LinearGame, PointLearner, ScheduledLearner
-from olearn_jax._learners.convex.geometry import diameter_of, distance_of, first_point
+from olearn_jax._learners.convex.geometry import diameter_of, distance_of
 from olearn_jax._learners.convex.tally import Steps
 from olearn_jax._learners.learning_rates import scheduled, sum_of_rates
 from olearn_jax._protocol import EMPTY, Bound, Context, Game, Move, Scalar, field, theorem
@@ -38,7 +38,7 @@ class Descent(PointLearner[DescentState]):
         raise NotImplementedError
 
     def init(self, size: int, key: Array | None = None) -> DescentState:
-        point = first_point(self.domain, jnp.zeros(size))
+        point = self.domain.first_point(jnp.zeros(size))
         return DescentState(point, jnp.int32(0), Steps.start(), nothing_lost(point=point))
 
     def predict(self, state: DescentState, context: Context = EMPTY) -> Array:
@@ -168,7 +168,7 @@ class StronglyConvexGame(LinearGame):
     curvature = property(lambda self: ("strong convexity", self.mu))
 
     def score(self, move: Move, gradient: Array, /) -> Score:
-        x = move.action - first_point(self.domain, gradient)
+        x = move.action - self.domain.first_point(gradient)
         rivals = gradient - self.mu * x, jnp.asarray(self.mu, gradient.dtype)
         charge = (x * (gradient - self.mu * x / 2)).sum()
         return Score((move.action * gradient).sum(), charge, rivals)
@@ -176,6 +176,6 @@ class StronglyConvexGame(LinearGame):
     def regret(self, totals: Sum) -> tuple[Array, None]:
         total = totals.value
         linear, curvature = total.rivals
-        start = first_point(self.domain, linear)
+        start = self.domain.first_point(linear)
         u = self.domain.project(start - linear / jnp.where(curvature > 0, curvature, 1)) - start
         return total.charge - (u * (linear + curvature * u / 2)).sum(), None

@@ -8,7 +8,7 @@ from jax import Array
 
 from olearn_jax._core.logspace import normalise, weighted_mean
 from olearn_jax._learners.convex.base import HorizonLearner, against_points
-from olearn_jax._learners.convex.geometry import diameter_of, first_point, plus_identity, projected
+from olearn_jax._learners.convex.geometry import diameter_of, plus_identity, projected
 from olearn_jax._learners.convex.gram import Gram
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.experts.cumulative import CumulativeState
@@ -75,7 +75,7 @@ class MetaGrad(HorizonLearner[MetaGradState]):
     def init(self, size: int, key: Array | None = None) -> MetaGradState:
         zeros = jnp.zeros(size)
         rates, master = self._parts(zeros)
-        points = jnp.tile(first_point(self.domain, zeros), (rates.size, 1))
+        points = jnp.tile(self.domain.first_point(zeros), (rates.size, 1))
         moments = Sum.zeros_like(Moments(jnp.zeros((size, size)), zeros, zeros, jnp.zeros(())))
         grams = jax.vmap(lambda: Gram.start(size), axis_size=rates.size)()
         return MetaGradState(master.init(rates.size), points, grams, moments, Seen.start())
@@ -90,7 +90,7 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         (rates, master), diameter = self._parts(gradient), diameter_of(self.domain, gradient)
         x, h = self.predict(state), gradient / self.lipschitz
         z = rates * (h * (state.points - x)).sum(1) / diameter
-        r = (h * (x - first_point(self.domain, h))).sum() / diameter
+        r = (h * (x - self.domain.first_point(h))).sum() / diameter
         moments = state.moments.add(Moments(jnp.outer(h, h), h, r * h, r * r))
 
         def step(point: Array, before: Gram, eta: Array, z: Array) -> tuple[Array, Gram]:
@@ -110,7 +110,7 @@ class MetaGrad(HorizonLearner[MetaGradState]):
         total = state.moments.value
         best = self.domain.extreme_point(-total.gradient) if point is None else point
         (rates, master), diameter = self._parts(total.cross), diameter_of(self.domain, total.cross)
-        u = (best - first_point(self.domain, best)) / diameter
+        u = (best - self.domain.first_point(best)) / diameter
         variance = total.square + (u * ((total.products * u).sum(1) - 2 * total.cross)).sum()
         costs = (u * u).sum() / 2 + master.bound(state.master).each + state.grams.log_det / 2
         least = (rates * jnp.maximum(variance, 0) + costs / rates).min()

@@ -9,7 +9,6 @@ from olearn_jax._core.score import Score, Sum
 from olearn_jax._learners.convex.base import LinearGame, PointLearner
 from olearn_jax._learners.convex.geometry import (
     diameter_of,
-    first_point,
     least_quadratic,
     plus_identity,
     projected,
@@ -76,7 +75,7 @@ class OnlineNewtonStep(PointLearner[NewtonState]):
         return jnp.minimum(1 / (self.lipschitz * diameter), self.exp_concavity) / 2
 
     def init(self, size: int, key: Array | None = None) -> NewtonState:
-        point = first_point(self.domain, jnp.zeros(size))
+        point = self.domain.first_point(jnp.zeros(size))
         return NewtonState(point, Gram.start(size), empty_sum(size, size), Seen.start())
 
     def predict(self, state: NewtonState, context: Context = EMPTY) -> Array:
@@ -112,7 +111,7 @@ class ExpConcaveGame(LinearGame):
 
     def score(self, move: Move, gradient: Array, /) -> Score:
         gamma = self.learner._gamma(gradient)
-        r = (gradient * (move.action - first_point(self.domain, gradient))).sum()
+        r = (gradient * (move.action - self.domain.first_point(gradient))).sum()
         rivals = (1 - gamma * r) * gradient, jnp.outer(gamma * gradient, gradient)
         return Score((move.action * gradient).sum(), r - gamma * r * r / 2, rivals)
 

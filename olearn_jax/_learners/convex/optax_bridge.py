@@ -19,7 +19,6 @@ from olearn_jax._core.logspace import ratio
 from olearn_jax._core.module import PyTree, Scalar, cast_floats, field
 from olearn_jax._core.tracing import call_method
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import first_point
 from olearn_jax._learners.convex.optax_settings import as_settings
 from olearn_jax._learners.learning_rates import Schedule
 from olearn_jax._protocol import EMPTY, Context, Learner
@@ -103,7 +102,7 @@ class FromOptax(PointLearner[OptaxState]):
         return self.optimiser if self.eta is None else self.optimiser(self.eta, **self._settings)
 
     def init(self, size: int, key: Array | None = None) -> OptaxState:
-        point = first_point(self.domain, jnp.zeros(size))
+        point = self.domain.first_point(jnp.zeros(size))
         both = optax.LookaheadParams.init_synced(point)
         if _looks_ahead(self._built, both):
             return OptaxState(point, self._built.init(both), point)

@@ -9,7 +9,7 @@ from olearn_jax._core.context import EMPTY, Context, played_state, require_vecto
 from olearn_jax._core.logspace import product
 from olearn_jax._core.sums import Lost, add_to, nothing_lost
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import diameter_of, distance_of, first_point
+from olearn_jax._learners.convex.geometry import diameter_of, distance_of
 from olearn_jax._learners.convex.tally import Seen
 from olearn_jax._learners.learning_rates import over_rate
 from olearn_jax._protocol import FIXED, Bound, Movement, Scalar, field, theorem
@@ -61,7 +61,7 @@ class OptimisticGradientDescent(PointLearner[OptimisticDescentState]):
     takes_late_outcomes = True
 
     def init(self, size: int, key: Array | None = None) -> OptimisticDescentState:
-        start, proof = first_point(self.domain, jnp.zeros(size)), Seen.start("cost")
+        start, proof = self.domain.first_point(jnp.zeros(size)), Seen.start("cost")
         return OptimisticDescentState(start, jnp.zeros(size), proof, nothing_lost(anchor=start))
 
     def predict(self, state: OptimisticDescentState, context: Context = EMPTY) -> Array:

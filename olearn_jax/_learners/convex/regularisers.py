@@ -7,8 +7,9 @@ from jax import Array, lax
 
 from olearn_jax._core.logspace import product, safe_log, softmax
 from olearn_jax._learners.convex.base import PointLearner
-from olearn_jax._learners.convex.geometry import distance_of, first_point
+from olearn_jax._learners.convex.geometry import distance_of
 from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets._base import is_a
 from olearn_jax.sets._geometry import norm
 
 
@@ -17,11 +18,11 @@ class Euclidean:
 
     def point(self, domain: ConvexSet, dual: Array) -> Array:
         """The point of the domain that maximises dual.x - psi(x)."""
-        return domain.project(first_point(domain, dual) + dual)
+        return domain.project(domain.first_point(dual) + dual)
 
     def projected_dual(self, domain: ConvexSet, dual: Array) -> Array:
         """The gradient of psi at that point."""
-        return self.point(domain, dual) - first_point(domain, dual)
+        return self.point(domain, dual) - domain.first_point(dual)
 
     def offset(self, dual: Array) -> Array | float:
         """A constant that can be taken from the dual, to keep it small."""
@@ -73,7 +74,7 @@ def require_regulariser(learner: PointLearner, regulariser: object) -> None:
         raise ValueError(
             f'{name}\'s regulariser must be "euclidean" or "entropic", not {regulariser!r}'
         )
-    if regulariser == "entropic" and not isinstance(learner.domain, Simplex):
+    if regulariser == "entropic" and not is_a(learner.domain, Simplex):
         raise ValueError(
             f"{name}'s entropic regulariser needs the domain ol.sets.Simplex(), "
             f"not a {type(learner.domain).__name__}"

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from olearn_jax._core.context import EMPTY, Context, played_state
-from olearn_jax._learners.convex.geometry import plus_identity, projected
+from olearn_jax._core.rarely import rarely
+from olearn_jax._learners.convex.geometry import plus_identity
 from olearn_jax._learners.convex.gram import Ridge
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.portfolios.base import PortfolioLearner, checked
 from olearn_jax._protocol import Scalar, Sum, field
-from olearn_jax.sets import Simplex
+from olearn_jax.sets._simplex import Simplex, project_from
 
 
 class PortfolioNewtonState(NamedTuple):
@@ -34,7 +35,8 @@ class PortfolioNewtonStep(PortfolioLearner[PortfolioNewtonState]):
     `GradientTrick(OnlineNewtonStep(...), LogWealth())`. It may hold few assets, so a price that
     falls to 0 can ruin it, which ends the run with an error.
 
-    A round takes O(K^2) time, or O(K^3) if it leaves an asset out.
+    A round takes O(K^2) time, or O(K^3) if it leaves an asset out, and that much again for each
+    asset that joins or leaves the portfolio.
 
     Args:
         beta: The curvature that it assumes.
@@ -72,5 +74,11 @@ class PortfolioNewtonStep(PortfolioLearner[PortfolioNewtonState]):
         g = checked(relatives, played) / (played * relatives).sum()
         fit, products = state.fit.add(g, 1.0), state.products.add(jnp.outer(g, g))
         target = self.delta * (1 + 1 / self.beta) * fit.coefficients
-        weights = projected(Simplex(), target, fit.gram, lambda: plus_identity(products.value))
+        on_plane, holds_all = Simplex()._shortcut_in(target, fit.gram.solve)
+        # The target is far from the simplex, but few assets join or leave the portfolio in a round.
+        weights = rarely(
+            ~holds_all,
+            lambda: project_from(state.weights, target, plus_identity(products.value)),
+            otherwise=on_plane,
+        )
         return PortfolioNewtonState(weights, fit, products)

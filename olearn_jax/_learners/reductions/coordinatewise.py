@@ -6,7 +6,6 @@ from jax import Array
 
 from olearn_jax._core.module import walk, with_leaves
 from olearn_jax._learners.convex.base import LinearGame, against_points
-from olearn_jax._learners.convex.geometry import in_each_coordinate
 from olearn_jax._learners.reductions.base import Nested
 from olearn_jax._learners.reductions.on_points import OnPoints
 from olearn_jax._protocol import Bound, Context, Game, Learner, Move
@@ -84,4 +83,4 @@ class Coordinatewise(OnPoints):
 
     @property
     def game(self) -> Game:
-        return LinearGame(domain=in_each_coordinate(self.learner.game.point_set))
+        return LinearGame(domain=self.learner.game.point_set._in_each_coordinate())

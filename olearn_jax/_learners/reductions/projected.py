@@ -5,7 +5,7 @@ from jax import Array
 
 from olearn_jax._core.proofs import OnlyProof
 from olearn_jax._learners.convex.base import LinearGame, against_points
-from olearn_jax._learners.convex.geometry import deflected, first_point, outward
+from olearn_jax._learners.convex.geometry import deflected, outward
 from olearn_jax._learners.convex.tally import empty_sum
 from olearn_jax._learners.reductions.base import Nested
 from olearn_jax._learners.reductions.on_points import OnPoints
@@ -68,7 +68,7 @@ class Projected(OnPoints):
             return self.learner.bound_against(state.inner, Point(point))
         best = self.domain.extreme_point(-state.own.proof.value)
         exists = jnp.isfinite(best).all()
-        best = jnp.where(exists, best, first_point(self.domain, best))
+        best = jnp.where(exists, best, self.domain.first_point(best))
         return self.bound(state, best).plus(jnp.where(exists, 0, jnp.inf))
 
     bound_against = against_points(bound)
