@@ -214,6 +214,40 @@ def test_learners_stay_in_such_a_set_and_compete_with_its_points(rule):
     assert result.surrogate_regret <= result.bound.value
 
 
+def test_games_and_mixability_do_not_take_such_a_set_for_its_parent():
+    with pytest.raises(TypeError, match="does not play weights"):
+        ol.zero_sum(ol.GradientDescent(Floored(), 0.1), ol.Hedge(0.1), np.eye(3), rounds=5)
+    with pytest.raises(ValueError, match="needs a list of exactly 3 outcomes"):
+        ol.curvature.mixability(lambda a, x: ((a - x) ** 2).sum(), Simplex(), Floored(), size=3)
+
+
+def test_a_shifted_set_may_call_its_parent():
+    class Shifted:
+        def project(self, point):
+            return 3 + super().project(point - 3)
+
+        def extreme_point(self, direction):
+            return 3 + super().extreme_point(direction)
+
+    class Disc(Shifted, Ball):
+        def project_in(self, point, metric):
+            return 3 + super().project_in(point - 3, metric)
+
+    class Square(Shifted, Polyhedron):
+        pass
+
+    class Interval(Shifted, Box):
+        pass
+
+    point, skew = jnp.array([5.0, 3]), metric(5, 2)
+    nearest = 3 + Ball().project_in(point - 3, skew)
+    chex.assert_trees_all_close(Disc().project_in(point, skew), nearest)
+    square = Square(np.r_[np.eye(2), -np.eye(2)], np.ones(4))
+    chex.assert_trees_all_close(square.diameter(2), 8**0.5)
+    found = ol.curvature.exp_concavity(lambda a, x: (a - x) ** 2, Box(0, 1), Interval(0, 1))
+    chex.assert_trees_all_close(found.eta, 1 / 32, rtol=1e-3)
+
+
 def test_formulas_stay_with_the_projection_that_they_were_written_for():
     class Named(Ball):
         pass

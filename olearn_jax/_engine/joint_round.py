@@ -21,6 +21,7 @@ from olearn_jax._protocol.learner import Learner
 from olearn_jax._protocol.refusals import unproved_weigher
 from olearn_jax._protocol.rounds import Round, play_round
 from olearn_jax.sets import Simplex
+from olearn_jax.sets._base import is_a
 
 
 class JointRound(NamedTuple):
@@ -39,7 +40,7 @@ class JointRound(NamedTuple):
 
 
 def require_player(learner: Learner) -> None:
-    is_on_simplex = learner.feedback == "gradient" and isinstance(learner.game.domain, Simplex)
+    is_on_simplex = learner.feedback == "gradient" and is_a(learner.game.domain, Simplex)
     if learner.feedback != "losses" and not is_on_simplex:
         raise TypeError(
             f"{type(learner).__name__} does not play weights against losses; a player is an expert "

@@ -41,7 +41,9 @@ class Signature(NamedTuple):
 
     def schedule(self, varying: set[Node]) -> Schedule:
         moves = zip(self.results, [*self.carried, *self.written], strict=True)
-        return Schedule(1, varying, list(moves))
+        schedule = Schedule(1, varying, list(moves))
+        schedule.store_in_place()
+        return schedule
 
 
 class Source(NamedTuple):

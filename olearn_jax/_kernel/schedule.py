@@ -177,12 +177,11 @@ class Schedule:
         held = list(held)
         nodes, self.outside = trace_back([*held, *(value for value, _ in uses)], depth)
         self._add_in_stages(nodes, self._to_hold(nodes, uses) | set(held))
-        first_move = len(self.steps)
+        self._first_move = len(self.steps)
         for varies in (True, False):  # Varying passes may read what the shared ones overwrite.
             for part, target in (x for x in writes if (x[1] in varying) == varies):
                 self._add(Pass(part.extent, varies, write=(part, target)))
             self._add_moves([move for move in moves if (move[1] in varying) == varies])
-        self._store_in_place(first_move)
 
     def __str__(self) -> str:
         return _listing(f"depth {self.depth}", self.steps)
@@ -346,11 +345,13 @@ class Schedule:
         self._stored |= own
         self.steps.append(new)
 
-    def _store_in_place(self, first_move: int) -> None:
+    def store_in_place(self) -> None:
         """A pass writes over an array that no later step reads, which saves the move's copy.
 
-        A shared pass among varying ones cannot, since it is repeated for each vector of lanes.
+        A shared pass among varying ones cannot, since it is repeated for each vector of lanes. Nor
+        can a loop's: a lane that has left it would read an old value, perhaps as an address.
         """
+        first_move = self._first_move
         passes = {n: x for n, x in enumerate(self.steps) if isinstance(x, Pass) and x.extent}
         makers = {a: n for n, x in passes.items() for a, b in x.stores if a is b}
         moves = [(x, *y) for n, x in passes.items() if n >= first_move for y in x.stores]

@@ -19,7 +19,6 @@ from olearn_jax.comparators._on_host import in_float64, on_host
 from olearn_jax.comparators._rules import ScoredRules, rules_of
 from olearn_jax.losses import Dot
 from olearn_jax.sets import ConvexSet, Simplex
-from olearn_jax.sets._base import is_a
 
 
 def first_rounds(tree: Tree, count: int) -> Tree:
@@ -111,7 +110,7 @@ class Hindsight:
 
     def expert_losses(self) -> np.ndarray:
         """A table with a row for each round and a column for each expert."""
-        if not is_a(domain := self.game.point_set, Simplex):
+        if not isinstance(domain := self.game.point_set, Simplex):
             raise ValueError(
                 f"a learner on a {type(domain).__name__} has no experts to compare with; "
                 "use ol.comparators.BestPoint or Moving"

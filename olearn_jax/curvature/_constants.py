@@ -8,6 +8,7 @@ from olearn_jax.curvature._convexity import SIGNIFICANT, check_chords, spectrum,
 from olearn_jax.curvature._problem import NEGLIGIBLE, Function, Local, Outcomes, Problem
 from olearn_jax.curvature._search import minimise
 from olearn_jax.sets import ConvexSet, Simplex
+from olearn_jax.sets._base import is_a
 
 # Below this, in units of a typical change of the loss, a rate that rests on rounding error is 0.
 VANISHING = 1e-5
@@ -103,7 +104,7 @@ def mixability(
     freedom = problem.directions.shape[1]
     if freedom == 1:
         return _over_pairs(problem)
-    if isinstance(outcomes, Simplex):
+    if is_a(outcomes, Simplex):
         return mixability(fn, actions, np.eye(problem.action_size), size=size)
     if problem.listed is None or len(problem.listed) != freedom + 1:
         raise ValueError(

@@ -31,12 +31,14 @@ def region(name: str, domain: ConvexSet, size: int | None) -> Region:
     if not domain.is_bounded:
         raise ValueError(f"{name} must be bounded to be searched, and {domain!r} is not")
     size = size or domain._size()
-    if size is None and not is_a(domain, Box):
+    if size is None and not isinstance(domain, Box):
         raise ValueError(f"give size=, the length of a point of the {name} {domain!r}")
     domain._require_size(size or 1)
     if is_a(domain, Box):
         return _box(domain.low, domain.high, (size,) if size else ())
-    assert size is not None
+    if size is None:  # A set of single numbers is an interval.
+        low, high = in_float64(jax.vmap(domain.extreme_point))(np.array([-1.0, 1.0]))
+        return _box(low, high, ())
     return _simplex(size) if is_a(domain, Simplex) else _projected(domain, size)
 
 

@@ -20,7 +20,7 @@ Kind = TypeVar("Kind", bound="ConvexSet")
 # What follows from the projection, and a set may also state as a formula.
 _FORMULAS = (
     *("contains", "support", "first_point", "reach", "constraints"),
-    *("_project_in", "_shortcut_in", "_in_each_coordinate"),
+    *("project_in", "_shortcut_in", "_in_each_coordinate"),
 )
 
 
@@ -30,13 +30,16 @@ class ConvexSet(Module):
     Each method takes one point; use `jax.vmap` for many. A set has no dimension of its own unless
     its parameters have one. A subclass defines `project`, `extreme_point`, `is_bounded` and, if it
     is bounded, `diameter`. It inherits the rest. A closer `reach` gives some learners tighter
-    bounds. If you subclass another set and replace its `project`, also replace whichever of the
-    other three no longer holds. The remaining methods then follow from yours.
+    bounds.
+
+    If you subclass another set and replace `project`, also replace `extreme_point`, `is_bounded`
+    and `diameter` where they no longer hold. The other methods are then computed from those four.
     """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for name in _FORMULAS:
+        # An own `project_in` may call `super()`, and then means the parent's formula.
+        for name in _FORMULAS + ("_project_in",) * ("project_in" not in vars(cls)):
             writer = next(x for x in cls.__mro__ if name in vars(x))
             if getattr(writer, "project", cls.project) not in (cls.project, ConvexSet.project):
                 setattr(cls, name, getattr(ConvexSet, name))

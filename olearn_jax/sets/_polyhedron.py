@@ -174,7 +174,7 @@ class Polyhedron(ConvexSet):
         meet = abs(pivots).min(1) > rounding(like)
         systems = jnp.where(meet[:, None, None], normals[choices], jnp.eye(like.size))
         corners = jnp.linalg.solve(systems, offsets[choices, None])[..., 0]
-        is_vertex = meet & jax.vmap(self.contains)(corners)
+        is_vertex = meet & jax.vmap(Polyhedron.contains, (None, 0))(self, corners)
         vertices = jnp.where(is_vertex[:, None], corners, corners[is_vertex.argmax()])
         return lax.map(lambda vertex: jax.vmap(norm)(vertices - vertex).max(), vertices).max()
 

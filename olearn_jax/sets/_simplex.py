@@ -68,7 +68,7 @@ class Simplex(ConvexSet):
 
 
 def project_from(start: Array, point: Array, metric: Array) -> Array:
-    """`project_in`, from some weights. Each that must join or leave 0 costs a factorisation."""
+    """`project_in`, searched from a point of the simplex, at a factorisation for each new face."""
     low, high = jnp.zeros_like(point), jnp.full_like(point, jnp.inf)
     masses = minimise_within(_solve_face, (point, metric), start, low, high)
     return masses / masses.sum()

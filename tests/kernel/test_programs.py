@@ -15,7 +15,7 @@ import olearn_jax as ol
 from olearn_jax._kernel import cpu
 from olearn_jax._kernel.nodes import Op
 from tests.kernel import fuzz, test_rules
-from tests.kernel.harness import LANES, on_kernel, program_for
+from tests.kernel.harness import LANES, assert_same, on_kernel, on_xla, program_for
 from tests.rows import all_rows
 from tests.sampling import sampled
 
@@ -112,6 +112,19 @@ def test_a_state_that_each_round_checks_is_written_in_place(caplog):
     play = next(x for x in caplog.messages if "bool[23, 23] = ne(" in x and "repeat" in x)
     matrices = set(re.findall(r"(%\d+): float32\[23, 23\]", play))
     assert matrices and not matrices & set(re.findall(r"(%\d+) <- \1\n", play))
+
+
+def test_a_lane_that_skips_a_branch_does_not_use_its_result_as_an_address():
+    def look_up(table, rows):
+        return jnp.minimum(jnp.maximum(rows, 0), 4), jnp.take(table, rows, axis=0, mode="clip")
+
+    def binned(table, rows):
+        skipped = jnp.full(4, 10**7, rows.dtype), jnp.zeros((4, 3), table.dtype)
+        return lax.cond(table[0, 0] > 0, look_up, lambda *_: skipped, table, rows)
+
+    random = np.random.default_rng(0)
+    given = random.normal(size=(41, 5, 3)).astype(np.float32), random.integers(-3, 9, (41, 4), "i")
+    assert_same(on_kernel(binned, given, [LANES] * 2), on_xla(binned)(*given))
 
 
 SCATTERED = """
