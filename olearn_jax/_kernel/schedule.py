@@ -51,13 +51,17 @@ class Pass:
     nodes: list[Node] = field(default_factory=list)
     homes: dict[Node, Node] = field(default_factory=dict)  # Where later steps find some values.
 
+    @property
+    def outputs(self) -> list[Node]:
+        """All that its stores and its write need."""
+        return [value for value, _ in self.stores] + (self.write[0].operands if self.write else [])
+
     @functools.cached_property
     def inputs(self) -> list[Node]:
         """The arrays that it looks up and does not compute, once the schedule is complete."""
         used = [x for node in [*self.nodes, *self.reductions] for x in _aligned_operands(node)]
-        used += [value for value, _ in self.stores] + (self.write[0].operands if self.write else [])
         computed = set(self.nodes)
-        return [x for x in dict.fromkeys(used) if x.extent and x not in computed]
+        return [x for x in dict.fromkeys(used + self.outputs) if x.extent and x not in computed]
 
     @functools.cached_property
     def operations(self) -> int:
@@ -152,8 +156,7 @@ def _read_by(step: Step) -> set[Node]:
         return set().union(*map(_read_by, step.opening + step.steps))
     if isinstance(step, Pass):
         found = [x for node in [*step.nodes, *step.reductions] for x in node.operands]
-        found += [value for value, _ in step.stores]
-        found += step.write[0].operands if step.write else []
+        found += step.outputs
     else:
         found = list(step.operands)
     for node in found:
@@ -325,8 +328,7 @@ class Schedule:
     def _add(self, new: Pass) -> None:
         """Find what a pass must compute. An earlier pass stores what is too costly to repeat."""
         new.stores = [(a, b) for a, b in new.stores if a is not b or a not in self._stored]
-        waiting = [value for value, _ in new.stores] + [x.operands[0] for x in new.reductions]
-        waiting += new.write[0].operands if new.write else []
+        waiting = new.outputs + [x.operands[0] for x in new.reductions]
         if not waiting:
             return
         own, found = {a for a, b in new.stores if a is b}, set()

@@ -181,7 +181,7 @@ def check(seed):
         builder = Builder(seed, [t, *fixed, *carry]).grow(14)
         after = builder.successors(carry)
         # Reading the new arrays, and not the old ones, lets the kernel write those in place.
-        seen = carry if seed % 3 else [(x.ravel() * (np.arange(x.size) % 7)).sum() for x in after]
+        seen = carry if seed % 3 else [jnp.flip(x) for x in after]
         return after, [*seen, *builder.pool[-3:]]
 
     def whole(*given):
