@@ -128,6 +128,26 @@ def test_a_long_table_matches_a_plain_loop(in_pieces, monkeypatch):
     assert_allclose(found.summary().loc[["median", "combination"], ["rmse", "mae"]], wanted)
 
 
+@pytest.mark.parametrize("engine", ["kernel", "xla"])
+@pytest.mark.parametrize("seed", range(3))
+def test_short_and_long_waits_in_the_smallest_bank(engine, seed, monkeypatch):
+    """Most states go round the ring. Those of the long waits, and those that are saved, cannot."""
+    monkeypatch.setattr(kernel_stages, "is_slower_than_xla", lambda program: engine == "xla")
+    monkeypatch.setattr(player, "_BANK_BYTES", 0)
+    random, time = np.random.default_rng(seed), np.tile(np.arange(300), 5)
+    waits = np.where(random.random(1500) < 0.02, random.integers(100, 300, 1500), seed + 1)
+    frame = pd.DataFrame(random.normal(size=(1500, 4)), columns=list("abcy"))
+    frame = frame.assign(unique_id=np.arange(5).repeat(300), ds=time, cutoff=time - waits)
+    frame.loc[random.random(1500) < 0.3, "y"] = NAN
+    early, whole = frame["cutoff"] < 120, combined(frame)
+    first = combined(frame[early])
+    parts = pd.concat([first.predictions, combined(frame[~early], start=first).predictions])
+    assert_allclose(parts.sort_index(), whole.predictions, 1e-12)
+    for _, own in frame.groupby("unique_id"):
+        columns = (own[x].to_numpy() for x in (list("abc"), "y", "ds", "cutoff"))
+        assert_allclose(whole.predictions[own.index], hedge_by_loop(*columns), 1e-10)
+
+
 def test_series_come_and_go_and_outcomes_arrive_in_a_second_table(tmp_path):
     frame, parts, start = long_table(), [], None
     outcomes = frame[["unique_id", "ds", "y"]].drop_duplicates()

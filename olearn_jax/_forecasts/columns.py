@@ -68,18 +68,25 @@ def counters(table: pd.DataFrame, known: Collection[str], issues: pd.Series | No
 
 def require_forecasts(rows: Rows, experts: list[str], targets: list, sure: Collection[str]) -> None:
     """No expert may be the outcome, a flag or a counter. A `sure` one may look so."""
-    some = slice(None, None, len(rows.series) // 1000 + 1)  # These rows clear most columns.
-    for name, own in zip(experts, rows.advice.swapaxes(0, 1), strict=True):
-        own = own if own.ndim == 1 else own @ np.arange(own.shape[1])  # The expected class.
-        pairs = (sample := own[some].copy(), rows.outcomes[some]), (own, rows.outcomes)
-        is_exact = not any((abs(x - y) > 1e-6 * abs(y)).any() for x, y in pairs)
+
+    def differs(own: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        return (abs(own - outcomes) > 1e-6 * abs(outcomes)).any(-1)
+
+    advice, some = rows.advice, slice(None, None, len(rows.series) // 1000 + 1)
+    # A distribution counts as its expected class.
+    columns = (advice if advice.ndim == 2 else advice @ np.arange(advice.shape[2])).T
+    sample = columns[:, some].copy()  # These rows clear most columns.
+    varies = _varies(sample)
+    for at in np.flatnonzero(~(varies & differs(sample, rows.outcomes[some]))):
+        name, own = experts[at], columns[at]
+        is_exact = not differs(own, rows.outcomes)
         exact = len(np.unique(own[~np.isnan(own + rows.outcomes)])) if is_exact else 0
         if exact and name.casefold() in {str(x).casefold() for x in targets}:
             raise ValueError(f"the column {name!r} is the outcome itself; leave it out")
         if exact >= (1 if _OUTCOME.fullmatch(name) else ROWS_OF_PROOF):
             fault = "" if _MADE_UP.fullmatch(name) else "equals the outcome in every row"
         else:
-            fault = "" if _varies(sample) else _as_counter(name, own, rows)
+            fault = "" if varies[at] else _as_counter(name, own, rows)
         if fault and name not in sure:
             raise ValueError(
                 f"the column {name!r} {fault}. Leave it out (--exclude), and for a horizon give "
@@ -118,9 +125,11 @@ def _has_fractions(values: pd.Series | pd.Index | np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((np.floor(x := np.array(values, float)) < x).any())
 
 
-def _varies(values: pd.Index | np.ndarray) -> bool:
-    """As most forecasts do, and no horizon: in fractions that seldom repeat."""
-    return _has_fractions(values) and 2 * len(np.unique(values.astype(float))) > len(values)
+def _varies(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, as most forecasts do and no horizon: in fractions that seldom repeat."""
+    values = np.sort(values)
+    distinct = 1 + (values[..., 1:] > values[..., :-1]).sum(-1)
+    return (np.floor(values) < values).any(-1) & (2 * distinct > values.shape[-1])
 
 
 def _is_far(own: pd.Series | np.ndarray, theirs: pd.Series | np.ndarray) -> bool:
@@ -138,7 +147,8 @@ def require_one_step(columns: list[pd.Index], kind: str, times: np.ndarray) -> N
         is_named = re.fullmatch(_HORIZON if is_words else _OF_ISSUE.pattern, name, re.I)
         steps = [re.sub(r"\D", "", str(x)) if is_words else x for x in values[:2]]
         is_one_step = steps in ([], [0], [1], ["0"], ["1"])
-        tells = bool(is_named) and not (is_one_step or _varies(column))
+        varies = column.dtype.kind == "f" and _varies(np.array(column, float))
+        tells = bool(is_named) and not (is_one_step or varies)
         if values.dtype.kind in "OM" and len(values):
             with contextlib.suppress(ValueError):
                 other, ticks = ticks_of(name, column.dropna())

@@ -62,7 +62,8 @@ def as_numbers(
             frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
     is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
     values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
-    if not low <= values.min(initial=high) <= values.max(initial=low) <= high:  # Or it has gaps.
+    least, most = (pick.reduce(values, None, initial=np.nan) for pick in (np.fmin, np.fmax))
+    if least < low or most > high:
         why = f", which is not in [{low:g}, {high:g}]" + f"; {gap} is NaN" * bool(gap)
         _refuse_cell(name, frame, (values < low) | (values > high), why)
     if np.shares_memory(values[:1], frame.iloc[:1, :1].to_numpy()):

@@ -15,14 +15,15 @@ from olearn_jax._engine import devices
 from olearn_jax._engine.saving import from_named_leaves, migrated, named_leaves
 from olearn_jax._engine.scans import Scan
 from olearn_jax._forecasts import steps
+from olearn_jax._forecasts.events import NOWHERE, Events
 from olearn_jax._forecasts.rows import NONE, Rows, padded
 from olearn_jax._forecasts.saved_run import EARLIER
 from olearn_jax._forecasts.schedule import Schedule
 from olearn_jax._forecasts.steps import EVENTS, Event, Packing, Row, Rule
 
-# XLA needs many series side by side to repay its steps. The kernel plays them one after another.
-_MOST_STEPS, _MOST_LANES = 8192, 128
-_BANK_BYTES = 2**21
+_MOST_STEPS, _CHUNK_BYTES, _BANK_BYTES = 2**15, 2**22, 2**20
+# XLA needs many series side by side to repay its steps, and chunks of one length.
+_MOST_LANES, _PADDED_STEPS = 128, 1024
 
 
 class Played(NamedTuple):
@@ -32,17 +33,6 @@ class Played(NamedTuple):
     was_late: np.ndarray  # For each series, whether it learnt between a forecast and its outcome.
     states: dict[str, np.ndarray]  # Each leaf, over the series and then over the held states.
     held: np.ndarray  # For each row that goes on waiting, which of those forecast it, or NONE.
-
-
-class _Events(NamedTuple):
-    """By series, and then in the order of play."""
-
-    series: np.ndarray
-    row: np.ndarray  # Or NONE for the series' coming row.
-    learns: np.ndarray
-    begins: np.ndarray  # A series' first event only takes up its state.
-    source: np.ndarray  # The event that left the state which forecasts the row,
-    earlier: np.ndarray  # unless this has that state's place among those of the earlier call.
 
 
 @dataclasses.dataclass
@@ -83,27 +73,35 @@ class Player:
             self.states = np.vstack([packed, self.states])
 
     def _play(self) -> Played:
-        held, carried, *kept = self._to_keep()
-        (self.events, self.kept), count = self._events(*kept), len(self.schedule.last)
-        self.to_save = np.pad(self.states[carried], [(len(self.kept), 0), (0, 0)])
-
-        # The size is part of the program, so it does not depend on the number of rows.
-        fitting = max(_BANK_BYTES // self.states[0].nbytes, 1)
-        self.width, self.size = 1, min(fitting, _MOST_STEPS)
-        if (scan := Scan(EVENTS, *self._blank(), packing=self.packing)).plan is None:
-            self.width = min(1 << (count - 1).bit_length(), _MOST_LANES, fitting)
-            self.size = min(fitting // self.width, _MOST_STEPS // 8 or 1)
-            scan = Scan(EVENTS, *self._blank(), packing=self.packing)
+        (held, carried, series, counts), count = self._to_keep(), len(self.schedule.last)
+        given = self.rows.series, self.states, self.firsts % len(self.states), (series, counts)
+        self.events = Events(self.schedule, *given, self.forecasts)
+        scan = self._scan()
         # One blank chunk compiles here, where JAX's settings are the caller's.
-        _, (action, weights, *_) = scan(*self._blank(), 1 if scan.plan else self.size)
+        turns = 1 if scan.plan else self.size
+        _, (action, weights, *_) = scan(*self._blank(turns), turns)
         rows, experts = len(self.rows.series), weights.shape[2:]
         self.predictions = np.full((rows * self.forecasts + 1, *action.shape[2:]), np.nan)
         self.weights = np.zeros((rows + 1, *experts))  # The spare row takes what nobody asked for.
         self.next_weights = np.empty((count, *experts))
         self._on_each_core(scan)
-        states = named_leaves(self.packing.unpack(self.to_save))
+        to_save = self.events.store[np.append(self.events.kept, carried)]
         found = self.predictions[:-1], self.weights[:-1], self.next_weights
-        return Played(*found, self._was_late(), states, held)
+        return Played(*found, self._was_late(), named_leaves(self.packing.unpack(to_save)), held)
+
+    def _scan(self) -> Scan:
+        """Sets the sizes of a chunk. Those in its program do not depend on the number of rows."""
+        least = 2 << max(self.events.ring, 4).bit_length()  # Half of these slots hold the ring.
+        self.width, self.slots = 1, max(_BANK_BYTES // self.states[0].nbytes, least)
+        self.size = min(_CHUNK_BYTES // self.coming.advice[0].nbytes + 1, _MOST_STEPS)
+        if (scan := Scan(EVENTS, *self._blank(1), packing=self.packing)).plan is not None:
+            return scan
+        lanes = min(1 << (len(self.firsts) - 1).bit_length(), _MOST_LANES)
+        self.width = min(lanes, 2 * self.slots // least)
+        self.slots = max(2 * self.slots // self.width, least)
+        turns = min(self.slots // 2, _PADDED_STEPS) if lanes > 1 else _PADDED_STEPS
+        self.size = min(self.size, max(turns, least // 2))  # Each chunk copies the bank.
+        return Scan(EVENTS, *self._blank(self.size), packing=self.packing)
 
     def _on_each_core(self, scan: Scan) -> None:
         """For each part, another thread reads a chunk's results while the next chunk is played."""
@@ -113,7 +111,7 @@ class Player:
                 list(reader.map(lambda x: self._read(*x), self._chunks(scan, first, end)))
 
         device, self.is_over = option("default_device"), threading.Event()
-        ends = np.unique(self._cuts(0, len(self.events.series), machine.cores()))
+        ends = np.unique(self.events.cuts(0, len(self.events.series), machine.cores()))
         with ThreadPoolExecutor(len(ends) - 1) as pool:
             try:
                 others = pool.map(play, ends[1:-1], ends[2:])
@@ -121,32 +119,6 @@ class Player:
                 list(others)
             finally:
                 self.is_over.set()
-
-    def _cuts(self, first: int, end: int, parts: int) -> np.ndarray:
-        """The ends of so many stretches of events, each of whole series, or else empty."""
-        begins = np.append(first + np.flatnonzero(self.events.begins[first:end]), end)
-        return begins[begins.searchsorted(np.linspace(first, end, parts + 1))]
-
-    def _events(self, kept_series: np.ndarray, kept: np.ndarray) -> tuple[_Events, np.ndarray]:
-        """Also returns the events that leave the states which are kept, given by their numbers."""
-        schedule, everyone = self.schedule, np.arange(len(self.schedule.last))
-        learnt, is_asked = schedule.learnt, (schedule.sources != NONE) & self.forecasts
-        is_asked[learnt] = False
-        played, nones = np.append(learnt, np.flatnonzero(is_asked)), np.full(len(everyone), NONE)
-        # The beginnings, the rows that are learnt, those that are only forecast, and the coming.
-        makers = len(everyone) + len(learnt)
-        row = np.concatenate([nones, played, nones])
-        series = np.concatenate([everyone, self.rows.series[played], everyone])
-        source = np.concatenate([0 * everyone, schedule.sources[played], schedule.last])
-        leaves = np.concatenate([0 * everyone, schedule.steps + 1, source[makers:]])
-        earlier = np.concatenate([self.firsts % len(self.states), schedule.held[learnt]])
-        starts = np.append(0, (schedule.last + 1).cumsum())
-        order = np.argsort(starts[series] + leaves, kind="stable")
-        made, begins = np.flatnonzero(order < makers), order < len(everyone)
-        source, earlier = made[starts[series] + source.clip(0)], padded(earlier, NONE, len(order))
-        series, row, source, earlier = (x[order] for x in (series, row, source, earlier))
-        events = _Events(series, row, (order < makers) & ~begins, begins, source, earlier)
-        return events, made[starts[kept_series] + kept]
 
     def _was_late(self) -> np.ndarray:
         schedule, series = self.schedule, self.rows.series[self.schedule.learnt]
@@ -171,65 +143,55 @@ class Player:
         series, states = np.divmod(keys, span)
         return held, carried, np.append(np.arange(count), series), np.append(schedule.saved, states)
 
-    def _blank(self) -> tuple[Rule | None, tuple[np.ndarray, np.ndarray], Event]:
-        """What all series share, the carry, and a chunk of events that do nothing."""
-        first, length = np.zeros((self.width, self.size), np.int32), self.states.shape[1]
-        carry = np.zeros((self.width, length)), np.zeros((*first.shape, length))
-        event = Event._make([*self._given(first, first + NONE, first != 0), first, first == 0])
-        return self.rule if self.stack is None else None, carry, event
+    def _blank(self, turns: int) -> tuple[Rule | None, np.ndarray, Event]:
+        """What all series share, the bank, and a chunk of events that do nothing."""
+        first = np.zeros((self.width, turns), np.int32)
+        event = self._given(first, first + NONE, np.zeros((*first.shape, 3), np.int32))
+        bank = np.zeros((self.width, self.slots, self.states.shape[1]))
+        return self.rule if self.stack is None else None, bank, event
 
     def _chunks(self, scan: Scan, first: int, end: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """Some whole series. Each lane has a stretch of their events, and repeats its last."""
-        cuts, size = self._cuts(first, end, self.width), self.size
-        lanes, lengths = cuts[:-1], np.diff(cuts)
-        kept = np.flatnonzero((self.kept >= first) & (self.kept < end))
-        kept_lane = lanes.searchsorted(self.kept[kept], "right") - 1
-        kept_chunk, kept_slot = np.divmod(self.kept[kept] - lanes[kept_lane], size)
-        last_needed = np.zeros(-(-lengths.max() // size), int)
-        readers = np.array([self.events.source[first:end], np.arange(first, end)])
-        np.maximum.at(last_needed, *(readers - lanes.repeat(lengths)) // size)
+        """Some whole series. Each lane has a stretch of their events, and then ones that idle."""
+        events, (shared, bank, _), done = self.events, self._blank(1), 0
+        cuts, ring, store = events.cuts(first, end, self.width), events.ring, events.store
+        while done < (lengths := np.diff(cuts)).max() and not self.is_over.is_set():
+            fitting = events.within(cuts[:-1] + done, self.slots - 1 - ring).min()
+            stop = done + min(fitting, self.size, lengths.max() - done)
+            turns = np.arange(done, stop if scan.plan else done + self.size)
+            is_real = turns < np.minimum(lengths, stop)[:, None]
+            at = np.minimum(cuts[:-1, None] + turns, end - 1)
+            slots = events.addresses.take(at, 0)
+            slots[~is_real] = 1, 1, NOWHERE
+            # The states from the store are lent to the bank, in the slots after the ring.
+            cells = np.flatnonzero(slots > ring)
+            keys = cells // slots[0].size * len(store) + slots.flat[cells] - ring - 1
+            keys, which = np.unique(keys, return_inverse=True)
+            lane, place = np.divmod(keys, len(store))
+            lent = ring + 1 + np.arange(len(keys)) - lane.searchsorted(lane)
+            slots.flat[cells], bank[lane, lent] = lent[which], store[place]
 
-        (shared, (now, bank), _), banks = self._blank(), dict[int, np.ndarray]()
-        for chunk, done in enumerate(range(0, lengths.max(), size)):
-            if self.is_over.is_set():
-                return
-            turns = np.arange(size if scan.plan is None else min(size, lengths.max() - done))
-            is_real = done + turns < lengths[:, None]
-            at = np.minimum(lanes[:, None] + done + turns, end - 1)
-            series, row, learns, starts, source, earlier = (x[at] for x in self.events)
-            # A state from outside this chunk is put in the slot that its reader will fill.
-            homes, slots = np.divmod(source - lanes[:, None], size)
-            is_earlier = is_real & (earlier != NONE)
-            is_older = is_real & ~is_earlier & (homes < chunk)
-            bank[np.nonzero(is_earlier)] = self.states[earlier[is_earlier]]
-            for home in np.unique(homes[is_older]):
-                lane, turn = np.nonzero(is_older & (homes == home))
-                bank[lane, turn] = banks[home][lane, slots[lane, turn]]
-            slots = np.where(is_earlier | is_older, turns, slots).astype(np.int32)
+            event = self._given(events.series[at], events.row[at], slots)
+            made = scan(shared, bank, event, len(turns))
+            bank, written = made if scan.plan else jax.tree.map(np.array, made)
+            store[place], done = bank[lane, lent], stop
+            yield at, is_real, *written
 
-            event = Event._make([*self._given(series, row, learns & is_real), slots, starts])
-            made = scan(shared, (now, bank), event, len(turns))
-            after, written = made if scan.plan else jax.device_get(made)
-            banks = {n: x for n, x in (banks | {chunk: after}).items() if last_needed[n] > chunk}
-            now, is_kept = after[:, turns[-1]], kept_chunk == chunk
-            self.to_save[kept[is_kept]] = after[kept_lane[is_kept], kept_slot[is_kept]]
-            yield at, is_real & ~starts, *written
-
-    def _given(self, series: np.ndarray, row: np.ndarray, learns: np.ndarray) -> tuple:
-        """Each event's own rule, if it has one, and its advice, levels and outcome."""
+    def _given(self, series: np.ndarray, row: np.ndarray, slots: np.ndarray) -> Event:
         rows, is_coming = self.rows, row == NONE
         tables = rows.advice, rows.levels, rows.outcomes
-        advice, levels, outcomes = ((x if len(x) else padded(x, 0, 1))[row] for x in tables)
-        advice[is_coming], levels[is_coming] = (x[series[is_coming]] for x in self.coming)
+        is_stretch = len(row) == 1 and row[0, 0] != NONE and (np.diff(row) == 1).all()
+        at = (None, slice(row[0, 0], row[0, -1] + 1)) if is_stretch else row  # A view is no copy.
+        advice, levels, outcomes = ((x if len(x) else padded(x, 0, 1))[at] for x in tables)
+        if not is_stretch:
+            advice[is_coming], levels[is_coming] = (x[series[is_coming]] for x in self.coming)
         rules = jax.tree.map(lambda x: x[series], self.stack)
-        return rules, advice, levels, np.where(learns, outcomes, np.nan)
+        return Event(rules, advice, levels, np.where(slots[..., 2] == NOWHERE, 0, outcomes), slots)
 
     def _read(self, at: np.ndarray, counts: np.ndarray, *written: np.ndarray) -> None:
-        """What a chunk's events wrote. One that only fills a lane or begins a series has no say."""
+        """What a chunk's events wrote. One that only fills a lane has no say."""
         forecasts, weights, is_state_nan, are_weights_nan = written
-        row, is_new = self.events.row[at], self.events.earlier[at] == NONE
-        is_coming, is_asked = counts & (row == NONE), counts & (row != NONE) & is_new
-        is_asked &= self.forecasts
+        row, is_asked = self.events.row[at], counts & self.events.is_asked[at]
+        is_coming = counts & (row == NONE)
         for bad in row[(is_state_nan & counts) | (are_weights_nan & (is_coming | is_asked))][:1]:
             what = "'s weights are NaN" if bad == NONE else f" reached NaN on {self.name_row(bad)}"
             raise ValueError(

@@ -74,7 +74,7 @@ def joint_keys(*pairs: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
 
 def later_in_series(series: np.ndarray) -> np.ndarray:
     """For each row, how many come after it in its series."""
-    return pd.Series(series).groupby(series).cumcount(ascending=False).to_numpy()
+    return np.bincount(series).cumsum()[series] - 1 - series.argsort(stable=True).argsort()
 
 
 def padded(values: np.ndarray, blank: float, *sizes: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from olearn_jax._core.module import PyTree, Record
 from olearn_jax._core.random import as_key, split_seed
 from olearn_jax._core.tracing import compiled, trace
 from olearn_jax._engine.scans import Loop
+from olearn_jax._forecasts.events import NOWHERE
 
 
 class Row(NamedTuple):
@@ -102,28 +103,24 @@ def admit(rule: Rule, states: PyTree, count: int, packing: Packing) -> PyTree:
 
 
 class Event(NamedTuple):
-    """A row, the slot of the state that forecasts it, and its outcome or else NaN."""
-
     rule: Rule | None  # If each series has its own.
     advice: np.ndarray | Array
     levels: np.ndarray | Array
     outcome: np.ndarray | Array
-    source: np.ndarray | Array
-    begins: np.ndarray | Array  # Whether a new series begins from that state.
+    slots: np.ndarray | Array  # In the bank, for what `Events.addresses` lists.
 
 
-def _turn(given: tuple, carry: tuple, event: Event, t: Array, packing: Packing) -> tuple:
-    """The carry has the packed state, and a bank in which turn t leaves its own in slot t."""
-    (now, bank), learns = carry, ~jnp.isnan(event.outcome)
-    then = lax.dynamic_index_in_dim(bank, event.source, keepdims=False)
-    now = jnp.where(event.begins, then, now)
+def _turn(given: tuple, bank: Array, event: Event, t: Array, packing: Packing) -> tuple:
+    """The bank has a packed state in each slot."""
+    *read, target = event.slots
+    now, then = (packing.with_keys(packing.unpack(bank[slot])) for slot in read)
     is_missing = jnp.isnan(event.advice.reshape(len(event.levels), -1)[:, 0])
     row, rule = Row(event.advice, jnp.where(is_missing, 0, event.levels)), event.rule or given[0]
-    current, earlier = (packing.with_keys(packing.unpack(x)) for x in (now, then))
-    made = rule.step(current, earlier, row, jnp.where(learns, event.outcome, 0))
-    now = jnp.where(learns, packing.pack(_stored(made.state), xp=jnp), now)
-    written = made.forecast, made.weights, jnp.isnan(now).any(), jnp.isnan(made.weights).any()
-    return (now, lax.dynamic_update_index_in_dim(bank, now, t, 0)), written
+    made = rule.step(now, then, row, jnp.asarray(event.outcome))
+    after = packing.pack(_stored(made.state), xp=jnp)
+    is_state_nan = (target != NOWHERE) & jnp.isnan(after).any()
+    written = made.forecast, made.weights, is_state_nan, jnp.isnan(made.weights).any()
+    return lax.dynamic_update_index_in_dim(bank, after, target, 0), written
 
 
-EVENTS = Loop(lambda given: given[1], _turn, lambda given, carry: carry[1])
+EVENTS = Loop(lambda given: given[1], _turn, lambda given, bank: bank)
