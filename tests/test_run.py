@@ -173,6 +173,24 @@ def test_a_slip_in_a_users_learner_is_named(method, body, cause):
         ol.run(type("Mine", (ol.Hedge,), {method: body})(0.5), A)
 
 
+@pytest.mark.parametrize("spreads", [True, False])
+def test_a_nan_in_a_large_matrix_is_dated(spreads):
+    """Such a matrix is not searched in every round."""
+
+    class Remembering(ol.Learner):
+        def init(self, size, key=None):
+            return jnp.zeros((30, 30)), jnp.zeros(())
+
+        def predict(self, state, context=None):
+            return jnp.full(2, 0.5) + (state[0][0, 0] if spreads else 0)
+
+        def update(self, state, losses, context=None):
+            return state[0] + jnp.where(state[1] == 4, NAN, 0), state[1] + 1
+
+    with pytest.raises(ValueError, match="round 5"):
+        ol.run(Remembering(), np.ones((9, 2), np.float32))
+
+
 def test_under_jit_bad_data_is_a_status():
     result = jax.jit(ol.run)(HEDGE, jnp.array([[0, 1], [NAN, 0]]))
     assert result.bad_round == 2

@@ -167,7 +167,7 @@ class Match(Record):
         return round.replace(next_state=after, loss=score.loss), score, memory
 
     def step(
-        self, t: Array | int, carry: Carry[Totals], drawn: Drawn
+        self, t: Array | int, carry: Carry[Totals], drawn: Drawn, is_hasty: bool = False
     ) -> tuple[Carry[Totals], Round]:
         round, score, memory = self.play(t, carry.state, carry.memory, drawn)
         totals = carry.totals.add(score)
@@ -180,7 +180,8 @@ class Match(Record):
             after = after._replace(tallies={k: x.after(k, round) for k, x in carry.tallies.items()})
         if carry.bad_round is None:
             return after, round
-        is_first = (carry.bad_round == 0) & is_bad(after)
+        watched = [x for x in jax.tree.leaves(after.state) if not (is_hasty and is_large_matrix(x))]
+        is_first = (carry.bad_round == 0) & is_bad(after._replace(state=watched))
         return after._replace(bad_round=jnp.where(is_first, t + 1, carry.bad_round)), round
 
     def _tracked(self, trackers: tuple, round: Round, score: Score) -> tuple[Tracker, ...]:
@@ -310,6 +311,10 @@ def loss_rounding(totals: Sum[Score], xp: ModuleType = jnp) -> Array:
     """What the total loss lost when it was rounded to one float."""
     high, low = xp.asarray(totals.high.loss), xp.asarray(totals.low.loss)
     return low - ((high + low) - high)
+
+
+def is_large_matrix(leaf: Array) -> bool:
+    return jnp.ndim(leaf) > 1 and leaf.size > 256 and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def is_bad(carry: Carry) -> Array:

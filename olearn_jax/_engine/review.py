@@ -13,9 +13,10 @@ from olearn_jax._core.context import EMPTY
 from olearn_jax._core.module import cast_floats
 from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
+from olearn_jax._core.tracing import is_tracing
 from olearn_jax._engine import comparing, devices, loops, solving
 from olearn_jax._engine.draws import checksum
-from olearn_jax._engine.match import Movements
+from olearn_jax._engine.match import Movements, is_large_matrix
 from olearn_jax._engine.measure import MEMBERS, Measure
 from olearn_jax._engine.records import Records
 from olearn_jax._engine.result import Regrets, Result
@@ -40,6 +41,15 @@ class Setup(NamedTuple):
     movements: Movements | None = None
 
     def play(self, records: Records, start: Result | None = None) -> Result:
+        """Searching matrices takes up to 40% of a round, so that is done only to date a NaN."""
+        if is_tracing():
+            return self._play(records, start)
+        played = self._play(records.replace(is_hasty=True), start)
+        matrices = filter(is_large_matrix, jax.tree.leaves(played.state))
+        is_vague = any(played.bad_round or np.isnan(x).any() for x in matrices)
+        return self._play(records, start) if is_vague else played
+
+    def _play(self, records: Records, start: Result | None) -> Result:
         start = start and start._bare()
         given = Inputs(*self[:3], start, self.movements, records.replace(finds_nan=True))
         with devices.placed(lambda: devices.numbers_drawn(self.adversary, self.dtype), given):

@@ -106,11 +106,11 @@ def test_the_graph_and_the_schedule_are_logged(caplog):
 
 
 def test_a_state_that_each_round_checks_is_written_in_place(caplog):
-    features = np.random.default_rng(0).normal(size=(40, 23)).astype(np.float32)
+    features = np.random.default_rng(0).normal(size=(40, 13)).astype(np.float32)
     with caplog.at_level("DEBUG", "olearn_jax._kernel"):
         ol.run(ol.VovkAzouryWarmuth(), ol.adversaries.Table(features[:, 0], features=features))
-    play = next(x for x in caplog.messages if "bool[23, 23] = ne(" in x and "repeat" in x)
-    matrices = set(re.findall(r"(%\d+): float32\[23, 23\]", play))
+    play = next(x for x in caplog.messages if "bool[13, 13] = ne(" in x and "repeat" in x)
+    matrices = set(re.findall(r"(%\d+): float32\[13, 13\]", play))
     assert matrices and not matrices & set(re.findall(r"(%\d+) <- \1\n", play))
 
 

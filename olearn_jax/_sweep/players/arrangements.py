@@ -87,10 +87,9 @@ def within_cache(lanes: Lanes, carried_bytes: int) -> Lanes:
 
 def _along(demands: Demands) -> list[Arrangement]:
     """A run at a time, or the settings of one sequence by turns, so that it is drawn only once."""
-    if demands.job.settings == 1:
-        return [ALONE]
-    fitting = costs.MOST_BYTES_IN_TURN // max(demands.carried_bytes(True), 1)
-    total = min(fitting, costs.MOST_IN_TURN)
+    total = min(demands.job.settings, -(-demands.job.runs // costs.CORES), costs.MOST_IN_TURN)
+    if total > 1:
+        total = min(total, costs.MOST_BYTES_IN_TURN // max(demands.carried_bytes(True), 1))
     return [Arrangement(True, Lanes(total, 1)), ALONE] if total > 1 else [ALONE]
 
 
