@@ -12,9 +12,9 @@ from benchmarks.sweeps import Rows
 def _cases() -> dict:
     ball, losses, adversaries = ol.sets.Ball(3.0), ol.losses, ol.adversaries
     descent, point = ol.AdaGrad(ball), ol.comparators.BestPoint()
-    logistic, square, absolute = (
+    logistic, square, absolute, hinge = (
         ol.GradientTrick(descent, x)
-        for x in (losses.Logistic(), losses.Square(), losses.Absolute())
+        for x in (losses.Logistic(), losses.Square(), losses.Absolute(), losses.Hinge())
     )
     wealth = ol.GradientTrick(ol.Hedge(0.05), losses.LogWealth())
     return {
@@ -22,6 +22,7 @@ def _cases() -> dict:
         "Square, ball, d = 2": (square, adversaries.LinearRegression(2), point),
         "Portfolio, K = 10": (wealth, adversaries.RandomMarket(10), ol.comparators.BestMixture()),
         "Absolute, ball, d = 5": (absolute, adversaries.LinearRegression(5), point),
+        "Hinge, ball, d = 30": (hinge, adversaries.LogisticRegression(30), point),
         "5 switches, K = 10": (
             ol.Hedge(),
             adversaries.Switching(10),
@@ -37,7 +38,7 @@ def _final_regret(*game: object, **options: object) -> np.ndarray:
 def checkpoints() -> Rows:
     """A sweep with a comparator at 50 checkpoints, against the same sweep with one solve."""
     for case, (learner, adversary, comparator) in _cases().items():
-        for rounds in (1000, 3000 if "Absolute" in case else 100_000):
+        for rounds in (1000, 100_000):
             sweep = functools.partial(
                 _final_regret, learner, adversary, rounds=rounds, seeds=4, comparator=comparator
             )

@@ -28,8 +28,8 @@ from olearn_jax.against import Movement, Point
 from olearn_jax.comparators import BestMixture, BestPoint, Comparator
 from olearn_jax.comparators._base import Prefixes
 from olearn_jax.comparators._best_points import require_convex
-from olearn_jax.comparators._cutting_planes import TWO_PIECES
 from olearn_jax.comparators._hindsight import is_linear
+from olearn_jax.comparators._linear_models import TWO_PIECES
 from olearn_jax.comparators._rules import rules_of
 from olearn_jax.losses._base import is_untested
 

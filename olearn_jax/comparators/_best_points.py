@@ -6,12 +6,13 @@ from olearn_jax._core.context import Context, inputs
 from olearn_jax._core.tracing import one_call
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Prefixes, Solution
-from olearn_jax.comparators._cutting_planes import TWO_PIECES, InGroups, cutting_planes, from_nearby
+from olearn_jax.comparators._cutting_planes import cutting_planes, in_groups
 from olearn_jax.comparators._domains import Domain, domain_of
 from olearn_jax.comparators._hindsight import Hindsight, require_defined
 from olearn_jax.comparators._models import descend, require_no_bend
 from olearn_jax.comparators._newton import newton
 from olearn_jax.comparators._totals import Totals, totals_of
+from olearn_jax.comparators._two_pieces import least_of_pieces, pieces_of
 from olearn_jax.losses import Custom
 from olearn_jax.losses._base import is_untested
 from olearn_jax.sets import Box, Simplex
@@ -47,7 +48,7 @@ class _Search:
         self.pasts, self.domain, self.ends = pasts, domain, ends
         self.totals = totals_of(pasts, ends)
         self.size, count = pasts[0].size_in(domain.set), len(pasts)
-        self.is_smooth = not isinstance(pasts[0].game.loss, TWO_PIECES)
+        self.pieces = pieces_of([past.model for past in pasts])
         # A plain point, whose losses set the tolerances. Large features make huge ones.
         plain = domain.project(np.outer([1 / self.size, 0], np.ones(self.size)))
         both = self.totals.at(np.tile(plain, (count, 1, 1)), np.full((count, 2), ends[-1]))
@@ -58,15 +59,15 @@ class _Search:
         # A late outlier must not loosen the tolerance of the rounds before it.
         early = self.totals.at(starts, np.full((count, 1), ends[0])) if len(ends) > 1 else None
         self.units = np.fmin(self.scales / ends[-1], early.size / ends[0] if early else np.inf)
+        self.starts = starts
         self.points, self.losses = starts.repeat(len(ends), 1), np.zeros((count, len(ends)))
         self.gaps, self.is_open = np.zeros_like(self.losses), np.ones(self.losses.shape, bool)
 
     def solve(self, may_whiten: bool) -> list[Prefixes]:
-        if self.is_smooth:
-            self._newton(left := len(self.ends) - 1, left + 1)
+        self._newton(left := len(self.ends) - 1, left + 1)
         wholes = [self._whole(n, may_whiten) for n in range(len(self.pasts))]
         self.is_open[:, -1] = False
-        while self.is_smooth and self.is_open[:, :left].any():
+        while self.is_open[:, :left].any():
             room = _HESSIANS // self.size**2 // len(self.pasts)
             count = max(min(self.totals.ends_at_once(self.ends[left - 1]), room, left), 1)
             self._newton(left - count, left)
@@ -79,10 +80,13 @@ class _Search:
     def _newton(self, first: int, stop: int) -> None:
         """For some of the ends, from the points of the next one."""
         is_whole, wave = stop == len(self.ends), np.s_[:, first:stop]
-        starts = self.points[:, [stop - is_whole] * (stop - first)]
-        found = newton(
-            self.totals, self.domain, starts, self.ends[first:stop], self.units, is_whole
-        )
+        starts, ends = self.points[:, stop - is_whole], self.ends[first:stop]
+        if self.pieces:
+            best_for = None if is_whole else self.ends[stop]
+            found = least_of_pieces(self.pieces, self.domain, starts, ends, self.units, best_for)
+        else:
+            starts = starts[:, None].repeat(len(ends), 1)
+            found = newton(self.totals, self.domain, starts, ends, self.units, is_whole)
         is_open = self.is_open[wave].copy()
         for kept, new in zip(
             (self.losses, self.points, self.gaps, self.is_open), found, strict=True
@@ -92,31 +96,31 @@ class _Search:
     def _whole(self, n: int, may_whiten: bool) -> Solution:
         past, domain = self.pasts[n], self.domain
         point, scale = self.points[n, -1], self.scales[n, 0]
-        is_doubted = may_whiten and (self.is_open[n, -1] or not domain.set.is_bounded)
-        if is_doubted and (free := _free_of_the_domain(past, domain, self.ends)):
+        is_doubted = self.pieces or self.is_open[n, -1] or not domain.set.is_bounded
+        if may_whiten and is_doubted and (free := _free_of_the_domain(past, domain, self.ends)):
             self.losses[n], self.points[n], self.is_open[n] = free.losses, free.points, False
             return free.whole
+        best = Solution(self.losses[n, -1], point.copy(), self.gaps[n, -1])
         if not np.isfinite(scale):
             best = _infinite(past, domain, point)
-        elif not self.is_smooth:
-            best = _require_solved(_with_kinks(past, domain, point), scale)
-        else:
-            best = Solution(self.losses[n, -1], point.copy(), self.gaps[n, -1])
-            if best.gap > _STALLED * max(abs(float(best.loss)), _STALLED * scale):
-                kinked = cutting_planes(InGroups(past), domain, best.point)
-                # On an unbounded domain Newton's gap is an estimate, which a stall discredits.
-                gap = min(kinked.gap, best.gap) if domain.set.is_bounded else kinked.gap
-                best = _require_solved(kinked.replace(gap=gap), scale)
+        elif best.gap > _STALLED * max(abs(float(best.loss)), _STALLED * scale):
+            best = _require_solved(self._by_planes(n, best), scale)
         self.losses[n, -1], self.points[n, -1] = best.loss, best.point
         return best
 
+    def _by_planes(self, n: int, stalled: Solution) -> Solution:
+        if pieces := pieces_of([self.pasts[n].model]):
+            given = self.starts[n], self.ends[-1:], self.units[n, None]
+            loss, point, gap, _ = least_of_pieces(pieces, self.domain, *given, by_planes=True)
+            return Solution(loss[0, 0], point[0, 0], gap[0, 0]) if gap < stalled.gap else stalled
+        found = cutting_planes(in_groups(self.pasts[n]), self.domain, stalled.point)
+        # On an unbounded domain Newton's gap is an estimate, which a stall discredits.
+        gap = min(found.gap, stalled.gap) if self.domain.set.is_bounded else found.gap
+        return found.replace(gap=gap)
+
     def _prefix(self, n: int, end: int) -> Solution:
-        kept, next_end = self.ends[end:][:2]
-        prefix = self.pasts[n].only(np.arange(kept))
-        if self.is_smooth or not np.isfinite(self.losses[n, -1]):
-            return _Search([prefix], self.domain, np.array([kept])).solve(may_whiten=False)[0].whole
-        crossings = np.sqrt((next_end - kept) * self.size)
-        return from_nearby(prefix, self.domain, self.points[n, end + 1], crossings)
+        prefix = self.pasts[n].only(np.arange(kept := self.ends[end]))
+        return _Search([prefix], self.domain, np.array([kept])).solve(may_whiten=False)[0].whole
 
 
 def require_convex(loss: object) -> None:
@@ -162,14 +166,6 @@ def _require_solved(best: Solution, scale: float) -> Solution:
             f"may be {best.gap:.2g} lower. Give a bounded domain, or scale the data"
         )
     return best
-
-
-def _with_kinks(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:
-    """The time of a programme grows faster than its rounds, so a sample of them goes first."""
-    if (rounds := past.rounds) <= max(2000, 200 * start.size):
-        return cutting_planes(past, domain, start)
-    rough = _with_kinks(past.only(np.arange(0, rounds, 5)), domain, start)
-    return from_nearby(past, domain, rough.point, np.sqrt(rounds * start.size))
 
 
 def _free_of_the_domain(past: Hindsight, domain: Domain, ends: np.ndarray) -> Prefixes | None:

@@ -1,37 +1,34 @@
-"""The best point for a convex loss with kinks."""
+"""The best point for any convex loss, where faster methods stall at its kinks."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from olearn_jax.comparators._base import Solution
 from olearn_jax.comparators._domains import Domain
 from olearn_jax.comparators._hindsight import Hindsight
-from olearn_jax.losses import Absolute, Hinge, Percentage, Pinball
 from olearn_jax.sets import ConvexSet
 
-TWO_PIECES = (Absolute, Hinge, Percentage, Pinball)
+Tangents = Callable[[np.ndarray], tuple]  # From a point to each round's loss and gradient.
 TOLERANCE = 1e-9
 _PROGRAMMES, _PIVOTS_FOR_A_ROW = 200, 10
 _MOST_SINGLY, _GROUPS = 2000, 500
 _FARTHEST, _UNEVEN = 1e12, 1e6
-_EXACT_FIT = 1e-12  # A loss below this share of that at 0 is rounding.
 
 
 def cutting_planes(
-    past: "Hindsight | _NearKinks | InGroups", domain: Domain, start: np.ndarray
+    tangents: Tangents, domain: Domain, start: np.ndarray, lines: Sequence[tuple] = ()
 ) -> Solution:
     """Kelley's method: a linear programme in which each round pays the highest of its tangents.
 
     Its value is a lower bound, which gives the gap. Tangents are added where it is too low, so it
     is exact for a piecewise-linear loss on a polyhedron. A curved domain gets tangents too.
+    `lines` are tangents that are known already, as their values at the start and their slopes.
     """
-    losses, gradients = past.tangents(start)
+    losses, gradients = tangents(start)
     programme = _Programme(start, losses, gradients, domain)
-    programme.add_tangents(start, losses, gradients, np.ones(len(losses), bool))
-    if isinstance(past.game.loss, TWO_PIECES):
-        # The kink is where the loss reaches 0, so twice as far lies on the other piece.
-        squares = (gradients**2).sum(1)
-        beyond = start - gradients * (2 * losses / np.where(squares > 0, squares, 1))[:, None]
-        programme.add_tangents(beyond, *past.tangents(beyond), squares > 0)
+    for values, slopes in lines or [(losses, gradients)]:
+        programme.add_tangents(start, values, slopes, np.ones(len(losses), bool))
     if type(domain.set).constraints is not ConvexSet.constraints:  # A user's may have none.
         programme.add_constraints(**domain.set.constraints(start.size))
 
@@ -41,7 +38,7 @@ def cutting_planes(
             break
         point, modelled, is_held_back = solved
         inside = domain.project(point[None])[0]
-        losses, gradients = past.tangents(inside)
+        losses, gradients = tangents(inside)
         if losses.sum() < least:
             best, least = inside, losses.sum()
         if not is_held_back:
@@ -58,68 +55,10 @@ def cutting_planes(
     return Solution(least, best, max(least - floor, 0.0))
 
 
-def from_nearby(past: Hindsight, domain: Domain, start: np.ndarray, crossings: float) -> Solution:
-    """For a loss of two pieces, from a start beyond which about so many rounds pass their kink.
-
-    Only the rounds that are near their kink enter the programme one by one. The others pay their
-    tangents, which is exact if none of them passes it (Portnoy and Koenker 1997).
-    """
-    if (fit := past.losses(start).sum()) <= _EXACT_FIT * past.losses(0 * start).sum() < np.inf:
-        return Solution(fit, start, fit)  # No such loss is negative.
-    # A solution lies on some kinks, where a tangent shows neither piece.
-    start = start + 1e-6 * (domain.project(np.full((1, start.size), 1 / start.size))[0] - start)
-    losses, gradients = past.tangents(start)
-    # Where a hinge is flat, its tangent at 0 is the other piece.
-    at_zero, slopes = past.tangents(0 * start)
-    is_flat = np.count_nonzero(gradients, 1) == 0
-    heights = np.where(is_flat, abs(at_zero + slopes @ start), losses)
-    slopes = np.where(is_flat[:, None], slopes, gradients)
-    lengths = np.linalg.norm(slopes / np.maximum(abs(slopes).mean(0), 1e-300), axis=1)
-    order = np.argsort(np.divide(heights, lengths, np.inf + heights, where=lengths > 0))
-    is_near, count = np.zeros(len(losses), bool), int(4 * (crossings + start.size))
-    while 2 * count < len(losses):
-        is_near[order[:count]] = True
-        found = cutting_planes(_NearKinks(past, is_near, start, gradients), domain, start)
-        paid = past.losses(found.point)
-        excess = np.where(is_near, 0, paid - losses - gradients @ (found.point - start))
-        allowance = TOLERANCE * abs(losses).mean()
-        if (gap := found.gap + max(excess.sum(), 0)) <= 2 * allowance * len(losses):
-            return Solution(paid.sum(), found.point, gap)
-        if (has_passed := excess > allowance).sum() < count:
-            is_near |= has_passed
-        count *= 2
-    return cutting_planes(past, domain, start)
-
-
-class InGroups:
+def in_groups(past: Hindsight) -> Tangents:
     """A long game as a few stretches, each of which pays the total of its rounds."""
-
-    def __init__(self, past: Hindsight) -> None:
-        self.past, self.game, rounds = past, past.game, past.rounds
-        self.firsts = np.arange(0, rounds, 1 if rounds <= _MOST_SINGLY else rounds // _GROUPS)
-
-    def tangents(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        losses, gradients = self.past.tangents(point)
-        return np.add.reduceat(losses, self.firsts), np.add.reduceat(gradients, self.firsts)
-
-
-class _NearKinks:
-    """Some rounds, and a last one that stands for the tangents of all the others."""
-
-    def __init__(
-        self, past: Hindsight, is_near: np.ndarray, centre: np.ndarray, gradients: np.ndarray
-    ) -> None:
-        self.past, self.game, self.is_near, self.centre = past, past.game, is_near, centre
-        self.slope = gradients[~is_near].sum(0)
-
-    def tangents(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        given = points
-        if points.ndim == 2:
-            given = np.tile(self.centre, (len(self.is_near), 1))
-            given[self.is_near], points = points[:-1], points[-1]
-        losses, gradients = (x[self.is_near] for x in self.past.tangents(given))
-        rest = self.slope @ (points - self.centre)
-        return np.append(losses, rest), np.vstack([gradients, self.slope])
+    firsts = np.arange(0, past.rounds, 1 if past.rounds <= _MOST_SINGLY else past.rounds // _GROUPS)
+    return lambda point: tuple(np.add.reduceat(x, firsts) for x in past.tangents(point))
 
 
 class _Programme:

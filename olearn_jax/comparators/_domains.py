@@ -26,9 +26,13 @@ class Domain:
         points = self.extreme_points(directions)
         return np.where((points == 0) | (directions == 0), 0, points * directions).sum(1)
 
-    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
-        """The point x + s of the set at which slope.s + s' metric s / 2 is least."""
-        return _project_in(self.set, x - _solve(metric, slope), metric)
+    def best_step(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+        """The s for which x + s is in the set and slope.s + s' metric s / 2 is least.
+
+        It keeps the digits that x + s would lose, unless the set cuts it short.
+        """
+        step = -_solve(metric, slope)
+        return step + (_project_in(self.set, x + step, metric) - (x + step))
 
 
 class _Ball(Domain):
@@ -41,20 +45,20 @@ class _Ball(Domain):
         lengths = _lengths(directions)
         return directions / np.where(lengths == 0, 1, lengths) * float(self.set.radius)
 
-    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    def best_step(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
         """Newton's method on the constraint's multiplier (Moré and Sorensen 1983)."""
         radius = float(self.set.radius)
         pull = np.maximum(-np.vecdot(slope, x)[:, None], 0) / radius**2
         multiplier = np.where(_lengths(x) > 0.999 * radius, pull, 0)
         for _ in range(30):
             shifted = metric + multiplier[..., None] * np.eye(x.shape[1])
-            point = x - _solve(shifted, slope + multiplier * x)
+            point = x + (step := -_solve(shifted, slope + multiplier * x))
             excess = (length := _lengths(point)) / radius - 1
             if not (is_off := (excess > 1e-11) | (multiplier > 0) & (excess < -1e-14)).any():
                 break
             softness = np.vecdot(point / length, _solve(shifted, point / length))[:, None]
             multiplier = np.where(is_off, np.fmax(multiplier + excess / softness, 0), multiplier)
-        return point
+        return step
 
 
 class _Box(Domain):
@@ -70,30 +74,31 @@ class _Box(Domain):
     def extreme_points(self, directions: np.ndarray) -> np.ndarray:
         return self.project(np.where(directions == 0, 0, np.copysign(np.inf, directions)))
 
-    def least_of_model(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    def best_step(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
         """The primal active-set method. It takes a face's projected best if that is lower."""
 
-        def model(point: np.ndarray) -> np.ndarray:
-            return np.vecdot(point - x, slope + np.matvec(metric, point - x) / 2)[:, None]
+        def model(step: np.ndarray) -> np.ndarray:
+            return np.vecdot(step, slope + np.matvec(metric, step) / 2)[:, None]
 
-        found, rows, point, least = x.copy(), np.arange(len(x)), x, np.full((len(x), 1), np.inf)
-        free = (self.low < x) & (x < self.high)
+        (found, step), rows = np.zeros((2, *x.shape)), np.arange(len(x))
+        free, least = (self.low < x) & (x < self.high), np.full((len(x), 1), np.inf)
         for _ in range(10 * x.shape[1] + 10):
-            move, pull = self._on_face(slope + np.matvec(metric, point - x), metric, free)
-            stop = np.clip(target := point + move, self.low, self.high)
-            room = np.where(stop == target, 1, (stop - point) / move)
+            move, pull = self._on_face(slope + np.matvec(metric, step), metric, free)
+            low, high = self.low - x, self.high - x
+            stop = np.clip(target := step + move, low, high)
+            room = np.where(stop == target, 1, (stop - step) / move)
             is_blocked = (length := room.min(1, keepdims=True)) < 1
-            partway = np.clip(point + length * move, self.low, self.high)
-            partway, leap = np.where(room == length, stop, partway), self.project(target)
+            partway = np.where(room == length, stop, np.clip(step + length * move, low, high))
+            leap = self.project(x + target) - x
             leaps = is_blocked & (model(leap) < model(partway))
-            found[rows] = point = np.where(leaps, leap, partway)
-            stays = np.where(leaps, (self.low < leap) & (leap < self.high), room > length)
-            gains = ~free & np.where(pull < 0, point < self.high, (pull > 0) & (point > self.low))
+            found[rows] = step = np.where(leaps, leap, partway)
+            stays = np.where(leaps, (low < leap) & (leap < high), room > length)
+            gains = ~free & np.where(pull < 0, step < high, (pull > 0) & (step > low))
             free = np.where(is_blocked, free & stays, free | gains)
             # A face that is no lower than the last was opened by rounding.
-            goes_on = is_blocked | gains.any(1, keepdims=True) & (model(point) < least)
-            state = rows, x, slope, metric, point, free, np.where(is_blocked, least, model(point))
-            rows, x, slope, metric, point, free, least = (each[goes_on[:, 0]] for each in state)
+            goes_on = is_blocked | gains.any(1, keepdims=True) & (model(step) < least)
+            state = rows, x, slope, metric, step, free, np.where(is_blocked, least, model(step))
+            rows, x, slope, metric, step, free, least = (each[goes_on[:, 0]] for each in state)
             if not rows.size:
                 break
         return found
@@ -122,6 +127,29 @@ class _Simplex(_Box):
         return 1.0 * (np.arange(directions.shape[1]) == directions.argmax(1, keepdims=True))
 
 
+class _Diamond(Domain):
+    """A ball of the 1-norm, whose points are the mixtures of its corners and its centre."""
+
+    def __init__(self, points: Ball) -> None:
+        self.set, self.radius = points, float(points.radius)
+        self.mixtures = _Simplex(Simplex(), 0, np.inf)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        on_face = np.sign(points) * self.radius * self.mixtures.project(abs(points) / self.radius)
+        return np.where(abs(points).sum(1, keepdims=True) <= self.radius, points, on_face)
+
+    def extreme_points(self, directions: np.ndarray) -> np.ndarray:
+        return np.sign(directions) * self.radius * self.mixtures.extreme_points(abs(directions))
+
+    def best_step(self, x: np.ndarray, slope: np.ndarray, metric: np.ndarray) -> np.ndarray:
+        axes = self.radius * np.eye(x.shape[1])
+        corners = np.vstack([axes, -axes, 0 * axes[:1]])
+        masses = np.c_[x, -x, self.radius - abs(x).sum(1)].clip(0) / self.radius
+        lifted = corners @ metric @ corners.T
+        lifted *= 1 + 1e-13 * np.eye(len(corners))  # Several mixtures make the same point.
+        return self.mixtures.best_step(masses, slope @ corners.T, lifted) @ corners
+
+
 def domain_of(points: ConvexSet) -> Domain:
     if type(points) is Simplex:
         return _Simplex(points, 0, np.inf)
@@ -129,7 +157,11 @@ def domain_of(points: ConvexSet) -> Domain:
         return _Box(points, -np.inf, np.inf)
     if type(points) is Box:
         return _Box(points, points.low, points.high)
-    return _Ball(points) if type(points) is Ball and points.p == 2 else Domain(points)
+    if type(points) is not Ball:
+        return Domain(points)
+    if points.p == np.inf:
+        return _Box(points, -points.radius, points.radius)
+    return (_Ball if points.p == 2 else _Diamond if points.p == 1 else Domain)(points)
 
 
 def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -50,9 +50,9 @@ class BestPoint(_Fixed):
     """The best fixed point of a convex set, under a convex loss.
 
     A dot loss has a closed form, which is -inf if the set is unbounded downhill. A smooth loss is
-    solved by Newton's method, and one with kinks by linear programming. The solution's `gap` is
-    proved by convexity, except for a smooth loss on an unbounded set, where it is an estimate. A
-    search that ends far from that proof raises an error.
+    solved by Newton's method, and one with kinks by an interior-point method or by linear
+    programming. The solution's `gap` is proved by convexity on a bounded set, and is an estimate on
+    any other. A search that ends far from that proof raises an error.
 
     Args:
         domain: The set; by default the learner's own. `sets.Box(-inf, inf)` gives the best linear

@@ -1,11 +1,13 @@
-"""The library's smooth losses of a linear action, with their two derivatives in it, in NumPy."""
+"""The library's losses of a linear action, with their two derivatives in it, in NumPy."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from olearn_jax.losses import Logistic, LogWealth, Square
+from olearn_jax.losses import Absolute, Hinge, Logistic, LogWealth, Percentage, Pinball, Square
+
+TWO_PIECES = Absolute, Hinge, Percentage, Pinball
 
 
 class LinearModel(NamedTuple):
@@ -16,18 +18,48 @@ class LinearModel(NamedTuple):
     targets: np.ndarray
 
 
+class TwoPieces:
+    """The terms of max(r, 0) - share r, where r = width action - kink."""
+
+    def __init__(self, loss: object) -> None:
+        self.kind = type(loss)
+        self.share = float(getattr(loss, "tau", 0 if self.kind is Hinge else 0.5))
+
+    def lines(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The widths and the kinks."""
+        ones = np.ones_like(outcomes)
+        if self.kind is Hinge:
+            return np.where(outcomes == 1, -ones, ones), -ones
+        widths = ones if self.kind is Pinball else 2 * ones
+        widths = widths / abs(outcomes) if self.kind is Percentage else widths
+        return widths, widths * outcomes
+
+    def __call__(self, actions: np.ndarray, outcomes: np.ndarray) -> tuple:
+        widths, kinks = self.lines(outcomes)
+        residuals = widths * actions - kinks
+        slopes = (residuals > 0) - self.share
+        return slopes * residuals, slopes * widths, 0 * slopes
+
+
 def linear_model(loss: object, outcomes: np.ndarray, rows: np.ndarray | None) -> LinearModel | None:
     """None for any other game, and for data on which the loss's own conventions would matter."""
+    if rows is None and type(loss) in TWO_PIECES:  # The point is then the action.
+        rows = np.ones((len(outcomes), 1))
     if rows is None:
         is_market = type(loss) is LogWealth and outcomes.ndim == 2 and (outcomes >= 0).all()
         is_market = is_market and outcomes.max() < np.inf
         return LinearModel(log_wealth, outcomes, outcomes[:, 0]) if is_market else None
     if rows.ndim != 2 or outcomes.shape != rows.shape[:1] or not np.isfinite(rows).all():
         return None
-    if type(loss) is Logistic and ((abs(outcomes) == 1) | (outcomes == 0)).all():
+    if type(loss) in (Logistic, Hinge) and not ((abs(outcomes) == 1) | (outcomes == 0)).all():
+        return None
+    if not np.isfinite(outcomes).all() or (type(loss) is Percentage and not outcomes.all()):
+        return None
+    if type(loss) is Logistic:
         return LinearModel(_logistic, rows, np.where(outcomes == 1, -1.0, 1.0))
-    is_square = type(loss) is Square and np.isfinite(outcomes).all()
-    return LinearModel(square, rows, outcomes) if is_square else None
+    if type(loss) in TWO_PIECES:
+        return LinearModel(TwoPieces(loss), rows, outcomes)
+    return LinearModel(square, rows, outcomes) if type(loss) is Square else None
 
 
 def square(actions: np.ndarray, outcomes: np.ndarray) -> tuple:

@@ -115,4 +115,4 @@ def _decrement(totals: Totals, domain: Domain, point: np.ndarray, end: int) -> f
     *_, (gradient,), (hessian,) = totals.at(point[None, None], np.array([[end]]), has_hessian=True)
     diagonal = hessian[0].diagonal()
     metric = hessian + _RIDGE * np.diag(np.where(diagonal > 1e-250, diagonal, 1))
-    return abs(np.vdot(gradient, domain.least_of_model(point[None], gradient, metric) - point))
+    return abs(np.vdot(gradient, domain.best_step(point[None], gradient, metric)))

@@ -48,7 +48,7 @@ def newton(
         metric = best.hessian + _RIDGE * diagonal[..., None] * np.eye(points.shape[2])
         step = np.zeros_like(points)
         given = best.point[is_active], best.gradient[is_active], metric[is_active]
-        step[is_active] = domain.least_of_model(*given) - given[0]
+        step[is_active] = domain.best_step(*given)
         fall = abs(np.vecdot(best.gradient, step))
         # Where the method converges so fast, the Hessian hardly changes any more.
         is_quick = ((1000 * fall < decrement) & (decrement < np.inf))[is_active].all()

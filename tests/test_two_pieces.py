@@ -1,0 +1,101 @@
+"""Best points under the losses with a kink, against a linear programme written out in full."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import linprog
+
+import olearn_jax as ol
+from olearn_jax._protocol.games import Game
+from olearn_jax.comparators import BestPoint, _two_pieces
+from olearn_jax.losses import Absolute, Hinge, Percentage, Pinball
+from olearn_jax.sets import Ball, Box, HalfSpace, Reals, Simplex
+
+LOSSES = {
+    "absolute": (Absolute(), lambda y: [(1, -y), (-1, y)]),
+    "pinball": (Pinball(0.9), lambda y: [(0.1, -0.1 * y), (-0.9, 0.9 * y)]),
+    "percentage": (Percentage(), lambda y: [(s / abs(y), -s * y / abs(y)) for s in (1, -1)]),
+    "hinge": (Hinge(), lambda y: [(0, 0 * y), (-y, 1 + 0 * y)]),
+}
+# With the planes A u <= b that hold the set. A ball's touches it at the point that was found.
+SIGNS = 1 - 2 * np.indices((2,) * 4).reshape(4, -1).T
+DOMAINS = {
+    "ball": (Ball(0.7), lambda u: ([u / np.linalg.norm(u)], [0.7])),
+    "wide ball": (Ball(1e6), lambda u: ([0 * u], [0])),
+    "1-norm ball": (Ball(1.0, p=1), lambda u: (SIGNS, np.ones(16))),
+    "box": (Box(-0.3, 0.6), lambda u: (np.r_[np.eye(4), -np.eye(4)], np.repeat([0.6, 0.3], 4))),
+    "orthant": (Box(0, np.inf), lambda u: (-np.eye(4), np.zeros(4))),
+    "simplex": (Simplex(), lambda u: (np.r_[-np.eye(4), SIGNS[[0, -1]]], [0, 0, 0, 0, 1, -1])),
+    "reals": (Reals(), lambda u: ([0 * u], [0])),
+}
+
+
+@pytest.fixture
+def without_cutting_planes(monkeypatch):
+    monkeypatch.delattr(_two_pieces, "cutting_planes")
+
+
+def sequence(loss, seed, rounds=1500, size=4):
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(rounds, size))
+    y = features @ np.resize([1, -0.5, 0.2, 0], size) + random.normal(size=rounds)
+    return np.sign(y) if isinstance(loss, Hinge) else y, ol.Context(features=features)
+
+
+def by_programme(lines, features, normals, offsets):
+    """Each round pays the higher of two lines in its action."""
+    rounds, size = features.shape
+    rows = [
+        [np.reshape(slope, (-1, 1)) * features, -sparse.eye_array(rounds)] for slope, _ in lines
+    ]
+    matrix = sparse.block_array([*rows, [np.array(normals, float), None]])
+    limits = np.concatenate([*(-height for _, height in lines), offsets])
+    return linprog(np.r_[np.zeros(size), np.ones(rounds)], matrix, limits, bounds=(None, None)).fun
+
+
+@pytest.mark.parametrize("domain", DOMAINS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_each_sequence_and_prefix(loss, domain, without_cutting_planes):
+    """The longest are solved from a sample, and then on the rounds that are near their kink."""
+    (loss, lines), (domain, planes), ends = LOSSES[loss], DOMAINS[domain], np.array([60, 900, 1500])
+    sequences = [sequence(loss, seed) for seed in range(3)]
+    found = BestPoint()._solve_prefixes(Game(loss, domain), sequences, ends)
+    for (y, context), best, end in zip(sequences, found, range(3), strict=True):
+        y, features, point = y[: ends[end]], context.features[: ends[end]], best.points[end]
+        normals, offsets = planes(point)
+        assert (np.dot(normals, point) <= np.add(offsets, 1e-14)).all()
+        paid = np.maximum(*(slope * (features @ point) + height for slope, height in lines(y)))
+        assert_allclose(best.losses[end], paid.sum(), 1e-12)
+        if domain is DOMAINS["ball"][0] and np.linalg.norm(point) < 0.7 - 1e-9:
+            offsets = [1e3]
+        assert_allclose(best.losses[end], by_programme(lines(y), features, normals, offsets), 1e-6)
+        assert best.whole.gap <= 1e-9 * best.whole.loss
+
+
+def test_a_support_vector_machine_has_the_loss_of_its_dual(without_cutting_planes):
+    """On a ball, cutting planes took minutes for this."""
+    y, context = sequence(Hinge(), 0, 4000, 40)
+    learner = ol.GradientTrick(ol.GradientDescent(Ball(0.3), 0.01), Hinge())
+    best = ol.run(learner, ol.adversaries.Table(y, features=context.features)).solution
+    signed = y[:, None] * context.features
+    shortfalls = 1 - signed @ best.point
+    # The slopes of the rounds on the margin are those that point the sum along the radius.
+    weights, is_on = 1.0 * (shortfalls > 1e-7), abs(shortfalls) <= 1e-7
+    basis = np.c_[signed[is_on].T, -best.point]
+    weights[is_on] = np.linalg.lstsq(basis, -weights @ signed)[0][:-1].clip(0, 1)
+    assert_allclose(best.loss, weights.sum() - 0.3 * np.linalg.norm(weights @ signed), 1e-9)
+
+
+def test_a_set_without_formulas_of_its_own():
+    y, context = sequence(Absolute(), 0)
+    game, lines = Game(Absolute(), HalfSpace(np.ones(4), -1.0)), LOSSES["absolute"][1](y)
+    (best,) = BestPoint()._solve_prefixes(game, [(y, context)], np.array([1500]))
+    assert_allclose(best.losses, by_programme(lines, context.features, [np.ones(4)], [-1]), 1e-8)
+
+
+def test_a_mixture_leaves_out_the_useless_exactly():
+    y = np.random.default_rng(0).normal(size=200)
+    table = ol.adversaries.Table(y, advice=y[:, None] + [1, 2, 3])
+    result = ol.run(ol.GradientTrick(ol.Hedge(0.1), Absolute()), table)
+    assert result.solution.point.tolist() == [1, 0, 0]
