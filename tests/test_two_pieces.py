@@ -1,5 +1,6 @@
 """Best points under the losses with a kink, against a linear programme written out in full."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,8 +9,8 @@ from scipy.optimize import linprog
 
 import olearn_jax as ol
 from olearn_jax._protocol.games import Game
-from olearn_jax.comparators import BestPoint, _two_pieces
-from olearn_jax.losses import Absolute, Hinge, Percentage, Pinball
+from olearn_jax.comparators import BestPoint, _best_points, _two_pieces
+from olearn_jax.losses import Absolute, Custom, Hinge, Percentage, Pinball
 from olearn_jax.sets import Ball, Box, HalfSpace, Reals, Simplex
 
 LOSSES = {
@@ -34,6 +35,7 @@ DOMAINS = {
 @pytest.fixture
 def without_cutting_planes(monkeypatch):
     monkeypatch.delattr(_two_pieces, "cutting_planes")
+    monkeypatch.delattr(_best_points, "cutting_planes")
 
 
 def sequence(loss, seed, rounds=1500, size=4):
@@ -67,8 +69,6 @@ def test_each_sequence_and_prefix(loss, domain, without_cutting_planes):
         assert (np.dot(normals, point) <= np.add(offsets, 1e-14)).all()
         paid = np.maximum(*(slope * (features @ point) + height for slope, height in lines(y)))
         assert_allclose(best.losses[end], paid.sum(), 1e-12)
-        if domain is DOMAINS["ball"][0] and np.linalg.norm(point) < 0.7 - 1e-9:
-            offsets = [1e3]
         assert_allclose(best.losses[end], by_programme(lines(y), features, normals, offsets), 1e-6)
         assert best.whole.gap <= 1e-9 * best.whole.loss
 
@@ -85,6 +85,30 @@ def test_a_support_vector_machine_has_the_loss_of_its_dual(without_cutting_plane
     basis = np.c_[signed[is_on].T, -best.point]
     weights[is_on] = np.linalg.lstsq(basis, -weights @ signed)[0][:-1].clip(0, 1)
     assert_allclose(best.loss, weights.sum() - 0.3 * np.linalg.norm(weights @ signed), 1e-9)
+
+
+@pytest.mark.parametrize("name", ["ball", "1-norm ball", "box", "simplex"])
+def test_a_users_loss_with_three_kinks(name, without_cutting_planes):
+    def pieces(y):
+        return [(0, 0 * y), (1, -y - 0.2), (-1, y - 0.2), (3, -3 * y - 2)]
+
+    loss = Custom(lambda a, y: jnp.max(jnp.array([slope * a + x for slope, x in pieces(y)])))
+    (domain, planes), (y, context), ends = DOMAINS[name], sequence(loss, 0), np.array([90, 1500])
+    (best,) = BestPoint()._solve_prefixes(Game(loss, domain), [(y, context)], ends)
+    for end, found, point in zip(ends, best.losses, best.points, strict=True):
+        wanted = by_programme(pieces(y[:end]), context.features[:end], *planes(point))
+        assert_allclose(found, wanted, 2e-6)
+
+
+def test_a_model_with_a_hinge_has_the_best_point_of_the_built_in_loss(without_cutting_planes):
+    def loss(params, batch):
+        return jnp.maximum(0, 1 - batch[1] * (batch[0] @ params)).sum()
+
+    (y, context), descent = sequence(Hinge(), 0, 3000, 20), ol.GradientDescent(Ball(0.5), 0.01)
+    data = ol.adversaries.Dataset((context.features, y), batch=10, epochs=1)
+    own = ol.run(ol.GradientTrick(descent, loss, params=np.zeros(20)), data).solution
+    table = ol.adversaries.Table(y, features=context.features)
+    assert_allclose(own.loss, ol.run(ol.GradientTrick(descent, Hinge()), table).solution.loss, 1e-8)
 
 
 def test_a_set_without_formulas_of_its_own():

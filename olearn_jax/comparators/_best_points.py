@@ -6,6 +6,7 @@ from olearn_jax._core.context import Context, inputs
 from olearn_jax._core.tracing import one_call
 from olearn_jax._protocol.games import Game
 from olearn_jax.comparators._base import Prefixes, Solution
+from olearn_jax.comparators._bundles import by_bundles
 from olearn_jax.comparators._cutting_planes import cutting_planes, in_groups
 from olearn_jax.comparators._domains import Domain, domain_of
 from olearn_jax.comparators._hindsight import Hindsight, require_defined
@@ -103,16 +104,19 @@ class _Search:
         best = Solution(self.losses[n, -1], point.copy(), self.gaps[n, -1])
         if not np.isfinite(scale):
             best = _infinite(past, domain, point)
-        elif best.gap > _STALLED * max(abs(float(best.loss)), _STALLED * scale):
-            best = _require_solved(self._by_planes(n, best), scale)
+        elif _has_stalled(best, scale):
+            if not self.pieces and type(domain) is not Domain and domain.set.is_bounded:
+                best = by_bundles(in_groups(past), domain, best)
+            if _has_stalled(best, scale):
+                best = _require_solved(self._by_planes(n, best), scale)
         self.losses[n, -1], self.points[n, -1] = best.loss, best.point
         return best
 
     def _by_planes(self, n: int, stalled: Solution) -> Solution:
         if pieces := pieces_of([self.pasts[n].model]):
             given = self.starts[n], self.ends[-1:], self.units[n, None]
-            loss, point, gap, _ = least_of_pieces(pieces, self.domain, *given, by_planes=True)
-            return Solution(loss[0, 0], point[0, 0], gap[0, 0]) if gap < stalled.gap else stalled
+            loss, point, gaps, _ = least_of_pieces(pieces, self.domain, *given, by_planes=True)
+            return Solution(loss[0, 0], point[0, 0], gaps[0, 0]) if gaps < stalled.gap else stalled
         found = cutting_planes(in_groups(self.pasts[n]), self.domain, stalled.point)
         # On an unbounded domain Newton's gap is an estimate, which a stall discredits.
         gap = min(found.gap, stalled.gap) if self.domain.set.is_bounded else found.gap
@@ -157,6 +161,10 @@ def _infinite(past: Hindsight, domain: Domain, start: np.ndarray) -> Solution:
         )
     # A convex loss that is infinite at equal weights is so at all positive weights.
     return Solution(np.inf, start, np.inf if isinstance(past.game.loss, Custom) else 0.0)
+
+
+def _has_stalled(best: Solution, scale: float) -> bool:
+    return bool(best.gap > _STALLED * max(abs(float(best.loss)), _STALLED * scale))
 
 
 def _require_solved(best: Solution, scale: float) -> Solution:
