@@ -173,22 +173,29 @@ def test_a_slip_in_a_users_learner_is_named(method, body, cause):
         ol.run(type("Mine", (ol.Hedge,), {method: body})(0.5), A)
 
 
-@pytest.mark.parametrize("spreads", [True, False])
-def test_a_nan_in_a_large_matrix_is_dated(spreads):
-    """Such a matrix is not searched in every round."""
-
-    class Remembering(ol.Learner):
+def test_a_nan_in_a_users_matrix_is_an_error_even_if_it_goes_away():
+    class Forgetting(ol.Learner):
         def init(self, size, key=None):
             return jnp.zeros((30, 30)), jnp.zeros(())
 
         def predict(self, state, context=None):
-            return jnp.full(2, 0.5) + (state[0][0, 0] if spreads else 0)
+            return jnp.full(2, 0.5)
 
         def update(self, state, losses, context=None):
-            return state[0] + jnp.where(state[1] == 4, NAN, 0), state[1] + 1
+            return jnp.where(state[1] == 4, NAN, jnp.zeros((30, 30))), state[1] + 1
 
     with pytest.raises(ValueError, match="round 5"):
-        ol.run(Remembering(), np.ones((9, 2), np.float32))
+        ol.run(Forgetting(), np.ones((9, 2), np.float32))
+
+
+@pytest.mark.parametrize("rounds", [5, 9])
+def test_a_nan_in_a_built_in_learners_matrix_is_dated(rounds):
+    """The products overflow to inf in round 3, and -inf joins them in round 5."""
+    features = np.ones((rounds, 20), np.float32)
+    features[2, :2], features[4, :2] = (2e19, 2e19), (2e19, -2e19)
+    game = ol.VovkAzouryWarmuth(1e30), ol.adversaries.Table(0 * features[:, 0], features=features)
+    with pytest.raises(ValueError, match=f"round {jax.jit(ol.run)(*game).bad_round}:"):
+        ol.run(*game)
 
 
 def test_under_jit_bad_data_is_a_status():

@@ -88,12 +88,16 @@ def test_a_support_vector_machine_has_the_loss_of_its_dual(without_cutting_plane
 
 
 @pytest.mark.parametrize("name", ["ball", "1-norm ball", "box", "simplex"])
-def test_a_users_loss_with_three_kinks(name, without_cutting_planes):
+def test_a_users_loss_with_three_kinks(name):
     def pieces(y):
         return [(0, 0 * y), (1, -y - 0.2), (-1, y - 0.2), (3, -3 * y - 2)]
 
     loss = Custom(lambda a, y: jnp.max(jnp.array([slope * a + x for slope, x in pieces(y)])))
-    (domain, planes), (y, context), ends = DOMAINS[name], sequence(loss, 0), np.array([90, 1500])
+    (domain, planes), (y, context), ends = (
+        DOMAINS[name],
+        sequence(loss, 0, 2500),
+        np.array([90, 2500]),
+    )
     (best,) = BestPoint()._solve_prefixes(Game(loss, domain), [(y, context)], ends)
     for end, found, point in zip(ends, best.losses, best.points, strict=True):
         wanted = by_programme(pieces(y[:end]), context.features[:end], *planes(point))
@@ -109,6 +113,20 @@ def test_a_model_with_a_hinge_has_the_best_point_of_the_built_in_loss(without_cu
     own = ol.run(ol.GradientTrick(descent, loss, params=np.zeros(20)), data).solution
     table = ol.adversaries.Table(y, features=context.features)
     assert_allclose(own.loss, ol.run(ol.GradientTrick(descent, Hinge()), table).solution.loss, 1e-8)
+
+
+def test_forecasts_of_a_large_number_on_a_ball():
+    random, ends = np.random.default_rng(1), np.arange(1, 41)
+    features, y = 1e6 + random.normal(size=(40, 5)), 1e6 + random.normal(size=40)
+    given = Game(Absolute(), Ball(1.0)), [(y, ol.Context(features=features))], ends
+    (best,) = BestPoint()._solve_prefixes(*given)
+    assert (np.diff(best.losses) > -1e-7).all()
+    assert_allclose(best.losses[-1], 27.30995568, 1e-8)  # By cutting planes, with a gap of 5e-10.
+
+
+def test_a_point_of_two_numbers_needs_features():
+    with pytest.raises(ValueError, match="features"):
+        BestPoint().solve(Game(Absolute(), Box([-1, -1], [1, 1])), np.ones(3), ol.Context())
 
 
 def test_a_set_without_formulas_of_its_own():

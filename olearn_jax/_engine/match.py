@@ -167,7 +167,7 @@ class Match(Record):
         return round.replace(next_state=after, loss=score.loss), score, memory
 
     def step(
-        self, t: Array | int, carry: Carry[Totals], drawn: Drawn, is_hasty: bool = False
+        self, t: Array | int, carry: Carry[Totals], drawn: Drawn, skips_matrices: bool = False
     ) -> tuple[Carry[Totals], Round]:
         round, score, memory = self.play(t, carry.state, carry.memory, drawn)
         totals = carry.totals.add(score)
@@ -180,7 +180,8 @@ class Match(Record):
             after = after._replace(tallies={k: x.after(k, round) for k, x in carry.tallies.items()})
         if carry.bad_round is None:
             return after, round
-        watched = [x for x in jax.tree.leaves(after.state) if not (is_hasty and is_large_matrix(x))]
+        leaves = jax.tree.leaves(after.state)
+        watched = [x for x in leaves if not (skips_matrices and is_large_matrix(x))]
         is_first = (carry.bad_round == 0) & is_bad(after._replace(state=watched))
         return after._replace(bad_round=jnp.where(is_first, t + 1, carry.bad_round)), round
 

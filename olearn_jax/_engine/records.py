@@ -90,7 +90,7 @@ class Records(Record):
         functions: A user's own functions of a round, each with its name.
         metrics: Those that are summed over the rounds, likewise.
         finds_nan: Whether a sweep finds the first round that gives a NaN, as one game always does.
-        is_hasty: Whether one game looks for a NaN in its state's large matrices only at the end.
+        skips_matrices: Whether one game leaves its state's large matrices out of that search.
         reports: Whether one game keeps a sweep's whole report after every round.
         rival: A comparator that is computed online.
         readers: For one game, the engine's own functions of a round, which are pytrees.
@@ -100,7 +100,7 @@ class Records(Record):
     functions: tuple[tuple[str, Callable[[Round], object]], ...] = field(default=(), static=True)
     metrics: tuple[tuple[str, Total], ...] = field(default=(), static=True)
     finds_nan: bool = field(default=False, static=True)
-    is_hasty: bool = field(default=False, static=True)
+    skips_matrices: bool = field(default=False, static=True)
     reports: bool = field(default=False, static=True)
     rival: Online | None = None
     readers: Mapping[str, Callable[[Round], Array]] | None = None

@@ -17,14 +17,7 @@ from olearn_jax._core.printing import shown
 from olearn_jax._core.random import Seed
 from olearn_jax._core.score import Score, Sum
 from olearn_jax._engine.draws import Drawn, has_state
-from olearn_jax._engine.match import (
-    Carry,
-    Match,
-    Movements,
-    Regrets,
-    movement_by,
-    total_loss,
-)
+from olearn_jax._engine.match import Carry, Match, Movements, Regrets, movement_by, total_loss
 from olearn_jax._engine.measure import cannot_be_had
 from olearn_jax._engine.records import Records, Tally
 from olearn_jax._engine.saving import from_named_leaves, named_leaves
@@ -204,7 +197,7 @@ def advance(
     match: Match, records: Records, movement: Movements | None, progress: Progress, drawn: Drawn
 ) -> tuple[Progress, dict[str, Array]]:
     """Play a round, and return what `records` asks to know about it."""
-    after, round = match.step(progress.done, progress.carry, drawn, records.is_hasty)
+    after, round = match.step(progress.done, progress.carry, drawn, records.skips_matrices)
     done = progress.done + 1
     regrets = functools.cache(lambda: match.regrets(after, movement_by(done, movement)))
     found = records.read(lambda: round, regrets)

@@ -13,7 +13,7 @@ from olearn_jax._core.context import EMPTY
 from olearn_jax._core.module import cast_floats
 from olearn_jax._core.random import Seed
 from olearn_jax._core.ranges import is_concrete
-from olearn_jax._core.tracing import is_tracing
+from olearn_jax._core.tracing import holds_users_code, is_tracing
 from olearn_jax._engine import comparing, devices, loops, solving
 from olearn_jax._engine.draws import checksum
 from olearn_jax._engine.match import Movements, is_large_matrix
@@ -41,13 +41,16 @@ class Setup(NamedTuple):
     movements: Movements | None = None
 
     def play(self, records: Records, start: Result | None = None) -> Result:
-        """Searching matrices takes up to 40% of a round, so that is done only to date a NaN."""
-        if is_tracing():
+        """A search of large matrices for NaN takes up to 40% of a round. In the library's learners
+        a NaN stays there or spreads, so only a game that has met one is played again to date it.
+        """
+        if is_tracing() or holds_users_code(self.learner):
             return self._play(records, start)
-        played = self._play(records.replace(is_hasty=True), start)
+        played = self._play(records.replace(skips_matrices=True), start)
         matrices = filter(is_large_matrix, jax.tree.leaves(played.state))
-        is_vague = any(played.bad_round or np.isnan(x).any() for x in matrices)
-        return self._play(records, start) if is_vague else played
+        if any(played.bad_round or np.isnan(x).any() for x in matrices):
+            return self._play(records, start)
+        return played
 
     def _play(self, records: Records, start: Result | None) -> Result:
         start = start and start._bare()

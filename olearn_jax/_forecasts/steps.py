@@ -103,6 +103,8 @@ def admit(rule: Rule, states: PyTree, count: int, packing: Packing) -> PyTree:
 
 
 class Event(NamedTuple):
+    """A row to forecast, and its outcome if that is to be learnt."""
+
     rule: Rule | None  # If each series has its own.
     advice: np.ndarray | Array
     levels: np.ndarray | Array

@@ -49,6 +49,8 @@ class _Search:
         self.pasts, self.domain, self.ends = pasts, domain, ends
         self.totals = totals_of(pasts, ends)
         self.size, count = pasts[0].size_in(domain.set), len(pasts)
+        if (model := pasts[0].model) and model.rows.shape[1] != self.size:
+            pasts[0].losses(np.zeros(self.size))  # The loss itself tells best what is wrong.
         self.pieces = pieces_of([past.model for past in pasts])
         # A plain point, whose losses set the tolerances. Large features make huge ones.
         plain = domain.project(np.outer([1 / self.size, 0], np.ones(self.size)))
@@ -65,20 +67,20 @@ class _Search:
         self.gaps, self.is_open = np.zeros_like(self.losses), np.ones(self.losses.shape, bool)
 
     def solve(self, may_whiten: bool) -> list[Prefixes]:
-        self._newton(left := len(self.ends) - 1, left + 1)
+        self._advance(left := len(self.ends) - 1, left + 1)
         wholes = [self._whole(n, may_whiten) for n in range(len(self.pasts))]
         self.is_open[:, -1] = False
         while self.is_open[:, :left].any():
             room = _HESSIANS // self.size**2 // len(self.pasts)
             count = max(min(self.totals.ends_at_once(self.ends[left - 1]), room, left), 1)
-            self._newton(left - count, left)
+            self._advance(left - count, left)
             left -= count
         for n, end in np.argwhere(self.is_open)[::-1]:
             best = self._prefix(n, end)
             self.losses[n, end], self.points[n, end] = best.loss, best.point
         return list(map(Prefixes, self.losses, wholes, self.points))
 
-    def _newton(self, first: int, stop: int) -> None:
+    def _advance(self, first: int, stop: int) -> None:
         """For some of the ends, from the points of the next one."""
         is_whole, wave = stop == len(self.ends), np.s_[:, first:stop]
         starts, ends = self.points[:, stop - is_whole], self.ends[first:stop]
@@ -97,7 +99,7 @@ class _Search:
     def _whole(self, n: int, may_whiten: bool) -> Solution:
         past, domain = self.pasts[n], self.domain
         point, scale = self.points[n, -1], self.scales[n, 0]
-        is_doubted = self.pieces or self.is_open[n, -1] or not domain.set.is_bounded
+        is_doubted = bool(self.pieces) or self.is_open[n, -1] or not domain.set.is_bounded
         if may_whiten and is_doubted and (free := _free_of_the_domain(past, domain, self.ends)):
             self.losses[n], self.points[n], self.is_open[n] = free.losses, free.points, False
             return free.whole
@@ -105,7 +107,8 @@ class _Search:
         if not np.isfinite(scale):
             best = _infinite(past, domain, point)
         elif _has_stalled(best, scale):
-            if not self.pieces and type(domain) is not Domain and domain.set.is_bounded:
+            is_short = domain.has_few_faces and past.rounds <= max(2000, 100 * self.size)
+            if domain.has_formulas and domain.set.is_bounded and not (self.pieces or is_short):
                 best = by_bundles(in_groups(past), domain, best)
             if _has_stalled(best, scale):
                 best = _require_solved(self._by_planes(n, best), scale)

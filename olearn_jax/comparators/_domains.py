@@ -11,7 +11,15 @@ _extreme_point = point_by_point(lambda domain, x: domain.extreme_point(x))
 
 
 class Domain:
-    """Any set, through its own methods. The subclasses for the common sets compile nothing."""
+    """Any set, through its own methods. The subclasses for the common sets compile nothing.
+
+    Attributes:
+        has_formulas: Whether its steps are fast, and keep their digits in a metric of any shape.
+        has_few_faces: Whether a linear programme can hold the set as it is.
+        is_round: Whether every reflection through 0 leaves it the same.
+    """
+
+    has_formulas = has_few_faces = is_round = False
 
     def __init__(self, points: ConvexSet) -> None:
         self.set = in_float64(points)
@@ -37,6 +45,7 @@ class Domain:
 
 class _Ball(Domain):
     set: Ball
+    has_formulas = is_round = True
 
     def project(self, points: np.ndarray) -> np.ndarray:
         return points / np.maximum(_lengths(points) / float(self.set.radius), 1)
@@ -62,10 +71,12 @@ class _Ball(Domain):
 
 
 class _Box(Domain):
+    has_formulas = has_few_faces = True
     keeps_sum = False
 
     def __init__(self, points: ConvexSet, low: object, high: object) -> None:
         self.set, self.low, self.high = points, np.asarray(low, float), np.asarray(high, float)
+        self.is_round = bool(np.isinf(self.low).all() and np.isinf(self.high).all())
 
     def project(self, points: np.ndarray) -> np.ndarray:
         self.set._require_size(points.shape[1])
@@ -129,6 +140,8 @@ class _Simplex(_Box):
 
 class _Diamond(Domain):
     """A ball of the 1-norm, whose points are the mixtures of its corners and its centre."""
+
+    has_formulas = True
 
     def __init__(self, points: Ball) -> None:
         self.set, self.radius = points, float(points.radius)

@@ -50,8 +50,8 @@ class BestPoint(_Fixed):
     """The best fixed point of a convex set, under a convex loss.
 
     A dot loss has a closed form, which is -inf if the set is unbounded downhill. A smooth loss is
-    solved by Newton's method, and one with kinks by an interior-point method or from its
-    tangents. The solution's `gap` is proved by convexity on a bounded set, and is an estimate on
+    solved by Newton's method, and one with kinks by an interior-point method or by cutting
+    planes. The solution's `gap` is proved by convexity on a bounded set, and is an estimate on
     any other. A search that ends far from that proof raises an error.
 
     Args:

@@ -1,4 +1,4 @@
-"""The best points of linear models under a loss of two straight pieces, on any convex set."""
+"""The best points of linear models under a loss of two straight pieces."""
 
 import functools
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from olearn_jax.comparators._cutting_planes import cutting_planes
 from olearn_jax.comparators._domains import Domain
 from olearn_jax.comparators._linear_models import LinearModel, TwoPieces
 
+_MANY_COORDINATES = 100
 _STEPS, _NEAR_THE_EDGE, _RIDGE = 100, 0.9995, 1e-14
 _WANTED_GAP, _GAP = 1e-12, 2e-9  # As shares of the loss.
 _ROUNDING = 1e-12  # As a share of a slope's terms.
@@ -53,11 +54,18 @@ def least_of_pieces(
     best_for: int | None = None,
     by_planes: bool = False,
 ) -> tuple[np.ndarray, ...]:
-    """As `newton`, from each sequence's best point for so many rounds, or else from any point.
+    """Returns the losses, the points, the gaps and which are unsolved, as `newton` does.
 
     Only the rounds that are near their kink enter one by one. Those on either side are summed into
     one, which pays no more than they do, and as much if none of them passes its kink (Portnoy and
     Koenker 1997).
+
+    Args:
+        pieces, domain, ends: The sequences, the set, and the numbers of first rounds to solve.
+        starts: A point for each sequence.
+        scales: For each sequence, a plain point's loss in a round.
+        best_for: The number of rounds on which the starts are the best points, if they are.
+        by_planes: Whether to use linear programmes where the interior-point method is faster.
     """
     last, size = ends[-1], starts.shape[1]
     rows, kinks = pieces.rows[:, :last], pieces.kinks[:, :last]
@@ -65,7 +73,7 @@ def least_of_pieces(
         crossings = np.sqrt((best_for - ends[0]) * size)
     elif last > 50 * (size + 10):
         sample, crossings = Pieces(rows[:, ::5], kinks[:, ::5], pieces.share), np.sqrt(last * size)
-        rough = least_of_pieces(sample, domain, starts, -(-ends // 5), scales, None, by_planes)
+        rough = least_of_pieces(sample, domain, starts, -(-ends // 5), scales, by_planes=by_planes)
         starts = rough[1][:, -1]
     else:
         crossings = last
@@ -78,8 +86,10 @@ def least_of_pieces(
     losses, gaps = np.full((2, len(rows), len(ends)), np.inf)
     points, is_open = starts[:, None].repeat(len(ends), 1), np.ones(losses.shape, bool)
     floors, count = 1e-3 * scales * ends, int(4 * (crossings + size))
-    # A set's own `project_in` keeps too few digits for the interior-point method.
-    solve = _by_planes if by_planes or type(domain) is Domain else _interior
+    # With more coordinates than rounds, each step would search long among a box's faces.
+    is_wide = domain.has_few_faces and size > max(last, _MANY_COORDINATES)
+    solve = _in_a_mirror if domain.is_round else _interior
+    solve = _by_planes if by_planes or is_wide or not domain.has_formulas else solve
     while is_open.any():
         count = last if 2 * count > last else count
         at, end = np.nonzero(is_open)
@@ -118,18 +128,40 @@ def _by_planes(
     return points, bounds
 
 
+def _in_a_mirror(
+    pieces: Pieces, domain: Domain, starts: np.ndarray, floors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_interior`, with a level that the features share reflected onto one axis.
+
+    Otherwise the metric would lose the digits in which forecasts of a large number differ.
+    """
+    rows, each = pieces.rows, np.arange(len(starts))
+    largest = abs(rows).sum(1).argmax(1)
+    normals = np.vecmat(np.sign(rows[each, :, largest]), rows)
+    normals /= np.fmax(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
+    normals[each, largest] += 1
+    normals = (normals / np.linalg.norm(normals, axis=1, keepdims=True))[:, None]
+
+    def reflected(vectors: np.ndarray) -> np.ndarray:
+        return vectors - 2 * (vectors @ normals.mT) * normals
+
+    starts = reflected(starts[:, None])[:, 0]
+    points, bounds = _interior(pieces._replace(rows=reflected(rows)), domain, starts, floors)
+    return domain.project(reflected(points[:, None])[:, 0]), bounds
+
+
 def _interior(
     pieces: Pieces, domain: Domain, point: np.ndarray, floors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best points and lower bounds on their losses, by Mehrotra's interior-point method.
 
     A residual is `over` - `under`, and pays at least (a - share) r for any a in [0, 1]. Newton's
-    steps take over (1 - a) and under a to 0, and each minimises its model over the domain.
+    steps take over (1 - a) and under a to 0, and each minimises its model over the domain. The
+    last two rounds are sums of many, so they have no say in the scale of the first step.
     """
     (rows, kinks, share), size = pieces, point.shape[1]
     best, least, bound = point.copy(), np.full(len(point), np.inf), np.zeros(len(point))
     r, at, target = np.matvec(rows, point) - kinks, np.arange(len(point)), point
-    # It starts on the central path, at the scale of the rounds that are not sums.
     mu = (abs(r[:, :-2]).mean(1) + floors / r.shape[1] + 1e-150)[:, None]
     over, under = (mu + (np.hypot(r, 2 * mu) + x) / 2 for x in (r, -r))
     a, b, noise = mu / under, mu / over, _ROUNDING * abs(rows).sum(1)
