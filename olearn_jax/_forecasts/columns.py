@@ -121,7 +121,7 @@ def _as_counter(name: str, column: np.ndarray, rows: Rows) -> str:
     return ""
 
 
-def _has_fractions(values: pd.Series | pd.Index | np.ndarray) -> bool:
+def _has_fractions(values: pd.Series | np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((np.floor(x := np.array(values, float)) < x).any())
 
 

@@ -129,14 +129,12 @@ class Hindsight:
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         """Each round's loss, at one point or at a point for each round."""
-        return _losses(*self.arguments, self._aligned(points))[: self.rounds]
+        aligned = points[self._rows] if points.ndim == 2 else points
+        return _losses(*self.arguments, aligned)[: self.rounds]
 
-    def tangents(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each round's loss and gradient, at one point or at a point for each round."""
-        return first_rounds(_tangents(*self.arguments, self._aligned(points)), self.rounds)
-
-    def _aligned(self, points: np.ndarray) -> np.ndarray:
-        return points[self._rows] if points.ndim == 2 else points
+    def tangents(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each round's loss and gradient at a point."""
+        return first_rounds(_tangents(*self.arguments, point), self.rounds)
 
 
 def specialists_losses(
@@ -186,8 +184,8 @@ def _losses(game: Game, outcomes: Array, context: Context, points: Array) -> Arr
 
 
 @on_host
-def _tangents(game: Game, outcomes: Array, context: Context, points: Array) -> tuple:
-    return each_round(jax.value_and_grad(game.loss_of), outcomes, context, points)
+def _tangents(game: Game, outcomes: Array, context: Context, point: Array) -> tuple:
+    return each_round(jax.value_and_grad(game.loss_of), outcomes, context, point)
 
 
 @on_host
