@@ -305,7 +305,7 @@ def test_functions_of_the_c_library_come_from_libdevice(assembled, dtype):
 
 def test_a_bad_index_is_caught_before_it_is_used(card, monkeypatch):
     def too_far(self, access, index):
-        return [self.memory.added(x, Position(10**9)) for x in accessed(self, access, index)]
+        return [self.memory.added(x, Position.at(10**9)) for x in accessed(self, access, index)]
 
     class Reads(Plain):
         def update(self, totals, losses):

@@ -9,6 +9,8 @@ A jaxpr passes through these files in order. None of them knows about learners.
     graph.py         holds the result, in the few simple operations of nodes.py.
     finite.py        leaves out the guards against inf and NaN, for as long as none is needed.
     schedule.py      finds what varies among the lanes, and groups the arrays into fused passes.
+    backlog.py       puts off the updates of matrices that few turns read, and shortcuts.py gives
+                     a pass a shorter version for the turns that skip a branch.
     nests.py         shapes the loops of a pass, and costs.py estimates their cycles.
     emit.py          writes the schedule as LLVM's text, with passes.py, memory.py, assembly.py
                      and masks.py.

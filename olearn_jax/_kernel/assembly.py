@@ -236,20 +236,37 @@ class Assembly:
         if value.dtype == BOOL and value.width > 1:
             function = f"llvm.vector.reduce.{op}.{_suffix(BOOL, value.width)}"
             return Value(self.pure(self.call("i1", function, value.typed)), BOOL)
-        while value.width > 1:
-            half = value.width // 2
-            value = self.apply(op, self.part(value, 0, half), self.part(value, half, half))
-        return value
+        return self.each_across(op, [value])[0]
+
+    def each_across(self, op: Op, values: Sequence[Value]) -> list[Value]:
+        """Halve each vector until one element is left. Two halves then share a register."""
+        if values[0].dtype == BOOL and values[0].width > 1:
+            return [self.across(op, x) for x in values]
+        count, length = len(values), values[0].width
+        while length > 1:
+            pairs = [values[n : n + 2] for n in range(0, len(values), 2)]
+            is_alone, half = len(values) == 1, length // 2
+            starts = range(0, values[0].width * (2 - is_alone), length)
+            low, high = ([x + n + k for x in starts for n in range(half)] for k in (0, half))
+            values = [self.apply(op, self._picked(x, low), self._picked(x, high)) for x in pairs]
+            length = half
+        return [self.part(x, n, 1) for x in values for n in range(x.width)][:count]
+
+    def _picked(self, pair: Sequence[Value], places: Sequence[int]) -> Value:
+        """Some elements of one vector, or of two end to end."""
+        if len(places) == 1:
+            return Value(
+                self.pure(f"extractelement {pair[0].typed}, i32 {places[0]}"), pair[0].dtype
+            )
+        chosen = f"<{len(places)} x i32> <{', '.join(f'i32 {n}' for n in places)}>"
+        text = f"shufflevector {pair[0].typed}, {pair[-1].typed}, {chosen}"
+        return Value(self.pure(text), pair[0].dtype, len(places))
 
     def part(self, value: Value, start: int, width: int) -> Value:
         """Some elements of a vector. Those past its end are repeats."""
         if width == value.width:
             return value
-        if width == 1:
-            return Value(self.pure(f"extractelement {value.typed}, i32 {start}"), value.dtype)
-        places = ", ".join(f"i32 {(start + n) % value.width}" for n in range(width))
-        text = f"shufflevector {value.typed}, {value.type} poison, <{width} x i32> <{places}>"
-        return Value(self.pure(text), value.dtype, width)
+        return self._picked([value], [(start + n) % value.width for n in range(width)])
 
     def filled(self, value: Value, width: int) -> Value:
         """A longer vector, which ends in zeros."""

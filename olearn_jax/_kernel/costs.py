@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from olearn_jax._kernel import nests
+from olearn_jax._kernel import backlog, nests
 from olearn_jax._kernel.memory import Lanes
 from olearn_jax._kernel.nodes import Node
 from olearn_jax._kernel.schedule import Pass, Repeat, Schedule, Step
@@ -72,6 +72,7 @@ class Core(NamedTuple):
         moving = width * sum(x.bytes for x in arrays if not x.is_view) * of_a_byte
         if width == 1:
             computing = _IN_A_PASS * nests.operations(work, nests.fast(work, self.register_bytes))
+            computing *= backlog.TURNS if work.turns else 1
         else:
             registers = max(1, width * itemsize // self.register_bytes)
             nest = nests.in_lanes(work, width, self.register_bytes)
@@ -93,4 +94,4 @@ def _flattened(steps: Sequence[Step], turns: float) -> Iterator[tuple[Step, floa
             yield from _flattened(step.opening, turns)
             yield from _flattened(step.steps, turns * inside)
         else:
-            yield step, turns
+            yield step.shortcut.work if isinstance(step, Pass) and step.shortcut else step, turns

@@ -83,6 +83,7 @@ class Emitter:
         setup = Schedule(0, self.varying, [], outside).steps
         self._in_vectors(setup, after=lambda: self._save(varying))
         self._save(shared)
+        self._in_vectors(body.opening)
         code.begin("play", "ret i1 0")
         self._restore(shared)
         memory.is_local = True
@@ -100,6 +101,7 @@ class Emitter:
 
         self._copy(spaced)
         code.count(Value("%count", INDEX), 1, (), turn)
+        self._in_vectors(body.closing, before=lambda: self._restore(varying))
         self._copy([(inner, outer) for outer, inner in spaced])
         has_rung = self._sounded(nodes.alarm, alarm.steps, varying).typed if nodes.alarm else "i1 0"
         head = f"define i1 @{NAME}({_PARAMETERS}) #0 {{", "entry:", *memory.entry
@@ -172,7 +174,7 @@ class Emitter:
     def _steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Pass):
-                self.passes.write(step)
+                self._pass(step)
             elif isinstance(step, Repeat):
                 self._repeat(step)
             else:
@@ -185,6 +187,17 @@ class Emitter:
         # LLVM would repeat a bare comparison inside every loop that reads it.
         is_mask = value.dtype == BOOL and value.width > 1
         return self.code.apply(Op.AND, value, value) if is_mask else value
+
+    def _pass(self, work: Pass) -> None:
+        if work.shortcut is None:
+            return self.passes.write(work)
+        code, (whole, short, end) = self.code, (self.code.fresh() for _ in range(3))
+        test = code.across(Op.OR, self.passes.scalars[work.shortcut.test])
+        code.begin(short, f"br {test.typed}, label %{whole}, label %{short}")
+        self.passes.write(work.shortcut.work)
+        code.begin(whole, f"br label %{end}")
+        self.passes.write(work)
+        return code.begin(end, f"br label %{end}")
 
     def _repeat(self, loop: Repeat) -> None:
         code, outer = self.code, self._active

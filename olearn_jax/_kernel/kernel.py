@@ -1,5 +1,6 @@
 """A traced function as the body of a native loop, and the cache of such loops."""
 
+import copy
 import enum
 import functools
 import hashlib
@@ -17,6 +18,7 @@ from jax.extend.core import ClosedJaxpr
 from olearn_jax._core.tracing import Cache, Trace
 from olearn_jax._kernel import costs, cpu, finite, nests
 from olearn_jax._kernel.assembly import Assembly
+from olearn_jax._kernel.backlog import put_off_updates
 from olearn_jax._kernel.emit import Emitter, Signature, Source
 from olearn_jax._kernel.graph import Graph, Unsupported
 from olearn_jax._kernel.lowering import Lowering, dtype_of
@@ -25,6 +27,7 @@ from olearn_jax._kernel.memory import Lanes, Layout, Memory
 from olearn_jax._kernel.nodes import INDEX, Node, Op
 from olearn_jax._kernel.passes import PassWriter
 from olearn_jax._kernel.schedule import Pass, Schedule, contract, spread
+from olearn_jax._kernel.shortcuts import with_shortcut
 
 # So many elements repay the longer code of a fast pass, even outside the rounds.
 _LONG_PASS = 2**14
@@ -95,16 +98,26 @@ class Body:
             self._schedules[varies] = self.nodes.schedule(varying)
         return self._schedules[varies]
 
+    def _hot_schedule(self, layouts: Sequence[Layout], lanes: Lanes) -> Schedule:
+        """The same numbers from more code, for turns that are many."""
+        schedule = copy.copy(self.schedule(layouts))
+        schedule.varying = set(schedule.varying)
+        if lanes.width == 1:
+            put_off_updates(schedule, self.nodes.carried)
+        schedule.steps = list(map(with_shortcut, schedule.steps))
+        return schedule
+
     def cycles(self, layouts: Sequence[Layout], core: costs.Core) -> float:
         """A stage that carries nothing reads its rows from a table."""
         if (key := (*layouts, core)) not in self._cycles:
             streamed = [] if self.nodes.carried else self.nodes.rows
-            self._cycles[key] = core.cycles(self.schedule(layouts), streamed)
+            self._cycles[key] = core.cycles(self._hot_schedule(layouts, core.lanes), streamed)
         return self._cycles[key]
 
     def source(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Source:
         """Lanes spread the cost of what they share, so only a run by itself needs fast passes."""
-        schedule, is_alone = self.schedule(layouts), lanes.width == 1
+        schedule = self._hot_schedule(layouts, lanes) if is_hot else self.schedule(layouts)
+        is_alone = lanes.width == 1
         layout_of = dict(zip([*self._given, *self.nodes.written], layouts, strict=True))
         if any(x in schedule.varying and not layout_of[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")

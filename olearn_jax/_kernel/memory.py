@@ -51,10 +51,22 @@ class Buffer(NamedTuple):
 
 
 class Position(NamedTuple):
-    """An index, which is base + ramp * n in element n of a pass's vector."""
+    """An index, which is base + offset + ramp * n in element n of a pass's vector.
 
-    base: int | Value = 0
+    The offset is kept apart, so that neighbouring positions share the work on their addresses.
+    """
+
+    base: Value | None = None
+    offset: int = 0
     ramp: int = 0
+
+    @classmethod
+    def at(cls, start: int | Value, ramp: int = 0) -> "Position":
+        return cls(None, start, ramp) if isinstance(start, int) else cls(start, 0, ramp)
+
+    @property
+    def has_one_base(self) -> bool:
+        return self.base is None or self.base.width == 1
 
 
 def padded(size: int) -> int:
@@ -144,16 +156,14 @@ class Memory:
         return self.buffers[node]
 
     def scaled(self, position: Position, factor: int) -> Position:
-        base, ramp = position
-        if isinstance(base, int):
-            return Position(base * factor, ramp * factor)
-        return Position(base if factor == 1 else self._apply(Op.MUL, base, factor), ramp * factor)
+        base, offset, ramp = position
+        base = self._apply(Op.MUL, base, factor) if base and factor != 1 else base
+        return Position(base, offset * factor, ramp * factor)
 
     def added(self, left: Position, right: Position) -> Position:
-        a, b, ramp = left.base, right.base, left.ramp + right.ramp
-        if isinstance(a, int) and isinstance(b, int):
-            return Position(a + b, ramp)
-        return Position(a if b == 0 else b if a == 0 else self._apply(Op.ADD, a, b), ramp)
+        a, b = left.base, right.base
+        base = self._apply(Op.ADD, a, b) if a and b else a or b
+        return Position(base, left.offset + right.offset, left.ramp + right.ramp)
 
     def _apply(self, op: Op, *operands: int | Value) -> Value:
         values = [literal(x) if isinstance(x, int) else x for x in operands]
@@ -172,19 +182,19 @@ class Memory:
         return total
 
     def value(self, position: Position) -> Value:
-        base = literal(position.base) if isinstance(position.base, int) else position.base
-        if not position.ramp:
-            return base
-        return self._apply(Op.ADD, base, counting(self.width, position.ramp))
+        base, offset, ramp = position
+        first = self._apply(Op.ADD, base, offset) if base and offset else base or literal(offset)
+        return self._apply(Op.ADD, first, counting(self.width, ramp)) if ramp else first
 
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         """One address of neighbours or a vector of addresses, and the number of elements."""
         code, pointer, width = self.code, buffer.pointer, self.lanes.width
         if buffer.layout == Layout.SHARED or width == 1:
             pointer = self._of_this_run(buffer)
-            are_neighbours = at.ramp == 1 and (isinstance(at.base, int) or at.base.width == 1)
-            index = self.value(at._replace(ramp=0) if are_neighbours else at)
-            width = self.width if at.ramp else index.width
+            if at.has_one_base and at.ramp in (0, 1):
+                return self._near(pointer, buffer.dtype, at), self.width if at.ramp else 1
+            index = self.value(at)
+            width = index.width
         elif buffer.layout == Layout.APART:
             kind, place = f"<{width} x ptr>", code.offset(pointer, WORD, self.first_lane)
             starts = code.pure(f"load {kind}, {place}, align 8")
@@ -194,9 +204,15 @@ class Memory:
                 raise Unsupported("indices of more than 32 bits")
             if not buffer.is_local:
                 pointer = code.offset(pointer, buffer.dtype, self.first_lane)
-            index = self.value(self.scaled(at, self._stride(buffer)))
-            index = self._apply(Op.ADD, index, counting(width)) if index.width > 1 else index
+            at = self.scaled(at, self._stride(buffer))
+            if at.has_one_base:
+                return self._near(pointer, buffer.dtype, at), width
+            index = self._apply(Op.ADD, self.value(at), counting(width))
         return code.offset(pointer, buffer.dtype, index), width
+
+    def _near(self, pointer: str, dtype: np.dtype, at: Position) -> str:
+        pointer = self.code.offset(pointer, dtype, at.base or literal(0))
+        return self.code.offset(pointer, dtype, literal(at.offset))
 
     def _of_this_run(self, buffer: Buffer) -> str:
         code = self.code
@@ -211,10 +227,10 @@ class Memory:
 
     def load(self, buffer: Buffer, at: Position = Position()) -> Value:
         """A short vector is loaded in the pieces in which it was stored, or the load would wait."""
-        is_strided = at.ramp not in (0, 1) and (isinstance(at.base, int) or at.base.width == 1)
+        is_strided = at.ramp not in (0, 1) and at.has_one_base
         if is_strided and self.lanes.width == 1 and (self.length or not self.mask):
-            steps = (Position(at.ramp * n) for n in range(self.length or self.width))
-            elements = [self.load(buffer, self.added(Position(at.base), x)) for x in steps]
+            offsets = (at.offset + at.ramp * n for n in range(self.length or self.width))
+            elements = [self.load(buffer, Position(at.base, x)) for x in offsets]
             return self.code.joined(elements, self.width)
         code, (address, width) = self.code, self._address(buffer, at)
         are_neighbours = address[0] != "<"
@@ -264,7 +280,7 @@ class ThreadMemory(Memory):
 
     def _address(self, buffer: Buffer, at: Position) -> tuple[str, int]:
         code, index = self.code, self.value(at)
-        if not (isinstance(at.base, int) and 0 <= at.base < buffer.size):
+        if at.base or not 0 <= at.offset < buffer.size:
             is_bad = Value(code.pure(f"icmp uge {index.typed}, {buffer.size}"), BOOL)
             code.store(self._scratch, code.apply(Op.OR, code.load(self._scratch, BOOL, 1), is_bad))
             index = code.apply(Op.SELECT, is_bad, literal(0), index)

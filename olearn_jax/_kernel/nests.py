@@ -123,6 +123,16 @@ def fast(work: Pass, register_bytes: int, is_dense: bool = True) -> Nest:
     return _unrolled(nest, min(_OPERATIONS_IN_A_TURN // work.operations, _MOST_ACCUMULATORS))
 
 
+def in_tiles(work: Pass, register_bytes: int) -> Nest:
+    """A vector from each of several rows, so that one row's turn need not wait for its last."""
+    itemsize = max([4, *(x.dtype.itemsize for x in [*work.nodes, *work.inputs])])
+    width, together = _fitted(work.extent[-1], register_bytes // itemsize), [1] * len(work.extent)
+    if not work.is_rare:
+        registers = 16 if register_bytes == 64 else 8
+        together[-2] = _even(work.extent[-2], min(registers // len(work.stores), 8))
+    return Nest(work.extent, (), len(together) - 1, width, tuple(together), True)
+
+
 def pitches(passes: Iterable[Pass], reshaped: set[Shape], register_bytes: int) -> dict[Shape, int]:
     """For the matrices that these passes take row by row, the elements from one row to the next.
 

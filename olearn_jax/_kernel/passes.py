@@ -26,7 +26,7 @@ from olearn_jax._kernel.nodes import (
     Read,
     Reduce,
 )
-from olearn_jax._kernel.schedule import Pass
+from olearn_jax._kernel.schedule import Pass, Turns
 
 Index: TypeAlias = Sequence[Position]
 Values: TypeAlias = Sequence[Value]
@@ -66,9 +66,11 @@ class PassWriter:
     def write(self, work: Pass) -> None:
         code, memory, count = self.code, self.memory, len(work.reductions)
         lanes = memory.lanes.width if work.varies else 1
-        if lanes > 1:
+        if work.turns:
+            nest = nests.in_tiles(work, self.register_bytes)
+        elif lanes > 1:
             nest = nests.in_lanes(work, lanes, self.register_bytes)
-        elif math.prod(work.extent) >= self.least_fast:
+        elif math.prod(work.extent) >= self.least_fast and not work.is_rare:
             nest = nests.fast(work, self.register_bytes, work.extent not in memory.pitches)
         else:
             nest = nests.compact(work, self.register_bytes)
@@ -94,10 +96,8 @@ class PassWriter:
             empty = [literal(identity(x.combine, x.dtype), nest.accumulator(x)) for x in nodes]
             first = [code.widen(x, max(lanes, nest.width)) for x in empty]
             totals = self._nest(nest, nest.reduced, first, in_turn, nodes)
-            for result, spots in enumerate(kept):
-                own = totals[result * partials * count :][: partials * count]
-                for place, node in enumerate(work.reductions):
-                    self._conclude(node, own[place::count], nest, self._go_to(nest, spots))
+            for place, node in enumerate(work.reductions):
+                self._conclude(node, totals[place::count], nest, kept)
             return ()
 
         def along_row(_: Values) -> Values:
@@ -109,13 +109,40 @@ class PassWriter:
                 self._of_row[node] = code.widen(value, nest.width if value.dtype == BOOL else 1)
             return self._nest(nest, [last], (), reduce)
 
-        if nest.is_fast and not nest.reduced and nest.axis == (last := len(nest.extent) - 1) > 0:
+        if turns := work.turns:
+            self._nest(nest, nest.kept, (), lambda _: self._in_turns(work, nest, turns))
+        elif nest.is_fast and not nest.reduced and nest.axis == (last := len(nest.extent) - 1) > 0:
             self._nest(nest, nest.kept[:-1], (), along_row)
         else:
             self._nest(nest, nest.kept, (), reduce)
         memory.buffers |= {value: memory.target(home) for value, home in work.homes.items()}
         self._of_row = {}
         memory.width, memory.length, memory.mask, self._elements = 1, None, None, {}
+
+    def _in_turns(self, work: Pass, nest: nests.Nest, turns: Turns) -> Values:
+        """A tile of the arrays that a pass overwrites stays in registers through all its turns."""
+        results, targets = zip(*work.stores, strict=True)
+
+        def places() -> Iterator[Index]:
+            for spots in self._spots_along(nest.kept):
+                self._elements = {}
+                yield self._go_to(nest, spots)
+
+        def take(number: Value, before: Values) -> Values:
+            self.scalars[turns.number], values, after = number, iter(before), []
+            for index in places():
+                self._elements |= zip(targets, values, strict=False)
+                for node in work.nodes:
+                    self._elements[node] = self.compute(node, index)
+                after += [self.code.widen(self._elements[x], nest.width) for x in results]
+            return after
+
+        first = [self._element(target, index) for index in places() for target in targets]
+        last = iter(self.code.count(self.scalars[turns.total], 1, first, take))
+        for index in places():
+            for target in targets:
+                self._store(target, index, next(last))
+        return ()
 
     def _spots_along(self, axes: Sequence[int]) -> Iterator[dict[int, _Spot]]:
         for spots in itertools.product(*(self._spots[axis] for axis in axes)):
@@ -128,16 +155,20 @@ class PassWriter:
         self.memory.length, self.memory.mask = length, mask
         return [spots[axis].position for axis in sorted(spots)]
 
-    def _conclude(self, node: Reduce, partials: Values, nest: nests.Nest, index: Index) -> None:
-        code, (total, *rest) = self.code, partials
-        while rest:  # In pairs, and then in pairs of pairs.
-            total, *rest = *rest[1:], code.apply(node.combine, total, rest[0])
-        total = code.across(node.combine, total) if nest.axis in nest.reduced else total
-        total = total if total.dtype == node.dtype else code.cast(total, node.dtype)
-        if node.extent:
-            self._store(node, index, total)
-        else:
-            self.scalars[node] = total
+    def _conclude(self, node: Reduce, partials: Values, nest: nests.Nest, kept: list[dict]) -> None:
+        code, totals, each = self.code, [], len(partials) // len(kept)
+        for start in range(0, len(partials), each):
+            total, *rest = partials[start : start + each]
+            while rest:  # In pairs, and then in pairs of pairs.
+                total, *rest = *rest[1:], code.apply(node.combine, total, rest[0])
+            totals.append(total)
+        totals = code.each_across(node.combine, totals) if nest.axis in nest.reduced else totals
+        for spots, total in zip(kept, totals, strict=True):
+            total = total if total.dtype == node.dtype else code.cast(total, node.dtype)
+            if node.extent:
+                self._store(node, self._go_to(nest, spots), total)
+            else:
+                self.scalars[node] = total
 
     def _nest(
         self,
@@ -156,10 +187,10 @@ class PassWriter:
         end = size - size % stride if nest.is_fast or step == 1 else size
 
         def spot(start: int | Value, offset: int, left: int) -> _Spot:
-            position = memory.added(Position(start, int(step > 1)), Position(offset))
+            position = memory.added(Position.at(start, int(step > 1)), Position.at(offset))
             if nest.is_fast or not size % step:
                 return _Spot(position, left if left < step else None)
-            rest = memory.added(Position(size), memory.scaled(Position(start), -1))
+            rest = memory.added(Position.at(size), memory.scaled(Position.at(start), -1))
             return _Spot(position, mask=code.apply(Op.LT, counting(step), memory.value(rest)))
 
         def turn(start: int | Value, values: Values, length: int = stride) -> Values:
@@ -256,7 +287,7 @@ class PassWriter:
     def _accessed(self, access: Sequence[Axis[Node]], index: Index) -> Index:
         memory, found = self.memory, []
         for along, stride, offset, start in access:
-            position = Position(offset)
+            position = Position.at(offset)
             if along is not None:
                 position = memory.added(memory.scaled(index[along], stride), position)
             if start is not None:

@@ -225,7 +225,8 @@ class Plan:
             return np.ndarray((*rows, *slot.shape, self.width(slot)), slot.dtype, memory, start)
         shape = *rows, self.width(slot), self._room(slot) // slot.dtype.itemsize
         runs = np.ndarray(shape, slot.dtype, memory, start)[..., : math.prod(slot.shape)]
-        return np.moveaxis(runs.reshape(*shape[:-1], *slot.shape), len(rows), -1)
+        runs, lanes = runs.reshape(*shape[:-1], *slot.shape), len(rows)
+        return runs.transpose(*range(lanes), *range(lanes + 1, runs.ndim), lanes)
 
     @functools.cached_property
     def _entries(self) -> dict[str, tuple[int, int]]:

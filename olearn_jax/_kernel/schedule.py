@@ -34,7 +34,7 @@ _LONG_ARRAY = 64
 # A stage counts the rounds of varying work, and then the shared passes since the last of them.
 _Stage: TypeAlias = tuple[float, float]
 _LAST: _Stage = math.inf, math.inf
-_Move: TypeAlias = tuple[Node, Node]
+Move: TypeAlias = tuple[Node, Node]
 _Write: TypeAlias = tuple[Part[Node], Node]
 
 
@@ -46,10 +46,13 @@ class Pass:
     varies: bool
     reduced: tuple[int, ...] = ()
     reductions: list[Reduce] = field(default_factory=list)
-    stores: list[_Move] = field(default_factory=list)  # A value, and the node to store it as.
+    stores: list[Move] = field(default_factory=list)  # A value, and the node to store it as.
     write: _Write | None = None
     nodes: list[Node] = field(default_factory=list)
     homes: dict[Node, Node] = field(default_factory=dict)  # Where later steps find some values.
+    turns: "Turns | None" = None
+    shortcut: "Shortcut | None" = None
+    is_rare: bool = False  # If so, its code is short rather than fast.
 
     @property
     def outputs(self) -> list[Node]:
@@ -69,10 +72,34 @@ class Pass:
         computing = sum(_OPERATIONS.get(x.op, 1) for x in self.nodes) + len(self.reductions)
         return computing + len(self.inputs) + len(self.stores) + bool(self.write)
 
+    def pruned(self) -> "Pass":
+        """Without the nodes that nothing in it uses."""
+        used = {*self.outputs, *(x.operands[0] for x in self.reductions)}
+        for node in reversed(self.nodes):
+            used.update(node.operands if node in used else ())
+        homes = {value: home for value, home in self.homes.items() if (value, home) in self.stores}
+        return replace(self, nodes=[x for x in self.nodes if x in used], homes=homes)
+
     def __str__(self) -> str:
         stores = [f"{b!r} <- {a!r}" for a, b in [*self.stores, *filter(None, [self.write])]]
         title = f"{'varying' if self.varies else 'shared'} pass over {self.extent}"
-        return _listing(title, [*self.nodes, *self.reductions, *stores])
+        title += f", in turns up to {self.turns.total!r}" if self.turns else ""
+        shortcut = [f"unless {self.shortcut.test!r}, {self.shortcut.work}"] if self.shortcut else []
+        return _listing(title, [*self.nodes, *self.reductions, *stores, *shortcut])
+
+
+class Turns(NamedTuple):
+    """A pass that overwrites its own inputs is made `total` times. `number` counts them from 0."""
+
+    number: Node
+    total: Node
+
+
+class Shortcut(NamedTuple):
+    """What takes the place of a pass if a test is false in every lane."""
+
+    test: Node
+    work: Pass
 
 
 class Repeat(NamedTuple):
@@ -94,7 +121,7 @@ def _listing(title: str, items: Iterable[object]) -> str:
     return "\n".join([f"{title}:", *(textwrap.indent(str(x), "  ") for x in items)])
 
 
-def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[_Move]) -> set[Node]:
+def spread(graph: Graph, sources: Iterable[Node], feedback: Iterable[Move]) -> set[Node]:
     """All that varies among the lanes if the sources do. `feedback` is what the kernel carries."""
     feeds: dict[Node, list[Node]] = defaultdict(list)
     moves = list(feedback)
@@ -150,10 +177,10 @@ def _aligned_operands(node: Node) -> Sequence[Node]:
     return node.operands[1:] if node.op in _LOOKING_UP else node.operands
 
 
-def _read_by(step: Step) -> set[Node]:
+def read_by(step: Step) -> set[Node]:
     """All that a step uses, with the arrays behind its views."""
     if isinstance(step, Repeat):
-        return set().union(*map(_read_by, step.opening + step.steps))
+        return set().union(*map(read_by, step.opening + step.steps))
     if isinstance(step, Pass):
         found = [x for node in [*step.nodes, *step.reductions] for x in node.operands]
         found += step.outputs
@@ -167,8 +194,12 @@ def _read_by(step: Step) -> set[Node]:
 class Schedule:
     """The steps of one body, which end with `moves`. The arrays in `held` stay in memory."""
 
+    # What a kernel does once before any turn, and after the last turn of each call.
+    opening: Sequence[Step] = ()
+    closing: Sequence[Step] = ()
+
     def __init__(
-        self, depth: int, varying: set[Node], moves: Sequence[_Move], held: Iterable[Node] = ()
+        self, depth: int, varying: set[Node], moves: Sequence[Move], held: Iterable[Node] = ()
     ) -> None:
         self.depth, self.varying = depth, varying
         self.steps: list[Step] = []
@@ -192,7 +223,7 @@ class Schedule:
     def _is_lazy(self, node: Node) -> bool:
         return _is_computed(node) and node.depth >= self.depth
 
-    def _without_hazards(self, moves: list[_Move]) -> tuple[list[_Move], list[_Write]]:
+    def _without_hazards(self, moves: list[Move]) -> tuple[list[Move], list[_Write]]:
         """Moves overwrite what the body reads, so one that would read a changed element is copied
         first. A write to part of a carried array is made in place, before the moves.
         """
@@ -231,7 +262,7 @@ class Schedule:
         writes = [(safe_part(x), b) for b, a in in_place.items() for x in a.parts]
         return [(safe(a), b) for a, b in moves if b not in in_place], writes
 
-    def _to_hold(self, nodes: list[Node], uses: list[_Move]) -> set[Node]:
+    def _to_hold(self, nodes: list[Node], uses: list[Move]) -> set[Node]:
         held, uses = set[Node](), list(uses)
         for node in nodes:
             if isinstance(node, Loop):
@@ -317,7 +348,7 @@ class Schedule:
         body = Schedule(self.depth + 1, self.varying, list(zip(following, carried, strict=True)))
         self.steps = [*before, Repeat(carried, self.steps, body.steps, following[0].is_zero)]
 
-    def _add_moves(self, moves: list[_Move]) -> None:
+    def _add_moves(self, moves: list[Move]) -> None:
         passes: dict[tuple, Pass] = {}
         for value, target in moves:
             key = target.extent, target in self.varying
@@ -358,7 +389,7 @@ class Schedule:
         makers = {a: n for n, x in passes.items() for a, b in x.stores if a is b}
         moves = [(x, *y) for n, x in passes.items() if n >= first_move for y in x.stores]
         copies = {a: (x, b) for x, a, b in moves if a in makers and a is not b}
-        reads = [_read_by(x) for x in self.steps if copies]
+        reads = [read_by(x) for x in self.steps if copies]
         for value, (copying, target) in copies.items():
             maker, (own, *later) = passes[makers[value]], reads[makers[value] :]
             is_once = copying.varies == maker.varies == bool(self.varying)
@@ -367,7 +398,7 @@ class Schedule:
                 copying.stores.remove((value, target))
                 maker.stores[maker.stores.index((value, value))] = value, target
                 maker.homes[value] = target
-        self.steps[first_move:] = [x for x in self.steps[first_move:] if _read_by(x)]
+        self.steps[first_move:] = [x for x in self.steps[first_move:] if read_by(x)]
 
     def _is_costly(self, node: Node) -> bool:
         """A comparison is cheaper to repeat than to store, and so is a step from memory.

@@ -107,7 +107,7 @@ class Ball(ConvexSet):
             return super()._project_in(point, metric)
         point, radius = self._with_radius(point)
         inside = norm(point) <= radius
-        outside = jnp.where(inside, 2, point / radius)
+        outside = jnp.where(inside, 0.5 / point.size, point / radius)
         return jnp.where(inside, point, radius * onto_sphere_in(outside, metric))
 
     def _shortcut_in(self, point: Array, solve: Callable[[Array], Array]) -> tuple[Array, Array]:

@@ -34,7 +34,7 @@ def onto_sphere_in(point: Array, metric: Array) -> Array:
         goes_on = step * norm(response) > rounding(point)
         return x - step * response, jnp.maximum(multiplier + step, 0), count + 1, goes_on
 
-    state = heading, jnp.maximum(norm(pull) - jnp.trace(metric) / distance, 0), 0, True
+    state = heading, jnp.maximum(norm(pull) - jnp.trace(metric) / distance, 0), 0, distance > 1
     return unit(lax.while_loop(lambda s: (s[2] < NEWTON_STEPS) & s[3], newton, state)[0])
 
 

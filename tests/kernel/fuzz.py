@@ -210,12 +210,63 @@ def check(seed):
                 harness.assert_same(found, jax.vmap(whole)(*given))
 
 
+def check_ledgers(seed):
+    """Large matrices that take outer products, and that only branches read, if anything does."""
+    random = np.random.default_rng(seed)
+    runs, turns, (rows, columns) = 5, 45, random.choice([33, 40, 48, 70], 2)
+    shapes = (turns, rows), (turns, columns), *[(*[2] * (seed % 5 == 0), rows, columns)] * 3
+    dtype = ("float32", "float32", "int32")[seed % 3]
+    arguments = [random.integers(-2, 3, (runs, *shape)).astype(dtype) for shape in shapes]
+
+    def turn(fixed, carry, _, t):
+        (high, low, still), (a, b) = carry, (x[t] for x in fixed)
+        builder = Builder(seed, [t % 5, a, b]).grow(5)
+        choice, is_rare = builder.choice, (a[0] + b[1] > builder.random.integers(-3, 4))
+        defaults = jnp.zeros(rows, bool), builder.like(b)
+        mask, b = lax.cond(a[1] > 0, lambda: (a > b[0], -b), lambda: defaults)
+        term = jnp.outer(choice([a, builder.like(a)]), b) - choice([0, still, builder.scalar()])
+        term = jnp.where(mask[:, None] | choice([False, b > 1]), choice([0, low]), term)
+        high_after = choice([high + term + low, jnp.maximum(high, term), high.mT.mT - term])
+        low_after = choice([low, (low + term) % 7, high_after % 3, low + jnp.outer(a, b)])
+        after = [x.astype(dtype) for x in (high_after % 64, low_after, still)]
+        read = [choice([*carry, *after, a]) for _ in range(choice([0, 1, 2]))]
+        seen = [lax.cond(is_rare, lambda x=x: x.sum(-1), lambda x=x: 0 * x[..., 0]) for x in read]
+        rarely_seen = [
+            lax.cond(is_rare, lambda x=x: x.max(), lambda: jnp.zeros((), dtype)) for x in read
+        ]
+        return after, [t, *(rarely_seen if seed % 7 else seen)]
+
+    def whole(*given):
+        steps = jnp.arange(turns, dtype=np.int32)
+        last, seen = lax.scan(lambda now, t: turn(given[:2], now, (), t), list(given[2:]), steps)
+        return seen, [x[None] for x in last]
+
+    def calls(plan):
+        first, rest = plan.calls("play", 0, 21), plan.calls("play", 21, turns - 21, write=21)
+        return np.concatenate([plan.opening("start"), first, rest, plan.calls("end")])
+
+    def copy(_, __, arrays, t):
+        return (), list(arrays)
+
+    program = harness.program_for(arguments)
+    carry = program.add("start", copy, rows=program.arguments[2:])
+    seen = program.add("play", turn, program.arguments[:2], carry, is_hot=True)
+    program.results = seen, program.add("end", copy, rows=carry)
+    for choices, width in ([0], 1), ([0, 0, 2], 1), ([0, 1], None):
+        layouts = [Layout(x) for x in random.choice(choices, 5)]
+        work = (0, 2**30)[seed % 2]
+        seen, last = harness.launched(program, arguments, layouts, calls, turns, 2, width, work)
+        expected = harness.on_xla(whole)(*harness.as_laid_out(arguments, layouts))
+        harness.assert_same((seen, [x[:, :1] for x in last]), expected)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     for seed in range(*map(int, sys.argv[1:])):
         print(seed, end="\r", flush=True)
         try:
             check(seed)
+            check_ledgers(seed)
         except Exception as error:
             print(f"seed {seed} fails: {type(error).__name__}: {error}"[:400])
         if seed % 100 == 0:
