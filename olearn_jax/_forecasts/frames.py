@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from olearn_jax._core.masks import unmasked
+from olearn_jax._forecasts.rows import extremes
 
 # The square of a square loss must fit in float64.
 LARGEST = 1e60
@@ -62,7 +63,7 @@ def as_numbers(
             frame.isetitem(at, column.iloc[:, 0].astype("Float64"))
     is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
     values = frame.to_numpy(float) if is_plain else frame.to_numpy(float, na_value=np.nan)
-    least, most = (pick.reduce(values, None, initial=np.nan) for pick in (np.fmin, np.fmax))
+    least, most = extremes(values)
     if least < low or most > high:
         why = f", which is not in [{low:g}, {high:g}]" + f"; {gap} is NaN" * bool(gap)
         _refuse_cell(name, frame, (values < low) | (values > high), why)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from olearn_jax._forecasts.rows import Rows, padded
+from olearn_jax._forecasts.rows import Rows, extremes, padded
 
 _NINES = [round(10**whole - 10**-part, part) for whole in range(2, 11) for part in range(5)]
 _LIMITS = 2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 1e20, 1e30, 9.96921e36
@@ -37,10 +37,10 @@ def refuse_gap_marks(
 ) -> None:
     """Each series has its own scale. What an earlier run has accepted stays."""
     ends, names = np.full((2, rows.series.max(initial=0) + 1), np.nan), [*experts, "outcome"]
+    # All cells at once are faster than each row.
+    cells = rows.advice if ends.shape[1] > 1 else [extremes(rows.advice)]
     for end, pick in zip(ends, (np.fmin, np.fmax), strict=True):
-        by_row = 1 if len(end) > 1 else None  # All cells at once are faster.
-        extremes = pick.reduce(rows.advice, by_row, initial=np.nan)
-        pick.at(end, rows.series, pick(extremes, rows.outcomes))
+        pick.at(end, rows.series, pick(pick.reduce(cells, 1, initial=np.nan), rows.outcomes))
     for series in np.flatnonzero(np.isin(ends, _MARKS).any(0)):
         at = np.flatnonzero(rows.series == series)
         values = np.c_[np.where(rows.levels[at] > 0, rows.advice[at], np.nan), rows.outcomes[at]]

@@ -1,6 +1,7 @@
 """Playing a schedule: the events of one series after another, in chunks, on each core."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -182,10 +183,16 @@ class Player:
         is_stretch = len(row) == 1 and row[0, 0] != NONE and (np.diff(row) == 1).all()
         at = (None, slice(row[0, 0], row[0, -1] + 1)) if is_stretch else row  # A view is no copy.
         advice, levels, outcomes = ((x if len(x) else padded(x, 0, 1))[at] for x in tables)
+        if is_stretch and not any(levels.strides):  # It would be written out for every chunk.
+            levels = self._all_awake[:, : row.size]
         if not is_stretch:
             advice[is_coming], levels[is_coming] = (x[series[is_coming]] for x in self.coming)
         rules = jax.tree.map(lambda x: x[series], self.stack)
         return Event(rules, advice, levels, np.where(slots[..., 2] == NOWHERE, 0, outcomes), slots)
+
+    @functools.cached_property
+    def _all_awake(self) -> np.ndarray:
+        return np.array(self.rows.levels[None, : self.size])
 
     def _read(self, at: np.ndarray, counts: np.ndarray, *written: np.ndarray) -> None:
         """What a chunk's events wrote. One that only fills a lane has no say."""

@@ -77,6 +77,13 @@ def later_in_series(series: np.ndarray) -> np.ndarray:
     return np.bincount(series).cumsum()[series] - 1 - series.argsort(stable=True).argsort()
 
 
+def extremes(values: np.ndarray) -> list[float]:
+    """The least and the greatest, but for NaN. Both are sought while a piece is in the cache."""
+    pieces, picks = np.array_split(values.ravel("K"), values.size // 2**16 + 1), (np.fmin, np.fmax)
+    ends = [[pick.reduce(x, initial=np.nan) for pick in picks] for x in pieces]
+    return [pick.reduce(ends, None) for pick in picks]
+
+
 def padded(values: np.ndarray, blank: float, *sizes: int) -> np.ndarray:
     """With blanks for new series, experts or horizons, up to these sizes of its first axes."""
     found = np.full((*sizes, *values.shape[len(sizes) :]), blank, values.dtype)
