@@ -74,9 +74,9 @@ class Block(NamedTuple):
     def add(self, score: Score) -> "Block":
         if self.count is None:
             return Block(jax.tree.map(jnp.add, self.sums, score))
-        sums = jax.tree.map(
-            lambda total, x, base: total + (x - base), self.sums, score, self.baseline
-        )
+        # The kernel fuses a product with a sum, but not with a difference.
+        terms = jax.tree.map(lambda x, base: x + -base, score, self.baseline)
+        sums = jax.tree.map(jnp.add, self.sums, terms)
         return Block(sums, self.baseline, self.count + 1)
 
     def empty_into(self, totals: Sum[Score]) -> tuple[Sum[Score], "Block"]:

@@ -29,6 +29,14 @@ def add_to(state: Tree, **terms: Array) -> Tree:
     return given
 
 
+def add_finite_to(state: PyTree, name: str, term: Array) -> PyTree:
+    """For a large field that never becomes inf. The test for that is half of `add_to`'s work."""
+    before, term = getattr(state, name), with_lost(state, name, term)
+    total = before + term
+    lost = None if state.lost[name] is None else lax.stop_gradient(term - (total - before))
+    return state._replace(**{name: total}, lost=state.lost | {name: lost})
+
+
 def with_lost(state: PyTree, name: str, term: Array) -> Array:
     return term if state.lost.get(name) is None else term + state.lost[name]
 

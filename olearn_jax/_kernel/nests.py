@@ -128,8 +128,8 @@ def in_tiles(work: Pass, register_bytes: int) -> Nest:
     itemsize = max([4, *(x.dtype.itemsize for x in [*work.nodes, *work.inputs])])
     width, together = _fitted(work.extent[-1], register_bytes // itemsize), [1] * len(work.extent)
     if not work.is_rare:
-        registers = 16 if register_bytes == 64 else 8
-        together[-2] = _even(work.extent[-2], min(registers // len(work.stores), 8))
+        registers = 16 if register_bytes == 64 else 10
+        together[-2] = _even(work.extent[-2], min(max(registers // len(work.whole_arrays), 1), 8))
     return Nest(work.extent, (), len(together) - 1, width, tuple(together), True)
 
 

@@ -120,8 +120,8 @@ class PassWriter:
         memory.width, memory.length, memory.mask, self._elements = 1, None, None, {}
 
     def _in_turns(self, work: Pass, nest: nests.Nest, turns: Turns) -> Values:
-        """A tile of the arrays that a pass overwrites stays in registers through all its turns."""
-        results, targets = zip(*work.stores, strict=True)
+        """A tile of the pass's whole arrays stays in registers through all its turns."""
+        arrays, results = work.whole_arrays, {target: value for value, target in work.stores}
 
         def places() -> Iterator[Index]:
             for spots in self._spots_along(nest.kept):
@@ -131,17 +131,19 @@ class PassWriter:
         def take(number: Value, before: Values) -> Values:
             self.scalars[turns.number], values, after = number, iter(before), []
             for index in places():
-                self._elements |= zip(targets, values, strict=False)
+                self._elements |= zip(arrays, values, strict=False)
                 for node in work.nodes:
                     self._elements[node] = self.compute(node, index)
-                after += [self.code.widen(self._elements[x], nest.width) for x in results]
+                following = (self._elements[results.get(x, x)] for x in arrays)
+                after += [self.code.widen(x, nest.width) for x in following]
             return after
 
-        first = [self._element(target, index) for index in places() for target in targets]
+        first = [self._element(x, index) for index in places() for x in arrays]
         last = iter(self.code.count(self.scalars[turns.total], 1, first, take))
         for index in places():
-            for target in targets:
-                self._store(target, index, next(last))
+            for array, value in zip(arrays, last, strict=False):
+                if array in results:
+                    self._store(array, index, value)
         return ()
 
     def _spots_along(self, axes: Sequence[int]) -> Iterator[dict[int, _Spot]]:

@@ -66,6 +66,12 @@ class Pass:
         computed = set(self.nodes)
         return [x for x in dict.fromkeys(used + self.outputs) if x.extent and x not in computed]
 
+    @property
+    def whole_arrays(self) -> list[Node]:
+        """Those that it stores, and those that it reads other than through a view."""
+        read = [x for x in self.inputs if not x.is_view]
+        return list(dict.fromkeys([*(target for _, target in self.stores), *read]))
+
     @functools.cached_property
     def operations(self) -> int:
         """About how many a position takes."""

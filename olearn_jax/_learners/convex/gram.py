@@ -8,7 +8,7 @@ from jax import Array
 
 from olearn_jax._core.module import Scalar
 from olearn_jax._core.rarely import rarely
-from olearn_jax._core.sums import Lost, add_to, nothing_lost
+from olearn_jax._core.sums import Lost, add_finite_to, add_to, nothing_lost
 from olearn_jax.sets._geometry import dot
 
 # Potter's update loses the digits of sqrt(1 + leverage), so it takes only an x with less than this.
@@ -16,7 +16,7 @@ _MOST_LEVERAGE = 16
 
 
 class _Change(NamedTuple):
-    """R loses `column` times `row`, once a row has been cleared. Then a column is replaced."""
+    """R loses `column` times `row`, once a row has been cleared and a column replaced."""
 
     column: Array
     row: Array
@@ -68,13 +68,10 @@ class Gram(NamedTuple):
         def cleared(entries: Array) -> Array:
             return jnp.where(change.is_cleared[:, None] | change.is_replaced, 0, entries)
 
+        root = jnp.where(change.is_replaced, change.replacement[:, None], cleared(self.root))
         lost = self.lost | {"root": jax.tree.map(cleared, self.lost["root"])}
-        step = jnp.outer(-change.column, change.row)
-        return add_to(
-            Gram(cleared(self.root), self.log_det, lost),
-            root=jnp.where(change.is_replaced, change.replacement[:, None], step),
-            log_det=jnp.log1p(leverage),
-        )
+        gram = add_to(Gram(root, self.log_det, lost), log_det=jnp.log1p(leverage))
+        return add_finite_to(gram, "root", jnp.outer(-change.column, change.row))
 
     def _change_for_outlier(self, x: Array) -> _Change:
         """For an x that shrinks a row or a column of R by many digits, as a first date does.
@@ -91,7 +88,8 @@ class Gram(NamedTuple):
         row = (self.solve(x) + jnp.sign(whitened[i]) * length * self.root[i]) / reach
         rest = jnp.where(is_j, 0, x)
         from_rest = jnp.where(is_i, 0, dot(self.root, rest)) - column * dot(row, rest)
-        return _Change(column, row, is_i, is_j, (column / reach - is_i - from_rest) / x[j])
+        replacement = (column / reach - is_i - from_rest) / x[j]
+        return _Change(column, jnp.where(is_j, 0, row), is_i, is_j, replacement)
 
 
 class Ridge(NamedTuple):
