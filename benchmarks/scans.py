@@ -246,7 +246,7 @@ _CASES: dict[str, tuple[Callable[..., Pair], list[tuple[int, int, int]]]] = {
     "Digits, SGD": (_digits, [(650, 1600, 64)]),
     "Digits, Adam": (functools.partial(_digits, optimiser=optax.adam), [(650, 1600, 64)]),
     "Ridge regression": (_ridge, [(6, 30_000, 32), (40, 15_000, 6), (150, 4000, 1)]),
-    "Newton step": (_newton, [(6, 30_000, 32), (40, 15_000, 4)]),
+    "Newton step": (_newton, [(6, 30_000, 32), (40, 15_000, 4), (88, 9000, 2)]),
     "Matrix games": (_games, [(3, 1000, 1), (20, 15_000, 32), (200, 3000, 2)]),
     "Self-play": (_self_play, [(10, 10_000, 256), (100, 5000, 32)]),
     "Self-play, 16 rates": (
