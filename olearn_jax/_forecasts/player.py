@@ -184,14 +184,14 @@ class Player:
         at = (None, slice(row[0, 0], row[0, -1] + 1)) if is_stretch else row  # A view is no copy.
         advice, levels, outcomes = ((x if len(x) else padded(x, 0, 1))[at] for x in tables)
         if is_stretch and not any(levels.strides):  # It would be written out for every chunk.
-            levels = self._all_awake[:, : row.size]
+            levels = self._constant_levels[:, : row.size]
         if not is_stretch:
             advice[is_coming], levels[is_coming] = (x[series[is_coming]] for x in self.coming)
         rules = jax.tree.map(lambda x: x[series], self.stack)
         return Event(rules, advice, levels, np.where(slots[..., 2] == NOWHERE, 0, outcomes), slots)
 
     @functools.cached_property
-    def _all_awake(self) -> np.ndarray:
+    def _constant_levels(self) -> np.ndarray:
         return np.array(self.rows.levels[None, : self.size])
 
     def _read(self, at: np.ndarray, counts: np.ndarray, *written: np.ndarray) -> None:

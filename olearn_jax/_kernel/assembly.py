@@ -239,14 +239,13 @@ class Assembly:
         return self.each_across(op, [value])[0]
 
     def each_across(self, op: Op, values: Sequence[Value]) -> list[Value]:
-        """Halve each vector until one element is left. Two halves then share a register."""
+        """A scalar for each vector. Each step halves them all, and packs two in one register."""
         if values[0].dtype == BOOL and values[0].width > 1:
             return [self.across(op, x) for x in values]
         count, length = len(values), values[0].width
         while length > 1:
             pairs = [values[n : n + 2] for n in range(0, len(values), 2)]
-            is_alone, half = len(values) == 1, length // 2
-            starts = range(0, values[0].width * (2 - is_alone), length)
+            starts, half = range(0, sum(x.width for x in pairs[0]), length), length // 2
             low, high = ([x + n + k for x in starts for n in range(half)] for k in (0, half))
             values = [self.apply(op, self._picked(x, low), self._picked(x, high)) for x in pairs]
             length = half
@@ -255,9 +254,8 @@ class Assembly:
     def _picked(self, pair: Sequence[Value], places: Sequence[int]) -> Value:
         """Some elements of one vector, or of two end to end."""
         if len(places) == 1:
-            return Value(
-                self.pure(f"extractelement {pair[0].typed}, i32 {places[0]}"), pair[0].dtype
-            )
+            element = self.pure(f"extractelement {pair[0].typed}, i32 {places[0]}")
+            return Value(element, pair[0].dtype)
         chosen = f"<{len(places)} x i32> <{', '.join(f'i32 {n}' for n in places)}>"
         text = f"shufflevector {pair[0].typed}, {pair[-1].typed}, {chosen}"
         return Value(self.pure(text), pair[0].dtype, len(places))

@@ -18,7 +18,7 @@ from olearn_jax._kernel.nodes import BOOL, INDEX, Axis, Node, Op, Part, Read
 from olearn_jax._kernel.schedule import Move, Pass, Repeat, Schedule, Step, Turns, read_by
 
 TURNS = 16
-# A smaller matrix stays in the first-level cache. A turn's notes must be so many times smaller.
+# Smaller matrices would not repay the notes. A turn's notes must be so many times smaller still.
 _LEAST_BYTES, _LEAST_SAVING = 2**12, 8
 
 
@@ -62,10 +62,11 @@ def _terms(update: Pass, known: set[Node]) -> dict[Node, Node]:
     """What it reads that differs from turn to turn, and the array to note for each."""
     scalars = [x for node in update.nodes for x in node.operands if not x.extent]
     changing = (x for x in scalars + update.inputs if x.depth and x not in known)
-    return {x: x.operands[0] if _is_broadcast(x) else x for x in changing}
+    return {x: x.operands[0] if _is_fixed_view(x) else x for x in changing}
 
 
-def _is_broadcast(node: Node) -> TypeGuard[Read]:
+def _is_fixed_view(node: Node) -> TypeGuard[Read]:
+    """Such as a broadcast, which reads the same places in every turn."""
     if not (isinstance(node, Read) and node.is_view):
         return False
     return all(x.along is not None and x.start is None for x in node.access)
@@ -83,14 +84,15 @@ class _Backlog:
     """The notes for one update, and the steps that write and replay them."""
 
     def __init__(self, schedule: Schedule, update: Pass, still: set[Node]) -> None:
-        self.schedule, self.update, self.graph = schedule, update, Graph(False, False)
-        self.count, turn = self._variable((), INDEX), self._variable((), INDEX).node
+        self.schedule, self.update = schedule, update
+        self.graph = Graph(has_scale=False, has_estimates=False)
+        self.count, self.turn = self._variable((), INDEX), self._variable((), INDEX).node
         terms = _terms(update, still | {target for _, target in update.stores})
         self.notes = {x: self._variable((TURNS, *x.extent), x.dtype).node for x in terms.values()}
         successors: dict[Node, Node] = {}
         for node, term in terms.items():
-            access = Axis(start=turn), *(node.access if _is_broadcast(node) else ())
-            operands = self.notes[term], turn
+            access = Axis(start=self.turn), *(node.access if _is_fixed_view(node) else ())
+            operands = self.notes[term], self.turn
             successors[node] = Read(Op.READ, operands, update.extent, node.dtype, access)
         for node in update.nodes:
             successors[node] = node.reading(successors)
@@ -98,7 +100,6 @@ class _Backlog:
             update,
             stores=[(successors[value], target) for value, target in update.stores],
             nodes=[successors[x] for x in update.nodes],
-            turns=Turns(turn, self.count.node),
         )
 
     def take_from(self, work: Pass) -> None:
@@ -137,6 +138,6 @@ class _Backlog:
     def _replaying(self, least: int) -> list[Step]:
         """Of all the noted turns, if there are at least so many."""
         count, goes, is_due = self.count.node, self._variable((), BOOL).node, self.count >= least
-        replay = replace(self.replay, is_rare=least < TURNS)
+        replay = replace(self.replay, turns=Turns(self.turn, count, are_few=least < TURNS))
         body: list[Step] = [replay, self._clear(count), self._clear(goes)]
-        return [count, is_due.node, Repeat([goes], [self._set(goes, is_due)], body, True)]
+        return [count, is_due.node, Repeat([goes], [self._set(goes, is_due)], body, is_branch=True)]

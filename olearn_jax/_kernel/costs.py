@@ -47,7 +47,7 @@ class Core(NamedTuple):
     def cycles(self, turn: Schedule, streamed: Sequence[Node]) -> float:
         """Those of one turn of all the runs, whose `streamed` arrays are in no cache."""
         flat, varying = list(_flattened(turn.steps, 1)), turn.varying
-        passes = [x for x, turns in flat if isinstance(x, Pass) and turns >= 1]
+        passes = [x for x, turns in flat if isinstance(x, Pass) and (turns >= 1 or x.turns)]
         arrays = {y for x in passes for y in x.inputs if not y.is_view}
 
         def size(nodes: Iterable[Node], runs: int) -> int:

@@ -127,7 +127,7 @@ def in_tiles(work: Pass, register_bytes: int) -> Nest:
     """A vector from each of several rows, so that one row's turn need not wait for its last."""
     itemsize = max([4, *(x.dtype.itemsize for x in [*work.nodes, *work.inputs])])
     width, together = _fitted(work.extent[-1], register_bytes // itemsize), [1] * len(work.extent)
-    if not work.is_rare:
+    if work.turns and not work.turns.are_few:
         registers = 16 if register_bytes == 64 else 10
         together[-2] = _even(work.extent[-2], min(max(registers // len(work.whole_arrays), 1), 8))
     return Nest(work.extent, (), len(together) - 1, width, tuple(together), True)

@@ -70,7 +70,7 @@ class PassWriter:
             nest = nests.in_tiles(work, self.register_bytes)
         elif lanes > 1:
             nest = nests.in_lanes(work, lanes, self.register_bytes)
-        elif math.prod(work.extent) >= self.least_fast and not work.is_rare:
+        elif math.prod(work.extent) >= self.least_fast:
             nest = nests.fast(work, self.register_bytes, work.extent not in memory.pitches)
         else:
             nest = nests.compact(work, self.register_bytes)

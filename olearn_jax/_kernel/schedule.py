@@ -52,7 +52,6 @@ class Pass:
     homes: dict[Node, Node] = field(default_factory=dict)  # Where later steps find some values.
     turns: "Turns | None" = None
     shortcut: "Shortcut | None" = None
-    is_rare: bool = False  # If so, its code is short rather than fast.
 
     @property
     def outputs(self) -> list[Node]:
@@ -99,6 +98,7 @@ class Turns(NamedTuple):
 
     number: Node
     total: Node
+    are_few: bool = False  # If so, its code is short rather than fast.
 
 
 class Shortcut(NamedTuple):

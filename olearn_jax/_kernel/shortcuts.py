@@ -1,7 +1,7 @@
 """A shorter version of a pass over a matrix, for the turns in which some branch is not taken.
 
 The branch's results are then its defaults. If those are plain numbers, such as a mask that is all
-false, much of the pass falls away.
+false, much of the pass falls away. A loop that takes no turn counts as such a branch.
 """
 
 import math
@@ -17,7 +17,8 @@ def with_shortcut(step: Step) -> Step:
     if not isinstance(step, Pass) or step.reductions or step.write or len(step.extent) < 2:
         return step
     defaults = {x: default for x in step.inputs if (default := _default_of(x))}
-    if not defaults or math.prod(step.extent) < _LEAST_ELEMENTS:
+    gathers = any(x.op is Op.READ for x in step.nodes)
+    if not defaults or gathers or math.prod(step.extent) < _LEAST_ELEMENTS:
         return step
     test, _ = next(iter(defaults.values()))
     successors: dict[Node, Node] = {x: value for x, (own, value) in defaults.items() if own is test}
@@ -27,7 +28,7 @@ def with_shortcut(step: Step) -> Step:
         successors[node] = _folded(nodes[-1])
     stores = [(successors.get(value, value), target) for value, target in step.stores]
     short = replace(step, nodes=nodes, stores=stores).pruned()
-    return replace(step, shortcut=Shortcut(test, short), is_rare=True)
+    return replace(step, shortcut=Shortcut(test, short))
 
 
 def _default_of(node: Node) -> tuple[Node, Literal] | None:
@@ -36,7 +37,8 @@ def _default_of(node: Node) -> tuple[Node, Literal] | None:
         node = node.operands[0]
     if isinstance(node, Result) and isinstance(loop := node.operands[0], Loop):
         value = loop.first[loop.carried.index(node.carried)]
-        if isinstance(value, Literal) and not isinstance(loop.first[0], Literal):
+        # A loop of depth 0 runs before the turns, which do not have its test.
+        if loop.depth and isinstance(value, Literal) and not isinstance(loop.first[0], Literal):
             return loop.first[0], value
     return None
 

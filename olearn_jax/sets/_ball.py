@@ -107,6 +107,7 @@ class Ball(ConvexSet):
             return super()._project_in(point, metric)
         point, radius = self._with_radius(point)
         inside = norm(point) <= radius
+        # The stand-in lies inside, where the search takes no step.
         outside = jnp.where(inside, 0.5 / point.size, point / radius)
         return jnp.where(inside, point, radius * onto_sphere_in(outside, metric))
 

@@ -18,7 +18,7 @@ def onto_sphere_in(point: Array, metric: Array) -> Array:
     """Solve (metric + m I) x = metric point and |x| = 1, as More and Sorensen do.
 
     1/|x| is concave in m, so Newton's method rises to the root and never passes it. The equation is
-    divided by |point|, so that nothing overflows.
+    divided by |point|, so that nothing overflows. A point inside is only scaled, with no search.
     """
     distance, heading, metric = norm(point), unit(point), _definite(metric)
     pull, identity = dot(metric, heading), jnp.eye(point.size, dtype=point.dtype)

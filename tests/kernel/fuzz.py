@@ -159,6 +159,9 @@ class Builder:
                 0, self.index() % 4, lambda i, now: body(now, jnp.int32(i)), carry
             ),
             lambda: lax.cond(self.scalar() > 0, body, otherwise, carry),
+            lambda: lax.cond(
+                self.scalar() > 0, body, lambda now: [*map(jnp.zeros_like, now)], carry
+            ),
             scanned,
         ]
         *rest, last = self.choice(options)()
@@ -210,7 +213,7 @@ def check(seed):
                 harness.assert_same(found, jax.vmap(whole)(*given))
 
 
-def check_ledgers(seed):
+def check_backlogs(seed):
     """Large matrices that take outer products, and that only branches read, if anything does."""
     random = np.random.default_rng(seed)
     runs, turns, (rows, columns) = 5, 45, random.choice([33, 40, 48, 70], 2)
@@ -224,6 +227,8 @@ def check_ledgers(seed):
         choice, is_rare = builder.choice, (a[0] + b[1] > builder.random.integers(-3, 4))
         defaults = jnp.zeros(rows, bool), builder.like(b)
         mask, b = lax.cond(a[1] > 0, lambda: (a > b[0], -b), lambda: defaults)
+        if seed % 4 == 1:  # This branch is the same in every turn.
+            mask = lax.cond(fixed[0][0, 0] > 0, lambda: fixed[0][1] > 0, lambda: defaults[0])
         term = jnp.outer(choice([a, builder.like(a)]), b) - choice([0, still, builder.scalar()])
         term = jnp.where(mask[:, None] | choice([False, b > 1]), choice([0, low]), term)
         high_after = choice([high + term + low, jnp.maximum(high, term), high.mT.mT - term])
@@ -266,7 +271,7 @@ if __name__ == "__main__":
         print(seed, end="\r", flush=True)
         try:
             check(seed)
-            check_ledgers(seed)
+            check_backlogs(seed)
         except Exception as error:
             print(f"seed {seed} fails: {type(error).__name__}: {error}"[:400])
         if seed % 100 == 0:

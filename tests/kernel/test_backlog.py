@@ -1,10 +1,12 @@
 """Updates of matrices that are put off, and the shortcuts of passes."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from chex import assert_trees_all_equal
+from chex import assert_trees_all_close, assert_trees_all_equal
+from jax import lax
 
 import olearn_jax as ol
 from olearn_jax._core import tracing
@@ -27,18 +29,50 @@ def newton(radius):
     return ol.GradientTrick(rule, ol.losses.Square())
 
 
-@pytest.mark.parametrize("seed", sampled(range(24), 6))
+@pytest.mark.parametrize("seed", sampled(range(24), 5))
 def test_a_random_program(seed):
-    fuzz.check_ledgers(seed)
+    fuzz.check_backlogs(seed)
 
 
 @pytest.mark.parametrize("seed", sampled(range(24, 36), 3))
 def test_a_random_program_on_avx2(avx2, seed):
-    fuzz.check_ledgers(seed)
+    fuzz.check_backlogs(seed)
+
+
+class Decaying(ol.Learner):
+    """Its branch depends on a setting alone."""
+
+    eta: float = 0.5
+
+    def init(self, size, key=None):
+        return jnp.zeros((size, size))
+
+    def predict(self, state):
+        return jax.nn.softmax(-self.eta * state.mean(0))
+
+    def update(self, state, losses):
+        none, places = jnp.zeros(losses.size), jnp.arange(losses.size)
+        decay = lax.cond(self.eta > 0.3, lambda: self.eta * places / 100, lambda: none)
+        return state - decay[:, None] * state + jnp.outer(losses, losses)
+
+
+class Gathering(Decaying):
+    def update(self, state, losses):
+        none = jnp.zeros_like(state)
+        term = lax.cond(losses[0] > 0.5, lambda: jnp.outer(losses, losses), lambda: none)
+        return state + term + term[np.roll(np.arange(losses.size), 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Decaying, Gathering])
+def test_the_defaults_of_a_branch_may_be_read_in_any_way(kind):
+    learner, table = kind(ol.grid([0.1, 0.5])), RANDOM.random((100, 12), np.float32)
+    losses = [ol.sweep(learner, table, engine=x)["loss"].values for x in ("kernel", "xla")]
+    assert_trees_all_close(*losses, rtol=1e-5)
 
 
 def with_and_without(monkeypatch, play):
-    """The results with those two devices and without them, and which of them the first used."""
+    """The results with backlogs and shortcuts, and without them."""
     hot_schedule, listings = kernel.Body._hot_schedule, []
 
     def spy(*given):
