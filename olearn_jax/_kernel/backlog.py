@@ -3,7 +3,7 @@
 Updating one in every turn would move all of it through the cache for a few operations. So a turn
 only notes the vectors that the update is made of. When the notes are full, when a branch reads the
 matrix, and at the end of a call, each element takes all the noted turns while it is in a register.
-The operations and their order stay the same, so no bit changes.
+Each element has the same operations in the same order, so this loses no precision.
 """
 
 import math

@@ -31,7 +31,7 @@ CORES = 2
 # In elements, the work below which a sweep's size has no say in its layout, so that it compiles
 # nothing new; and that below which sharing among settings would not repay a kernel of its own.
 WORK_TO_FIT, WORK_TO_SHARE = 2**20, 2**26
-# The work that repays optimising a stage outside the rounds, and a search for guards to leave out.
+# The work that repays optimising a stage outside the rounds, and `Effort.HOPEFUL` in them.
 WORK_TO_OPTIMISE, WORK_TO_HOPE = WORK_TO_FIT, 2**25
 # A core plays up to so many runs by turns, if they carry no more than so many bytes.
 MOST_IN_TURN, MOST_BYTES_IN_TURN = 8, 2**21

@@ -43,6 +43,7 @@ class Effort(enum.IntEnum):
     FAST = 2
     """Even short passes get the longer code of fast ones."""
     HOPEFUL = 3
+    """It also leaves out guards, and has backlogs and shortcuts."""
 
 
 class Kernel(NamedTuple):
@@ -99,7 +100,7 @@ class Body:
         return self._schedules[varies]
 
     def _hot_schedule(self, layouts: Sequence[Layout], lanes: Lanes) -> Schedule:
-        """The same numbers from more code, for turns that are many."""
+        """Faster turns from more code."""
         schedule = copy.copy(self.schedule(layouts))
         schedule.varying = set(schedule.varying)
         if lanes.width == 1:
@@ -114,10 +115,11 @@ class Body:
             self._cycles[key] = core.cycles(self._hot_schedule(layouts, core.lanes), streamed)
         return self._cycles[key]
 
-    def source(self, layouts: Sequence[Layout], lanes: Lanes, is_hot: bool) -> Source:
+    def source(self, layouts: Sequence[Layout], lanes: Lanes, effort: Effort) -> Source:
         """Lanes spread the cost of what they share, so only a run by itself needs fast passes."""
-        schedule = self._hot_schedule(layouts, lanes) if is_hot else self.schedule(layouts)
-        is_alone = lanes.width == 1
+        is_hot, is_alone, schedule = effort >= Effort.FAST, lanes.width == 1, self.schedule(layouts)
+        if effort is Effort.HOPEFUL:
+            schedule = self._hot_schedule(layouts, lanes)
         layout_of = dict(zip([*self._given, *self.nodes.written], layouts, strict=True))
         if any(x in schedule.varying and not layout_of[x] for x in self._targets):
             raise AssertionError("an array that varies among the lanes has no room for them")
@@ -138,16 +140,14 @@ class Body:
         return WideMasks(8 if any(x.dtype == np.float64 for x in self._given) else 4)
 
     def kernel(self, layouts: Sequence[Layout], lanes: Lanes, effort: Effort) -> Kernel:
-        if effort is Effort.HOPEFUL:
-            return (self.hopeful or self).kernel(layouts, lanes, Effort.FAST)
         if (key := (*layouts, lanes, effort)) not in self._kernels:
-            source = self.source(layouts, lanes, effort is Effort.FAST)
-            text, declarations, scratch_bytes, tables = source
+            body = (effort is Effort.HOPEFUL and self.hopeful) or self
+            text, declarations, scratch_bytes, tables = body.source(layouts, lanes, effort)
             target = self.target._replace(is_optimised=effort is not Effort.QUICK)
             name = hashlib.sha256(text.encode()).digest(), target
             function = _functions.get(name) or cpu.Function(text, declarations, target)
             _functions[name] = function
-            self._kernels[key] = Kernel(function, scratch_bytes, tables, bool(self.nodes.alarm))
+            self._kernels[key] = Kernel(function, scratch_bytes, tables, bool(body.nodes.alarm))
         return self._kernels[key]
 
 

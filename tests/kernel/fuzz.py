@@ -203,7 +203,8 @@ def check(seed):
             [Layout(x) for x in random.choice(choices, 5)],
             int(random.integers(1, 3)) + (width == 1),
         )
-        found = harness.launched(program, arguments, layouts, calls, TURNS, vectors, width)
+        work = 2**30 * (seed % 5 == 0)
+        found = harness.launched(program, arguments, layouts, calls, TURNS, vectors, width, work)
         given = harness.as_laid_out(arguments, layouts)
         try:
             harness.assert_same(found, reference(*given))
@@ -259,8 +260,7 @@ def check_backlogs(seed):
     program.results = seen, program.add("end", copy, rows=carry)
     for choices, width in ([0], 1), ([0, 0, 2], 1), ([0, 1], None):
         layouts = [Layout(x) for x in random.choice(choices, 5)]
-        work = (0, 2**30)[seed % 2]
-        seen, last = harness.launched(program, arguments, layouts, calls, turns, 2, width, work)
+        seen, last = harness.launched(program, arguments, layouts, calls, turns, 2, width, 2**30)
         expected = harness.on_xla(whole)(*harness.as_laid_out(arguments, layouts))
         harness.assert_same((seen, [x[:, :1] for x in last]), expected)
 

@@ -10,7 +10,7 @@ from jax import lax
 
 import olearn_jax as ol
 from olearn_jax._core import tracing
-from olearn_jax._kernel import kernel
+from olearn_jax._kernel import costs, kernel
 from olearn_jax._kernel.memory import Lanes
 from olearn_jax._sweep.players.arrangements import Arrangement
 from tests.kernel import fuzz
@@ -22,6 +22,11 @@ FEATURES = np.float32(RANDOM.normal(size=(300, 37)) / 6)
 FEATURES[[5, 200], 3] = 40, 3000  # These take the root's rare branch.
 TABLE = ol.adversaries.Table(FEATURES[:, 4:].sum(1), features=FEATURES)
 UNSOLVED = ol.comparators.Surrogate()
+
+
+@pytest.fixture(autouse=True)
+def every_job_is_large(monkeypatch):
+    monkeypatch.setattr(costs, "WORK_TO_HOPE", 0)
 
 
 def newton(radius):
