@@ -153,15 +153,14 @@ class Builder:
             last, stacked = lax.scan(scan_step, carry, rows, reverse=reverse)
             return [*last, stacked]
 
+        zeros = [jnp.zeros_like(each) for each in carry]
         options = [
             lambda: lax.fori_loop(0, 2, lambda i, now: body(now, jnp.int32(i)), carry),
             lambda: lax.fori_loop(
                 0, self.index() % 4, lambda i, now: body(now, jnp.int32(i)), carry
             ),
             lambda: lax.cond(self.scalar() > 0, body, otherwise, carry),
-            lambda: lax.cond(
-                self.scalar() > 0, body, lambda now: [*map(jnp.zeros_like, now)], carry
-            ),
+            lambda: lax.cond(self.scalar() > 0, body, lambda _: zeros, carry),
             scanned,
         ]
         *rest, last = self.choice(options)()
