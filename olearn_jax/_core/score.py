@@ -91,10 +91,15 @@ class Block(NamedTuple):
         return totals, empty._replace(baseline=baseline)
 
 
+def lost_in_finite(before: Array, term: Array, after: Array) -> Array:
+    """What rounding dropped when a term took a total from `before` to `after`."""
+    return term - (after - before)
+
+
 @jax.jit
 def lost_in(before: Array, term: Array, after: Array) -> Array:
-    """What rounding dropped when a term took a total from `before` to `after`."""
-    return jnp.where(abs(after) < jnp.inf, term - (after - before), 0)
+    """As `lost_in_finite`, for any total. One that is not finite has lost nothing."""
+    return jnp.where(abs(after) < jnp.inf, lost_in_finite(before, term, after), 0)
 
 
 @jax.jit

@@ -5,13 +5,15 @@ same way. So a state has a dict `lost`, with what rounding has dropped from each
 the next term takes that along (Kahan). float64 has digits to spare, and its dict holds None.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from olearn_jax._core.module import PyTree, Tree, cast_floats
-from olearn_jax._core.score import lost_in
+from olearn_jax._core.score import lost_in, lost_in_finite
 
 Lost = dict[str, Array | None]
 
@@ -31,21 +33,21 @@ def add_to(state: Tree, **terms: Array) -> Tree:
 
 def add_finite_to(state: PyTree, name: str, term: Array) -> PyTree:
     """For a large field that never becomes inf. The test for that is half of `add_to`'s work."""
-    before, term = getattr(state, name), with_lost(state, name, term)
-    total = before + term
-    lost = None if state.lost[name] is None else lax.stop_gradient(term - (total - before))
-    return state._replace(**{name: total}, lost=state.lost | {name: lost})
+    term = with_lost(state, name, term)
+    return with_total(state, name, getattr(state, name) + term, term, lost_in_finite)
 
 
 def with_lost(state: PyTree, name: str, term: Array) -> Array:
     return term if state.lost.get(name) is None else term + state.lost[name]
 
 
-def with_total(state: PyTree, name: str, total: Array, change: Array) -> PyTree:
+def with_total(
+    state: PyTree, name: str, total: Array, change: Array, lost_of: Callable = lost_in
+) -> PyTree:
     """The state with a field's new total, which is its old one plus `change`, but for rounding."""
     if state.lost.get(name) is None:
         return state._replace(**{name: total})
-    lost = lost_in(getattr(state, name), change, total)
+    lost = lost_of(getattr(state, name), change, total)
     return state._replace(**{name: total}, lost=state.lost | {name: lax.stop_gradient(lost)})
 
 

@@ -94,13 +94,7 @@ class _Backlog:
             access = Axis(start=self.turn), *(node.access if _is_fixed_view(node) else ())
             operands = self.notes[term], self.turn
             successors[node] = Read(Op.READ, operands, update.extent, node.dtype, access)
-        for node in update.nodes:
-            successors[node] = node.reading(successors)
-        self.replay = replace(
-            update,
-            stores=[(successors[value], target) for value, target in update.stores],
-            nodes=[successors[x] for x in update.nodes],
-        )
+        self.replay = update.reading(successors)
 
     def take_from(self, work: Pass) -> None:
         schedule, stores, steps = self.schedule, self.update.stores, list[Step]()

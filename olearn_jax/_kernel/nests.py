@@ -109,12 +109,11 @@ def fast(work: Pass, register_bytes: int, is_dense: bool = True) -> Nest:
     if not work.extent or (work.write and _may_collide(work.write[0])):
         return plain(work)
     extent, reduced, last = work.extent, work.reduced, len(work.extent) - 1
-    nodes = [*work.nodes, *work.inputs, *work.reductions]
     is_ordered = work.write or any(x.op is Op.READ for x in work.nodes)
     has_views = is_ordered or any(isinstance(x, Read | Indices) for x in work.inputs)
     if is_dense and not has_views and len(reduced) in (0, len(extent)):  # All axes are then as one.
         extent, reduced = (math.prod(extent),), (0,) * bool(reduced)
-    widest = register_bytes // max([4, *(x.dtype.itemsize for x in nodes)])
+    widest = _widest(work, register_bytes)
     choices = [
         Nest(extent, reduced, axis, _fitted(extent[axis], widest), (1,) * len(extent), True)
         for axis in ([last] if is_ordered else reversed(range(len(extent))))
@@ -125,8 +124,10 @@ def fast(work: Pass, register_bytes: int, is_dense: bool = True) -> Nest:
 
 def in_tiles(work: Pass, register_bytes: int) -> Nest:
     """A vector from each of several rows, so that one row's turn need not wait for its last."""
-    itemsize = max([4, *(x.dtype.itemsize for x in [*work.nodes, *work.inputs])])
-    width, together = _fitted(work.extent[-1], register_bytes // itemsize), [1] * len(work.extent)
+    width, together = (
+        _fitted(work.extent[-1], _widest(work, register_bytes)),
+        [1] * len(work.extent),
+    )
     if work.turns and not work.turns.are_few:
         registers = 16 if register_bytes == 64 else 10
         together[-2] = _even(work.extent[-2], min(max(registers // len(work.whole_arrays), 1), 8))
@@ -181,6 +182,12 @@ def _even(steps: int, most: int) -> int:
     """Steps that are left over need more code, so prefer a number that leaves none."""
     divisors = [n for n in range(most + 1, (most + 1) // 2, -1) if steps % n == 0 and most > 1]
     return divisors[0] if divisors else max(1, min(steps, most))
+
+
+def _widest(work: Pass, register_bytes: int) -> int:
+    """How many of a pass's largest elements a register holds."""
+    nodes = [*work.nodes, *work.inputs, *work.reductions]
+    return register_bytes // max([4, *(x.dtype.itemsize for x in nodes)])
 
 
 def _fitted(size: int, widest: int) -> int:

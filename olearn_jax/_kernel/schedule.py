@@ -8,7 +8,7 @@ import functools
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -76,6 +76,17 @@ class Pass:
         """About how many a position takes."""
         computing = sum(_OPERATIONS.get(x.op, 1) for x in self.nodes) + len(self.reductions)
         return computing + len(self.inputs) + len(self.stores) + bool(self.write)
+
+    def reading(
+        self, successors: Mapping[Node, Node], simplified: Callable[[Node], Node] = lambda x: x
+    ) -> "Pass":
+        """The same stores, computed from the successors of some of its inputs."""
+        successors, nodes = dict(successors), []
+        for node in self.nodes:
+            nodes.append(node.reading(successors))
+            successors[node] = simplified(nodes[-1])
+        stores = [(successors.get(value, value), target) for value, target in self.stores]
+        return replace(self, nodes=nodes, stores=stores)
 
     def pruned(self) -> "Pass":
         """Without the nodes that nothing in it uses."""

@@ -22,12 +22,7 @@ def with_shortcut(step: Step) -> Step:
         return step
     test, _ = next(iter(defaults.values()))
     successors: dict[Node, Node] = {x: value for x, (own, value) in defaults.items() if own is test}
-    nodes = []
-    for node in step.nodes:
-        nodes.append(node.reading(successors))
-        successors[node] = _folded(nodes[-1])
-    stores = [(successors.get(value, value), target) for value, target in step.stores]
-    short = replace(step, nodes=nodes, stores=stores).pruned()
+    short = step.reading(successors, _folded).pruned()
     return replace(step, shortcut=Shortcut(test, short))
 
 
